@@ -9,6 +9,7 @@ extra. With no --data, the shape is a vocabulary of 9,488 and batches of 64 rand
 
 import argparse
 import contextlib
+import ctypes
 import functools
 import itertools
 import resource
@@ -17,6 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import benchmark_torch as theirs
@@ -93,6 +95,7 @@ def our_round(run: Run) -> float:
 
 def their_rounds(run: Run, model: torch.nn.Module, loss: Callable) -> Callable[[], float]:
     step, batches = theirs.stepper(model, loss), run.plan.batches(run.plan.corpus.split("train"))
+    step(batches[0][0].source, batches[0][0].reference)  # This allocates Adam's moments.
     numbers = itertools.count()
 
     def one_round() -> float:
@@ -186,18 +189,40 @@ def timed(function: Callable, *arguments: Any) -> float:
     return time.perf_counter() - began
 
 
+class _Heap(ctypes.Structure):
+    """glibc's `mallinfo2`."""
+
+    _fields_ = tuple((f"field{index}", ctypes.c_size_t) for index in range(10))
+
+
+def peak_memory(one_round: Callable[[], float]) -> str:
+    """The most host memory that a round holds beyond its weights and moments, by sampling."""
+    read = getattr(ctypes.CDLL(None), "mallinfo2", None)
+    if read is None or jax.default_backend() != "cpu":
+        one_round()  # It is also the warm-up.
+        return ""
+    read.restype = _Heap
+    before = peak = read().field7  # The bytes in use.
+    with ThreadPoolExecutor(1) as pool:
+        work = pool.submit(one_round)
+        while not wait([work], timeout=0.001).done:
+            peak = max(peak, read().field7)
+        work.result()
+    return f", peak {(peak - before) / 1e6:.0f} MB"
+
+
 def race(contestants: Contestants, rounds: int) -> dict[str, float]:
     """Takes turns, so that a drift in the machine's speed falls on all alike."""
     times: dict[str, list[float]] = {name: [] for name in contestants}
-    for _ in range(rounds + 1):
+    peaks = {name: peak_memory(one_round) for name, one_round in contestants.items()}
+    for _ in range(rounds):
         for name, one_round in contestants.items():
             time.sleep(0.05)  # PyTorch's threads spin for a moment after their work.
             times[name].append(1000 * one_round())
-    for name, (_, *found) in times.items():
-        print(
-            f"{name:<28} {statistics.median(found):8.0f} ms  ({min(found):.0f} to {max(found):.0f})"
-        )
-    return {name: statistics.median(found[1:]) for name, found in times.items()}
+    for name, found in times.items():
+        spread = f"({min(found):.0f} to {max(found):.0f})"
+        print(f"{name:<28} {statistics.median(found):8.0f} ms  {spread}{peaks[name]}")
+    return {name: statistics.median(found) for name, found in times.items()}
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ Any field can be set on the command line, as in `--config.method.schedule.epsilo
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 __all__ = [
     "Config",
@@ -28,7 +29,7 @@ class Data:
     max_length: int = 20  # Words kept for training, and the limit for decoding.
     memory_gb: float = 1.0  # A split with more source data than this is streamed from disk.
 
-    task: str = ""  # scenes, copy, walk, recall, brackets, or a Python file that defines TASK.
+    task: str = ""  # scenes, copy, walk, leaps, recall, brackets, or a Python file with a TASK.
     train_size: int = 10_000  # Generated items.
     eval_size: int = 1_000  # Generated items in each of val and test.
     seed: int = 0  # Of the generated items, which all runs share.
@@ -42,6 +43,8 @@ class Model:
     heads: int = 4  # Of attention.
     dropout: float = 0.0
     tie_embeddings: bool = False  # Read out through the embedding table.
+    # lstm: if above 0, the source becomes gains and shifts through this many hidden units.
+    modulation: int = 0
 
 
 @dataclass(slots=True, kw_only=True)
@@ -153,6 +156,11 @@ class Sweep:
     seeds: int = 3  # Counted from `seed`.
     split: str = "test"  # The split that is reported. Use val while tuning.
     primary: str = ""  # method:measure. All other comparisons are then marked as exploratory.
+    # Further names for `methods`, each with the fields that it sets on top of the method in its
+    # "like": {"gentle": {"like": "gated", "method.schedule.epsilon": 0.9, "sweep.seeds": 2}}.
+    variants: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Settings under each of which the whole grid is run: {"deep": {"model.layers": 4}}.
+    cases: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 @dataclass(slots=True, kw_only=True)

@@ -10,8 +10,9 @@ from scipy import stats
 import ssjax
 from ssjax._src.core.entropy import token_losses
 from ssjax._src.core.noise import gumbel_noise
+from ssjax._src.core.products import times
 from ssjax._src.core.search import _top_k
-from ssjax._src.models.architecture import Architecture, _read_out
+from ssjax._src.models.architecture import Architecture
 from ssjax._src.models.encoders import _windows
 from tests.core.toys import jit
 
@@ -21,10 +22,9 @@ RANDOM = np.random.RandomState(0)
 def test_the_blocked_top_k_is_lax_s_even_among_ties():
     logits = np.round(RANDOM.randn(50, 3001), 1).astype(np.float32)
     logits[0, 100:103] = logits[1, -1] = 9
-    for ours, theirs in zip(
-        jit(lambda x: _top_k(x, 3))(logits), jax.lax.top_k(logits, 3), strict=True
-    ):
-        np.testing.assert_array_equal(ours, theirs)
+    top, tokens = jit(lambda x: _top_k(x, 3))(logits)
+    np.testing.assert_array_equal(tokens, jax.lax.top_k(logits, 3)[1])
+    np.testing.assert_allclose(top, jax.lax.top_k(jax.nn.log_softmax(logits), 3)[0], atol=1e-5)
 
 
 def test_hashed_noise_is_gumbel_and_independent_between_keys_and_places():
@@ -44,9 +44,17 @@ def test_token_losses_are_optax_s_in_value_and_gradient():
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, theirs)
 
 
-def test_the_readout_of_few_rows_is_the_same_product():
-    features, outputs = RANDOM.randn(3, 8), RANDOM.randn(1100, 8)
-    np.testing.assert_allclose(jit(_read_out)(features, outputs), features @ outputs.T, atol=1e-5)
+@pytest.mark.parametrize("transpose", [False, True])
+def test_a_product_of_few_rows_is_the_plain_one_in_value_and_gradient(transpose):
+    x, matrix = RANDOM.randn(3, 512) / 30, RANDOM.randn(512, 512)
+    ours, theirs = (
+        jit(jax.value_and_grad(lambda x, m, f=f: jnp.sin(f(x, m)).sum(), (0, 1)))(x, matrix)
+        for f in (
+            lambda x, m: times(m, transpose=transpose)(x),
+            lambda x, m: x @ (m.T if transpose else m),
+        )
+    )
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), ours, theirs)
 
 
 @pytest.mark.parametrize("side", [(6, 6), (5, 3)])
@@ -86,7 +94,9 @@ def test_deferred_weight_gradients_are_the_plain_scan_s(kind, tied, feed):
 
 
 @pytest.mark.parametrize(
-    "feed", [ssjax.teacher_forcing(), ssjax.soft_mix()], ids=["forced", "soft"]
+    "feed",
+    [ssjax.teacher_forcing(), ssjax.coin_flip("argmax"), ssjax.soft_mix()],
+    ids=["forced", "coin", "soft"],
 )
 def test_skipping_padded_rows_changes_no_loss_or_gradient_of_a_large_model(feed):
     sizes = {"width": 256, "layers": 1, "heads": 1, "vocabulary": 1024, "source_shape": ()}

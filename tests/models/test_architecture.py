@@ -86,6 +86,16 @@ def test_the_fast_path_equals_the_plain_scan_with_dropout(kind, threshold, capac
     assert all(np.any(leaf) for leaf in jax.device_get(gradient).values())
 
 
+def test_a_modulated_lstm_s_fast_path_equals_its_scan_and_uses_every_weight():
+    plan = plan_of("lstm", "features", layers=1, modulation=12)
+    parameters = plan.initial_parameters(0)
+    (total, _), gradient = plain_scan(plan)(parameters, 0.5)
+    assert_close(
+        run(library_loss(plan, feed=COIN, capacity=14), parameters, 0.5), (total, gradient)
+    )
+    assert np.abs(gradient["network/modulation/kernel"]).sum(0).min() > 0
+
+
 @every_kind
 def test_epsilon_one_equals_teacher_forcing(kind):
     plan = plan_of(kind)

@@ -17,7 +17,9 @@ COTANGENT = RANDOM.randn(5, 3, 4).astype(np.float32) * MASK[..., None]
 
 
 def stepped(layer, inputs):
-    return jax.lax.scan(lambda s, x: (layer.step(s, x),) * 2, layer.initial(3), inputs)[1]
+    return jax.lax.scan(lambda s, x: (layer.stepper()(s, x, None),) * 2, layer.initial(3), inputs)[
+        1
+    ]
 
 
 def differentiate(hidden):

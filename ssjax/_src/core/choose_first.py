@@ -8,11 +8,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ssjax._src.core.choices import Choice, Turn, choose_token
 from ssjax._src.core.closures import with_frozen_closure
-from ssjax._src.core.decoder import Decoder, causal_pass, first_inputs, read_logits, shift_right
+from ssjax._src.core.decoder import (
+    Decoder,
+    causal_pass,
+    first_inputs,
+    read_logits,
+    shift_right,
+    step_real_rows,
+)
 from ssjax._src.core.feeds import Feed
 from ssjax._src.core.packing import Packing
 
@@ -21,19 +28,23 @@ SELECTIVE_VOCABULARY = 1024
 
 
 def choose_by_scan(
-    decoder: Decoder, feed: Feed, turns: Turn, temperature: ArrayLike
+    decoder: Decoder,
+    feed: Feed,
+    turns: Turn,
+    temperature: ArrayLike,
+    reach: Bool[Array, "time batch"],
 ) -> tuple[Choice, Any]:
-    """The scan's choices, and the decoder's state after each step."""
+    """The scan's choices, and the decoder's state after each step, at the positions in `reach`."""
 
-    def advance(carry: Any, now: tuple[Turn, Array]) -> tuple[Any, tuple[Choice, Any]]:
-        (state, inputs), (turn, position) = carry, now
-        state, features = decoder.step(state, inputs, position)
+    def advance(carry: Any, now: tuple[Turn, Array, Array]) -> tuple[Any, tuple[Choice, Any]]:
+        (state, inputs), (turn, position, real) = carry, now
+        state, features = step_real_rows(decoder, state, inputs, position, real)
         choice = _choose(decoder, feed, turn, features, temperature)
         return (state, decoder.embed(choice.token)), (choice, state)
 
     def run() -> tuple[Choice, Any]:
         start = (decoder.state, first_inputs(decoder))
-        return jax.lax.scan(advance, start, (turns, jnp.arange(len(turns.keep))))[1]
+        return jax.lax.scan(advance, start, (turns, jnp.arange(len(reach)), reach))[1]
 
     return with_frozen_closure(run)()
 
@@ -61,7 +72,7 @@ def _choose(
         return choose_token(decoder, feed, turn, read_logits(decoder, features), temperature)
 
     def choose_where_asked(turn: Turn, features: Array) -> Choice:
-        size = min(max(len(features) // 4, 1), 64)
+        size = min(max(len(features) // 8, 1), 64)
         (asking,) = jnp.nonzero(~turn.keep, size=len(features) + size, fill_value=len(features))
 
         def choose_chunk(index: Array, choice: Choice) -> Choice:

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from ssjax._src.core.packing import Packing
 
@@ -49,6 +49,7 @@ class PackedDecoder(Decoder):
 
     `packed(inputs [slots, width], packing, states)` gives features `[slots, f]`. `states` is None,
     or what `step` returned at each position on these same inputs, to save working it out again.
+    `step` takes a fourth argument if one is given: the rows that matter, as `[batch]` booleans.
     """
 
     packed: Callable[[Array, Packing, Any], Array]
@@ -74,6 +75,13 @@ def read_logits(decoder: Decoder, features: Float[Array, "n f"]) -> Float[Array,
 def shift_right(decoder: Decoder, tokens: Int[Array, "time batch"]) -> Int[Array, "time batch"]:
     """The inputs that feed each token to the step after it."""
     return jnp.concatenate([jnp.full_like(tokens[:1], decoder.start), tokens[:-1]])
+
+
+def step_real_rows(
+    decoder: Decoder, state: Any, inputs: Array, position: Array, real: Bool[Array, " batch"]
+) -> tuple[Any, Array]:
+    """`step`, for use with no gradient. The other rows get any finite values."""
+    return decoder.step(state, inputs, position, *[real] * isinstance(decoder, PackedDecoder))
 
 
 def causal_pass(

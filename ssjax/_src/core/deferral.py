@@ -18,6 +18,7 @@ from ssjax._src.core.decoder import Decoder, first_inputs, read_logits
 from ssjax._src.core.entropy import token_losses
 from ssjax._src.core.feeds import Feed
 from ssjax._src.core.packing import Packing
+from ssjax._src.core.products import times
 from ssjax._src.core.skipping import frozen_on_real_rows
 
 
@@ -30,7 +31,8 @@ def blended_losses(
     logits = jax.eval_shape(lambda x: read_logits(decoder, x), features)
     table = decoder.embed(jnp.arange(logits.shape[-1]))
     read = frozen_on_real_rows(lambda x: read_logits(decoder, x), features, weights=table.size)
-    blend = frozen_on_real_rows(lambda x: x.astype(table.dtype) @ table, logits, weights=table.size)
+    mix = times(table)
+    blend = frozen_on_real_rows(lambda x: mix(x.astype(table.dtype)), logits, weights=table.size)
 
     def advance(carry: Any, now: Any) -> tuple[Any, Any]:
         (state, inputs), (turn, position, (logit_tap, input_tap)) = carry, now

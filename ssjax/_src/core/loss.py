@@ -95,11 +95,11 @@ def sequence_loss(
         return _summarise(losses, packing, turns.keep)
 
     choice, states = Choice(turns.reference, turns.keep), None
+    reach = Packing.of(jnp.ones_like(real)) if open_ended else Packing.of(real, capacity)
     if feed.pick is not None and passes:
-        reach = Packing.of(jnp.ones_like(real)) if open_ended else Packing.of(real, capacity)
         choice = choose_by_passes(decoder, feed, turns, temperature, passes, reach)
     elif feed.pick is not None:
-        choice, states = choose_by_scan(decoder, feed, turns, temperature)
+        choice, states = choose_by_scan(decoder, feed, turns, temperature, reach.mask)
 
     mask = scored_positions(decoder, turns, choice.token, open_ended=open_ended)
     packing = Packing.of(mask, capacity)

@@ -76,8 +76,8 @@ def beam_search(
         state, features = step(state, inputs.reshape(batch, beams, *inputs.shape[1:]), position)
         logits = read_logits(decoder, features.reshape(batch * beams, -1))
         # No hypothesis can place more than `beams` continuations, so only those are compared.
-        top, candidates = _top_k(logits, min(beams, logits.shape[-1]))
-        gains = (top - jax.nn.logsumexp(logits, -1, keepdims=True)).reshape(batch, beams, -1)
+        gains, candidates = _top_k(logits, min(beams, logits.shape[-1]))
+        gains = gains.reshape(batch, beams, -1)
         stay = jnp.where(jnp.arange(gains.shape[-1]) == 0, 0, -jnp.inf)
         totals = scores[..., None] + jnp.where(ended[..., None], stay, gains)
         scores, best = jax.lax.top_k(totals.reshape(batch, -1), beams)
@@ -107,12 +107,14 @@ def beam_search(
 
 
 def _top_k(logits: Float[Array, "n vocab"], k: int) -> tuple[Array, Array]:
-    """`lax.top_k` within the k blocks with the highest peaks, which must hold the top k."""
+    """The top k of `log_softmax(logits)`, from the k blocks with the highest peaks."""
     rows, vocabulary = logits.shape
     if vocabulary < 8 * k * _BLOCK:
-        return jax.lax.top_k(logits, k)
+        return jax.lax.top_k(jax.nn.log_softmax(logits), k)
+    # All else reads `padded` in this shape, or XLA makes a copy of the logits for each use.
     padded = jnp.pad(logits, [(0, 0), (0, -vocabulary % _BLOCK)], constant_values=-jnp.inf)
-    blocks = padded.reshape(rows, -1, _BLOCK)
-    best = jnp.sort(jax.lax.top_k(blocks.max(-1), k)[1])
-    top, places = jax.lax.top_k(blocks[jnp.arange(rows)[:, None], best].reshape(rows, -1), k)
-    return top, jnp.take_along_axis(best, places // _BLOCK, 1) * _BLOCK + places % _BLOCK
+    best = jnp.sort(jax.lax.top_k(padded.reshape(rows, -1, _BLOCK).max(-1), k)[1])
+    tokens = (best[..., None] * _BLOCK + jnp.arange(_BLOCK)).reshape(rows, -1)
+    top, places = jax.lax.top_k(jnp.take_along_axis(padded, tokens, 1), k)
+    total = jax.nn.logsumexp(padded, -1, keepdims=True)
+    return top - total, jnp.take_along_axis(tokens, places, 1)

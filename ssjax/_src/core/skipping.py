@@ -9,11 +9,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from ssjax._src.core.closures import hoist
+from ssjax._src.core.products import LARGE
 
 
 def _sizes(rows: int, weights: int) -> list[int]:
     """The numbers of rows to compile for. Gathering rows pays only before a large product."""
-    if rows < 32 or weights < 2**18:
+    if rows < 32 or weights < LARGE:
         return [rows]
     return [*(n * -(-rows // 4) for n in (1, 2, 3)), rows]
 

@@ -14,6 +14,7 @@ from jaxtyping import Array, Key
 
 from ssjax._src.core.decoder import PackedDecoder
 from ssjax._src.core.keys import host_random
+from ssjax._src.core.products import times
 from ssjax._src.errors import UserError
 from ssjax._src.models.dropout import Dropout
 from ssjax._src.models.encoders import Encoded, FeatureEncoder, PixelEncoder, SentenceEncoder
@@ -41,11 +42,14 @@ class Architecture:
     vocabulary: int
     source_kind: str
     source_shape: tuple[int, ...]
+    modulation: int = 0
     precision: str = "float32"
 
     def __post_init__(self) -> None:
         if self.kind == "attention_lstm" and self.source_kind == "none":
             raise UserError("model.kind=attention_lstm needs a source to attend to; use lstm")
+        if self.kind == "lstm" and self.modulation and self.source_kind == "none":
+            raise UserError("model.modulation needs a source, and this task has none")
         if self.kind != "lstm" and (self.heads < 1 or self.width % self.heads):
             raise UserError(f"model.heads={self.heads} must divide model.width={self.width}")
 
@@ -80,9 +84,10 @@ class Model(nnx.Module):
         self.network: TransformerNetwork | RecurrentNetwork
         if plan.kind == "transformer":
             self.network = TransformerNetwork(width, plan.layers, plan.heads, has_source, rngs)
+        elif plan.kind == "attention_lstm":
+            self.network = RecurrentNetwork(width, plan.layers, rngs, heads=plan.heads)
         else:
-            heads = plan.heads if plan.kind == "attention_lstm" else None
-            self.network = RecurrentNetwork(width, plan.layers, heads, rngs)
+            self.network = RecurrentNetwork(width, plan.layers, rngs, modulation=plan.modulation)
         self.unembed = None if plan.tie_embeddings else nnx.Embed(plan.vocabulary, width, rngs=rngs)
         self.bias = nnx.Param(jnp.zeros(plan.vocabulary))
 
@@ -94,21 +99,14 @@ class Model(nnx.Module):
         else:
             encoded = Encoded(jnp.zeros((len(source), width), table.dtype))
         state, step, packed = self.network.bind(encoded, dropout, length)
-        outputs = (self.unembed or self.embed).embedding[...]
+        read_out = times((self.unembed or self.embed).embedding[...], transpose=True)
         return PackedDecoder(
             state=state,
             embed=lambda tokens: table[tokens] * width**0.5,
             step=step,
-            readout=lambda features: _read_out(features, outputs) + self.bias[...],
+            readout=lambda features: read_out(features) + self.bias[...],
             packed=packed,
         )
-
-
-def _read_out(features: Array, outputs: Array) -> Array:
-    if len(features) > 32 or len(outputs) < 1024:
-        return jnp.einsum("nf,vf->nv", features, outputs)
-    # A CPU repacks the right-hand matrix for every product, which for few rows is half the cost.
-    return jax.lax.optimization_barrier(outputs @ jax.lax.optimization_barrier(features.T)).T
 
 
 def _encoder(
@@ -116,10 +114,12 @@ def _encoder(
 ) -> FeatureEncoder | PixelEncoder | SentenceEncoder | None:
     if plan.source_kind == "none":
         return None
+    attended = plan.kind != "lstm"
+    width = plan.width if attended else plan.modulation or plan.width
     if plan.source_kind == "source":
-        return SentenceEncoder(plan.source_shape[0], plan.width, rngs)
+        return SentenceEncoder(plan.source_shape[0], width, rngs)
     kind = FeatureEncoder if plan.source_kind == "features" else PixelEncoder
-    return kind(plan.source_shape, plan.width, plan.kind != "lstm", rngs)
+    return kind(plan.source_shape, width, attended, rngs)
 
 
 @functools.cache

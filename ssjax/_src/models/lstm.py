@@ -1,5 +1,6 @@
 """One LSTM layer, a step at a time or over packed sequences."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from ssjax._src.core.packing import Packing
+from ssjax._src.core.products import times
 from ssjax._src.core.skipping import on_real_rows
 
 
@@ -27,8 +29,20 @@ class LSTM(nnx.Module):
     def initial(self, batch: int) -> State:
         return _zeros(batch, self.recurrent.kernel[...])
 
-    def step(self, state: State, inputs: Float[Array, "batch inputs"]) -> State:
-        return _advance(state, self.input(inputs), self.recurrent.kernel[...])
+    def stepper(self) -> Callable[[State, Array, Array | None], State]:
+        """One step, from `(state, inputs, real)`. Where `real` is given, other rows are skipped."""
+        kernel = jnp.concatenate([self.input.kernel[...], self.recurrent.kernel[...]])
+        project, bias = times(kernel), self.input.bias[...]
+
+        def step(state: State, inputs: Array, real: Array | None) -> State:
+            both = jnp.concatenate([inputs, state.hidden], axis=1)
+            if real is None:
+                gates = project(both) + bias
+            else:
+                gates = on_real_rows(project, real, both, weights=kernel.size) + bias
+            return State(*_cell(gates, state.cell), gates)
+
+        return step
 
     def packed(
         self, inputs: Float[Array, "slots inputs"], packing: Packing, known: State | None = None
@@ -61,15 +75,6 @@ def _sigmoid(x: Array) -> Array:
     return 0.5 + 0.5 * jnp.tanh(0.5 * x)
 
 
-def _advance(state: State, projected: Array, kernel: Array) -> State:
-    gates = projected + state.hidden @ kernel
-    return State(*_cell(gates, state.cell), gates)
-
-
-def _product(x: Array, kernel: Array, real: Bool[Array, " batch"]) -> Array:
-    return on_real_rows(lambda rows: rows @ kernel, real, x, weights=kernel.size)
-
-
 # Differentiating a scan would add up the kernel's gradient in one small product a step, padding
 # included. This backward pass takes it in one product over the real tokens.
 @jax.custom_vjp
@@ -80,8 +85,10 @@ def _recur(projected: Array, kernel: Array, packing: Packing, known: State | Non
 def _forward(
     projected: Array, kernel: Array, packing: Packing, known: State | None
 ) -> tuple[Array, Any]:
+    recur = times(kernel)
+
     def advance(state: State, now: Any) -> tuple[State, State]:
-        gates = now[0] + _product(state.hidden, kernel, now[1])
+        gates = now[0] + on_real_rows(recur, now[1], state.hidden, weights=kernel.size)
         state = State(*_cell(gates, state.cell), gates)
         return state, state
 
@@ -96,12 +103,12 @@ def _backward(saved: Any, d_outputs: Array) -> tuple[Array, Array, None, None]:
     hidden_before, cell_before = (
         jnp.concatenate([jnp.zeros_like(x[:1]), x[:-1]]) for x in (states.hidden, states.cell)
     )
-    transposed = kernel.T
+    pull_back = times(kernel, transpose=True)
 
     def retreat(carry: Any, now: Any) -> tuple[Any, Array]:
         (d_hidden, d_cell), (gates, cell, d_output, real) = carry, now
         d_gates, d_cell = jax.vjp(_cell, gates, cell)[1]((d_hidden + d_output, d_cell))
-        return (_product(d_gates, transposed, real), d_cell), d_gates
+        return (on_real_rows(pull_back, real, d_gates, weights=kernel.size), d_cell), d_gates
 
     start = (hidden_before[0], cell_before[0])
     steps = (states.gates, cell_before, packing.unpack(d_outputs), packing.mask)

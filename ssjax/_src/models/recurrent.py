@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
@@ -17,12 +18,18 @@ from ssjax._src.models.lstm import LSTM
 class RecurrentNetwork(nnx.Module):
     """The source's summary is added to the input and to the output of every step.
 
-    Attention reads from the top layer and does not feed back (Luong, Pham and Manning 2015,
-    without input feeding), so a teacher-forced pass attends at all positions at once.
+    With `modulation`, the summary has that many units, and a layer turns it into a shift of the
+    input, and a gain and a shift of the output (Perez et al. 2018).
+
+    With `heads`, attention reads from the top layer and does not feed back (Luong, Pham and Manning
+    2015, without input feeding), so a teacher-forced pass attends at all positions at once.
     """
 
-    def __init__(self, width: int, layers: int, heads: int | None, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, width: int, layers: int, rngs: nnx.Rngs, *, heads: int = 0, modulation: int = 0
+    ) -> None:
         self.layers = nnx.List([LSTM(width, width, rngs) for _ in range(layers)])
+        self.modulation = nnx.Linear(modulation, 3 * width, rngs=rngs) if modulation else None
         self.attention = Attention(width, heads, rngs) if heads else None
         if heads:
             self.norm = nnx.LayerNorm(width, rngs=rngs)
@@ -32,33 +39,49 @@ class RecurrentNetwork(nnx.Module):
         self, source: Encoded, dropout: Dropout, length: int
     ) -> tuple[Any, Callable, Callable]:
         """The initial state, `step` and `packed` for one batch of sources."""
-        batch = len(source.summary)
-        attention = self.attention
+        batch, depth = len(source.summary), len(self.layers)
+        attention, steppers = self.attention, [layer.stepper() for layer in self.layers]
         if attention:
             assert source.vectors is not None and source.mask is not None
             memory = attention.remember(source.vectors, source.mask)
+        by_row = [source.summary]
+        if self.modulation:
+            units = jax.nn.gelu(_standardise(source.summary))
+            units = dropout.at(jnp.arange(batch), 0)(units, depth + 1)
+            by_row = jnp.split(_standardise(self.modulation(units)), 3, axis=1)
 
-        def finish(hidden: Array, summary: Array, drop: Drop, packing: Packing | None) -> Array:
+        def begin(inputs: Array, given: list[Array]) -> Array:
+            return (inputs + given[0]) / 2 if self.modulation else inputs + given[0]
+
+        def finish(hidden: Array, given: list[Array], drop: Drop, packing: Packing | None) -> Array:
+            if self.modulation:
+                return drop(hidden * (2 + given[1]) + given[2] / 2, depth)
             if not attention:
-                return drop(hidden + summary, len(self.layers))
+                return drop(hidden + given[0], depth)
             hidden = self.norm(hidden)
             both = jnp.concatenate([hidden, attention(hidden, memory, packing)], axis=-1)
-            return drop(jnp.tanh(self.combine(both)), len(self.layers))
+            return drop(jnp.tanh(self.combine(both)), depth)
 
-        def step(states: Any, inputs: Array, position: Array) -> tuple[Any, Array]:
+        def step(
+            states: Any, inputs: Array, position: Array, real: Array | None = None
+        ) -> tuple[Any, Array]:
             drop = dropout.at(jnp.arange(batch), position)
-            hidden, after = inputs + source.summary, []
-            for index, layer in enumerate(self.layers):
-                after.append(layer.step(states[index], drop(hidden, index)))
+            hidden, after = begin(inputs, by_row), []
+            for index, advance in enumerate(steppers):
+                after.append(advance(states[index], drop(hidden, index), real))
                 hidden = after[-1].hidden
-            return after, finish(hidden, source.summary, drop, None)
+            return after, finish(hidden, by_row, drop, None)
 
         def packed(inputs: Array, packing: Packing, states: Any) -> Array:
             drop = dropout.at(packing.rows, packing.positions)
-            summary = packing.spread(source.summary)
-            hidden = inputs + summary
+            by_slot = [packing.spread(each) for each in by_row]
+            hidden = begin(inputs, by_slot)
             for index, layer in enumerate(self.layers):
                 hidden = layer.packed(drop(hidden, index), packing, states and states[index])
-            return finish(hidden, summary, drop, packing)
+            return finish(hidden, by_slot, drop, packing)
 
         return [layer.initial(batch) for layer in self.layers], step, packed
+
+
+def _standardise(x: Array) -> Array:
+    return jax.nn.standardize(x.astype(jnp.promote_types(x.dtype, jnp.float32))).astype(x.dtype)

@@ -74,7 +74,9 @@ class TransformerNetwork(nnx.Module):
                 caches.append((past.keys, past.values))
             return caches, self.norm(x)
 
-        def step(caches: Any, inputs: Array, position: Array) -> tuple[Any, Array]:
+        def step(
+            caches: Any, inputs: Array, position: Array, real: Any = None
+        ) -> tuple[Any, Array]:
             recalls = [functools.partial(_from_cache, cache, position) for cache in caches]
             x = inputs + source.summary + clock[position]
             return run(x, recalls, None, dropout.at(jnp.arange(batch), position))

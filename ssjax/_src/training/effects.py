@@ -6,8 +6,8 @@ from typing import Any
 
 from ssjax._src.files import absolute
 from ssjax._src.training import method as methods
+from ssjax._src.training.checks import needs_checkpoint
 from ssjax._src.training.fields import DEFAULTS, changed, flatten
-from ssjax._src.training.validity import needs_checkpoint
 from ssjax.config import Config, Schedule, Temperature
 
 _logger = logging.getLogger("ssjax")
@@ -33,6 +33,7 @@ def effective(config: Config) -> dict[str, Any]:
         "data.min_count data.max_length data.memory_gb eval.judge": not config.data.path,
         "eval.enumerate_limit": bool(config.data.path),
         "model.heads": config.model.kind == "lstm",
+        "model.modulation": config.model.kind != "lstm",
         "method.pick method.schedule method.passes method.per_sequence method.gate": not chooses,
         "method.gate_threshold": not (chooses and method.gate),
         "method.temperature": not soft,
