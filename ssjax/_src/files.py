@@ -19,15 +19,19 @@ def absolute(path: epath.PathLike) -> epath.Path:
     return epath.Path(os.path.abspath(os.path.expanduser(path)) if is_local(path) else path)
 
 
-def write_text(path: epath.Path, text: str) -> None:
+def write_bytes(path: epath.Path, content: bytes) -> None:
     """A reader, or a kill, finds the old file or the new one and never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.parent / f".{path.name}.{uuid.uuid4().hex}"
     try:
-        partial.write_bytes(text.encode())
+        partial.write_bytes(content)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_text(path: epath.Path, text: str) -> None:
+    write_bytes(path, text.encode())
 
 
 def to_json(content: Any, *, indent: int | None = None) -> str:
@@ -55,8 +59,8 @@ def require_empty(folder: epath.Path, kind: str) -> None:
     parent = next((p for p in folder.parents if p.exists()), None) if is_local(folder) else None
     if parent is not None and not parent.is_dir():
         raise UserError(f"--workdir: {parent} is a file, not a folder")
-    ours = ("run.json", "sweep.json", "config.json", "metrics.jsonl", "checkpoints", "results")
-    for name in ours:
+    manifests = ("run.json", "sweep.json", "cases.json", "config.json")
+    for name in (*manifests, "metrics.jsonl", "checkpoints", "results"):
         if (folder / name).exists():
             raise UserError(
                 f"--workdir: {folder} has {name} but is not a {kind} folder; name another folder"

@@ -57,3 +57,38 @@ def test_the_help_lists_every_method(capsys):
 def test_a_bad_vary_is_refused(varied):
     with pytest.raises(ValueError, match=varied.split("=")[0]):
         parse_varied([varied])
+
+
+def test_a_variant_has_its_own_fields_and_seeds_but_the_sweep_s_baseline():
+    variants = {
+        "teacher_forcing": {"sweep.seeds": 5},
+        "long": {"like": "gated", "train.steps": 9_999},
+    }
+    forced, long = arms("teacher_forcing,long", **{"sweep.variants": variants})
+    assert (long.name, long.config.method.gate, long.config.train.steps) == ("long", True, 9_999)
+    assert long.baseline is forced
+    assert (len(forced.seeds), len(long.seeds)) == (5, 3)
+    assert len(make_arms(forced.config, ["teacher_forcing"], {}, seeds=2)[0].seeds) == 2
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({}, "like"),
+        ({"like": "gated", "sweep.split": "val"}, "sweep.split"),
+        ({"like": "gated", "sweep.seeds": 9}, "seeds that its baseline"),
+    ],
+)
+def test_a_bad_variant_is_refused(fields, named):
+    with pytest.raises(ValueError, match=named):
+        arms("teacher_forcing,mine", **{"sweep.variants": {"mine": fields}})
+
+
+def test_an_arm_s_oracle_has_its_pick_and_epsilon():
+    found = arms("oracle,gated,distillation,gated_uniform", "method.schedule.epsilon=0.5,0.9")
+    twins = {arm.name: arm.oracle.name for arm in found if arm.oracle}
+    assert twins == {
+        f"{method} schedule.epsilon={epsilon}": f"oracle schedule.epsilon={epsilon}"
+        for method in ("gated", "distillation")
+        for epsilon in (0.5, 0.9)
+    }

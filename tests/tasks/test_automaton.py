@@ -26,6 +26,12 @@ def test_a_walk_takes_ten_places_in_steps_of_one_or_two():
     assert set((np.diff(places) % 16).flat) == {1, 2}
 
 
+def test_one_stride_in_twenty_five_is_a_leap_of_three_to_six():
+    strides = np.diff(np.array(samples("leaps"), int)) % 32
+    assert set(strides.flat) == {1, 2, 3, 4, 5, 6}
+    assert (strides > 2).mean() == pytest.approx(0.04, abs=0.012)
+
+
 def test_recall_repeats_any_three_symbols_after_a_gap():
     expected = {(*s, *"___", *s): 1 / 125 for s in itertools.product("abcde", repeat=3)}
     assert Automaton(find_task("recall")).support(125) == pytest.approx(expected)

@@ -16,6 +16,8 @@ from ssjax._src.errors import UserError
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_string("workdir", None, "The folder of a sweep.", flag_values=flags)
+    description = "A Markdown file whose <!-- ssjax: ... --> blocks get this sweep's tables."
+    absl_flags.DEFINE_string("page", None, description, flag_values=flags)
 
 
 def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
@@ -23,4 +25,4 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         raise UserError("--workdir is required: the folder of a sweep")
     from ssjax._src.experiments.report import write_report
 
-    print(write_report(flags.workdir))
+    print(write_report(flags.workdir, flags.page))

@@ -7,7 +7,6 @@ Example:
       --vary=method.schedule.kind=linear,exponential --seeds=3 --workdir=runs/schedules
 """
 
-import logging
 import os
 import pathlib
 from collections.abc import Sequence
@@ -28,14 +27,20 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         None,
         "By default the config's sweep.methods. From: teacher_forcing, scheduled_sampling, "
         "free_running, soft_mix, uniform, gumbel, straight_through, gated, gated_uniform, oracle, "
-        "distillation, optimal_completion, dagger, whole_samples.",
+        "distillation, optimal_completion, dagger, whole_samples, and the config's sweep.variants.",
+        flag_values=flags,
+    )
+    absl_flags.DEFINE_list(
+        "cases",
+        None,
+        "Which of the config's sweep.cases to run, by default all.",
         flag_values=flags,
     )
     absl_flags.DEFINE_multi_string(
         "vary", None, "field=value1,value2. Repeat it for several fields.", flag_values=flags
     )
     for name, default, least, description in (
-        ("seeds", None, 1, "How many seeds, by default the config's sweep.seeds."),
+        ("seeds", None, 1, "How many seeds for every arm, by default its sweep.seeds."),
         ("shard_index", 0, 0, "Which of --shard_count jobs this is, from 0."),
         ("shard_count", 1, 1, "How many jobs share the sweep."),
     ):
@@ -53,41 +58,39 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     if flags.images and not os.path.isdir(flags.images):
         raise UserError(f"--images: there is no folder {flags.images}")
     from ssjax._src import files
-    from ssjax._src.experiments import grid, layout, summary, sweep
+    from ssjax._src.experiments import cases, grid, layout, samples, sweep
     from ssjax._src.experiments.report import write_report
-    from ssjax._src.training import effects, runtime
-    from ssjax._src.training.validity import check_fields
+    from ssjax._src.training import runtime
+    from ssjax._src.training.checks import check_fields
 
     runtime.set_up()
-    workdir, (name, config, overrides) = files.absolute(flags.workdir), flags.config
-    config.sweep.seeds = flags.seeds or config.sweep.seeds
+    workdir, (path, config, overrides) = files.absolute(flags.workdir), flags.config
+    name = pathlib.PurePath(path).stem
     check_fields(config)
-    methods = config.sweep.methods.split(",") if flags.methods is None else flags.methods
-    varied = grid.parse_varied(flags.vary or config.sweep.vary.split())
-    arms = grid.make_arms(config, [method.strip() for method in methods], varied)
-    jobs = layout.make_jobs(workdir, arms)
-    mine = layout.share(jobs, flags.shard_index, flags.shard_count)
-    description = layout.describe_sweep(pathlib.PurePath(name).stem, arms)
-    for job in jobs:
+    cases.check_folder(workdir, config)
+    jobs, descriptions, varied = {}, {}, {}
+    for case, settings in cases.case_configs(config, overrides, flags.cases).items():
+        check_fields(settings)
+        methods = settings.sweep.methods.split(",") if flags.methods is None else flags.methods
+        values = grid.parse_varied(flags.vary or settings.sweep.vary.split())
+        arms = grid.make_arms(settings, [method.strip() for method in methods], values, flags.seeds)
+        jobs[case] = layout.make_jobs(workdir / case, arms)
+        descriptions[case] = layout.describe_sweep(f"{name} {case}".strip(), arms)
+        varied |= {field: first for field, (first, *_) in values.items()}
+    everyone = [job for each in jobs.values() for job in each]
+    mine = layout.share(everyone, flags.shard_index, flags.shard_count)
+    for job in everyone:
         job.result()
+    layout.warn_of_oversights(everyone, varied, overrides)
 
-    for field, values in varied.items():
-        effects.warn_of_idle_overrides({field: values[0]}, [arm.config for arm in arms])
-    overrides = {n: value for n, value in overrides.items() if not n.startswith("sweep.")}
-    effects.warn_of_idle_overrides(overrides, [arm.config for arm in arms])
-    plans = [job.plan for job in jobs]
-    warnings = [
-        effects.horizon_warnings(p.config, len(p.corpus.split("train").tokens)) for p in plans
-    ]
-    for warning in dict.fromkeys(text for texts in warnings for text in texts):
-        logging.getLogger("ssjax").warning(warning)
-
-    pictures = summary.sample_pictures(plans[0].corpus, config.sweep.split, flags.images)
-    files.write_json(workdir / "sweep.json", description)
-    if pictures:
-        files.write_json(workdir / "pictures.json", pictures)
-    failed = sweep.run_jobs(mine, jobs)
-    if any(job.result_file.exists() for job in jobs):
+    cases.write_cases(workdir, name, config)
+    for case, (first, *_) in jobs.items():
+        files.write_json(workdir / case / "sweep.json", descriptions[case])
+        split = first.plan.config.sweep.split
+        if pictures := samples.sample_pictures(first.plan.corpus, split, flags.images):
+            files.write_json(workdir / case / "pictures.json", pictures)
+    failed = sweep.run_jobs(mine, everyone)
+    if any(job.result_file.exists() for job in everyone):
         print(write_report(str(workdir)))
     if failed:
-        raise RunError(f"{len(failed)} of {len(jobs)} runs failed; run again to retry them")
+        raise RunError(f"{len(failed)} of {len(everyone)} runs failed; run again to retry them")

@@ -72,7 +72,13 @@ def _draw_panel(axes: Axes, panel: Panel) -> None:
     axes.set(title=panel.title, xlabel=panel.x_label, ylabel=panel.y_label)
     steps = [1, 2, 2.5, 5, 10]
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=steps, integer=not are_points, min_n_ticks=1))
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=steps))
+    heights = [y for series in panel.series.values() for y in series.y]
+    if are_points and 0 < 30 * min(heights) < max(heights):
+        axes.set(yscale="log", ylim=(min(heights) / 2, max(heights) * 2))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("")
+    else:
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=steps))
 
 
 def _compose(figure: Figure, labels: Sequence[str]) -> matplotlib.figure.Figure:
@@ -80,7 +86,9 @@ def _compose(figure: Figure, labels: Sequence[str]) -> matplotlib.figure.Figure:
     entries = [textwrap.fill(labels[arm], 100) for arm in arms]
     columns = 2 if len(figure.panels) == 4 else min(3, len(figure.panels))
     plots = _ROW * math.ceil(len(figure.panels) / columns)
-    height = plots + 0.15 + _LEGEND_LINE * sum(1 + entry.count("\n") for entry in entries)
+    abreast = 3 if max(map(len, entries)) <= 30 else 1
+    lines = math.ceil(sum(1 + entry.count("\n") for entry in entries) / abreast)
+    height = plots + 0.15 + _LEGEND_LINE * lines
     canvas = matplotlib.figure.Figure(figsize=(_WIDTH, height))
     cell = _WIDTH / columns
     for i, panel in enumerate(figure.panels):
@@ -102,6 +110,7 @@ def _compose(figure: Figure, labels: Sequence[str]) -> matplotlib.figure.Figure:
         entries,
         loc="upper left",
         bbox_to_anchor=(0.01, 1 - plots / height),
+        ncols=abreast,
         frameon=False,
         fontsize=8,
         handlelength=3,

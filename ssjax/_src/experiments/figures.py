@@ -165,7 +165,7 @@ def _recovery(sweep: Sweep, key: str, unit: str, better: str) -> Figure:
     return Figure(key, title, caption, panels, shared_y=True)
 
 
-def _trade(sweep: Sweep) -> Figure:
+def trade(sweep: Sweep) -> Figure:
     x_key, x_label = "corruption_loss", "corruption loss, nats (lower is better)"
     if MEASURES["recovery"].values(sweep.runs):
         x_key, x_label = "recovery", "recovery (higher is better)"
@@ -194,7 +194,7 @@ def plan(sweep: Sweep) -> list[Figure]:
         _regret(sweep),
         _recovery(sweep, "recovery", "mass on valid tokens", "Higher"),
         _recovery(sweep, "corruption_loss", "extra nats", "Lower"),
-        _trade(sweep),
+        trade(sweep),
         _audit(sweep),
     ]
     return [

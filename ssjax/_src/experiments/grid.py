@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ssjax._src.errors import UserError
+from ssjax._src.training.checks import check_fields, needs_checkpoint
 from ssjax._src.training.effects import effective
 from ssjax._src.training.fields import changed, parse_value
 from ssjax._src.training.method import SOFT_PICKS
-from ssjax._src.training.validity import check_fields, needs_checkpoint
 from ssjax.config import Config
 
 MAX_RUNS = 10_000
@@ -40,12 +40,21 @@ METHODS: dict[str, dict[str, Any]] = {
 
 @dataclasses.dataclass
 class Arm:
-    """One setting, to be run under each seed. `baseline` is the same under teacher forcing."""
+    """One setting, to be run under each seed.
+
+    `baseline` is teacher forcing under the same varied values, and `oracle` the same coin with
+    oracle targets and no gate, where the sweep has them.
+    """
 
     method: str
     varied: dict[str, Any]
     config: Config
     baseline: "Arm | None" = None
+    oracle: "Arm | None" = None
+
+    @property
+    def seeds(self) -> range:
+        return range(self.config.seed, self.config.seed + self.config.sweep.seeds)
 
     @property
     def name(self) -> str:
@@ -79,25 +88,39 @@ def parse_varied(specifications: Sequence[str]) -> dict[str, list[Any]]:
     return varied
 
 
-def make_arms(config: Config, methods: Sequence[str], varied: dict[str, list[Any]]) -> list[Arm]:
+def make_arms(
+    config: Config, methods: Sequence[str], varied: dict[str, list[Any]], seeds: int | None = None
+) -> list[Arm]:
     """Later wins: the config, the method's name, the varied value. Equal arms are kept once."""
     if not methods:
         raise UserError("--methods names no method")
     arms: dict[tuple, Arm] = {}
-    for method, *values in itertools.islice(
-        itertools.product(methods, *varied.values()), MAX_RUNS + 1
-    ):
+
+    def settings(method: str, chosen: dict[str, Any]) -> Config:
+        return changed(
+            _with_name(config, method), chosen | ({"sweep.seeds": seeds} if seeds else {})
+        )
+
+    def forced(arm: Arm) -> Config:
+        return _with_method(settings("teacher_forcing", arm.varied), "teacher_forcing")
+
+    grid = itertools.product(methods, *varied.values())
+    for method, *values in itertools.islice(grid, MAX_RUNS + 1):
         chosen = dict(zip(varied, values, strict=True))
-        _add(arms, method, chosen, changed(_with_method(config, method), chosen))
+        _add(arms, method, chosen, settings(method, chosen))
     for arm in list(arms.values()):
-        forced = _with_method(arm.config, "teacher_forcing")
         if arm.learns_from_baseline:
             shared = {n: value for n, value in arm.varied.items() if not n.startswith("method.")}
-            _add(arms, "teacher_forcing", shared, forced)
+            _add(arms, "teacher_forcing", shared, forced(arm))
     for arm in arms.values():
-        baseline = arms.get(_identity(_with_method(arm.config, "teacher_forcing")))
+        baseline = arms.get(_identity(forced(arm)))
         arm.baseline = None if baseline is arm else baseline
-    if len(arms) * config.sweep.seeds > MAX_RUNS:
+        if arm.baseline and not set(arm.seeds) <= set(arm.baseline.seeds):
+            raise UserError(f"{arm.name} has seeds that its baseline, {arm.baseline.name}, lacks")
+        if arm.config.method.feed == "coin_flip" and arm.config.method.target != "oracle":
+            twin = changed(arm.config, {"method.target": "oracle", "method.gate": False})
+            arm.oracle = arms.get(_identity(twin))
+    if sum(len(arm.seeds) for arm in arms.values()) > MAX_RUNS:
         raise UserError(f"the sweep has more than the limit of {MAX_RUNS:,} runs; split it")
     return list(arms.values())
 
@@ -109,9 +132,27 @@ def _add(arms: dict[tuple, Arm], method: str, varied: dict[str, Any], config: Co
     arms.setdefault(_identity(config), arm)
 
 
+def _with_name(config: Config, name: str) -> Config:
+    """The config under one of `METHODS`, or under one of its own variants."""
+    known = [*METHODS, *(variant for variant in config.sweep.variants if variant not in METHODS)]
+    if name not in known:
+        raise UserError(f"--methods: unknown method {name!r}; choose from {', '.join(known)}")
+    fields = dict(config.sweep.variants.get(name, {}))
+    like = fields.pop("like", name)
+    if like not in list(METHODS) or not re.fullmatch(r"[\w.-]{1,60}", name, re.ASCII):
+        raise UserError(
+            f'sweep.variants: {name!r} needs a name of letters, digits and _, and a "like" from '
+            + ", ".join(METHODS)
+        )
+    for field in fields:
+        if field.startswith("sweep.") and field != "sweep.seeds":
+            raise UserError(
+                f"sweep.variants: {name} cannot set {field}, which is the whole sweep's"
+            )
+    return changed(_with_method(config, like), fields)
+
+
 def _with_method(config: Config, name: str) -> Config:
-    if name not in METHODS:
-        raise UserError(f"--methods: unknown method {name!r}; choose from {', '.join(METHODS)}")
     fields = METHODS[name]
     if name == "soft_mix" and config.method.pick not in SOFT_PICKS:
         fields = fields | {"pick": "softmax"}

@@ -1,7 +1,8 @@
 """A sweep laid out in its folder: one job for each arm and seed, all checked before any runs."""
 
 import dataclasses
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from etils import epath
@@ -11,7 +12,7 @@ from ssjax._src.errors import UserError
 from ssjax._src.experiments.grid import Arm
 from ssjax._src.experiments.measures import COMPARED
 from ssjax._src.experiments.results import FORMAT
-from ssjax._src.training.effects import effective
+from ssjax._src.training.effects import effective, horizon_warnings, warn_of_idle_overrides
 from ssjax._src.training.fields import changed
 from ssjax._src.training.method import describe
 from ssjax._src.training.plan import Plan
@@ -59,10 +60,10 @@ class Job:
 def make_jobs(workdir: epath.Path, arms: Sequence[Arm]) -> list[Job]:
     """Baselines come first, since other jobs may learn from them or be judged by them."""
     if not (workdir / "sweep.json").exists():
-        files.require_empty(workdir, "sweep")
+        files.require_empty(workdir, "one-case sweep")
     jobs: dict[tuple[str, int], Job] = {}
     for arm in sorted(arms, key=lambda arm: arm.baseline is not None):
-        for seed in _seeds(arm):
+        for seed in arm.seeds:
             baseline = jobs[arm.baseline.name, seed] if arm.baseline else None
             changes: dict[str, Any] = {"seed": seed}
             if baseline and arm.learns_from_baseline:
@@ -90,6 +91,18 @@ def share(jobs: Sequence[Job], index: int, count: int) -> list[Job]:
     return [job for job in jobs if places[leaders[job]] % count == index]
 
 
+def warn_of_oversights(jobs: Sequence[Job], *given: Mapping[str, Any]) -> None:
+    """`given` holds fields from the command line, each of which some run should read."""
+    configs = [job.arm.config for job in jobs]
+    for fields in given:
+        own = {name: value for name, value in fields.items() if not name.startswith("sweep.")}
+        warn_of_idle_overrides(own, configs)
+    plans = [job.plan for job in jobs]
+    found = [horizon_warnings(p.config, len(p.corpus.split("train").tokens)) for p in plans]
+    for warning in dict.fromkeys(text for texts in found for text in texts):
+        logging.getLogger("ssjax").warning(warning)
+
+
 def describe_sweep(name: str, arms: Sequence[Arm]) -> dict[str, Any]:
     """The content of `sweep.json`."""
     settings = arms[0].config.sweep
@@ -106,15 +119,12 @@ def describe_sweep(name: str, arms: Sequence[Arm]) -> dict[str, Any]:
                 "varied": arm.varied,
                 "description": describe(arm.config.method),
                 "baseline": arm.baseline and arm.baseline.name,
-                "seeds": list(_seeds(arm)),
+                "oracle": arm.oracle and arm.oracle.name,
+                "seeds": list(arm.seeds),
             }
             for arm in arms
         ],
     }
-
-
-def _seeds(arm: Arm) -> range:
-    return range(arm.config.seed, arm.config.seed + arm.config.sweep.seeds)
 
 
 def _primary(settings: Sweep, arms: Sequence[Arm]) -> dict[str, str] | None:

@@ -1,6 +1,7 @@
 """The report's tables as Markdown."""
 
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from ssjax._src.experiments.tables import Table
@@ -17,29 +18,28 @@ def _line(cells: Iterable[str]) -> str:
     return f"| {' | '.join(map(_escape, cells))} |"
 
 
-def _section(table: Table, *, details: bool) -> list[str]:
-    lines = [
-        _line(["arm", *table.columns]),
-        _line(
-            ["---", *("---:" if i in table.numeric else "---" for i in range(len(table.columns)))]
-        ),
-    ]
+def _grid(table: Table, *, details: bool) -> str:
+    alignments = ["---:" if i in table.numeric else "---" for i in range(len(table.columns))]
+    lines = [_line(["arm", *table.columns]), _line(["---", *alignments])]
     for row in table.rows:
         name = f"{row.name} ({row.detail})" if details and row.detail else row.name
         lines.append(_line([name, *row.cells]))
-    grid = "\n".join(lines) if table.rows else ""
-    return [f"## {_escape(table.title)}", grid, _escape(" ".join(table.notes))]
+    return "\n".join(lines) if table.rows else ""
 
 
-def render(
-    means: Table, differences: Table, others: Sequence[Table], unfinished: Sequence[str]
-) -> str:
-    """A section a table. The first describes each arm, so the later ones only name it."""
-    blocks = _section(means, details=True)
-    if differences.rows or differences.notes:
-        blocks += _section(differences, details=True)
-    for table in others:
-        blocks += _section(table, details=False)
+def excerpt(table: Table, *, notes: bool) -> str:
+    """A table for a page that says itself what the table and its arms are."""
+    text = textwrap.fill(_escape(" ".join(table.notes)), 100) if notes else ""
+    return "\n\n".join(filter(None, [_grid(table, details=False), text]))
+
+
+def render(detailed: Sequence[Table], others: Sequence[Table], unfinished: Sequence[str]) -> str:
+    """A section a table. The `detailed` ones describe each arm, so the others only name it."""
+    blocks = []
+    for index, table in enumerate([*detailed, *others]):
+        if table.rows or table.notes:
+            grid = _grid(table, details=index < len(detailed))
+            blocks += [f"## {_escape(table.title)}", grid, _escape(" ".join(table.notes))]
     if unfinished:
         blocks += ["## Unfinished runs", "\n".join(f"- {_escape(line)}" for line in unfinished)]
     return "\n\n".join(filter(None, blocks)) + "\n"

@@ -80,7 +80,11 @@ AUDIT = (
     Measure("audit_epsilon", "replayed ε", ("audit", "epsilon")),
 )
 BY_DISTANCE = tuple(
-    Measure(f"{key}_{kind}_{i + 1}", f"{kind}, {i + 1}", ("scores", f"{key}_by_distance", kind, i))
+    Measure(
+        f"{key}_{kind}_{i + 1}",
+        f"{key.replace('_', ' ')}, {kind} + {i + 1}",
+        ("scores", f"{key}_by_distance", kind, i),
+    )
     for key in ("recovery", "corruption_loss")
     for kind in CORRUPTIONS
     for i in range(3)

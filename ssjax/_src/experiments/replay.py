@@ -11,9 +11,9 @@ from ssjax._src.metrics import ensembles, programs
 from ssjax._src.metrics.audit import Replay, audit
 from ssjax._src.metrics.runner import Party
 from ssjax._src.training import method as methods
+from ssjax._src.training.checks import needs_checkpoint
 from ssjax._src.training.dagger import roll_in
 from ssjax._src.training.run_folder import RunFolder
-from ssjax._src.training.validity import needs_checkpoint
 from ssjax.config import Method
 
 

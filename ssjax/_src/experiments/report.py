@@ -1,24 +1,28 @@
 """Writes a sweep's report, in every format, from its result files alone."""
 
 import logging
-import uuid
 
 from etils import epath
 
+from ssjax._src import files
+from ssjax._src.errors import UserError
 from ssjax._src.experiments import (
+    document,
     drawing,
     figures,
     latex,
     markdown,
     measures,
     notes,
+    overview,
     page,
     spreadsheets,
     tables,
     terminal,
 )
+from ssjax._src.experiments.aim import aim_table
 from ssjax._src.experiments.comparisons import compare
-from ssjax._src.experiments.results import Sweep, read_sweep
+from ssjax._src.experiments.results import Sweep, read_cases
 
 _GROUPS = {
     "Agreement with the references": measures.OVERLAP,
@@ -30,25 +34,14 @@ _GROUPS = {
 }
 
 
-def _replace(path: epath.Path, content: bytes) -> None:
-    """Readers, and other writers of the same report, see the old file or the new one."""
-    partial = path.parent / f".{path.name}.{uuid.uuid4().hex}"
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def _write_figures(folder: epath.Path, sweep: Sweep) -> list[tuple[figures.Figure, bytes]]:
-    folder.mkdir(parents=True, exist_ok=True)
     labels = [": ".join(filter(None, [a.name, tables.describe(sweep, a)])) for a in sweep.arms]
     drawn = []
     for figure in figures.plan(sweep):
         path = folder / f"{figure.name}.pdf"
         if figure.panels:
             pdf, svg = drawing.draw(figure, labels)
-            _replace(path, pdf)
+            files.write_bytes(path, pdf)
             drawn.append((figure, svg))
         else:
             path.unlink(missing_ok=True)
@@ -65,11 +58,12 @@ def _write(folder: epath.Path, sweep: Sweep) -> str:
         for title, group in _GROUPS.items()
         if (present := measures.measured(group, sweep.runs))
     ]
-    files = {
+    others += [aim] if (aim := aim_table(sweep)).rows else []
+    texts = {
         "report.csv": spreadsheets.arms(sweep),
         "runs.csv": spreadsheets.runs(sweep),
         "differences.csv": spreadsheets.differences(comparisons),
-        "report.md": markdown.render(means, differences, others, unfinished),
+        "report.md": markdown.render([means, differences], others, unfinished),
         "report.tex": latex.render(means, differences, unfinished),
         "report.html": page.render(
             sweep,
@@ -80,19 +74,37 @@ def _write(folder: epath.Path, sweep: Sweep) -> str:
             figures=_write_figures(folder / "figures", sweep),
         ),
     }
-    for name, text in files.items():
-        _replace(folder / name, text.encode())
+    for name, text in texts.items():
+        files.write_text(folder / name, text)
     return terminal.render(sweep, main, differences)
 
 
-def write_report(workdir: str) -> str:
-    """Writes the report's files into a sweep's folder, and returns the table for the terminal."""
-    folder = epath.Path(workdir)
-    sweep = read_sweep(folder)
-    table = _write(folder, sweep)
-    # If another shard finished a run meanwhile, this report may just have replaced a newer one.
-    while (latest := read_sweep(folder)) != sweep:
-        sweep = latest
-        table = _write(folder, sweep)
-    logging.getLogger("ssjax").info("The report is %s", folder / "report.html")
-    return table
+def _write_overview(folder: epath.Path, cases: overview.Cases, missing: list[str]) -> None:
+    runs = [run for sweep in cases.values() for run in sweep.runs]
+    shown = measures.measured(measures.MEASURES.values(), runs)
+    found = [overview.by_case(cases, measure) for measure in shown]
+    aim = overview.stacked({case: aim_table(sweep) for case, sweep in cases.items()})
+    files.write_text(folder / "report.md", markdown.render([aim] * bool(aim.rows), found, missing))
+    figure = overview.trade(cases)
+    if figure.panels:
+        pdf, _ = drawing.draw(figure, overview.arm_names(cases))
+        files.write_bytes(folder / "figures" / f"{figure.name}.pdf", pdf)
+
+
+def write_report(workdir: str, page_to_fill: str | None = None) -> str:
+    """Writes the report's files into a sweep's folder, and returns the tables for the terminal."""
+    folder, written = epath.Path(workdir), None
+    # If another shard finishes a run meanwhile, this report may just have replaced a newer one.
+    while (planned := read_cases(folder)) != written:
+        written, cases = planned, {name: sweep for name, sweep in planned.items() if sweep}
+        missing = [f"Missing: every run of the case {n}" for n in planned if n not in cases]
+        if page_to_fill:
+            if missing:
+                raise UserError(f"--page needs a result in every case. {missing[0]}")
+            document.fill(epath.Path(page_to_fill), cases)
+        texts = [_write(folder / name, sweep) for name, sweep in cases.items()]
+        if "" not in cases:
+            _write_overview(folder, cases, missing)
+    main = "report.html" if "" in cases else "report.md"
+    logging.getLogger("ssjax").info("The report is %s", folder / main)
+    return "\n\n".join([*texts, *missing])

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import math
 import re
 import textwrap
 from typing import Any
@@ -11,13 +10,12 @@ from etils import epath
 
 from ssjax._src.errors import UserError
 from ssjax._src.experiments.measures import CORRUPTIONS, SCORES, Run
+from ssjax._src.experiments.shapes import conform, printable
 
 FORMAT = 1
 
-# A shape is a type, [shape] for a list, or {key: shape} for an object. The key `str` stands for
-# any key. A key that ends in "!" must be there; any other value may be null or absent.
 _ARM = {
-    **dict.fromkeys(("name!", "folder!", "method!", "description", "baseline"), str),
+    **dict.fromkeys(("name!", "folder!", "method!", "description", "baseline", "oracle"), str),
     "varied": {str: object},
     "seeds!": [int],
 }
@@ -59,9 +57,6 @@ _RUN = {
     },
     "samples": [{"id!": object, "output": str, "references": [str], "source": str, "valid": bool}],
 }
-_KINDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
-# Control characters, direction overrides and lone surrogates.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,9 +68,14 @@ class Arm:
     description: str
     varied: dict[str, str]
     baseline: str | None
+    oracle: str | None
     seeds: list[int]
     runs: dict[int, Run]
     failures: dict[int, str]
+
+    @property
+    def is_done(self) -> bool:
+        return len(self.runs) == len(self.seeds)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,35 +93,6 @@ class Sweep:
         return [run for arm in self.arms for run in arm.runs.values()]
 
 
-def _printable(text: str) -> str:
-    line = re.sub(r"[\t\r\n]+", " ", text)
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], line)
-
-
-def _conform(value: Any, shape: Any, where: str) -> Any:
-    """Returns the part of `value` that `shape` describes, less the keys whose value is null."""
-    if shape is object:
-        return _printable(value if isinstance(value, str) else json.dumps(value))
-    if shape is float and (value is None or type(value) in (int, float)):
-        return value if value is not None and math.isfinite(value) else None
-    if isinstance(shape, list) and isinstance(value, list):
-        return [_conform(item, shape[0], f"{where}[{i}]") for i, item in enumerate(value)]
-    if isinstance(shape, dict) and isinstance(value, dict):
-        kept = {}
-        for field in value if str in shape else shape:
-            key, inner = (field, shape[str]) if str in shape else (field.rstrip("!"), shape[field])
-            if value.get(key) is not None:
-                kept[_printable(key)] = _conform(value[key], inner, f"{where}.{key}".lstrip("."))
-            elif key != field:
-                raise ValueError(f"{where or 'it'} has no {key}")
-        return kept
-    if type(value) is shape:
-        return _printable(value) if shape is str else value
-    if isinstance(shape, list | dict):
-        raise ValueError(f"{where} is not {'a list' if isinstance(shape, list) else 'an object'}")
-    raise ValueError(f"{where} is not {_KINDS[shape]}")
-
-
 def _load(path: epath.Path, shape: dict[Any, Any], *, versioned: bool = True) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
@@ -129,12 +100,12 @@ def _load(path: epath.Path, shape: dict[Any, Any], *, versioned: bool = True) ->
             raise ValueError("it is not a JSON object")
         version = content.get("format") if versioned else FORMAT
         if version == FORMAT:
-            return _conform(content, shape, "")
+            return conform(content, shape, "")
         if not isinstance(version, int) or version < FORMAT:
             raise ValueError("it has no format number")
     except (ValueError, IsADirectoryError) as error:
         raise UserError(
-            f"{path} is damaged: {_printable(str(error))}; delete it and run the sweep again"
+            f"{path} is damaged: {printable(str(error))}; delete it and run the sweep again"
         ) from None
     raise UserError(f"{path} has format {version}, newer than format {FORMAT}; upgrade ssjax")
 
@@ -161,7 +132,7 @@ def _read_arm(folder: epath.Path, plan: dict[str, Any], split: str) -> Arm:
             cause = (folder / f"seed{seed}.failed.txt").read_bytes().decode(errors="replace")
         except FileNotFoundError:
             continue
-        failures[seed] = textwrap.shorten(_printable(cause), 400) or "no cause recorded"
+        failures[seed] = textwrap.shorten(printable(cause), 400) or "no cause recorded"
     if len({run["scores"].get("beams") for run in runs.values()}) > 1:
         raise UserError(
             f"the runs in {folder} were decoded with different numbers of beams; "
@@ -173,6 +144,7 @@ def _read_arm(folder: epath.Path, plan: dict[str, Any], split: str) -> Arm:
         description=plan.get("description", ""),
         varied=plan.get("varied", {}),
         baseline=plan.get("baseline"),
+        oracle=plan.get("oracle"),
         seeds=seeds,
         runs=runs,
         failures=failures,
@@ -184,10 +156,15 @@ def _check_plan(path: epath.Path, arms: list[dict[str, Any]]) -> None:
         if len({arm[field] for arm in arms}) < len(arms):
             raise UserError(f"{path} is damaged: two arms have the same {field}")
     for arm in arms:
-        if "/" in arm["folder"] or arm["folder"] in ("", ".", ".."):
-            raise UserError(f"{path} is damaged: {arm['folder']!r} is not a folder's name")
-        if "baseline" in arm and all(other["name"] != arm["baseline"] for other in arms):
-            raise UserError(f"{path} is damaged: the baseline {arm['baseline']!r} is not an arm")
+        _check_folder_name(path, arm["folder"])
+        for role in ("baseline", "oracle"):
+            if role in arm and all(other["name"] != arm[role] for other in arms):
+                raise UserError(f"{path} is damaged: the {role} {arm[role]!r} is not an arm")
+
+
+def _check_folder_name(path: epath.Path, name: str) -> None:
+    if "/" in name or name in ("", ".", ".."):
+        raise UserError(f"{path} is damaged: {name!r} is not a folder's name")
 
 
 def _read_pictures(path: epath.Path) -> dict[str, str]:
@@ -214,3 +191,18 @@ def read_sweep(workdir: epath.Path) -> Sweep:
         raise UserError(f"{workdir} has no finished run; {detail}")
     pictures = _read_pictures(workdir / "pictures.json")
     return Sweep(plan["name"], plan["split"], plan.get("primary"), arms, pictures)
+
+
+def read_cases(workdir: epath.Path) -> dict[str, Sweep | None]:
+    """Each case's sweep, or None until it has a result. A sweep without cases is the case ""."""
+    path = workdir / "cases.json"
+    if not workdir.is_dir() or not path.exists():
+        return {"": read_sweep(workdir)}
+    cases = {}
+    for name in _load(path, {"cases!": [str]})["cases"]:
+        _check_folder_name(path, name)
+        has_results = any((workdir / name).glob("results/*/seed*.json"))
+        cases[name] = read_sweep(workdir / name) if has_results else None
+    if not any(cases.values()):
+        raise UserError(f"{workdir} has no finished run; run the sweep")
+    return cases

@@ -12,10 +12,10 @@ from ssjax._src.experiments.evaluation import Bench
 from ssjax._src.experiments.layout import Job
 from ssjax._src.experiments.replay import audit_run, is_auditable, is_teacher_forced
 from ssjax._src.experiments.summary import summarise
+from ssjax._src.training.checks import needs_checkpoint
 from ssjax._src.training.loop import train_together
 from ssjax._src.training.run import Run
 from ssjax._src.training.run_folder import Busy
-from ssjax._src.training.validity import needs_checkpoint
 
 _logger = logging.getLogger("ssjax")
 _TOGETHER = 16

@@ -75,8 +75,9 @@ def _decimals(size: float, measure: Measure) -> int:
     return min(6, max(measure.decimals, 1 - math.floor(math.log10(size))))
 
 
-def _column(sweep: Sweep, measure: Measure) -> list[str]:
-    decimals = _decimals(max(map(abs, measure.values(sweep.runs))), measure)
+def column(sweep: Sweep, measure: Measure) -> list[str]:
+    """Each arm's mean ± sd."""
+    decimals = _decimals(max(map(abs, measure.values(sweep.runs)), default=0), measure)
     cells = []
     for arm in sweep.arms:
         values = measure.values(arm.runs.values())
@@ -87,15 +88,14 @@ def _column(sweep: Sweep, measure: Measure) -> list[str]:
 
 
 def _seeds(arm: Arm) -> str:
-    done, planned = len(arm.runs), len(arm.seeds)
-    return str(done) if done == planned else f"{done} of {planned}"
+    return str(len(arm.runs)) if arm.is_done else f"{len(arm.runs)} of {len(arm.seeds)}"
 
 
 def means_table(sweep: Sweep, measures: Sequence[Measure], *, title: str = "") -> Table:
     """One row an arm, in the sweep's own order, with the mean ± sd of each measure."""
-    columns = [_column(sweep, measure) for measure in measures]
+    columns = [column(sweep, measure) for measure in measures]
     rows = [
-        Row(arm.name, describe(sweep, arm), [_seeds(arm), *(column[i] for column in columns)])
+        Row(arm.name, describe(sweep, arm), [_seeds(arm), *(cells[i] for cells in columns)])
         for i, arm in enumerate(sweep.arms)
     ]
     setting = ", ".join(filter(None, [f"{sweep.split} split", _beams(sweep.arms)]))

@@ -4,10 +4,16 @@ import pathlib
 import runpy
 
 from ssjax._src.errors import UserError
-from ssjax._src.tasks import brackets, copy, recall, walk
+from ssjax._src.tasks import brackets, copy, leaps, recall, walk
 from ssjax._src.tasks.automaton import Task
 
-SHIPPED = {"copy": copy.TASK, "walk": walk.TASK, "recall": recall.TASK, "brackets": brackets.TASK}
+SHIPPED = {
+    "copy": copy.TASK,
+    "walk": walk.TASK,
+    "leaps": leaps.TASK,
+    "recall": recall.TASK,
+    "brackets": brackets.TASK,
+}
 
 
 def find_task(name: str) -> Task:

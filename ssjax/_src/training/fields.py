@@ -55,6 +55,8 @@ def parse_value(name: str, text: str) -> Any:
     """The value of a field, from its text."""
     require_field(name)
     kind = type(DEFAULTS[name])
+    if kind is dict:
+        raise UserError(f"{name} is a dictionary, so only a config file can set it")
     truths = {"true": True, "1": True, "false": False, "0": False}
     try:
         return truths[text.lower()] if kind is bool else kind(text)

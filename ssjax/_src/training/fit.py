@@ -10,8 +10,8 @@ from jax.experimental import topologies
 
 from ssjax._src import sharding
 from ssjax._src.errors import RunError, UserError
+from ssjax._src.training.checks import check_fields
 from ssjax._src.training.plan import Plan
-from ssjax._src.training.validity import check_fields
 from ssjax.config import Config
 
 

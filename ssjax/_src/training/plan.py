@@ -13,11 +13,11 @@ from ssjax._src.data.corpus import Corpus, Split
 from ssjax._src.errors import UserError
 from ssjax._src.models.architecture import Architecture
 from ssjax._src.training import method
+from ssjax._src.training.checks import check_config, check_fields, needs_checkpoint
 from ssjax._src.training.effects import resolved
 from ssjax._src.training.objective import Objective
 from ssjax._src.training.run_folder import RunFolder, architecture_of, describe_data
 from ssjax._src.training.step import Step
-from ssjax._src.training.validity import check_config, check_fields, needs_checkpoint
 from ssjax.config import Config
 
 # Parameters times rows. Below it a step takes milliseconds, and a dispatch or a compilation costs

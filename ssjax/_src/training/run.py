@@ -15,8 +15,6 @@ from ssjax._src.data.batches import Batch
 from ssjax._src.data.corpus import Split
 from ssjax._src.errors import RunError, UserError
 from ssjax._src.metrics import programs
-from ssjax._src.metrics.exposure import reference_losses
-from ssjax._src.metrics.outputs import score_outputs
 from ssjax._src.metrics.runner import Oracle, Runner, Trained
 from ssjax._src.training import cluster, method
 from ssjax._src.training.checkpoints import Progress, checksum
@@ -26,7 +24,7 @@ from ssjax._src.training.objective import Knobs
 from ssjax._src.training.plan import Plan
 from ssjax._src.training.run_folder import RunFolder
 from ssjax._src.training.step import State
-from ssjax._src.training.validity import selectable
+from ssjax._src.training.validation import merit, validate
 
 _logger = logging.getLogger("ssjax")
 
@@ -180,24 +178,12 @@ class Run:
             self._logs.write("train", self.progress.step, values)
 
     def _validate(self) -> None:
-        runner, corpus, settings = self._runner("val"), self.plan.corpus, self.config.eval
-        scores = {"nll": reference_losses(runner, self._model).sum() / runner.split.lengths.sum()}
+        scores = validate(self._runner("val"), self._model, self.plan.corpus, self.config.eval)
         if not np.isfinite(scores["nll"]):
             raise self._diverged(f"the validation loss of step {self.progress.step} is not finite")
-        if corpus.source_kind != "none":
-            scores |= score_outputs(
-                runner,
-                self._model,
-                corpus,
-                beams=settings.beams,
-                length_penalty=settings.length_penalty,
-            ).scores
-        scores = {name: float(x) for name, x in scores.items() if not isinstance(x, str)}
         if self._logs:
             self._logs.write("val", self.progress.step, scores)
-        select = self.config.train.select
-        select = selectable(corpus)[0] if select == "auto" else select
-        score = -scores[select] if select == "nll" else scores[select]
+        score = merit(scores, self.plan.corpus, self.config.train.select)
         if self.progress.best_score is None or score > self.progress.best_score:
             self.progress.best_step, self.progress.best_score = self.progress.step, score
 

@@ -95,6 +95,8 @@ class RunFolder:
             hint = ""
             if (self.path / "sweep.json").exists():
                 hint = f"; it is a sweep, whose runs are in {self.path / 'runs'}/ARM/seedN"
+            elif (self.path / "cases.json").exists():
+                hint = f"; it is a sweep, whose runs are in {self.path}/CASE/runs/ARM/seedN"
             raise UserError(f"{self.path} is not a run folder: it has no {_MANIFEST}{hint}")
         manifest = files.read_json(self.path / _MANIFEST)
         version = manifest.get("format_version") if isinstance(manifest, dict) else None
@@ -128,7 +130,7 @@ class RunFolder:
         manifest = {
             "format_version": FORMAT_VERSION,
             "versions": {name: importlib.metadata.version(name) for name in _LIBRARIES},
-            "config": flatten(config),
+            "config": {n: v for n, v in flatten(config).items() if not n.startswith("sweep.")},
             "teacher": teacher,
             "data": describe_data(corpus),
         }

@@ -9,9 +9,9 @@ from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError
 from ssjax._src.training import method as methods
 from ssjax._src.training.fields import DEFAULTS, flatten
+from ssjax._src.training.validation import selectable
 from ssjax.config import Config, Method
 
-_CAPTION_SCORES = ("cider", "bleu4", "rouge_l")
 _CHOICES = {
     "model.kind": ("lstm", "attention_lstm", "transformer"),
     "method.feed": ("teacher_forcing", "coin_flip", "soft_mix"),
@@ -22,7 +22,7 @@ _CHOICES = {
     "method.schedule.unit": ("steps", "epochs"),
     "method.temperature.kind": tuple(methods.SCHEDULE_FIELDS),
     "method.temperature.unit": ("steps", "epochs"),
-    "train.select": ("auto", "nll", "sacrebleu", *_CAPTION_SCORES),
+    "train.select": ("auto", "nll", "sacrebleu", "cider", "bleu4", "rouge_l"),
     "train.precision": ("float32", "bfloat16"),
     "sweep.split": ("val", "test"),
 }
@@ -66,6 +66,12 @@ def check_fields(config: Config) -> None:
         text, holds = ranges.get(name, ("at least 0", lambda x: x >= 0))
         if kind in (int, float) and not (math.isfinite(value) and holds(value)):
             raise UserError(f"{name} must be {text}, got {value}")
+        if kind is dict and not all(_is_named_fields(*entry) for entry in value.items()):
+            raise UserError(f"{name} takes a dictionary of fields for each name, got {value!r}")
+
+
+def _is_named_fields(name: Any, fields: Any) -> bool:
+    return isinstance(fields, dict) and all(isinstance(key, str) for key in (name, *fields))
 
 
 def check_config(config: Config, corpus: Corpus, devices: int) -> None:
@@ -98,12 +104,6 @@ def check_config(config: Config, corpus: Corpus, devices: int) -> None:
         f"train.select={train.select} is not measured on this data; choose from "
         + ", ".join(selectable(corpus)),
     )
-
-
-def selectable(corpus: Corpus) -> tuple[str, ...]:
-    """The scores that can choose a checkpoint, the default first."""
-    scores = {"none": (), "source": ("sacrebleu",)}.get(corpus.source_kind, _CAPTION_SCORES)
-    return (*scores, "nll")
 
 
 def _check_method(method: Method) -> None:

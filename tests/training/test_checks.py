@@ -3,8 +3,8 @@ import importlib
 import pytest
 
 from ssjax._src.training import step
+from ssjax._src.training.checks import check_fields
 from ssjax._src.training.fields import load_config, shipped_configs
-from ssjax._src.training.validity import check_fields
 from tests.commands import flags, ssjax, train
 
 MISTAKES = [

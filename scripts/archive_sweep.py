@@ -1,0 +1,34 @@
+"""Copies what `ssjax report` reads from a sweep's folder, in a form that can be published.
+
+The copy has no text or picture of the dataset, and its numbers have six significant digits.
+
+  python scripts/archive_sweep.py runs/flickr8k_study studies/flickr8k
+"""
+
+import argparse
+import json
+import pathlib
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sweep", type=pathlib.Path)
+    parser.add_argument("out", type=pathlib.Path)
+    options = parser.parse_args()
+    patterns = ("cases.json", "sweep.json", "results/*/seed*.json")
+    found = [
+        p for under in ("", "*/") for name in patterns for p in options.sweep.glob(under + name)
+    ]
+    if not found or options.out.exists():
+        parser.error("give a sweep's folder, and a folder that does not exist yet")
+    for path in found:
+        content = json.loads(path.read_text(), parse_float=lambda text: float(f"{float(text):.6g}"))
+        content.pop("samples", None)
+        content.get("audit", {}).pop("worst", None)
+        copy = options.out / path.relative_to(options.sweep)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_text(json.dumps(content, separators=(",", ":")) + "\n")
+
+
+if __name__ == "__main__":
+    main()
