@@ -27,7 +27,7 @@ def _keep_freed_memory() -> None:
     has_accelerator = any(map(importlib.util.find_spec, ("libtpu", "jax_plugins")))
     on_cpu = jax.config.values["jax_platforms"] == "cpu" or not has_accelerator
     if on_cpu and platform.libc_ver()[0] == "glibc":
-        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**30)):
+        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
             ctypes.CDLL(None).mallopt(option, value)
 
 
