@@ -21,6 +21,7 @@ FIELDS = {
     "optimizer__decay_steps": 100,
     "train__steps": 100,
     "eval__beams": 2,
+    "eval__length_penalty": 0.0,
 }
 
 

@@ -13,7 +13,7 @@ from ssjax._src.tasks.catalogue import SHIPPED
 from ssjax._src.tasks.oracle import oracle, tabulate
 from tests.core.toys import jit
 
-ROWS, LENGTH, SIZE = 100, 16, 32
+ROWS, LENGTH, SIZE = 100, 16, 35
 SCENE = scenes.Scene(
     scenes.Thing("small", "red", "square"), scenes.Thing("large", "blue", "cross"), "row"
 )
