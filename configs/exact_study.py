@@ -22,22 +22,24 @@ _CORE = (
 _ALL = f"{_CORE},scheduled_sampling_0.9,oracle_0.9,soft_mix,straight_through,whole_samples"
 
 
-def _case(task: str, steps: int, fields: dict[str, Any] | None = None) -> dict[str, Any]:
+def _case(
+    task: str, steps: int, fields: dict[str, Any] | None = None, *, dearest: int = 3
+) -> dict[str, Any]:
+    """`dearest` is about how many of teacher forcing's steps the dearest arm's step costs."""
+
     def lasting(steps: int) -> dict[str, int]:
         return {"train.steps": steps, "optimizer.decay_steps": steps}
 
-    # The dearest arm's step costs about three of teacher forcing's.
-    long = {"teacher_forcing_long": {"like": "teacher_forcing", **lasting(3 * steps)}}
-    return {"data.task": task, **lasting(steps), "sweep.variants": _VARIANTS | long} | (
-        fields or {}
-    )
+    long = {"teacher_forcing_long": {"like": "teacher_forcing", **lasting(dearest * steps)}}
+    own = {"data.task": task, **lasting(steps), "sweep.variants": _VARIANTS | long}
+    return own | (fields or {})
 
 
 def get_config() -> Config:
     too_small = {"model.width": 8, "model.layers": 1, "sweep.methods": _CORE}
     cases = {
         "walk": _case("walk", 1_500),
-        "recall": _case("recall", 600),
+        "recall": _case("recall", 600, dearest=5),
         "brackets": _case("brackets", 1_000),
         "scenes": _case("scenes", 1_200, {"data.train_size": 4_000}),
         "leaps": _case("leaps", 1_500, {"sweep.methods": _CORE}),
