@@ -42,8 +42,8 @@ def get_config() -> Config:
         "recall": _case("recall", 600, dearest=5),
         "brackets": _case("brackets", 1_000),
         "scenes": _case("scenes", 1_200, {"data.train_size": 4_000}),
-        "leaps": _case("leaps", 1_500, {"sweep.methods": _CORE}),
-        "small_brackets": _case("brackets", 1_000, too_small),
+        "leaps": _case("leaps", 1_500, {"sweep.methods": _CORE}, dearest=5),
+        "small_brackets": _case("brackets", 1_000, too_small, dearest=7),
     }
     return Config(
         data=Data(task="walk", train_size=20_000, eval_size=256),
