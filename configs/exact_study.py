@@ -2,7 +2,7 @@
 
   ssjax sweep --config=exact_study --workdir=runs/exact_study
 
-The 430 runs take about 50 minutes on two cores. docs/exact_study.md has the results.
+The 430 runs take about 90 minutes on one core. docs/exact_study.md has the results.
 """
 
 from typing import Any
