@@ -68,7 +68,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     name = pathlib.PurePath(path).stem
     check_fields(config)
     cases.check_folder(workdir, config)
-    jobs, descriptions, varied = {}, {}, {}
+    jobs, descriptions, varied = {}, {}, dict[str, object]()
     for case, settings in cases.case_configs(config, overrides, flags.cases).items():
         check_fields(settings)
         methods = settings.sweep.methods.split(",") if flags.methods is None else flags.methods

@@ -31,6 +31,7 @@ class LSTM(nnx.Module):
 
     def stepper(self) -> Callable[[State, Array, Array | None], State]:
         """One step, from `(state, inputs, real)`. Where `real` is given, other rows are skipped."""
+        assert self.input.bias is not None
         kernel = jnp.concatenate([self.input.kernel[...], self.recurrent.kernel[...]])
         project, bias = times(kernel), self.input.bias[...]
 
