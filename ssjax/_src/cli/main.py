@@ -7,6 +7,7 @@ It may define `parse(flags, arguments)`, and `TAKES_INPUTS` if it has positional
 
 import importlib
 import importlib.metadata
+import io
 import logging
 import os
 import sys
@@ -99,6 +100,8 @@ def execute(argv: Sequence[str]) -> int:
 
 def main() -> None:
     """The console entry point."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # An ASCII terminal has no ± or ε.
     try:
         status = execute(sys.argv[1:])
     except Exception:
