@@ -76,6 +76,7 @@ def test_a_variant_has_its_own_fields_and_seeds_but_the_sweep_s_baseline():
     [
         ({}, "like"),
         ({"like": "gated", "sweep.split": "val"}, "sweep.split"),
+        ({"like": "gated", "data.task": "walk"}, "must share data.task"),
         ({"like": "gated", "sweep.seeds": 9}, "seeds that its baseline"),
     ],
 )

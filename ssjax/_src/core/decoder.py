@@ -81,7 +81,10 @@ def step_real_rows(
     decoder: Decoder, state: Any, inputs: Array, position: Array, real: Bool[Array, " batch"]
 ) -> tuple[Any, Array]:
     """`step`, for use with no gradient. The other rows get any finite values."""
-    return decoder.step(state, inputs, position, *[real] * isinstance(decoder, PackedDecoder))
+    step: Callable = decoder.step
+    if isinstance(decoder, PackedDecoder):
+        return step(state, inputs, position, real)
+    return step(state, inputs, position)
 
 
 def causal_pass(

@@ -19,15 +19,17 @@ def times(
     matrix: Float[Array, "inputs outputs"], *, transpose: bool = False
 ) -> Callable[[Array], Array]:
     """`x @ matrix`, or `x @ matrix.T`, as a function of `x`. Make it outside the loop."""
+
+    def plain(x: Array) -> Array:
+        return x @ (matrix.T if transpose else matrix)
+
     if matrix.size < LARGE:
-        return lambda x: x @ (matrix.T if transpose else matrix)
+        return plain
     flipped = optimization_barrier(matrix.T)
     right, left = (flipped, matrix) if transpose else (matrix, flipped)
 
     def product(x: Array) -> Array:
-        if len(x) > _FEW or x.dtype != matrix.dtype:
-            return x @ (matrix.T if transpose else matrix)
-        return _product(x, right, left)
+        return plain(x) if len(x) > _FEW or x.dtype != matrix.dtype else _product(x, right, left)
 
     return product
 

@@ -15,6 +15,7 @@ from ssjax._src.training.method import SOFT_PICKS
 from ssjax.config import Config
 
 MAX_RUNS = 10_000
+_OWN_FIELDS = ("sweep.seeds", "data.train_size")  # All that a variant may set in these groups.
 
 _COIN = {"feed": "coin_flip", "sequences": "data"}
 _REFERENCE = {"target": "reference", "draw_labels": False}
@@ -145,9 +146,10 @@ def _with_name(config: Config, name: str) -> Config:
             + ", ".join(METHODS)
         )
     for field in fields:
-        if field.startswith("sweep.") and field != "sweep.seeds":
+        # A paired difference means nothing unless both arms are scored on the same tokens.
+        if field.startswith(("sweep.", "data.")) and field not in _OWN_FIELDS:
             raise UserError(
-                f"sweep.variants: {name} cannot set {field}, which is the whole sweep's"
+                f"sweep.variants: {name} must share {field} with its baseline; set it in a case"
             )
     return changed(_with_method(config, like), fields)
 
