@@ -11,3 +11,17 @@ class RunError(RuntimeError):
 
 class Preempted(Exception):
     """Training was asked to stop, and saved first. Commands exit with status 143."""
+
+
+def out_of_memory(error: BaseException) -> RunError | None:
+    """What to report if `error` says that the host or a device ran out of memory, else None."""
+    # XLA has one type for all its errors, and some of JAX's paths make it a ValueError.
+    from_xla = isinstance(error, RuntimeError | ValueError) and "RESOURCE_EXHAUSTED" in str(error)
+    if isinstance(error, UserError | RunError) or not (from_xla or isinstance(error, MemoryError)):
+        return None
+    detail = str(error).strip().partition("\n")[0]
+    return RunError(
+        f"out of memory{f' ({detail})' if detail else ''}. In training, lower train.batch_size, "
+        "model.width, model.layers, data.max_length or data.memory_gb, or raise train.accumulate "
+        "or mesh.fsdp. In evaluation, lower eval.batch_size, eval.beams or eval.samples"
+    )

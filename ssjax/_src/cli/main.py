@@ -18,7 +18,7 @@ from types import ModuleType
 
 from absl import flags as absl_flags
 
-from ssjax._src.errors import Preempted, RunError, UserError
+from ssjax._src.errors import Preempted, RunError, UserError, out_of_memory
 
 COMMANDS = ("prepare", "train", "sweep", "evaluate", "report", "score", "generate", "audit", "fit")
 _HELP = {"--help", "-h", "-help"}
@@ -93,6 +93,11 @@ def execute(argv: Sequence[str]) -> int:
     except KeyboardInterrupt:
         print("ssjax: interrupted", file=sys.stderr)
         return 130
+    except Exception as error:
+        if not (exhausted := out_of_memory(error)):
+            raise
+        print(f"ssjax: {exhausted}", file=sys.stderr)
+        return 1
     finally:
         logger.handlers, logger.propagate = [], True
     return 0

@@ -52,9 +52,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     plan, folder = Plan.of(flags.config.config), RunFolder(workdir)
     if cluster.is_primary():
         effects.warn_of_idle_overrides(flags.config.overrides, [flags.config.config])
-        for warning in effects.horizon_warnings(
-            plan.config, len(plan.corpus.split("train").tokens)
-        ):
+        for warning in plan.warnings():
             logging.getLogger("ssjax").warning(warning)
     done = loop.train(plan, folder)
     if cluster.is_primary():

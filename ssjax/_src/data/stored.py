@@ -6,13 +6,16 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from ssjax._src.core.decoder import PAD
+from ssjax._src.core.decoder import END, PAD
 from ssjax._src.data import sentences
 from ssjax._src.data.corpus import Corpus, Split
 from ssjax._src.data.prepared import open_prepared
 from ssjax._src.data.tokeniser import tokenise
-from ssjax._src.data.vocabulary import Vocabulary
+from ssjax._src.data.vocabulary import UNKNOWN, Vocabulary
 from ssjax._src.errors import UserError
+
+# Of source words. A few in a hundred are rare in any corpus.
+_NOTABLE_SHARE = 0.05
 
 
 def stored_corpus(path: str, *, min_count: int, max_length: int, memory_gb: float) -> Corpus:
@@ -73,6 +76,39 @@ def stored_corpus(path: str, *, min_count: int, max_length: int, memory_gb: floa
         join=sentences.join if is_text else " ".join,
         backbone=prepared.backbone,
     )
+
+
+def encoding_warnings(corpus: Corpus) -> list[str]:
+    """What of a prepared dataset's text the model never sees."""
+    found, train, limit = [], corpus.split("train"), corpus.length - 1
+    split_words = sentences.split if corpus.source_kind == "source" else tokenise
+    targets = [text for item in train.captions for text in item]
+    full = [len(split_words(targets[row])) for row in np.flatnonzero(train.lengths > limit)]
+    if cut := sum(words > limit for words in full):
+        found.append(
+            f"{cut:,} of {len(targets):,} training targets ({_percent(cut / len(targets))}) are "
+            f"cut at data.max_length={limit}, and the model learns to end there; "
+            f"the longest has {max(full):,} words"
+        )
+    if corpus.source_vocabulary is not None:
+        unknown = corpus.source_vocabulary.numbers[UNKNOWN]
+        shares = {name: _share_of(unknown, corpus.split(name)) for name in corpus.loaders}
+        if max(shares.values()) >= _NOTABLE_SHARE:
+            listed = ", ".join(f"{_percent(share)} in {name}" for name, share in shares.items())
+            found.append(
+                f"source words that training has fewer than data.min_count times become {UNKNOWN}: "
+                f"{listed}"
+            )
+    return found
+
+
+def _share_of(token: int, split: Split) -> float:
+    sources = split.sources(np.arange(len(split.ids)))
+    return float(np.sum(sources == token) / max(1, np.sum((sources != PAD) & (sources != END))))
+
+
+def _percent(share: float) -> str:
+    return "under 0.1%" if 0 < share < 0.001 else f"{share:.1%}"
 
 
 def _split_all(texts: Iterable[str], split: Callable[[str], list[str]]) -> list[list[str]]:

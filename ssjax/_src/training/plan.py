@@ -14,7 +14,7 @@ from ssjax._src.errors import UserError
 from ssjax._src.models.architecture import Architecture
 from ssjax._src.training import method
 from ssjax._src.training.checks import check_config, check_fields, needs_checkpoint
-from ssjax._src.training.effects import resolved
+from ssjax._src.training.effects import horizon_warnings, resolved
 from ssjax._src.training.objective import Objective
 from ssjax._src.training.run_folder import RunFolder, architecture_of, describe_data
 from ssjax._src.training.step import Step
@@ -43,6 +43,15 @@ class Plan:
         if config.eval.judge and not corpus.exact:
             RunFolder(config.eval.judge).require_peer(corpus, "eval.judge")
         return cls(config, corpus, architecture_of(config, describe_data(corpus)), mesh)
+
+    def warnings(self) -> list[str]:
+        """What is allowed, but probably not what was meant."""
+        found = horizon_warnings(self.config, len(self.corpus.split("train").tokens))
+        if self.config.data.path:
+            from ssjax._src.data.stored import encoding_warnings
+
+            found += encoding_warnings(self.corpus)
+        return found
 
     @functools.cached_property
     def teacher(self) -> RunFolder | None:
