@@ -1,14 +1,25 @@
 """Small files that are replaced whole, in local folders and in buckets."""
 
+import contextlib
+import errno
+import fcntl
 import json
+import logging
 import math
 import os
+import time
 import uuid
+from collections.abc import Iterator
 from typing import Any
 
 from etils import epath
 
 from ssjax._src.errors import UserError
+
+# What `flock` raises where a file system has none. 524 is the Linux kernel's own ENOTSUPP.
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, 524)
+# When each object in a bucket was last written. Cloud Storage takes one write a second to a name.
+_written: dict[str, float] = {}
 
 
 def is_local(path: epath.PathLike) -> bool:
@@ -16,11 +27,37 @@ def is_local(path: epath.PathLike) -> bool:
 
 
 def absolute(path: epath.PathLike) -> epath.Path:
-    return epath.Path(os.path.abspath(os.path.expanduser(path)) if is_local(path) else path)
+    """Every path that a user gives comes through here before it is opened."""
+    if is_local(path):
+        return epath.Path(os.path.abspath(os.path.expanduser(path)))
+    import fsspec
+
+    # Otherwise a bucket's listing is kept for ever, and misses what other processes write.
+    scheme = os.fspath(path).partition("://")[0]
+    fsspec.config.conf.setdefault(scheme, {})["use_listings_cache"] = False
+    return epath.Path(path)
+
+
+def size(path: epath.Path) -> int | None:
+    """None if the file is not there. Unlike `exists`, it raises if that cannot be told."""
+    try:
+        # epath's `stat` looks the owner up, and a container's user may have no name.
+        return os.stat(path).st_size if is_local(path) else path.stat().length
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def write_bytes(path: epath.Path, content: bytes) -> None:
-    """A reader, or a kill, finds the old file or the new one and never a part."""
+    """A reader, or a kill, finds the old file or the new one and never a part.
+
+    A symbolic link stays, and the file that it points to is replaced.
+    """
+    if not is_local(path):
+        time.sleep(max(_written.get(str(path), -math.inf) + 1 - time.monotonic(), 0))
+        path.write_bytes(content)  # An object appears only once it is whole.
+        _written[str(path)] = time.monotonic()
+        return
+    path = epath.Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.parent / f".{path.name}.{uuid.uuid4().hex}"
     try:
@@ -65,6 +102,22 @@ def require_empty(folder: epath.Path, kind: str) -> None:
             raise UserError(
                 f"--workdir: {folder} has {name} but is not a {kind} folder; name another folder"
             )
+
+
+@contextlib.contextmanager
+def locked(path: epath.Path) -> Iterator[None]:
+    """Raises `BlockingIOError` if another process holds the lock, which dies with its holder."""
+    with open(path, "a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            logging.getLogger("ssjax").warning(
+                "the file system of %s has no locks, so see to it that no other job writes there",
+                path.parent,
+            )
+        yield
 
 
 def _plain(content: Any) -> Any:

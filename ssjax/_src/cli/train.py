@@ -56,9 +56,5 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
             logging.getLogger("ssjax").warning(warning)
     done = loop.train(plan, folder)
     if cluster.is_primary():
-        step, best = done.progress.step, done.progress.best_step
-        print(
-            files.to_json(
-                {"step": step, "resumed_from": done.resumed_from, "best_step": best or step}
-            )
-        )
+        result = {"step": done.progress.step, "resumed_from": done.resumed_from}
+        print(files.to_json(result | {"best_step": folder.require_best()}))

@@ -9,11 +9,8 @@ from ssjax._src.errors import UserError
 from ssjax._src.experiments.evaluation import Bench
 from ssjax._src.metrics import ensembles, programs
 from ssjax._src.metrics.audit import Replay, audit
-from ssjax._src.metrics.runner import Party
 from ssjax._src.training import method as methods
-from ssjax._src.training.checks import needs_checkpoint
 from ssjax._src.training.dagger import roll_in
-from ssjax._src.training.run_folder import RunFolder
 from ssjax.config import Method
 
 
@@ -42,10 +39,7 @@ def audit_run(bench: Bench, step: int, epsilon: float | None = None) -> dict[str
         raise UserError("real text has no oracle; name a teacher-forced run's folder in --judge")
     model = bench.folder.model(step, runner.mesh)
     judge = bench.judge or model
-    teacher: Party | None = None
-    if needs_checkpoint(method):
-        frozen = RunFolder(method.checkpoint)
-        teacher = frozen.model(frozen.find_step("best"), runner.mesh)
+    teacher = bench.folder.teacher(runner.mesh)
 
     clean = ensembles.references(runner, len(runner.split.tokens))
     presented = clean = dataclasses.replace(clean, tokens=clean.tokens[:, : corpus.length])

@@ -1,6 +1,11 @@
 """`metrics.jsonl` and TensorBoard events."""
 
 import json
+import logging
+import pathlib
+import tempfile
+import time
+from collections.abc import Callable
 from typing import Any
 
 from etils import epath
@@ -8,42 +13,89 @@ from etils import epath
 from ssjax._src import files
 
 METRICS = "metrics.jsonl"
+EVENTS = "tensorboard"
+_FLUSH_SECONDS = 10
+
+Line = dict[str, Any]
 
 
-def read_metrics(folder: epath.Path) -> list[dict[str, Any]]:
-    """The whole lines. A kill or a full disk can leave the last one unfinished."""
-    path, lines = folder / METRICS, []
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        try:
-            lines.append(json.loads(line))
-        except ValueError:
-            continue
-    return lines
+def read_metrics(folder: epath.Path) -> list[Line]:
+    """The whole lines that a run wrote: those of updates have `loss`, and the others `nll`."""
+    return [line for line in map(_parsed, _raw_lines(folder)) if line]
+
+
+def _raw_lines(folder: epath.Path) -> list[bytes]:
+    try:
+        return (folder / METRICS).read_bytes().splitlines(keepends=True)
+    except FileNotFoundError:
+        return []
+
+
+def _parsed(raw: bytes) -> Line | None:
+    try:
+        line = json.loads(raw)
+    except ValueError:
+        return None
+    if not isinstance(line, dict) or type(line.get("step")) is not int:
+        return None
+    numeric = all(isinstance(value, int | float | None) for value in line.values())
+    return line if numeric and line.keys() & {"loss", "nll"} else None
 
 
 class Logs:
-    """Continues the logs after `step`. What an earlier attempt wrote past it is dropped."""
+    """Continues the logs after `step`, with those of the run's earlier lines that it `keeps`.
 
-    def __init__(self, folder: epath.Path, step: int) -> None:
+    An object in a bucket cannot be appended to, so there the logs are sent whole, by `flush`.
+    """
+
+    def __init__(self, folder: epath.Path, step: int, keeps: Callable[[Line], bool]) -> None:
         import tensorboardX
 
-        self._path = folder / METRICS
-        kept = [line for line in read_metrics(folder) if line["step"] <= step]
-        self._lines = [files.to_json(line) + "\n" for line in kept]
-        files.write_text(self._path, "".join(self._lines))
+        self._folder, self._lines = folder, list[bytes]()
+        for number, raw in enumerate(_raw_lines(folder), 1):
+            if line := _parsed(raw):
+                stays = line["step"] <= step and keeps(line)
+            # A kill or a full disk can leave the last line unfinished.
+            elif stays := raw.endswith(b"\n") or raw[:9] != b'{"step": '[: len(raw)]:
+                message = "%s, line %d, is not one of the run's: it is kept, and not read"
+                logging.getLogger("ssjax").warning(message, folder / METRICS, number)
+            self._lines += [raw.rstrip(b"\n") + b"\n"] * stays
+        files.write_bytes(folder / METRICS, b"".join(self._lines))
+        self._sent, self._sent_at = len(self._lines), time.monotonic()
+        self._staging = None if files.is_local(folder) else tempfile.TemporaryDirectory()
         self._events = tensorboardX.SummaryWriter(
-            str(folder / "tensorboard"), purge_step=step + 1, flush_secs=10
+            self._staging.name if self._staging else str(folder / EVENTS),
+            purge_step=step + 1,
+            flush_secs=_FLUSH_SECONDS,
         )
 
     def write(self, section: str, step: int, values: dict[str, float]) -> None:
-        self._lines.append(files.to_json({"step": step, **values}) + "\n")
-        if files.is_local(self._path):
-            with open(self._path, "a", encoding="utf-8") as file:
-                file.write(self._lines[-1])
-        else:  # An object in a bucket cannot be appended to.
-            self._path.write_text("".join(self._lines))
+        line = (files.to_json({"step": step, **values}) + "\n").encode()
         for name, value in values.items():
             self._events.add_scalar(f"{section}/{name}", value, step)
+        if not self._staging:
+            with open(self._folder / METRICS, "ab") as file:
+                file.write(line)
+            return
+        self._lines.append(line)
+        if time.monotonic() - self._sent_at >= _FLUSH_SECONDS:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._sent < len(self._lines):
+            self._events.flush()
+            self._send()
 
     def close(self) -> None:
         self._events.close()
+        if self._staging:
+            with self._staging:
+                self._send()
+
+    def _send(self) -> None:
+        assert self._staging
+        if self._sent < len(self._lines):
+            files.write_bytes(self._folder / METRICS, b"".join(self._lines))
+        for path in pathlib.Path(self._staging.name).iterdir():
+            files.write_bytes(self._folder / EVENTS / path.name, path.read_bytes())
+        self._sent, self._sent_at = len(self._lines), time.monotonic()

@@ -17,14 +17,16 @@ from ssjax._src.errors import RunError, UserError
 from ssjax._src.metrics import programs
 from ssjax._src.metrics.runner import Oracle, Runner, Trained
 from ssjax._src.training import cluster, method
-from ssjax._src.training.checkpoints import Progress, checksum
+from ssjax._src.training.checkpoints import Damaged, checksum
+from ssjax._src.training.checks import needs_checkpoint
 from ssjax._src.training.dagger import Store
-from ssjax._src.training.logs import Logs
+from ssjax._src.training.logs import Line, Logs, read_metrics
 from ssjax._src.training.objective import Knobs
 from ssjax._src.training.plan import Plan
-from ssjax._src.training.run_folder import RunFolder
+from ssjax._src.training.run_folder import RunFolder, placed
 from ssjax._src.training.step import State
-from ssjax._src.training.validation import merit, validate
+from ssjax._src.training.teacher import Teacher
+from ssjax._src.training.validation import merit, selected, validate
 
 _logger = logging.getLogger("ssjax")
 
@@ -35,7 +37,12 @@ class Run:
     def __init__(self, plan: Plan, folder: RunFolder, stack: contextlib.ExitStack) -> None:
         self.plan, self.folder, self.config = plan, folder, plan.config
         folder.check(plan.config, plan.corpus)
-        self.teacher, teacher_checksum = self._load_teacher()
+        teacher = self._find_teacher()
+        self.teacher = placed(teacher, plan.mesh) if teacher else None
+        if self.teacher:
+            # The step is built for this model, whatever has become of the folder that it is from.
+            self.plan = dataclasses.replace(plan)
+            vars(self.plan)["teacher"] = self.teacher
         if cluster.is_primary():
             stack.enter_context(folder.locked())
         cluster.wait_for_all("locked")
@@ -46,31 +53,71 @@ class Run:
         batches = plan.batches(split)
         is_dagger = self.config.method.sequences == "dagger"
         self._store = Store.empty(self.config.method.dagger, batches) if is_dagger else None
-        self._resume()
+        damaged = self._resume()
         self.resumed_from = self._saved = self.progress.step
         span = (self.progress.step, self.config.train.steps)
         self.batches: Iterator[tuple[Batch, int]] = (
             map(self._store.batch, range(*span)) if self._store else batches.between(*span)
         )
-        self._logs = None
+        self._logs: Logs | None = None
+        # Up to here the folder is as it was found, so a refusal or an error has cost nothing.
+        logged = [line for line in read_metrics(folder.path) if line["step"] == self._saved]
         if cluster.is_primary():
-            folder.write(self.config, plan.corpus, teacher_checksum)
-            folder.mark("running")
-            self._logs = Logs(folder.path, self.progress.step)
-            stack.callback(self._logs.close)
+            self._open_for_writing(teacher, damaged, stack)
+        if self._saved == self.config.train.steps:
+            self._end_at_saved_step(logged)
 
-    def _load_teacher(self) -> tuple[Trained | None, int | None]:
-        source = self.plan.teacher
-        if source is None:
-            return None, None
-        parameters = source.parameters(source.find_step("best"))
-        if self.folder.exists() and self.folder.manifest["teacher"] != checksum(parameters):
-            raise UserError(
-                f"method.checkpoint: the best model in {source.path} is not the one that "
-                f"{self.folder.path} began with"
-            )
-        placed = sharding.place_parameters(self.plan.mesh, parameters)
-        return Trained(source.architecture, placed), checksum(parameters)
+    def _find_teacher(self) -> Teacher | None:
+        if not needs_checkpoint(self.config.method):
+            return None
+        if not self.folder.exists():
+            assert self.plan.teacher
+            return self.plan.teacher.as_teacher(self.plan.teacher.find_step("best"), self.folder)
+        teacher = self.folder.kept_teacher(self.config.method.checkpoint)
+        self.folder.require_same_teacher(teacher, RunFolder(self.config.method.checkpoint))
+        return teacher
+
+    def _open_for_writing(
+        self, teacher: Teacher | None, damaged: dict[int, Damaged], stack: contextlib.ExitStack
+    ) -> None:
+        folder, train, step = self.folder, self.config.train, self._saved
+        is_new = not folder.exists()
+        log_every = (self.config if is_new else folder.config).train.log_every
+
+        def keeps(line: Line) -> bool:
+            """False for a line that was written only because a shorter run ended there."""
+            if line["step"] == train.steps:
+                return True
+            if "loss" in line:
+                return line["step"] < step or step % log_every == 0
+            return not train.eval_every or line["step"] % train.eval_every == 0
+
+        # `run.json` makes the folder a run's, and must never ask for more than `finished` has.
+        if not is_new:
+            folder.mark("running")
+        expected = checksum(teacher.parameters) if teacher else None
+        folder.write(self.config, self.plan.corpus, expected)
+        if is_new:
+            folder.mark("running")
+        if teacher and not Teacher.read(folder.path, folder.manifest["teacher"]):
+            teacher.write(folder.path)
+        for damaged_step, error in damaged.items():
+            folder.checkpoints.set_aside(damaged_step, error)
+        self._logs = Logs(folder.path, step, keeps)
+        stack.callback(self._logs.close)
+
+    def _end_at_saved_step(self, logged: list[Line]) -> None:
+        """Logs and validates a last step that was saved on the way to a later one."""
+        every, validated = self.config.train.eval_every, any("nll" in line for line in logged)
+        if not any("loss" in line for line in logged):
+            self._log_update()
+        if every and self._saved % every and not validated:
+            scores = self._validate()
+            if self._logs:
+                self.folder.checkpoints.amend(self.progress)
+                self._logs.write("val", self._saved, scores)
+        if self._logs:
+            self._logs.flush()
 
     def _training_split(self) -> Split:
         split = self.plan.corpus.split("train")
@@ -81,10 +128,11 @@ class Run:
         tokens = self._runner("train")(programs.sample, [self.teacher], split.items, length=length)
         return dataclasses.replace(split, tokens=tokens)
 
-    def _resume(self) -> None:
+    def _resume(self) -> dict[int, Damaged]:
+        """Takes up the newest whole step, and returns the damaged ones after it."""
         state = State.initial(self.plan.architecture.initial_parameters(self.config.seed))
         checkpoints = self.folder.checkpoints
-        self.progress, items = checkpoints.resume(self._items(state)) or (Progress(), None)
+        self.progress, items, damaged = checkpoints.newest_whole(self._items(state))
         if self.progress.step > self.config.train.steps:
             raise UserError(
                 f"train.steps={self.config.train.steps}, but {self.folder.path} is already at step "
@@ -94,10 +142,18 @@ class Run:
             state = State(items["parameters"], items["moments"])
             if self._store:
                 self._store.arrays = jax.tree.map(np.array, items["store"])
-        if self.progress.best_step not in (None, *checkpoints.steps()):
-            _logger.warning("the best checkpoint, of step %d, is gone", self.progress.best_step)
-            self.progress.best_step = self.progress.best_score = None
+        progress = self.progress
+        self.folder.complete(progress)
+        if progress.step < self.config.train.steps:
+            progress.best_step, progress.best_score = progress.regular_step, progress.regular_score
+            if progress.best_step not in (None, *checkpoints.steps()):
+                _logger.warning(
+                    "the best checkpoint so far, of step %d, is gone; unless a later step beats "
+                    "it, the run will end with no best",
+                    progress.best_step,
+                )
         self.state = sharding.place_parameters(self.plan.mesh, state)
+        return damaged
 
     def _items(self, state: State) -> dict[str, Any]:
         return state._asdict() | ({"store": self._store.arrays} if self._store else {})
@@ -150,42 +206,53 @@ class Run:
             progress.step += 1
             progress.kept += kept
             progress.choices += choices
+            progress.loss = total / tokens
+            progress.reference_share = kept / choices if choices else 1.0
             if progress.step % train.log_every == 0 or progress.step == train.steps:
-                self._log_update(total / tokens, kept / choices if choices else 1.0)
+                self._log_update()
 
         step, is_last = progress.step, progress.step == train.steps
         if step == self._saved:
             return
         if train.eval_every and (step % train.eval_every == 0 or is_last):
-            self._validate()
+            scores = self._validate()
+            if self._logs:
+                self._logs.write("val", step, scores)
         if must_save or is_last or step % train.checkpoint_every == 0 or progress.best_step == step:
             items = sharding.to_host(self._items(self.state))
             if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(items)):
                 raise self._diverged(f"the weights of step {step} are not finite")
+            if self._logs:
+                self._logs.flush()
             self.folder.checkpoints.save(progress, items)
             self._saved = step
 
-    def _log_update(self, loss: float, reference_share: float) -> None:
+    def _log_update(self) -> None:
+        if not self._logs or self.progress.loss is None:
+            return
         knobs = self.knobs(self.progress.step - 1)
         values = {
-            "loss": loss,
+            "loss": self.progress.loss,
             "epsilon": knobs.epsilon,
-            "reference_share": reference_share,
+            "reference_share": self.progress.reference_share,
             "replaced_tokens": self.progress.dose()["replaced_tokens"],
             "learning_rate": knobs.learning_rate,
         }
-        if self._logs:
-            self._logs.write("train", self.progress.step, values)
+        self._logs.write("train", self.progress.step, values)
 
-    def _validate(self) -> None:
+    def _validate(self) -> dict[str, float]:
+        """Scores the model as it stands, and notes if it is the best."""
         scores = validate(self._runner("val"), self._model, self.plan.corpus, self.config.eval)
         if not np.isfinite(scores["nll"]):
             raise self._diverged(f"the validation loss of step {self.progress.step} is not finite")
-        if self._logs:
-            self._logs.write("val", self.progress.step, scores)
-        score = merit(scores, self.plan.corpus, self.config.train.select)
-        if self.progress.best_score is None or score > self.progress.best_score:
-            self.progress.best_step, self.progress.best_score = self.progress.step, score
+        progress, train = self.progress, self.config.train
+        score = merit(scores, selected(self.plan.corpus.source_kind, train.select))
+        progress.best_step, progress.best_score = progress.regular_step, progress.regular_score
+        if progress.best_score is None or score > progress.best_score:
+            progress.best_step, progress.best_score = progress.step, score
+        if progress.step % train.eval_every == 0:
+            progress.regular_step, progress.regular_score = progress.best_step, progress.best_score
+        return scores
 
     def _diverged(self, cause: str) -> RunError:
         kept = (

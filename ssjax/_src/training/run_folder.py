@@ -2,12 +2,15 @@
 
 import contextlib
 import dataclasses
+import fnmatch
 import functools
 import importlib.metadata
+import logging
+import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
-import filelock
 from etils import epath
 from jax.sharding import Mesh
 
@@ -17,13 +20,21 @@ from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError
 from ssjax._src.metrics.runner import Trained
 from ssjax._src.models.architecture import Architecture, Parameters
-from ssjax._src.training.checkpoints import Checkpoints
+from ssjax._src.training.checkpoints import Checkpoints, Damaged, Progress
 from ssjax._src.training.effects import effective
-from ssjax._src.training.fields import build, changed, flatten
+from ssjax._src.training.fields import DEFAULTS, build, changed, flatten
+from ssjax._src.training.logs import EVENTS, read_metrics
+from ssjax._src.training.teacher import TEACHER, Teacher
+from ssjax._src.training.validation import logged_merits, selected
 from ssjax.config import Config
 
+_logger = logging.getLogger("ssjax")
+
 FORMAT_VERSION = 1
+EVALUATIONS = "evaluations"
 _MANIFEST = "run.json"
+_STATUS = "status.json"
+_STATUSES = ("running", "finished", "failed", "stopped")
 _LIBRARIES = ("ssjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 # These change where and how a run is computed or watched, not what it learns.
 FREE_FIELDS = (
@@ -56,6 +67,11 @@ def architecture_of(config: Config, data: dict[str, Any]) -> Architecture:
     )
 
 
+def placed(teacher: Teacher, mesh: Mesh) -> Trained:
+    architecture = architecture_of(build(teacher.manifest["config"]), teacher.manifest["data"])
+    return Trained(architecture, sharding.place_parameters(mesh, teacher.parameters))
+
+
 def describe_data(corpus: Corpus) -> dict[str, Any]:
     """What a run must remember of its data, to know it again and to decode without it."""
     return {
@@ -69,9 +85,37 @@ def describe_data(corpus: Corpus) -> dict[str, Any]:
     }
 
 
-def refuse_changes(before: dict[str, Any], now: dict[str, Any], where: epath.Path) -> None:
-    """Both are results of `effective`."""
+def _differences(before: dict[str, Any], now: dict[str, Any], where: epath.Path) -> list[str]:
     names = [n for n in before if n in now and n not in FREE_FIELDS and before[n] != now[n]]
+    searched = (before.get("eval.beams"), now.get("eval.beams")) != (1, 1)
+    decoding = [
+        name for name in names if searched and name in ("eval.beams", "eval.length_penalty")
+    ]
+    chose = decoding if decoding and _decoding_chose(before, where) else []
+    return [name for name in names if not name.startswith("eval.") or name in chose]
+
+
+def _decoding_chose(fields: dict[str, Any], where: epath.Path) -> bool:
+    """Whether a decoded score has had a say in which checkpoint is the best."""
+    # Of the generated tasks, only `scenes` has a source, and so a score of its outputs.
+    sourceless = "data.train_size" in fields and fields.get("data.task") != "scenes"
+    if sourceless or fields.get("train.select", "nll") == "nll":
+        return False
+    folder = RunFolder(where)
+    if not folder.exists():
+        return True
+    try:
+        return any(folder.checkpoints.progress(s).best_step for s in folder.checkpoints.steps())
+    except Damaged:
+        return True
+
+
+def refuse_changes(before: dict[str, Any], now: dict[str, Any], where: epath.Path) -> None:
+    """Both are results of `effective`. `where` is a run's folder, or a finished run's result.
+
+    Fields under `eval` may change, unless they have chosen a checkpoint.
+    """
+    names = _differences(before, now, where)
     if names:
         listing = ", ".join(
             f"{name} was {before[name]!r} and is now {now[name]!r}" for name in names
@@ -81,13 +125,48 @@ def refuse_changes(before: dict[str, Any], now: dict[str, Any], where: epath.Pat
         )
 
 
+def _fault_in(manifest: Any) -> str | None:
+    """What keeps this from being the content of a `run.json`."""
+    kinds = {"format_version": int, "config": dict, "data": dict, "teacher": int | None}
+    data = {
+        "fingerprint": str,
+        "source_kind": str,
+        "source_shape": list,
+        "length": int,
+        "backbone": object,
+        "vocabulary": list,
+        "source_vocabulary": list | None,
+    }
+
+    def misfit(content: Any, kinds: dict[str, Any]) -> str | None:
+        held = content if isinstance(content, dict) else {}
+        return next((k for k in kinds if k not in held or not isinstance(held[k], kinds[k])), None)
+
+    name = misfit(manifest, kinds) or misfit(manifest["data"], data)
+    if not name:
+        # A field that is newer than the run may be missing.
+        names = ["model.kind", "train.steps", *manifest["config"]]
+        fields = {
+            n: int | float if type(DEFAULTS[n]) is float else type(DEFAULTS[n])
+            for n in names
+            if n in DEFAULTS
+        }
+        if unknown := [n for n in names if n not in DEFAULTS]:
+            return f"this ssjax has no config field {unknown[0]!r}"
+        name = misfit(manifest["config"], fields)
+        for key, kind in (("source_shape", int), ("vocabulary", str), ("source_vocabulary", str)):
+            if not all(isinstance(entry, kind) for entry in manifest["data"][key] or ()):
+                name = key
+    return name and f"its {name!r} is missing, or of the wrong type"
+
+
 class RunFolder:
     def __init__(self, path: epath.PathLike) -> None:
         self.path = files.absolute(path)
         self.checkpoints = Checkpoints(self.path / "checkpoints")
 
     def exists(self) -> bool:
-        return (self.path / _MANIFEST).exists()
+        return files.size(self.path / _MANIFEST) is not None
 
     @functools.cached_property
     def manifest(self) -> dict[str, Any]:
@@ -98,15 +177,19 @@ class RunFolder:
             elif (self.path / "cases.json").exists():
                 hint = f"; it is a sweep, whose runs are in {self.path}/CASE/runs/ARM/seedN"
             raise UserError(f"{self.path} is not a run folder: it has no {_MANIFEST}{hint}")
-        manifest = files.read_json(self.path / _MANIFEST)
+        advice = f"restore it from a copy, or move {self.path} away and train again"
+        try:
+            manifest = files.read_json(self.path / _MANIFEST)
+        except UserError as error:
+            raise UserError(f"{error}; {advice}") from None
         version = manifest.get("format_version") if isinstance(manifest, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise UserError(
                 f"{self.path} has format version {version}, and this ssjax reads up to "
                 f"{FORMAT_VERSION}; upgrade ssjax"
             )
-        if version is None or not {"config", "data", "teacher"} <= manifest.keys():
-            raise UserError(f"{self.path / _MANIFEST} is damaged: some of its keys are missing")
+        if fault := _fault_in(manifest):
+            raise UserError(f"{self.path / _MANIFEST} is damaged: {fault}; {advice}")
         return manifest
 
     @property
@@ -119,11 +202,32 @@ class RunFolder:
 
     def check(self, config: Config, corpus: Corpus) -> None:
         """Refuses to begin in a foreign folder, or to go on with other settings or data."""
+        self._require_usable_path()
         if not self.exists():
             files.require_empty(self.path, "run")
+            for name in (_STATUS, TEACHER, EVENTS, EVALUATIONS):
+                path = self.path / name
+                if any(path.iterdir()) if path.is_dir() else path.exists():
+                    raise UserError(
+                        f"--workdir: {self.path} has {name} but is not a run folder; "
+                        "name another folder"
+                    )
             return
         refuse_changes(effective(self.config), effective(config), self.path)
         self._require_data(config, corpus)
+
+    def _require_usable_path(self) -> None:
+        """Orbax, and in a bucket also fsspec, take a checkpoint's path for a pattern."""
+        text = str(self.path)
+        if files.is_local(self.path):
+            usable = all(fnmatch.fnmatchcase(part, part) for part in self.path.parts)
+        else:
+            usable = not re.search(r"[*?[]", text)
+        if not usable:
+            raise UserError(
+                f"--workdir: checkpoints cannot be saved under {text}, since part of that path "
+                "reads as a pattern; use one without [, * or ?, which may be a symbolic link"
+            )
 
     def write(self, config: Config, corpus: Corpus, teacher: int | None) -> None:
         """`teacher` is the checksum of the frozen model that the method uses, if any."""
@@ -158,25 +262,158 @@ class RunFolder:
             raise UserError(f"{name} is not the dataset that {self.path} was trained on")
 
     def find_step(self, wanted: str) -> int:
-        """`wanted` is best, latest or a number. With no validation, the best is the latest."""
+        """`wanted` is best, latest or a number. With no validation, the best is the latest.
+
+        The best is the one of an unbroken run. If that is gone or unknown, it raises `Damaged`.
+        """
         steps = self.checkpoints.steps() if self.manifest else []
         if not steps:
             raise UserError(f"{self.path} has no checkpoint yet")
         if wanted == "best":
-            step = self.checkpoints.progress(steps[-1]).best_step or steps[-1]
-        else:
-            step = steps[-1] if wanted == "latest" else int(wanted)
+            return self._best(steps)
+        step = steps[-1] if wanted == "latest" else int(wanted)
         if step not in steps:
             kept = ", ".join(map(str, steps))
             raise UserError(f"{self.path} has no checkpoint of step {step}, only of {kept}")
         return step
 
+    def require_best(self) -> int:
+        """The best step, once its parameters have been read whole. Otherwise raises `Damaged`."""
+        step = self.find_step("best")
+        self.parameters(step)
+        return step
+
+    def _best(self, steps: list[int]) -> int:
+        train, newest = self.config.train, steps[-1]
+        with contextlib.suppress(UserError):
+            newest = max(newest, train.steps) if self.status == "finished" else newest
+        best = newest
+        if train.eval_every:
+            logged = functools.partial(self._best_in_log, newest, is_last=newest == train.steps)
+            try:
+                best = self.checkpoints.progress(newest).best_step or newest
+            except Damaged as error:
+                best = logged()[0] or 0
+                if not best:
+                    raise self._with_advice(error, newest) from error
+            if best % train.eval_every and best != newest:
+                best = self._best_of_extended(best, logged()[0], steps)
+        if best not in steps:
+            gone = Damaged(f"the best checkpoint in {self.path}, of step {best}, is gone")
+            raise self._with_advice(gone, best)
+        return best
+
+    def _best_of_extended(self, recorded: int, right: int | None, steps: list[int]) -> int:
+        """The first release let a run's old last step stay the best when the run was extended."""
+        if right is not None and right in steps:
+            return right
+        _logger.warning(
+            "%s was extended from step %d, which stands as its best. An unbroken run would have "
+            "chosen another, which was not kept",
+            self.path,
+            recorded,
+        )
+        return recorded
+
+    def _best_in_log(self, step: int, *, is_last: bool) -> tuple[int | None, float | None]:
+        """The best step up to `step`, and its merit, if the log has every validation."""
+        train = self.config.train
+        name = selected(self.manifest["data"]["source_kind"], train.select)
+        merits = logged_merits(read_metrics(self.path), name)
+        regular = range(train.eval_every, step + 1, train.eval_every)
+        if not all(due in merits for due in regular) or (is_last and step not in merits):
+            return None, None
+        best = max([*regular, *[step] * is_last], key=merits.__getitem__, default=None)
+        return best, merits[best] if best else None
+
+    def complete(self, progress: Progress) -> None:
+        """Fills in the regular best, which the first release did not record."""
+        if progress.best_step is None or progress.regular_step is not None:
+            return
+        every, regular = self.config.train.eval_every, (progress.best_step, progress.best_score)
+        if progress.best_step % every:
+            logged = self._best_in_log(progress.step, is_last=False)
+            regular = logged if logged[0] or progress.step < every else regular
+        progress.regular_step, progress.regular_score = regular
+
+    def _with_advice(self, error: Damaged, step: int) -> Damaged:
+        # Training goes on from the newest whole step, so it comes by no earlier one again.
+        is_newest = step >= max(self.checkpoints.steps(), default=0)
+        first = "" if is_newest else f"move {self.checkpoints.folder} away and "
+        return Damaged(f"{error}. To train it again, {first}run the command that trained it")
+
+    def model_checksum(self, step: int) -> int:
+        """The stored checksum of a step's parameters, which are not read."""
+        try:
+            return self.checkpoints.checksums(step)["parameters"]
+        except Damaged as error:
+            raise self._with_advice(error, step) from error
+
     def parameters(self, step: int) -> Parameters:
         like = {"parameters": self.architecture.shapes()}
-        return self.checkpoints.restore(step, like)["parameters"]
+        try:
+            return self.checkpoints.restore(step, like)["parameters"]
+        except Damaged as error:
+            raise self._with_advice(error, step) from error
 
     def model(self, step: int, mesh: Mesh) -> Trained:
         return Trained(self.architecture, sharding.place_parameters(mesh, self.parameters(step)))
+
+    def teacher(self, mesh: Mesh) -> Trained | None:
+        """The frozen model that the run began with, if its method has one."""
+        return None if self.manifest["teacher"] is None else placed(self.kept_teacher(), mesh)
+
+    def kept_teacher(self, moved_to: str | None = None) -> Teacher:
+        """From the run's own copy, or else from the step of the teacher's folder that matches."""
+        expected, origin = self.manifest["teacher"], self.config.method.checkpoint
+        if teacher := Teacher.read(self.path, expected):
+            return teacher
+        for source in map(RunFolder, dict.fromkeys([moved_to or origin, origin])):
+            for step in source.checkpoints.steps():
+                with contextlib.suppress(Damaged):
+                    if source.model_checksum(step) == expected:
+                        return source.as_teacher(step, self)
+        raise UserError(
+            f"method.checkpoint: {self.path} has no whole copy of the teacher that it began with, "
+            f"and no checkpoint in {moved_to or origin} is that teacher. If it has moved, run "
+            "`ssjax train` again with its place in method.checkpoint; otherwise move "
+            f"{self.path} away and train again"
+        )
+
+    def as_teacher(self, step: int, student: "RunFolder") -> Teacher:
+        place = os.path.relpath(self.path, student.path)
+        return Teacher(
+            parameters=self.parameters(step), manifest=self.manifest, step=step, place=place
+        )
+
+    def require_same_teacher(self, kept: Teacher, named: "RunFolder") -> None:
+        """Refuses a folder other than the teacher's, which may have trained on, moved or gone."""
+        origin = RunFolder(self.config.method.checkpoint)
+        in_place = named.path == origin.path or kept.place == os.path.relpath(named.path, self.path)
+        steps = named.checkpoints.steps()
+        if not steps:
+            same, news = in_place, "is gone"
+        else:
+            with contextlib.suppress(Damaged):
+                if named.model_checksum(named.find_step("best")) == self.manifest["teacher"]:
+                    return
+            was, now = kept.manifest, named.manifest
+            changes = _differences(
+                effective(build(was["config"])), effective(named.config), named.path
+            )
+            alike = not changes and was["data"] == now["data"] and was["teacher"] == now["teacher"]
+            same = alike and steps[-1] >= kept.step and (in_place or not origin.exists())
+            news = "has another best model by now"
+        if not same:
+            raise UserError(
+                f"method.checkpoint: the best model in {named.path} is not the one that "
+                f"{self.path} began with, which was step {kept.step} of {origin.path}; "
+                "name that teacher, or use a new --workdir"
+            )
+        _logger.info(
+            "%s %s, so %s goes on with its own copy of the teacher, of step %d",
+            *(named.path, news, self.path, kept.step),
+        )
 
     def require_peer(self, corpus: Corpus, role: str) -> None:
         """Refuses to teach or judge a model that has other tokens or another kind of source."""
@@ -190,20 +427,25 @@ class RunFolder:
     @property
     def status(self) -> str:
         """running, finished, failed or stopped. A killed run stays `running`."""
-        path = self.path / "status.json"
-        return files.read_json(path)["status"] if path.exists() else "running"
+        path = self.path / _STATUS
+        if not self.exists() or files.size(path) is None:
+            return "running"
+        with contextlib.suppress(UserError, KeyError, TypeError):
+            if (status := files.read_json(path)["status"]) in _STATUSES:
+                return status
+        raise UserError(f"{path} is damaged; run the command that trained it, which writes it anew")
 
     def mark(self, status: str) -> None:
-        files.write_json(self.path / "status.json", {"status": status})
+        files.write_json(self.path / _STATUS, {"status": status})
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps other trainers out. The system frees the lock when its process dies."""
-        self.path.mkdir(parents=True, exist_ok=True)
+        """Keeps other trainers out, where the file system has locks. A bucket has none."""
         with contextlib.ExitStack() as stack:
             if files.is_local(self.path):
+                self.path.mkdir(parents=True, exist_ok=True)
                 try:
-                    stack.enter_context(filelock.FileLock(self.path / ".lock", timeout=0))
-                except filelock.Timeout:
+                    stack.enter_context(files.locked(self.path / ".lock"))
+                except BlockingIOError:
                     raise Busy(f"another process is training in {self.path}") from None
             yield

@@ -1,5 +1,8 @@
 """The scores that are taken during training, and which of them chooses the best checkpoint."""
 
+from collections.abc import Iterable, Mapping
+from typing import Any
+
 import numpy as np
 
 from ssjax._src.data.corpus import Corpus
@@ -21,11 +24,24 @@ def validate(runner: Runner, model: Trained, corpus: Corpus, settings: Eval) -> 
 
 def selectable(corpus: Corpus) -> tuple[str, ...]:
     """The scores that can choose a checkpoint, the default first."""
+    return _selectable(corpus.source_kind)
+
+
+def _selectable(source_kind: str) -> tuple[str, ...]:
     by_source = {"none": (), "source": ("sacrebleu",)}
-    return (*by_source.get(corpus.source_kind, ("cider", "bleu4", "rouge_l")), "nll")
+    return (*by_source.get(source_kind, ("cider", "bleu4", "rouge_l")), "nll")
 
 
-def merit(scores: dict[str, float], corpus: Corpus, select: str) -> float:
+def selected(source_kind: str, select: str) -> str:
+    """The score that `train.select` stands for."""
+    return _selectable(source_kind)[0] if select == "auto" else select
+
+
+def merit(scores: Mapping[str, float], name: str) -> float:
     """Higher for a better checkpoint."""
-    select = selectable(corpus)[0] if select == "auto" else select
-    return -scores[select] if select == "nll" else scores[select]
+    return -scores[name] if name == "nll" else scores[name]
+
+
+def logged_merits(lines: Iterable[Mapping[str, Any]], name: str) -> dict[int, float]:
+    """By step, from the lines of a run's log."""
+    return {line["step"]: merit(line, name) for line in lines if line.get(name) is not None}
