@@ -32,7 +32,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     if flags.follow and flags["step"].present and wanted != "all":
         raise UserError(f"--follow scores every checkpoint, so it cannot take --step={wanted}")
     from ssjax._src import files
-    from ssjax._src.experiments.evaluation import Bench, evaluate
+    from ssjax._src.experiments.evaluation import Bench, evaluate_each
     from ssjax._src.experiments.following import follow
     from ssjax._src.training import runtime
     from ssjax._src.training.run_folder import RunFolder
@@ -44,7 +44,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         results = follow(folder, open_bench, beams=flags.beams, patience=flags.patience)
     else:
         step = folder.find_step("latest" if wanted == "all" else wanted)
-        steps, bench = folder.checkpoints.steps() if wanted == "all" else [step], open_bench()
-        results = (evaluate(bench, step, flags.beams).scores for step in steps)
+        steps = folder.checkpoints.steps() if wanted == "all" else [step]
+        results = evaluate_each(open_bench(), steps, flags.beams)
     for scores in results:
         print(files.to_json(scores), flush=True)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ssjax._src import files
 from ssjax._src.errors import RunError
 from ssjax._src.experiments.evaluation import Bench, evaluate
 from ssjax._src.training.checkpoints import Damaged
@@ -44,8 +45,7 @@ def follow(
             return
         if status == "failed":
             raise RunError(f"the run in {folder.path} failed")
-        metrics = folder.path / METRICS
-        now = (len(done), metrics.exists() and metrics.stat().length)
+        now = (len(done), files.size(folder.path / METRICS))
         if now != signs:
             signs, since = now, time.monotonic()
         elif time.monotonic() - since > patience:

@@ -5,6 +5,7 @@ A step holds whole arrays, so that it opens on any mesh, as separate items: `par
 """
 
 import dataclasses
+import fnmatch
 import json
 import logging
 import re
@@ -25,7 +26,7 @@ from ssjax._src.training import cluster
 
 _logger = logging.getLogger("ssjax")
 # How TensorStore says that bytes are wrong or missing, as against out of reach.
-_BAD_BYTES = re.compile("DATA_LOSS|NOT_FOUND|OUT_OF_RANGE")
+_BAD_BYTES = re.compile(r"^(DATA_LOSS|NOT_FOUND|OUT_OF_RANGE)|: Error decoding |ZSTD_decompress")
 # The first release reads exactly these from a record's `progress`. The others go under `more`.
 _FIRST_FIELDS = ("step", "kept", "choices", "seconds", "best_step", "best_score")
 
@@ -79,6 +80,29 @@ def _checksum_of_record(record: Any) -> int:
     return zlib.crc32(json.dumps(record, sort_keys=True).encode())
 
 
+def require_usable(path: epath.Path) -> None:
+    """Refuses a folder under which checkpoints could not be saved, or read again."""
+    text, is_local = str(path), files.is_local(path)
+    faults = {
+        "it is neither a local path nor a gs:// one": not path.is_absolute() or "/gs:/" in text,
+        # Orbax finds its own files by a pattern that begins with the path. So does fsspec.
+        "brackets in it are read as a pattern": not all(
+            fnmatch.fnmatchcase(part, part) for part in path.parts
+        ),
+        "a name in a bucket cannot have *, ? or [": not is_local and re.search(r"[*?[]", text),
+        "TensorStore takes no backslash, and no name that ends in .__lock": re.search(
+            r"\\|\.__lock(/|$)", text
+        ),
+        "it is not UTF-8": re.search("[\ud800-\udfff]", text),
+    }
+    for cause, found in faults.items():
+        if found:
+            raise UserError(
+                f"--workdir: checkpoints cannot be kept under {text!r}: {cause}. Name another "
+                "folder, or a symbolic link to this one"
+            )
+
+
 def _sealed(progress: Progress, checksums: Mapping[str, int]) -> dict[str, Any]:
     more = dataclasses.asdict(progress)
     first = {name: more.pop(name) for name in _FIRST_FIELDS}
@@ -96,20 +120,26 @@ def _in_words(error: Exception) -> str:
     *_, first = _causes(error)
     if "No space left" in f"{error} {first}":
         return "the disk is full"
-    return str(first).split(" [source locations")[0] or type(first).__name__
+    return (
+        re.split(r" \[(source locations|tensorstore_spec)", str(first))[0] or type(first).__name__
+    )
 
 
 def _blames_the_bytes(error: BaseException) -> bool:
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         return True
-    return isinstance(error, ValueError) and bool(_BAD_BYTES.match(str(error)))
+    return isinstance(error, ValueError) and bool(_BAD_BYTES.search(str(error)))
 
 
 def _has_bad_index(item: epath.Path) -> bool:
     """Whether Orbax's list of an item's arrays is no such list."""
     content = (item / "_METADATA").read_bytes()
     try:
-        return not json.loads(content)["tree_metadata"].keys()
+        return not all(
+            {"value_type", "skip_deserialize"} <= entry["value_metadata"].keys()
+            and all({"key", "key_type"} <= key.keys() for key in entry["key_metadata"])
+            for entry in json.loads(content)["tree_metadata"].values() or [{}]
+        )
     except (ValueError, KeyError, TypeError, AttributeError):
         return True
 

@@ -63,6 +63,8 @@ def warn_of_idle_overrides(overrides: Mapping[str, Any], runs: Sequence[Config])
     for name, value in overrides.items():
         if not any(name in effective(run) and flatten(run)[name] == value for run in runs):
             _logger.warning("%s has no effect on %s", name, "any run" if runs[1:] else "this run")
+        elif name == "eval.length_penalty" and value and all(run.eval.beams == 1 for run in runs):
+            _logger.warning("%s has no effect with eval.beams=1, since it ranks beams", name)
 
 
 def horizon_warnings(config: Config, captions: int) -> list[str]:
@@ -70,6 +72,11 @@ def horizon_warnings(config: Config, captions: int) -> list[str]:
     steps, decay_steps, found = config.train.steps, config.optimizer.decay_steps, []
     if decay_steps and not decay_steps / 2 <= steps <= 2 * decay_steps:
         found.append(f"train.steps={steps} is far from optimizer.decay_steps={decay_steps}")
+    if 0 < decay_steps <= config.optimizer.warmup_steps:
+        found.append(
+            f"optimizer.decay_steps={decay_steps} is not past optimizer.warmup_steps="
+            f"{config.optimizer.warmup_steps}, so the learning rate falls to its floor in one step"
+        )
     if steps < config.optimizer.warmup_steps:
         found.append(f"train.steps={steps} ends inside optimizer.warmup_steps")
     schedule = config.method.schedule

@@ -2,12 +2,10 @@
 
 import contextlib
 import dataclasses
-import fnmatch
 import functools
 import importlib.metadata
 import logging
 import os
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +18,7 @@ from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError
 from ssjax._src.metrics.runner import Trained
 from ssjax._src.models.architecture import Architecture, Parameters
-from ssjax._src.training.checkpoints import Checkpoints, Damaged, Progress
+from ssjax._src.training.checkpoints import Checkpoints, Damaged, Progress, require_usable
 from ssjax._src.training.effects import effective
 from ssjax._src.training.fields import DEFAULTS, build, changed, flatten
 from ssjax._src.training.logs import EVENTS, read_metrics
@@ -202,7 +200,7 @@ class RunFolder:
 
     def check(self, config: Config, corpus: Corpus) -> None:
         """Refuses to begin in a foreign folder, or to go on with other settings or data."""
-        self._require_usable_path()
+        require_usable(self.path)
         if not self.exists():
             files.require_empty(self.path, "run")
             for name in (_STATUS, TEACHER, EVENTS, EVALUATIONS):
@@ -215,19 +213,6 @@ class RunFolder:
             return
         refuse_changes(effective(self.config), effective(config), self.path)
         self._require_data(config, corpus)
-
-    def _require_usable_path(self) -> None:
-        """Orbax, and in a bucket also fsspec, take a checkpoint's path for a pattern."""
-        text = str(self.path)
-        if files.is_local(self.path):
-            usable = all(fnmatch.fnmatchcase(part, part) for part in self.path.parts)
-        else:
-            usable = not re.search(r"[*?[]", text)
-        if not usable:
-            raise UserError(
-                f"--workdir: checkpoints cannot be saved under {text}, since part of that path "
-                "reads as a pattern; use one without [, * or ?, which may be a symbolic link"
-            )
 
     def write(self, config: Config, corpus: Corpus, teacher: int | None) -> None:
         """`teacher` is the checksum of the frozen model that the method uses, if any."""
