@@ -91,3 +91,8 @@ def newest_state(workdir):
     like = State.initial(folder.architecture.shapes())._asdict()
     state = folder.checkpoints.restore(folder.find_step("latest"), like)
     return [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(state)]
+
+
+def contents(folder):
+    """Every file's bytes, by its path in the folder."""
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}

@@ -1,4 +1,6 @@
 import json
+import pathlib
+import pwd
 import shutil
 
 import pytest
@@ -6,7 +8,7 @@ import pytest
 from ssjax._src.experiments import following
 from ssjax._src.experiments.evaluation import Bench
 from ssjax._src.training.run_folder import RunFolder
-from tests.commands import flags, ssjax, start, train
+from tests.commands import contents, flags, ssjax, start, train
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +33,43 @@ def test_each_checkpoint_split_and_decoding_has_its_own_result(run):
         "test-step10-beams1": later,
         "val-step10-beams2": on_val,
     }
+
+
+def evaluations(workdir):
+    return {p.parent.name: json.loads(p.read_text()) for p in workdir.glob("evaluations/*/sc*")}
+
+
+def test_an_evaluation_with_another_length_penalty_keeps_the_first(tmp_path):
+    found = []
+    for penalty in (0, 2, 2):
+        assert train(tmp_path, eval__beams=2, eval__length_penalty=penalty).status == 0
+        found.append(ssjax("evaluate", f"--workdir={tmp_path}").json)
+    assert [scores["depends_on"]["length_penalty"] for scores in found] == [0, 2, 2]
+    assert found[0]["depends_on"]["checkpoint"] == RunFolder(tmp_path).model_checksum(10)
+    saved = evaluations(tmp_path)
+    assert saved.pop("test-step10-beams2") == found[1]
+    assert list(saved.values()) == [found[0]]
+
+
+def test_an_evaluation_with_another_judge_keeps_the_first(tmp_path):
+    stored = pathlib.Path(__file__).parents[1] / "compatibility" / "format1"
+    workdir = shutil.copytree(stored / "transformer_on_text", tmp_path / "run")
+    command = ("evaluate", f"--workdir={workdir}", f"--data={stored / 'text'}")
+    plain, judged = ssjax(*command).json, ssjax(*command, f"--judge={workdir}").json
+    saved = evaluations(workdir)
+    assert saved.pop("test-step2-beams{beams}".format(**plain)) == plain
+    assert list(saved.values()) == [judged]
+    assert plain["depends_on"]["judge"] is None
+    assert judged["depends_on"]["judge"] == RunFolder(workdir).model_checksum(2)
+
+
+def test_scores_that_do_not_say_what_they_depended_on_are_kept(run, tmp_path):
+    workdir = shutil.copytree(run, tmp_path / "run")
+    earlier = workdir / "evaluations/test-step10-beams1/scores.json"
+    earlier.parent.mkdir(parents=True, exist_ok=True)
+    earlier.write_text('{"nll": 1}')
+    assert ssjax("evaluate", f"--workdir={workdir}").json == json.loads(earlier.read_text())
+    assert b'{"nll": 1}' in contents(workdir / "evaluations").values()
 
 
 @pytest.mark.parametrize(
@@ -72,6 +111,14 @@ def test_follow_goes_on_when_a_step_is_deleted_under_it(run, tmp_path):
         return Bench.open(folder, "val")
 
     assert [x["step"] for x in following.follow(folder, open_bench, beams=None, patience=9)] == [10]
+
+
+def test_follow_watches_a_log_whose_owner_has_no_name(tmp_path, monkeypatch):
+    (tmp_path / "metrics.jsonl").touch()
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    assert (
+        "no training" in ssjax("evaluate", f"--workdir={tmp_path}", "--follow", "--patience=0").err
+    )
 
 
 def test_follow_gives_up_on_a_silent_run(tmp_path):

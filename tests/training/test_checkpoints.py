@@ -1,3 +1,4 @@
+import errno
 import json
 import pathlib
 import resource
@@ -6,10 +7,25 @@ import signal
 import subprocess
 import sys
 
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
 import pytest
+from etils.epath import backend
+from jax.experimental import multihost_utils
 
+from ssjax._src.errors import RunError
 from ssjax._src.training.run_folder import RunFolder
-from tests.commands import flags, newest_state, ssjax, start, train, updates, wait_for_step
+from tests.commands import (
+    contents,
+    flags,
+    newest_state,
+    ssjax,
+    start,
+    train,
+    updates,
+    wait_for_step,
+)
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +61,13 @@ def empty(step):
     step.mkdir()
 
 
-@pytest.mark.parametrize("damage", [truncate, flip_a_bit, alter_the_record, empty])
+def misshape_the_index(step):
+    (step / "parameters" / "_METADATA").write_text("[]")
+
+
+@pytest.mark.parametrize(
+    "damage", [truncate, flip_a_bit, alter_the_record, empty, misshape_the_index]
+)
 def test_a_damaged_newest_step_is_set_aside_and_the_run_ends_as_if_unbroken(
     tmp_path, unbroken, damage
 ):
@@ -57,6 +79,83 @@ def test_a_damaged_newest_step_is_set_aside_and_the_run_ends_as_if_unbroken(
     assert len(list((workdir / "damaged").iterdir())) == 1
     assert newest_state(workdir) == newest_state(unbroken)
     assert updates(workdir) == updates(unbroken)
+
+
+def failing(error):
+    def fail(*_, **__):
+        raise error
+
+    return fail
+
+
+def assert_stops_and_changes_nothing(workdir, cause):
+    before, result = contents(workdir), train(workdir, train__steps=12)
+    assert result.status == 1
+    assert cause in result.err
+    assert contents(workdir) == before
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        TimeoutError("timed out"),
+        PermissionError(errno.EACCES, "Permission denied"),
+        OSError(errno.EIO, "Input/output error"),
+        ValueError("DEADLINE_EXCEEDED: Error reading"),
+        Exception("never seen before"),
+    ],
+    ids=repr,
+)
+def test_an_error_that_proves_no_damage_changes_nothing(tmp_path, unbroken, monkeypatch, error):
+    workdir = shutil.copytree(unbroken, tmp_path / "run")
+    alter_the_record(workdir / "checkpoints" / "10")  # Not even this moves, until step 8 is read.
+    monkeypatch.setattr(ocp.StandardCheckpointHandler, "restore", failing(error))
+    assert_stops_and_changes_nothing(workdir, str(error))
+
+
+def test_a_folder_that_cannot_be_reached_is_not_taken_for_none(tmp_path, unbroken, monkeypatch):
+    workdir = shutil.copytree(unbroken, tmp_path / "run")
+    # `os.path.exists` answers any error with False.
+    exists = backend.os_backend.exists
+    monkeypatch.setattr(backend.os_backend, "exists", lambda p: "/checkp" not in p and exists(p))
+    monkeypatch.setattr(backend.os_backend, "listdir", failing(OSError(errno.ESTALE, "Stale")))
+    assert_stops_and_changes_nothing(workdir, "Stale")
+
+
+def test_a_file_that_is_missed_once_is_not_damage(tmp_path, unbroken, monkeypatch):
+    workdir = shutil.copytree(unbroken, tmp_path / "run")
+
+    def miss_once(*_, **__):
+        monkeypatch.undo()
+        raise FileNotFoundError
+
+    monkeypatch.setattr(ocp.StandardCheckpointHandler, "restore", miss_once)
+    assert train(workdir).json["resumed_from"] == 10
+    assert not (workdir / "damaged").exists()
+
+
+def test_processes_that_find_different_steps_stop(unbroken, monkeypatch):
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    monkeypatch.setattr(multihost_utils, "process_allgather", lambda own: np.stack([own, [8, 1]]))
+    with pytest.raises(RunError, match=r"disagree.*\[10, 8\]"):
+        RunFolder(unbroken).checkpoints.newest_whole({})
+
+
+def test_a_save_that_cannot_be_read_back_deletes_nothing_and_fails(tmp_path, unbroken, monkeypatch):
+    workdir = shutil.copytree(unbroken, tmp_path / "run")
+    finalize = ocp.StandardCheckpointHandler.finalize
+
+    def lose_the_manifest(handler, directory):
+        finalize(handler, directory)
+        (directory / "manifest.ocdbt").unlink()
+
+    monkeypatch.setattr(ocp.StandardCheckpointHandler, "finalize", lose_the_manifest)
+    result = train(workdir, train__steps=12)
+    assert result.status == 1 and "could not save step 12" in result.err
+    assert RunFolder(workdir).status == "failed"
+    assert RunFolder(workdir).checkpoints.steps()[:2] == [8, 10]
+    monkeypatch.undo()
+    assert train(workdir, train__steps=12).json["resumed_from"] == 10
 
 
 def test_a_damaged_step_is_never_scored(tmp_path, unbroken):

@@ -181,6 +181,9 @@ class Checkpoints:
             **{name: ocp.args.StandardSave(tree) for name, tree in items.items()},
         )
         try:
+            if cluster.is_primary() and not files.is_local(self.folder):
+                # Orbax clears away an unfinished step, and fails if the folder vanishes with it.
+                files.write_bytes(self.folder / ".keep", b"")
             with ocp.CheckpointManager(self.folder, options=options) as manager:
                 if not manager.save(progress.step, args=arguments, force=True):
                     raise OSError("the step is there already")
