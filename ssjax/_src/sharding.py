@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
+from jax.experimental import mesh_utils, multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from ssjax._src.errors import UserError
@@ -14,11 +14,30 @@ AXES = ("data", "fsdp")
 
 
 def make_mesh(fsdp: int = 1, devices: Sequence[Any] | None = None) -> Mesh:
+    """Devices that share a parameter lie in one process if they fit, or else in one slice.
+
+    A slice is the devices that fast links join: a TPU slice, or the GPUs of one host.
+    """
     devices = jax.devices() if devices is None else devices
     if len(devices) % fsdp:
         raise UserError(f"mesh.fsdp={fsdp} does not divide the {len(devices)} devices")
-    shape = (len(devices) // fsdp, fsdp)
-    return jax.make_mesh(shape, AXES, (AxisType.Auto, AxisType.Auto), devices=devices)
+    # With nothing to share, a slice stays whole, so that JAX can order it as one ring.
+    choices = [_grouped(devices, "process_index")] if fsdp > 1 else []
+    choices += [_grouped(devices, "slice_index"), [devices]]
+    groups = next(each for each in choices if not any(len(group) % fsdp for group in each))
+    # `jax.make_mesh` refuses several slices, and any axis that is part of a TPU's physical one.
+    blocks = [
+        mesh_utils.create_device_mesh((len(g) // fsdp, fsdp), g, allow_split_physical_axes=True)
+        for g in groups
+    ]
+    return Mesh(np.concatenate(blocks), AXES, axis_types=(AxisType.Auto, AxisType.Auto))
+
+
+def _grouped(devices: Sequence[Any], attribute: str) -> list[Sequence[Any]]:
+    groups: dict[int, list[Any]] = {}
+    for device in devices:
+        groups.setdefault(getattr(device, attribute, 0), []).append(device)
+    return [groups[index] for index in sorted(groups)]
 
 
 def replicated(mesh: Mesh) -> NamedSharding:

@@ -5,12 +5,27 @@ import socket
 import subprocess
 import sys
 
+import jax
 import pytest
 
+from ssjax._src.errors import UserError
+from ssjax._src.training import cluster
 from ssjax._src.training.run_folder import RunFolder
 from tests.commands import flags, start, train, updates, wait_for_step
 
 ENDLESS = {"train__steps": 10**7, "train__checkpoint_every": 10**7}
+# A config file that has the signal come as soon as its process has joined the other.
+SIGTERM_ON_JOINING = """
+import jax
+from ssjax.configs.walk import get_config
+
+def initialize(*arguments, join=jax.distributed.initialize, **options):
+    import os, signal
+    join(*arguments, **options)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+jax.distributed.initialize = initialize
+"""
 
 
 @pytest.mark.parametrize(
@@ -25,16 +40,18 @@ def test_four_devices_give_one_device_s_losses_and_scores(kind, feed, fsdp):
 
 
 @pytest.fixture
-def pair():
-    """Starts two training processes on loopback."""
+def pair(monkeypatch):
+    """Starts two training processes on loopback, or `count` of them."""
     processes = []
+    monkeypatch.setenv("SSJAX_HEARTBEAT_SECONDS", "10")
 
-    def launch(workdir, **fields):
+    def launch(workdir, count=2, **fields):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
-            joining = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--num_processes=2"]
-        arguments = ["train", *flags(workdir, mesh__fsdp=2, **fields), *joining]
-        processes.extend(start(*arguments, f"--process_id={index}") for index in (0, 1))
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        joining = [f"--coordinator={address}", f"--num_processes={count}"]
+        arguments = ["train", *flags(workdir, mesh__fsdp=count, **fields), *joining]
+        processes.extend(start(*arguments, f"--process_id={index}") for index in range(count))
         return processes
 
     yield launch
@@ -57,6 +74,39 @@ def test_two_processes_save_one_step_on_sigterm_and_one_process_resumes_it(tmp_p
     train(tmp_path / "alone", **fields)
     shared, alone = ([x["loss"] for x in updates(w)] for w in (workdir, tmp_path / "alone"))
     assert shared == pytest.approx(alone, abs=1e-4)
+
+
+def test_sigterm_stops_a_distributed_job_that_takes_many_steps_a_dispatch(tmp_path, pair):
+    (process,) = pair(tmp_path, count=1, **ENDLESS)
+    wait_for_step(tmp_path, 25, process)
+    process.send_signal(signal.SIGTERM)
+    error = process.communicate(timeout=60)[1]
+    assert process.returncode == 143, error
+    assert RunFolder(tmp_path).find_step("latest") == updates(tmp_path)[-1]["step"]
+
+
+def test_sigterm_stops_a_resumed_job_that_has_not_yet_taken_a_step(tmp_path, pair):
+    workdir = tmp_path / "run"
+    assert train(workdir).json["step"] == 10
+    (tmp_path / "early.py").write_text(SIGTERM_ON_JOINING)
+    processes = pair(workdir, config=tmp_path / "early.py", **ENDLESS)
+    errors = [process.communicate(timeout=120)[1] for process in processes]
+    assert [process.returncode for process in processes] == [143, 143], errors
+    assert RunFolder(workdir).find_step("latest") == 11
+
+
+@pytest.mark.parametrize(("variable", "seconds"), [("", 100), ("7", 7)])
+def test_a_silent_process_has_jax_s_default_time_unless_another_is_set(
+    monkeypatch, variable, seconds
+):
+    given = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **named: given.update(named))
+    monkeypatch.setenv("SSJAX_HEARTBEAT_SECONDS", variable)
+    cluster.join("127.0.0.1:1", 2, 0)
+    assert given["heartbeat_timeout_seconds"] == seconds
+    monkeypatch.setenv("SSJAX_HEARTBEAT_SECONDS", "soon")
+    with pytest.raises(UserError, match="SSJAX_HEARTBEAT_SECONDS"):
+        cluster.join("127.0.0.1:1", 2, 0)
 
 
 def test_a_kill_in_one_process_ends_the_other(tmp_path, pair):

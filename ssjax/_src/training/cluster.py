@@ -1,6 +1,8 @@
 """The processes of a job: joining them, waiting for them, and hearing that they must stop."""
 
 import contextlib
+import itertools
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -10,12 +12,17 @@ from jax.experimental import multihost_utils
 
 from ssjax._src.errors import UserError
 
-_HEARTBEAT_SECONDS = 10
+_HEARTBEAT = "SSJAX_HEARTBEAT_SECONDS"
+# One count for the process, as JAX keeps one, which stands at 0 before the first call.
+_polls = itertools.count(1)
 
 
 def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
     """Starts `jax.distributed`. With no coordinator, it detects a Slurm, MPI or TPU cluster."""
     on_loopback = coordinator is not None and coordinator.startswith(("127.", "localhost:"))
+    heartbeat = os.environ.get(_HEARTBEAT) or "100"  # JAX's default.
+    if not heartbeat.isdecimal() or not 0 < int(heartbeat) <= 86_400:
+        raise UserError(f"{_HEARTBEAT} must be a whole number from 1 to 86400, got {heartbeat!r}")
     try:
         jax.distributed.initialize(
             coordinator,
@@ -23,7 +30,7 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
             process_id,
             cluster_detection_method="deactivate" if coordinator else None,
             coordinator_bind_address=coordinator if on_loopback else None,
-            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+            heartbeat_timeout_seconds=int(heartbeat),
         )
     except ValueError as error:
         raise UserError(
@@ -44,9 +51,10 @@ def wait_for_all(name: str) -> None:
 
 @contextlib.contextmanager
 def preemption() -> Iterator[Callable[[int], bool]]:
-    """Gives a function to call at every step. After SIGTERM it turns true, on all hosts at once."""
+    """Gives a function to call after each dispatch. SIGTERM turns it true on all hosts at once."""
     if jax.distributed.is_initialized():
-        yield multihost_utils.reached_preemption_sync_point
+        # JAX stops at exactly the highest number that it has seen plus one, and steps can skip it.
+        yield lambda step: multihost_utils.reached_preemption_sync_point(next(_polls))
         return
     asked = threading.Event()
     with contextlib.ExitStack() as stack:
