@@ -5,7 +5,7 @@
 #
 #   --workdir=DIR       the run's folder
 #   --patience=SECONDS  give up after this long with no sign of training
-#   --gpus=LIST         use these GPUs (default: the CPU, which leaves accelerators to the trainer)
+#   --gpus=LIST         use these GPUs, which may be the trainer's (default: the CPU)
 #   --dry-run           print the command and run nothing
 #
 # Flags after -- go to `ssjax evaluate`. Example:
@@ -30,7 +30,7 @@ done
 set -- evaluate "$workdir" --follow ${patience:+"--patience=$patience"} "$@"
 
 if [[ $gpus ]]; then
-  exec "$here/launch_gpu.sh" "$gpus" ${dry_run:+--dry-run} -- "$@"
+  exec "$here/launch_gpu.sh" "$gpus" --share ${dry_run:+--dry-run} -- "$@"
 fi
 need_program ssjax
 become env JAX_PLATFORMS=cpu ssjax "$@"

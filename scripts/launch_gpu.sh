@@ -4,6 +4,7 @@
 # Usage: launch_gpu.sh [OPTION...] -- COMMAND [FLAG...]
 #
 #   --gpus=LIST  the GPUs to use, such as 0,1 (default: all that are visible)
+#   --share      take GPU memory as it is needed, not 75% of it at the start
 #   --dry-run    print the command and run nothing
 #
 # Example:
@@ -16,6 +17,7 @@ environment=("JAX_PLATFORMS=cuda,cpu")
 while (($#)); do
   case $1 in
     --gpus=?*) environment+=("CUDA_VISIBLE_DEVICES=${1#*=}") ;;
+    --share) environment+=(XLA_PYTHON_CLIENT_PREALLOCATE=false) ;;
     --) shift && break ;;
     *) other_option "$1" ;;
   esac

@@ -5,6 +5,7 @@
 #
 #   --nodes=N        nodes that share one `train` (default: 1)
 #   --gpus=N         GPUs on each node; 0 runs on the CPU (default: 1)
+#   --cpus=N         CPUs for each process (default: 4 for each of its GPUs, or 4 with none)
 #   --shards=N       share one `sweep` between the N jobs of an array
 #   --grace=SECONDS  how long before the time limit to save (default: 120)
 #   --requeues=N     give up at a time limit after this many restarts (default: 20)
@@ -18,15 +19,17 @@ set -euo pipefail
 # shellcheck source=scripts/launch_functions.sh
 source "$(dirname "${BASH_SOURCE[0]}")/launch_functions.sh"
 
-nodes=1 gpus=1 shards='' grace=120 requeues=20
+nodes=1 gpus=1 cpus='' own_cpus='' shards='' grace=120 requeues=20
 sbatch=(sbatch --job-name=ssjax --requeue --open-mode=append)
 while (($#)); do
   case $1 in
     --nodes=*) nodes=$(whole_number "$1" 1) ;;
     --gpus=*) gpus=$(whole_number "$1" 0) ;;
+    --cpus=*) cpus=$(whole_number "$1" 1) ;;
     --shards=*) shards=$(whole_number "$1" 1) ;;
     --grace=*) grace=$(whole_number "$1" 1) ;;
     --requeues=*) requeues=$(whole_number "$1" 0) ;;
+    --sbatch=--cpus-per-* | --sbatch=-c*) sbatch+=("${1#*=}") own_cpus=1 ;;
     --sbatch=-*) sbatch+=("${1#*=}") ;;
     --) shift && break ;;
     *) other_option "$1" ;;
@@ -36,6 +39,7 @@ done
 need_command "$@"
 [[ $nodes == 1 || $1 == train ]] || refuse "only train takes --nodes; a sweep takes --shards"
 [[ ! $shards || $1 == sweep ]] || refuse "only sweep takes --shards; train takes --nodes"
+[[ ! $cpus || ! $own_cpus ]] || refuse "give the CPUs in --cpus or in --sbatch, not in both"
 need_program sbatch
 need_program ssjax
 
@@ -48,6 +52,10 @@ if ((nodes > 1)); then
   # Under Slurm, jax.distributed gives each process one GPU.
   tasks=$((gpus > 0 ? gpus : 1))
   set -- "$@" --distributed
+fi
+if [[ ! $own_cpus ]]; then
+  # Slurm would give one, for compiling, reading batches and answering the other processes.
+  sbatch+=("--cpus-per-task=${cpus:-$((gpus > 0 ? 4 * gpus / tasks : 4))}")
 fi
 step=$(quote srun --kill-on-bad-exit=1 env "JAX_PLATFORMS=$platforms" ssjax "$@")
 job="\$SLURM_JOB_ID"

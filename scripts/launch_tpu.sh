@@ -6,7 +6,7 @@
 #   --name=TPU, --zone=ZONE  the slice
 #   --project=PROJECT        its project (default: gcloud's)
 #   --install=URL            first install ssjax[tpu] on every host, from a git+ or wheel URL
-#   --python=PROGRAM         the hosts' Python for --install, 3.11 or later (default: python3)
+#   --python=PROGRAM         the hosts' Python for --install (default: uv finds or downloads one)
 #   --venv=DIR               the hosts' virtual environment (default: ~/ssjax-venv)
 #   --detach                 return at once; each host appends its output to ~/ssjax.log
 #   --dry-run                print the commands and run nothing
@@ -18,7 +18,7 @@ set -euo pipefail
 # shellcheck source=scripts/launch_functions.sh
 source "$(dirname "${BASH_SOURCE[0]}")/launch_functions.sh"
 
-name='' zone='' project='' url='' python=python3 venv=ssjax-venv detach=''
+name='' zone='' project='' url='' python='' venv=ssjax-venv detach=''
 while (($#)); do
   case $1 in
     --name=?*) name=${1#*=} ;;
@@ -39,7 +39,13 @@ need_program gcloud
 ssh=(gcloud compute tpus tpu-vm ssh "$name" "$zone" ${project:+"$project"})
 
 if [[ $url ]]; then
-  install="$(quote "$python" -m venv "$venv") && "
+  if [[ $python ]]; then
+    install="$(quote "$python" -m venv "$venv") && "
+  else
+    # The images for TPU v4 and older have only Python 3.10.
+    install="$(quote python3 -m pip install --upgrade --target .ssjax-uv uv) && "
+    install+="$(quote .ssjax-uv/bin/uv venv --seed --allow-existing --python '>=3.11,<3.15' "$venv") && "
+  fi
   install+=$(quote "$venv/bin/pip" install --force-reinstall "ssjax[tpu] @ $url")
   run "${ssh[@]}" --worker=all "--command=$install"
 fi

@@ -25,6 +25,7 @@ printf '%s\\0' "${0##*/}" "$@" $'\\1' >>"$HOME/calls"
 STAND_INS = {
     "ssjax": """
 echo "$JAX_PLATFORMS ${CUDA_VISIBLE_DEVICES-all} ${SRUN_CPUS_PER_TASK-}" >"$HOME/environment"
+echo "${XLA_PYTHON_CLIENT_PREALLOCATE-true}" >"$HOME/preallocate"
 trap 'sleep 0.1; touch "$HOME/saved"; exit "${STATUS_ON_TERM:-143}"' TERM
 echo $$ >"$HOME/pid.new" && mv "$HOME/pid.new" "$HOME/pid"
 for _ in $(seq "${TICKS:-0}"); do sleep 0.05; done
@@ -36,7 +37,12 @@ exit "${STATUS:-0}"
     "scancel": 'kill -TERM "$(cat "$HOME/pid")"',
     "scontrol": "",
     "gcloud": 'remote=${!#}; cd "$HOME" && exec sh -c "${remote#--command=}"',
-    "python3": "",
+    "python3": """
+if [[ $* == *"pip install"*--target* ]]; then
+  mkdir -p "${@: -2:1}/bin" && cp "${0%/*}/python3.12" "${@: -2:1}/bin/${!#}"
+fi
+""",
+    "python3.12": "",
     "pip": 'exit "${PIP_STATUS:-0}"',
 }
 
@@ -141,6 +147,7 @@ def test_a_dry_run_runs_nothing_and_prints_what_a_real_one_runs(tmp_path, name, 
         ("evaluate", ["--workdir=a", "--patience=soon"], "--patience takes a whole number"),
         ("tpu", ["--name=slice", "--", "train"], "--zone are required"),
         ("slurm", ["--nodes=0", "--", "train"], "--nodes takes a whole number of at least 1"),
+        ("slurm", ["--cpus=2", "--sbatch=-c4", "--", "train"], "not in both"),
         ("slurm", ["--nodes=2", "--", "sweep"], "only train takes --nodes"),
         ("slurm", ["--shards=2", "--", "train"], "only sweep takes --shards"),
     ],
@@ -191,6 +198,13 @@ def test_evaluation_follows_the_run_on_the_cpu_unless_given_gpus(host, options, 
     assert host.seen_environment() == environment
 
 
+def test_an_evaluator_claims_no_gpu_memory_in_advance_and_a_trainer_does(host):
+    host.launch("evaluate", "--workdir=a", "--gpus=0")
+    assert (host.home / "preallocate").read_text() == "false\n"
+    host.launch("gpu", "--gpus=0", "--", "train")
+    assert (host.home / "preallocate").read_text() == "true\n"
+
+
 @pytest.mark.parametrize(
     ("command", "worker", "added"), [("train", "all", ["--distributed"]), ("sweep", "0", [])]
 )
@@ -210,9 +224,23 @@ def test_a_tpu_run_starts_only_after_a_good_install(host, status, runs):
     options = [*TPU, "--install=file:///a b.whl"]
     assert host.launch("tpu", *options, "--", "train", PIP_STATUS=str(status)).returncode == status
     assert "--worker=all" in host.calls("gcloud")[0]
-    assert host.calls("python3") == [["-m", "venv", "ssjax-venv"]]
     assert host.calls("pip")[0][-1] == "ssjax[tpu] @ file:///a b.whl"
     assert len(host.calls("ssjax")) == runs
+
+
+def test_a_tpu_host_gets_a_python_that_is_new_enough_from_uv(host):
+    assert host.launch("tpu", *TPU, "--install=file:///a.whl", "--", "train").returncode == 0
+    assert [call[0] for call in host.calls()[:4]] == ["gcloud", "python3", "uv", "pip"]
+    (uv,) = host.calls("uv")
+    assert (uv[0], uv[-1]) == ("venv", "ssjax-venv")
+    assert uv[uv.index("--python") + 1].startswith(">=3.11")
+    assert "--seed" in uv  # Without it, the environment has no pip.
+
+
+def test_a_tpu_host_s_own_python_is_used_if_it_is_named(host):
+    host.launch("tpu", *TPU, "--install=file:///a.whl", "--python=python3.12", "--", "train")
+    assert host.calls("python3.12") == [["-m", "venv", "ssjax-venv"]]
+    assert host.calls("python3") == host.calls("uv") == []
 
 
 def test_a_detached_tpu_run_outlives_the_launcher(host):
@@ -236,11 +264,28 @@ def test_several_nodes_get_one_process_a_gpu(host, nodes, gpus, tasks, platforms
     assert set(host.calls("sbatch")[0]) == {
         *("--job-name=ssjax", "--requeue", "--open-mode=append", "--signal=B:USR1@90"),
         *(f"--nodes={nodes}", f"--ntasks-per-node={tasks}", "--comment=a 'b'"),
+        f"--cpus-per-task={16 if (nodes, gpus) == (1, 4) else 4}",
         *([f"--gpus-per-node={gpus}"] if gpus else []),
     }
     assert finish(host.start_job(SLURM_CPUS_PER_TASK="6")).returncode == 0
     assert host.calls("ssjax") == [["train", *AWKWARD, *added]]
     assert host.seen_environment() == [platforms, "all", "6"]
+
+
+@pytest.mark.parametrize(
+    ("option", "asked"),
+    [
+        ("--cpus=2", "--cpus-per-task=2"),
+        ("--sbatch=--cpus-per-task=9", "--cpus-per-task=9"),
+        ("--sbatch=--cpus-per-gpu=9", "--cpus-per-gpu=9"),
+        ("--sbatch=-c9", "-c9"),
+    ],
+)
+def test_the_cpus_that_a_user_asks_for_are_the_only_request(host, option, asked):
+    host.launch("slurm", option, "--", "train")
+    assert [word for word in host.calls("sbatch")[0] if word.startswith(("--cpus", "-c"))] == [
+        asked
+    ]
 
 
 @pytest.mark.parametrize("status", [0, 1, 143])
