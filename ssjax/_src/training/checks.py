@@ -1,6 +1,6 @@
 """Refuses settings that are out of range, or that make no sense together."""
 
-import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -64,7 +64,9 @@ def check_fields(config: Config) -> None:
         if name in _CHOICES and value not in _CHOICES[name]:
             raise UserError(f"{name} cannot be {value!r}; choose from {', '.join(_CHOICES[name])}")
         text, holds = ranges.get(name, ("at least 0", lambda x: x >= 0))
-        if kind in (int, float) and not (math.isfinite(value) and holds(value)):
+        if kind in (int, float) and not abs(value) <= sys.float_info.max:
+            raise UserError(f"{name} must be a finite number, got {value!s:.40}")
+        if kind in (int, float) and not holds(value):
             raise UserError(f"{name} must be {text}, got {value}")
         if kind is dict and not all(_is_named_fields(*entry) for entry in value.items()):
             raise UserError(f"{name} takes a dictionary of fields for each name, got {value!r}")

@@ -73,12 +73,12 @@ def load_config(name: str) -> Config:
     """A shipped config by its name, or a Python file that defines `get_config()`."""
     if name in shipped_configs():
         return importlib.import_module(f"ssjax.configs.{name}").get_config()
-    if not os.path.isfile(name):
+    if not os.path.isfile(os.path.expanduser(name)):
         raise UserError(
             f"--config: {name!r} is not a file, nor one of {', '.join(shipped_configs())}"
         )
     try:
-        config = runpy.run_path(name).get("get_config", lambda: None)()
+        config = runpy.run_path(os.path.expanduser(name)).get("get_config", lambda: None)()
     except Exception as error:
         raise UserError(f"--config: {name} failed with {type(error).__name__}: {error}") from error
     if not isinstance(config, Config):

@@ -28,7 +28,7 @@ def plan_for_topology(config: Config, topology: str) -> Plan:
         devices = topologies.get_topology_desc(topology, platform="tpu").devices
     except (RuntimeError, ValueError) as error:
         raise UserError(f"--topology={topology} is not one such as v5e:2x2: {error}") from None
-    return Plan.of(config, sharding.make_mesh(config.mesh.fsdp, devices))
+    return Plan.of(config, sharding.make_mesh(config.mesh.fsdp, devices), compile_only=True)
 
 
 def trace_largest(plan: Plan) -> jax.stages.Traced:

@@ -15,6 +15,7 @@ from ssjax._src.models.architecture import Architecture
 from ssjax._src.training import method
 from ssjax._src.training.checks import check_config, check_fields, needs_checkpoint
 from ssjax._src.training.effects import horizon_warnings, resolved
+from ssjax._src.training.limits import check_sizes
 from ssjax._src.training.objective import Objective
 from ssjax._src.training.run_folder import RunFolder, architecture_of, describe_data
 from ssjax._src.training.step import Step
@@ -34,12 +35,14 @@ class Plan:
     mesh: Mesh
 
     @classmethod
-    def of(cls, config: Config, mesh: Mesh | None = None) -> "Plan":
+    def of(cls, config: Config, mesh: Mesh | None = None, *, compile_only: bool = False) -> "Plan":
+        """`compile_only` allows a run that is too large to take place on this host."""
         check_fields(config)
         config = resolved(config)
         mesh = mesh or sharding.make_mesh(config.mesh.fsdp)
         corpus = open_corpus(config.data)
         check_config(config, corpus, mesh.size)
+        check_sizes(config, corpus, mesh, compile_only=compile_only)
         if config.eval.judge and not corpus.exact:
             RunFolder(config.eval.judge).require_peer(corpus, "eval.judge")
         return cls(config, corpus, architecture_of(config, describe_data(corpus)), mesh)

@@ -1,0 +1,143 @@
+"""Refuses sizes that cannot fit in memory, by arithmetic alone.
+
+Every figure is a lower bound. What is refused could not have run here, and what passes may still
+run out of memory.
+"""
+
+import decimal
+import math
+import os
+import pathlib
+import re
+import resource
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from jax.sharding import Mesh
+
+from ssjax._src.data.corpus import Corpus
+from ssjax._src.errors import UserError
+from ssjax._src.training.fields import flatten
+from ssjax.config import Config
+
+# Less than Python's objects take: a generated item's id, text and words, and a layer's modules,
+# traced operations and compiled code.
+_BYTES_AN_ITEM = 200
+_BYTES_A_LAYER = 500_000
+# Far more than any device has, and few enough for XLA's sizes not to overflow.
+_ANY_DEVICE = 2**50
+
+
+class Need(NamedTuple):
+    """Bytes that are held at one time, on the host and on each device, and the fields to lower."""
+
+    what: str
+    fields: str
+    host: int = 0
+    device: int = 0
+    also: str = ""
+
+
+def check_sizes(config: Config, corpus: Corpus, mesh: Mesh, *, compile_only: bool = False) -> None:
+    """With `compile_only`, the mesh's devices are only described, and no step will be taken."""
+    host = host_bytes()
+    if compile_only:
+        for need in _of_compiling(config, corpus):
+            _require(config, need, need.host, host, "this host has")
+        state = _of_state(config, corpus)
+        _require(config, state, state.device, _ANY_DEVICE, "no device has")
+        return
+    device = mesh.local_devices[0]
+    room = (device.memory_stats() or {}).get("bytes_limit", _ANY_DEVICE)
+    for need in needs(config, corpus, mesh):
+        on_host = need.host + need.device * (device.platform == "cpu")
+        _require(config, need, on_host, host, "this host has")
+        _require(config, need, need.device, room, "a device has")
+
+
+def host_bytes() -> int:
+    """Memory and swap, or the limit on the address space (`ulimit -v`) if that is lower."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    table = pathlib.Path("/proc/meminfo")
+    swap = table.exists() and re.search(r"SwapTotal:\s*(\d+) kB", table.read_text())
+    # macOS has no fixed swap, and adds some as it is needed.
+    total = memory + 1024 * int(swap[1]) if swap else 4 * memory
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return total if limit == resource.RLIM_INFINITY else min(total, limit)
+
+
+def needs(config: Config, corpus: Corpus, mesh: Mesh) -> Iterator[Need]:
+    """The training split is loaded only for the last, so stop at the first that is too large."""
+    yield from _of_compiling(config, corpus)
+    yield _of_state(config, corpus)
+    model, train, settings = config.model, config.train, config.eval
+    row = 4 * corpus.length
+    number = 2 if train.precision == "bfloat16" else 4
+    if config.method.sequences == "dagger":
+        dagger = config.method.dagger
+        yield Need("DAgger's store", "method.dagger.capacity", dagger.capacity * (row + 8))
+        yield Need("a round of DAgger", "method.dagger.episodes", dagger.episodes * (row + 16))
+
+    if corpus.exact:
+        yield Need("the generated data", "data.eval_size", config.data.eval_size * _item(corpus))
+    yield Need("the sampled measures", "eval.samples", settings.samples * (row + 16))
+    rows = -(-max(settings.batch_size * 64 // max(corpus.length, 64), 1) // mesh.size)
+    hypothesis = row + number * (len(corpus.vocabulary) + 2 * model.width * model.layers)
+    yield Need("decoding", "eval.batch_size eval.beams", device=rows * settings.beams * hypothesis)
+
+    # The backward pass needs at least one vector for each token and layer.
+    rows = train.batch_size // (mesh.size * train.accumulate)
+    tokens = rows * int(corpus.split("train").lengths.mean())
+    yield Need(
+        "a step",
+        "train.batch_size model.width model.layers",
+        device=tokens * number * model.width * model.layers,
+        also=", or raise train.accumulate",
+    )
+
+
+def fewest_parameters(config: Config, corpus: Corpus) -> int:
+    """The large matrices of the decoder alone."""
+    model = config.model
+    layer = (12 if model.kind == "transformer" else 8) * model.width
+    tables = len(corpus.vocabulary) * (1 if model.tie_embeddings else 2)
+    modulation = 3 * model.modulation * _is_modulated(config)
+    return model.width * (model.layers * layer + tables + modulation)
+
+
+def _of_compiling(config: Config, corpus: Corpus) -> Iterator[Need]:
+    """What the host needs merely to find the step's shapes, and to compile it."""
+    if corpus.exact:
+        yield Need("the generated data", "data.train_size", config.data.train_size * _item(corpus))
+    yield Need("compiling the model", "model.layers", config.model.layers * _BYTES_A_LAYER)
+    yield Need("numbering a batch's rows", "train.batch_size", 16 * config.train.batch_size)
+
+
+def _of_state(config: Config, corpus: Corpus) -> Need:
+    """A save copies the weights and both moments, whole, to every host."""
+    state = 12 * fewest_parameters(config, corpus)
+    fields = "model.width model.layers" + " model.modulation" * _is_modulated(config)
+    return Need("the weights and their moments", fields, state, state // config.mesh.fsdp)
+
+
+def _item(corpus: Corpus) -> int:
+    return _BYTES_AN_ITEM + 4 * corpus.length + math.prod(corpus.source_shape)
+
+
+def _is_modulated(config: Config) -> bool:
+    return config.model.kind == "lstm" and config.model.modulation > 0
+
+
+def _require(config: Config, need: Need, wanted: int, room: int, owner: str) -> None:
+    if wanted > room:
+        flat = flatten(config)
+        settings = " or ".join(f"{name}={flat[name]}" for name in need.fields.split())
+        raise UserError(
+            f"{need.what} would take at least {_gigabytes(wanted)}, and {owner} "
+            f"{_gigabytes(room)}; lower {settings}{need.also}"
+        )
+
+
+def _gigabytes(size: int) -> str:
+    count = decimal.Decimal(size) / 10**9  # A product of settings can be too large for a float.
+    return f"{count:,.1f} GB" if count < 10**9 else f"{count:.1e} GB"
