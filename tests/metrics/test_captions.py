@@ -34,6 +34,16 @@ def test_distinct_perfect_captions_get_full_marks():
     assert scores.corpus == pytest.approx(dict.fromkeys(KEYS, 1) | {"cider": 10})
 
 
+def test_the_unknown_token_scores_as_any_wrong_word_beside_punctuation():
+    texts = ["a {0} 's {0} {0}, on the ({0}) hay", "{0} eats hay in a {0}."]
+    references = [["a cow's calf, on the hay"], ["a cow eats hay in a <unk>."]]
+    unknown, wrong = (
+        caption_scores([text.format(word) for text in texts], references).corpus
+        for word in ("<unk>", "zebra")
+    )
+    assert unknown == wrong
+
+
 @pytest.mark.parametrize("reference", ["a zebra eats hay", "a <unk> eats hay"])
 def test_the_unknown_token_matches_nothing(reference):
     scores = caption_scores(["a <unk> eats hay"], [[reference]]).corpus

@@ -28,3 +28,16 @@ def test_a_missing_reference_does_not_count_as_an_empty_one():
 def test_tokenised_text_logs_no_warning(caplog):
     translation_scores(["a b c ."] * 101, [["a b c ."]] * 101)
     assert not caplog.records
+
+
+@pytest.mark.parametrize("word", ["e", "<unk>", "unknown", "unknowna", "UNKNOWNXA"])
+def test_the_unknown_word_is_one_token_that_matches_nothing(word):
+    scores = translation_scores(["a b c d <unk>"], [[f"a b c d {word} f"]])
+    expected = 100 * math.exp(1 - 6 / 5) * (4 / 5 * 3 / 4 * 2 / 3 * 1 / 2) ** 0.25
+    assert scores["sacrebleu"] == scores["sacrebleu_tokenised"] == pytest.approx(expected)
+
+
+def test_the_unknown_word_scores_as_any_wrong_word_beside_punctuation():
+    text, references = 'Er sagt: "{0}", und {0} geht > heim.', [['Er sagt: "Ja", und geht > heim.']]
+    unknown, wrong = (translation_scores([text.format(w)], references) for w in ("<unk>", "Zebra"))
+    assert unknown == wrong
