@@ -1,18 +1,23 @@
 import json
+import pathlib
 import pickle
+import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
+from ssjax._src.data import prepared as reader
 from ssjax._src.data.items import Item
 from ssjax._src.data.prepared import open_prepared
+from ssjax._src.data.stored import stored_corpus
 from ssjax._src.data.writer import write_dataset
 from ssjax._src.errors import UserError
 
 FEATURES = np.arange(18, dtype=np.float16).reshape(3, 2, 3)
 PIXELS = np.arange(36, dtype=np.uint8).reshape(3, 2, 2, 3)
+RELEASED = pathlib.Path(__file__).parents[1] / "compatibility/format1/features"
 
 
 def _write(folder, kind="features", arrays=FEATURES, caption="café"):
@@ -86,3 +91,66 @@ def test_a_changed_dataset_is_refused(tmp_path, name, change, message):
         prepared = open_prepared(str(tmp_path))
         prepared.texts("train")
         prepared.arrays("train").load()
+
+
+def _open(folder, memory_gb=1):
+    return stored_corpus(str(folder), min_count=1, max_length=5, memory_gb=memory_gb)
+
+
+def _replace_arrays(folder, other, split="train", other_split="train"):
+    old, new = folder / reader.records_name(split), other / reader.records_name(other_split)
+    assert old.stat().st_size == new.stat().st_size
+    shutil.copyfile(new, old)
+
+
+def _forget_checksums(folder):
+    manifest = json.loads((folder / "ssjax.json").read_text())
+    manifest.pop("checksums", None)
+    (folder / "ssjax.json").write_text(json.dumps(manifest))
+
+
+@pytest.mark.parametrize("has_checksums", [True, False])
+@pytest.mark.parametrize("memory_gb", [0, 1])
+def test_other_arrays_of_the_same_size_are_refused_before_and_after_opening(
+    tmp_path, has_checksums, memory_gb
+):
+    ours, other, changed = tmp_path / "ours", tmp_path / "other", FEATURES.copy()
+    changed[2, 1, 2] += 1
+    _write(ours), _write(other, arrays=changed)
+    if not has_checksums:
+        _forget_checksums(ours)
+    opened = _open(ours, memory_gb)
+    _replace_arrays(ours, other)
+    with pytest.raises(UserError, match="has changed since it was prepared"):
+        opened.split("train").sources(np.arange(3))
+    with pytest.raises(UserError, match="has changed since it was prepared"):
+        _open(ours, memory_gb)
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_released_dataset_opens_and_is_refused_with_another_split_s_arrays(
+    tmp_path, monkeypatch, caplog, is_large
+):
+    folder = shutil.copytree(RELEASED, tmp_path / "data")
+    if is_large:
+        monkeypatch.setattr(reader, "_BYTES_TO_HASH", 0)
+    assert _open(folder).split("test").sources(np.arange(3)).shape == (3, 2, 3)
+    assert ("too large to check whole" in caplog.text) == is_large
+    _replace_arrays(folder, folder, "test", "val")
+    with pytest.raises(UserError, match="has changed since it was prepared"):
+        _open(folder)
+
+
+@pytest.mark.parametrize("has_checksums", [True, False])
+def test_opening_a_large_dataset_reads_few_of_its_items(tmp_path, monkeypatch, has_checksums):
+    items = [Item(f"{n}.jpg", ["a cat"], "", "train") for n in range(1000)]
+    write_dataset(tmp_path, ((item, FEATURES[0]) for item in items), kind="features")
+    if not has_checksums:
+        _forget_checksums(tmp_path)
+    asked, read = [], reader.Arrays._read
+    monkeypatch.setattr(reader, "_BYTES_TO_HASH", 1000)
+    monkeypatch.setattr(
+        reader.Arrays, "_read", lambda *given: asked.extend(given[1]) or read(*given)
+    )
+    _open(tmp_path, memory_gb=0).split("train")
+    assert 0 < len(asked) < 20

@@ -1,13 +1,17 @@
 """Reads a prepared dataset, without importing TFDS. docs/data.md describes the folder."""
 
 import dataclasses
+import functools
 import hashlib
 import json
+import logging
 import math
+import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import google_crc32c
 import numpy as np
 from array_record.python.array_record_module import ArrayRecordReader
 from etils import epath
@@ -17,6 +21,8 @@ from ssjax._src.errors import UserError
 FORMAT_VERSION = 1
 MANIFEST = "ssjax.json"
 _BYTES_A_READ = 2**25
+# A dataset with no checksums is read whole to check it, up to this size: a few seconds' work.
+_BYTES_TO_HASH = 2 * 10**9
 _AGAIN = "copy the dataset again, or run `ssjax prepare` again"
 
 
@@ -30,6 +36,22 @@ def texts_name(split: str) -> str:
     return f"texts-{split}.json"
 
 
+def checksum(array: bytes) -> bytes:
+    """The four bytes that the manifest keeps for each item."""
+    return google_crc32c.value(array).to_bytes(4)
+
+
+def fingerprint_of(
+    kind: str,
+    shape: Sequence[int],
+    dtype: str | None,
+    text_hashes: dict[str, str],
+    array_hashes: Sequence[str],
+) -> str:
+    content = [kind, shape, dtype, text_hashes, array_hashes]
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
 @dataclasses.dataclass(frozen=True)
 class Texts:
     """A split's text, one entry an item. `result_ids` are the `image_id`s of COCO results."""
@@ -41,10 +63,15 @@ class Texts:
 
 
 class Arrays:
-    """A split's features or pictures, in the order of its `Texts`. Safe to share among threads."""
+    """A split's features or pictures, in the order of its `Texts`. Safe to share among threads.
 
-    def __init__(self, path: str, length: int, shape: tuple[int, ...], dtype: str) -> None:
-        self._path, self._length = path, length
+    With `checksums`, every item is checked whenever it is read.
+    """
+
+    def __init__(
+        self, path: str, length: int, shape: tuple[int, ...], dtype: str, checksums: bytes | None
+    ) -> None:
+        self._path, self._length, self._checksums = path, length, checksums
         self.shape, self.dtype = shape, np.dtype(dtype)
         self._item_bytes = math.prod(shape) * self.dtype.itemsize
         self.nbytes = length * self._item_bytes
@@ -52,7 +79,7 @@ class Arrays:
         self._reader: ArrayRecordReader | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Arrays, (self._path, self._length, self.shape, self.dtype.name)
+        return Arrays, (self._path, self._length, self.shape, self.dtype.name, self._checksums)
 
     def __len__(self) -> int:
         return self._length
@@ -63,17 +90,26 @@ class Arrays:
         if wanted and not 0 <= min(wanted) <= max(wanted) < self._length:
             raise IndexError(f"indices must lie in [0, {self._length})")
         result = np.empty((len(wanted), *self.shape), self.dtype)
-        step = max(1, _BYTES_A_READ // self._item_bytes)
-        for start in range(0, len(wanted), step):
-            for row, record in enumerate(self._read(wanted[start : start + step]), start):
-                # The writer puts the array's bytes last, so a record needs no parsing.
-                array = np.frombuffer(record, self.dtype, offset=len(record) - self._item_bytes)
-                result[row] = array.reshape(self.shape)
+        for row, (_, array) in enumerate(self.records(wanted)):
+            result[row] = np.frombuffer(array, self.dtype).reshape(self.shape)
         return result
 
     def load(self) -> np.ndarray:
         """Returns the whole split."""
         return self.take(range(self._length))
+
+    def records(self, indices: Sequence[int]) -> Iterator[tuple[bytes, bytes]]:
+        """Each item's record in two parts: what holds its id and captions, and its array."""
+        step, size = max(1, _BYTES_A_READ // self._item_bytes), self._item_bytes
+        for start in range(0, len(indices), step):
+            part = list(indices[start : start + step])
+            for index, record in zip(part, self._read(part), strict=True):
+                # The writer puts the array's bytes last, so a record needs no parsing.
+                head, array = record[:-size], record[-size:]
+                expected = self._checksums and self._checksums[4 * index : 4 * index + 4]
+                if not head or (self._checksums is not None and checksum(array) != expected):
+                    raise _changed(self._path)
+                yield head, array
 
     def _read(self, indices: list[int]) -> list[bytes]:
         with self._lock:
@@ -100,6 +136,7 @@ class Prepared:
       splits: The number of items in each of "train", "val" and "test" that exists.
       fingerprint: A hash of the ids, text and arrays, in order.
       backbone: {"name", "grid"} of the network that computed the features, if ssjax ran it.
+      checksums: For each split, its items' checksums, joined. Older datasets have none.
     """
 
     path: str
@@ -110,6 +147,7 @@ class Prepared:
     fingerprint: str
     backbone: dict[str, Any] | None
     text_hashes: dict[str, str]
+    checksums: dict[str, bytes] = dataclasses.field(repr=False)
 
     def texts(self, split: str) -> Texts:
         """Reads the ids, captions and sources of `split`."""
@@ -117,16 +155,57 @@ class Prepared:
         file = epath.Path(self.path) / texts_name(split)
         data = file.read_bytes()
         if hashlib.sha256(data).hexdigest() != self.text_hashes[split]:
-            raise UserError(f"{file} has changed since it was prepared; {_AGAIN}")
+            raise _changed(file)
         return Texts(**json.loads(data))
 
     def arrays(self, split: str) -> Arrays:
         """Gives access to the features or pictures of `split`."""
         self._require(split)
+        return self._arrays(split, self._known_checksums.get(split))
+
+    def check_arrays(self) -> None:
+        """Reads a few items of each split, so that a replaced file is refused before any work."""
+        for split, count in self.splits.items() if self.dtype else ():
+            self.arrays(split).take(_a_few_of(count))
+
+    @functools.cached_property
+    def _known_checksums(self) -> dict[str, bytes]:
+        """A dataset without checksums has only its fingerprint, a hash of all splits together."""
+        if self.checksums:
+            return self.checksums
+        unchecked = {split: self._arrays(split, None) for split in self.splits}
+        if sum(arrays.nbytes for arrays in unchecked.values()) > _BYTES_TO_HASH:
+            self._check_ids(unchecked)
+            return {}
+        hashes, checksums = [], {}
+        for split, arrays in unchecked.items():
+            whole, each = hashlib.sha256(), []
+            for _, array in arrays.records(range(len(arrays))):
+                whole.update(array)
+                each.append(checksum(array))
+            hashes.append(whole.hexdigest())
+            checksums[split] = b"".join(each)
+        found = fingerprint_of(self.kind, self.shape, self.dtype, self.text_hashes, hashes)
+        if found != self.fingerprint:
+            raise _changed(f"an array file in {self.path}")
+        return checksums
+
+    def _check_ids(self, unchecked: dict[str, Arrays]) -> None:
+        for split, arrays in unchecked.items():
+            ids, indices = self.texts(split).ids, _a_few_of(len(arrays))
+            for index, (head, _) in zip(indices, arrays.records(indices), strict=True):
+                if ids[index].encode() not in head:
+                    raise _changed(epath.Path(self.path) / records_name(split))
+        logging.getLogger("ssjax").warning(
+            f"{self.path} has no checksums and is too large to check whole, so other arrays for "
+            "the same pictures would go unnoticed; `ssjax prepare` now records checksums"
+        )
+
+    def _arrays(self, split: str, checksums: bytes | None) -> Arrays:
         if self.dtype is None:
             raise ValueError("a dataset of source sentences has no arrays")
         file = epath.Path(self.path) / records_name(split)
-        return Arrays(str(file), self.splits[split], self.shape, self.dtype)
+        return Arrays(str(file), self.splits[split], self.shape, self.dtype, checksums)
 
     def _require(self, split: str) -> None:
         if split not in self.splits:
@@ -135,7 +214,7 @@ class Prepared:
 
 def open_prepared(path: str) -> Prepared:
     """Opens the folder that `ssjax prepare --out` named, having checked that it is whole."""
-    folder = epath.Path(path) if "://" in str(path) else epath.Path(path).expanduser().resolve()
+    folder = epath.Path(path if "://" in str(path) else os.path.realpath(os.path.expanduser(path)))
     if not folder.exists():
         raise UserError(f"{path} does not exist; `ssjax prepare --out={path}` makes a dataset")
     if not (folder.is_dir() and (folder / MANIFEST).exists()):
@@ -147,11 +226,15 @@ def open_prepared(path: str) -> Prepared:
         version = manifest["format_version"]
         if version <= FORMAT_VERSION:
             sizes = dict(manifest["file_sizes"])
-            fields = {field.name for field in dataclasses.fields(Prepared)} - {"path", "shape"}
+            checksums = dict(manifest.get("checksums", {}))
+            fields = {field.name for field in dataclasses.fields(Prepared)}
             prepared = Prepared(
                 path=str(folder),
                 shape=tuple(manifest["shape"]),
-                **{name: manifest[name] for name in fields},
+                checksums={
+                    s: bytes.fromhex(checksums[s]) for s in checksums and manifest["splits"]
+                },
+                **{name: manifest[name] for name in fields - {"path", "shape", "checksums"}},
             )
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{folder / MANIFEST} is damaged ({error!r}); {_AGAIN}") from None
@@ -164,3 +247,11 @@ def open_prepared(path: str) -> Prepared:
         if not (folder / name).exists() or (folder / name).stat().length != size:
             raise UserError(f"{path} is not whole: {name} is missing or has another size; {_AGAIN}")
     return prepared
+
+
+def _a_few_of(count: int) -> list[int]:
+    return list(range(0, count, max(1, count // 8)))
+
+
+def _changed(what: object) -> UserError:
+    return UserError(f"{what} has changed since it was prepared; {_AGAIN}")

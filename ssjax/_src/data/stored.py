@@ -15,7 +15,7 @@ from ssjax._src.data.vocabulary import UNKNOWN, Vocabulary
 from ssjax._src.errors import UserError
 
 # Of source words. A few in a hundred are rare in any corpus.
-_NOTABLE_SHARE = 0.05
+NOTABLE_SHARE = 0.05
 
 
 def stored_corpus(path: str, *, min_count: int, max_length: int, memory_gb: float) -> Corpus:
@@ -34,6 +34,7 @@ def stored_corpus(path: str, *, min_count: int, max_length: int, memory_gb: floa
 
     if not prepared.splits.get("train"):
         raise UserError(f"{path} has no train split, only {', '.join(prepared.splits)}")
+    prepared.check_arrays()
     vocabulary = Vocabulary.count(words_of("train"), min_count)
     source_vocabulary = Vocabulary.count(source_words_of("train"), min_count) if is_text else None
     if len(vocabulary.words) == 1:
@@ -93,7 +94,7 @@ def encoding_warnings(corpus: Corpus) -> list[str]:
     if corpus.source_vocabulary is not None:
         unknown = corpus.source_vocabulary.numbers[UNKNOWN]
         shares = {name: _share_of(unknown, corpus.split(name)) for name in corpus.loaders}
-        if max(shares.values()) >= _NOTABLE_SHARE:
+        if max(shares.values()) >= NOTABLE_SHARE:
             listed = ", ".join(f"{_percent(share)} in {name}" for name, share in shares.items())
             found.append(
                 f"source words that training has fewer than data.min_count times become {UNKNOWN}: "

@@ -27,6 +27,7 @@ def write_dataset(
     """Writes each item to its split, holding one array at a time. Returns the items by split."""
     items: dict[str, list[Item]] = {split: [] for split in SPLITS}
     hashes = {split: hashlib.sha256() for split in SPLITS}
+    checksums = {split: bytearray() for split in SPLITS}
     shape: tuple[int, ...] = ()
     dtype = None
     with contextlib.ExitStack() as stack:
@@ -42,6 +43,7 @@ def write_dataset(
                 payload = (item.source or "").encode()
             else:
                 payload, shape, dtype = array.tobytes(), array.shape, array.dtype.name
+                checksums[split] += prepared.checksum(payload)
             hashes[split].update(payload)
             items[split].append(item)
             writers[split].write(_record(item, kind, payload))
@@ -49,7 +51,7 @@ def write_dataset(
     _write_tfds_metadata(folder, items, kind, shape, dtype)
 
     text_hashes = {split: _write_texts(folder, split, members) for split, members in items.items()}
-    content = [kind, shape, dtype, text_hashes, [hashes[split].hexdigest() for split in items]]
+    array_hashes = [hashes[split].hexdigest() for split in items]
     names = [name(s) for s in items for name in (prepared.records_name, prepared.texts_name)]
     manifest = {
         "format_version": prepared.FORMAT_VERSION,
@@ -57,10 +59,11 @@ def write_dataset(
         "shape": shape,
         "dtype": dtype,
         "splits": {split: len(members) for split, members in items.items()},
-        "fingerprint": hashlib.sha256(json.dumps(content).encode()).hexdigest(),
+        "fingerprint": prepared.fingerprint_of(kind, shape, dtype, text_hashes, array_hashes),
         "backbone": backbone,
         "text_hashes": text_hashes,
         "file_sizes": {name: (folder / name).stat().st_size for name in names},
+        "checksums": {split: joined.hex() for split, joined in checksums.items() if joined},
     }
     (folder / prepared.MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
     return items
