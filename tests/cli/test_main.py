@@ -1,15 +1,19 @@
+import json
+
 import jax
 import pytest
 
 from ssjax._src.cli import score
+from ssjax._src.errors import RunError, UserError
 from tests.commands import ssjax
+from tests.data.samples import run, write, write_features, write_pictures
 
 
 def failing_with(error, monkeypatch):
-    def run(flags, inputs):
+    def fail(flags, inputs):
         raise error
 
-    monkeypatch.setattr(score, "run", run)
+    monkeypatch.setattr(score, "run", fail)
     return ssjax("score")
 
 
@@ -31,3 +35,54 @@ def test_running_out_of_memory_names_the_settings_to_lower(error, monkeypatch):
 def test_another_error_of_xla_is_not_called_a_lack_of_memory(monkeypatch):
     with pytest.raises(jax.errors.JaxRuntimeError):
         failing_with(jax.errors.JaxRuntimeError("INTERNAL: something else"), monkeypatch)
+
+
+@pytest.mark.parametrize("kind", [UserError, RunError, OSError])
+def test_an_error_shows_control_characters_and_does_not_send_them(kind, monkeypatch):
+    done = failing_with(kind("é\x1b[2J\r\x07\x9b\u202e\n\tz"), monkeypatch)
+    assert done.err == "ssjax: é\\x1b[2J\\r\\x07\\x9b\\u202e\n\tz\n"
+
+
+def test_a_warning_shows_the_escape_codes_of_a_file_and_does_not_send_them(tmp_path):
+    rows = "image,caption\na.jpg,a cat\nb.jpg,a dog\nc.jpg,a cow\n\x1b[31mRED.jpg,a hen\n"
+    done = run(
+        "prepare",
+        captions=write(tmp_path / "captions.csv", rows),
+        features=write_features(tmp_path / "f.npz", ["a.jpg", "b.jpg", "c.jpg"]),
+        out=tmp_path / "data",
+    )
+    assert done.result["skipped"] == 1
+    assert "\\x1b[31mRED" in done.err
+    assert "\x1b" not in done.err
+
+
+@pytest.mark.parametrize("start", ["~/", "~$"], ids=["the home folder", "a name with a tilde"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "prepare --captions=@c.csv --out=@data",
+        "prepare --captions=@c.csv --val_captions=@v.csv --images=@pictures --out=@data",
+        "prepare --captions=@c.csv --features=@f.npz --test_list=@list --out=@data",
+        "prepare --source=@text --target=@text --val_source=@text --val_target=@text --out=@data",
+        "prepare --pairs=@c.csv --source_column=1 --caption_column=2 --out=@data",
+        "score --references=@c.csv --candidates=@results",
+        "score --translation --references=@text --candidates=@text",
+    ],
+)
+def test_a_path_may_begin_with_a_tilde(tmp_path, monkeypatch, line, start):
+    home, names = tmp_path / "home", ["a.png", "b.png", "c.png", "d.png"]
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.chdir(tmp_path)
+    folder, prefix = (home, "") if start == "~/" else (tmp_path, start)
+    for name, content in {
+        "c.csv": "image,caption\na.png,a cat\nb.png,a dog\nc.png,a cow\n",
+        "v.csv": "image,caption\nd.png,a hen\n",
+        "list": "c.png\n",
+        "text": "a b\nc d\ne f\n",
+        "results": json.dumps([{"image_id": "a.png", "caption": "a cat"}]),
+    }.items():
+        write(folder / f"{prefix}{name}", content)
+    write_pictures(folder / f"{prefix}pictures" if "--images" in line else folder, names)
+    write_features(folder / f"{prefix}f.npz", names)
+    assert run(*line.replace("@", start).split()).result
+    assert (folder / f"{prefix}data/ssjax.json").exists() == line.startswith("prepare")

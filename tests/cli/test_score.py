@@ -143,3 +143,17 @@ def test_the_command_gives_the_official_scores(score, real_data, name):
     assert [result[key] for key in ("bleu4", "rouge_l", "cider")] == pytest.approx(
         [corpus["bleu"][3], corpus["rouge_l"], corpus["cider_d"]], abs=1e-9
     )
+
+
+@pytest.mark.parametrize(
+    "first", ['["Hallo"] sagte er .', '["Hallo"]', "[[Berlin]] ist groß", "[] leer", '{"a"} und b']
+)
+def test_a_translation_that_begins_with_a_bracket_is_a_line_of_text(score, first):
+    text = f"{first}\nEin Hund rennt weg .\n"
+    result = score(text, "--translation", references=text).result
+    assert (result["sacrebleu"], result["scored"]) == (pytest.approx(100), 2)
+
+
+@pytest.mark.parametrize("text", ['[{"image_id": 1, "caption": "a"', '{"id": 1, "text": "a"}'])
+def test_faulty_results_are_not_scored_as_a_line_of_text(score, text):
+    assert "candidates, line 1" in score(text, "--translation", references="a").refusal

@@ -4,13 +4,14 @@ import itertools
 import json
 import shutil
 import socket
+from unittest import mock
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from ssjax._src.models import backbone
-from ssjax._src.training import plan
+from ssjax._src.training import loop, plan
 from tests.commands import flags, newest_state, ssjax, train, updates
 
 COLOURS = ("red", "green", "blue", "yellow")
@@ -146,7 +147,7 @@ def test_a_moved_dataset_resumes_and_a_changed_one_is_refused(tmp_path, data):
     assert f"data.path={other} is not the dataset" in result.err
 
 
-def test_a_captioner_of_pixels_needs_only_its_folder_to_generate(tmp_path):
+def test_a_captioner_of_pixels_needs_only_its_folder_to_generate(tmp_path, monkeypatch):
     data = prepare_colours(tmp_path, f"--images={tmp_path}", "--image_size=8")
     fields = {"optimizer__learning_rate": 0.005, "optimizer__decay_steps": 0, "train__steps": 500}
     train(tmp_path / "run", "flickr8k", data__path=data, **FIELDS | fields)
@@ -156,9 +157,13 @@ def test_a_captioner_of_pixels_needs_only_its_folder_to_generate(tmp_path):
         "generate", f"--workdir={tmp_path / 'run'}", *sorted(tmp_path.glob("[0-3].png"))
     ).lines
     assert all(colour in line["caption"] for colour, line in zip(COLOURS, lines, strict=True))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert ssjax("generate", "--workdir=~/run", *(f"~/{n}.png" for n in range(4))).lines == lines
 
 
-def test_a_translator_learns_from_parallel_text_and_translates_new_sentences(tmp_path):
+@pytest.fixture(scope="module")
+def translator(tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("translator")
     words = {"one": "eins", "two": "zwei", "three": "drei"}
     sentences = [" ".join(s) for n in (1, 2, 3) for s in itertools.product(words, repeat=n)]
     (tmp_path / "en").write_text("\n".join(sentences))
@@ -174,6 +179,65 @@ def test_a_translator_learns_from_parallel_text_and_translates_new_sentences(tmp
         "data__max_length": 7,
     }
     train(tmp_path / "run", "multi30k", data__path=tmp_path / "data", **FIELDS | fields)
-    assert "sacrebleu" in (tmp_path / "run/metrics.jsonl").read_text()
-    lines = ssjax("generate", f"--workdir={tmp_path / 'run'}", "two one", "three").lines
-    assert [line["caption"] for line in lines] == ["Das ist zwei eins.", "Das ist drei."]
+    return tmp_path / "run"
+
+
+def test_a_translator_learns_from_parallel_text_and_translates_new_sentences(translator):
+    assert "sacrebleu" in (translator / "metrics.jsonl").read_text()
+    done = ssjax("generate", f"--workdir={translator}", "two one", "three")
+    assert [line["caption"] for line in done.lines] == ["Das ist zwei eins.", "Das ist drei."]
+    assert done.err == ""
+
+
+def test_a_blank_line_gets_an_empty_translation_in_its_place(translator, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "new.txt").write_text("two one\n \nthree\n")
+    for path in (tmp_path / "new.txt", "~/new.txt"):
+        lines = ssjax("generate", f"--workdir={translator}", path).lines
+        assert [line["caption"] for line in lines] == ["Das ist zwei eins.", "", "Das ist drei."]
+    assert ssjax("generate", f"--workdir={translator}", "").json == {"input": "", "caption": ""}
+
+
+@pytest.mark.parametrize(
+    ("text", "warned"),
+    [("no_such_file.txt", True), ("data/test", True), ("my file.en", True), ("one two.", False)],
+)
+def test_an_input_that_looks_like_a_missing_file_is_warned_of(translator, text, warned):
+    done = ssjax("generate", f"--workdir={translator}", text, "two one")
+    assert done.lines[0]["input"] == text
+    assert (f"there is no file {text!r}" in done.err) == warned
+
+
+def test_generate_counts_the_words_that_the_model_does_not_know(translator):
+    assert (
+        "1 of 3 source words" in ssjax("generate", f"--workdir={translator}", "two six", "one").err
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"data.max_length": 4, "data.min_count": 1}, []),
+        ({"data.max_length": 3, "data.min_count": 1}, ["1 of 4 training targets (25.0%) are cut"]),
+        ({"data.max_length": 2, "data.min_count": 1}, ["3 of 4 training targets (75.0%) are cut"]),
+        ({"data.max_length": 4, "data.min_count": 2}, ["<unk>: 12.5% in train, 50.0% in val"]),
+    ],
+)
+def test_training_warns_of_the_share_of_cut_targets_and_unknown_sources(
+    tmp_path, monkeypatch, fields, expected
+):
+    sides = {
+        "source": "a b\na b\nb a\na c\n",
+        "target": "x y\nx y x\ny y x\nx y x y\n",
+        "val_source": "a c\n",
+        "val_target": "x y x y x y\n",
+    }
+    for name, text in sides.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    assert ssjax("prepare", *(f"--{name}={name}" for name in sides), "--out=data").status == 0
+    monkeypatch.setattr(loop, "train", mock.Mock(side_effect=KeyboardInterrupt))
+    done = train("run", "multi30k", data__path="data", **fields)
+    found = [line for line in done.err.splitlines() if "WARNING: " in line and "data.m" in line]
+    assert (done.status, len(found)) == (130, len(expected))
+    assert all(part in line for part, line in zip(expected, found, strict=True))

@@ -1,7 +1,8 @@
 """Captions new pictures, or translates new sentences, with a trained run.
 
 An INPUT is a picture or a folder of pictures. For a run on text, it is a sentence, or a file with
-one on each line. Prints one JSON object an input, with `input` and `caption`.
+one on each line. Prints one JSON object an input, with `input` and `caption`. A blank
+line gets an empty `caption`.
 
 Example:
   ssjax generate --workdir=runs/mine holiday.jpg more_pictures/

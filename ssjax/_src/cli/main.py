@@ -10,6 +10,7 @@ import importlib.metadata
 import io
 import logging
 import os
+import re
 import sys
 import textwrap
 import traceback
@@ -22,6 +23,23 @@ from ssjax._src.errors import Preempted, RunError, UserError, out_of_memory
 
 COMMANDS = ("prepare", "train", "sweep", "evaluate", "report", "score", "generate", "audit", "fit")
 _HELP = {"--help", "-h", "-help"}
+# What a terminal obeys rather than shows: control characters but for the tab and the line break,
+# and those that reverse the order of text.
+_OBEYED = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def _printable(message: str) -> str:
+    """Messages quote users' files, which may hold escape codes."""
+    return _OBEYED.sub(lambda match: ascii(match[0])[1:-1], message)
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return _printable(super().format(record))
+
+
+def _complain(error: object) -> None:
+    print(_printable(f"ssjax: {error}"), file=sys.stderr)
 
 
 def _module(command: str) -> ModuleType:
@@ -76,27 +94,27 @@ def execute(argv: Sequence[str]) -> int:
     """Runs one command line, without the program's name, and returns its exit status."""
     logger = logging.getLogger("ssjax")
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(logging.Formatter("%(levelname)s: %(message)s"))
+    handler.setFormatter(_Formatter("%(levelname)s: %(message)s"))
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
     try:
         _dispatch(argv)
     except (UserError, absl_flags.Error) as error:
-        print(f"ssjax: {error}", file=sys.stderr)
+        _complain(error)
         return 2
     except (RunError, OSError) as error:
-        print(f"ssjax: {error}", file=sys.stderr)
+        _complain(error)
         return 1
     except Preempted as error:
-        print(f"ssjax: {error}", file=sys.stderr)
+        _complain(error)
         return 143
     except KeyboardInterrupt:
-        print("ssjax: interrupted", file=sys.stderr)
+        _complain("interrupted")
         return 130
     except Exception as error:
         if not (exhausted := out_of_memory(error)):
             raise
-        print(f"ssjax: {exhausted}", file=sys.stderr)
+        _complain(exhausted)
         return 1
     finally:
         logger.handlers, logger.propagate = [], True
@@ -110,7 +128,7 @@ def main() -> None:
     try:
         status = execute(sys.argv[1:])
     except Exception:
-        traceback.print_exc()
+        sys.stderr.write(_printable(traceback.format_exc()))
         status = 1
     jax = sys.modules.get("jax")
     if status not in (0, 143) and jax and jax.distributed.is_initialized():

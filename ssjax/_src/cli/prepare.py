@@ -123,7 +123,8 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         items = dataset.items()
     else:
         if flags.captions and given is None:
-            beside = [os.path.dirname(path) or "." for path in _files(flags, "captions").values()]
+            paths = map(os.path.expanduser, _files(flags, "captions").values())
+            beside = [os.path.dirname(path) or "." for path in paths]
             folders = flags.images or [folder for folder in beside if os.path.isdir(folder)]
             given = _pictures(flags, PictureFolders(folders))
         items = _read_files(flags, layout)

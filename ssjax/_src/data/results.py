@@ -1,6 +1,7 @@
 """A system's outputs, each paired with its references."""
 
 import logging
+import re
 from typing import Any
 
 from ssjax._src.data.captions import References
@@ -11,6 +12,8 @@ from ssjax._src.data.readers.text import read_text
 from ssjax._src.errors import UserError
 
 _SHAPE = 'COCO results look like [{"image_id": 7, "caption": "a cat"}, ...]'
+# A sentence may begin with a bracket too, but not with an object's key and its colon.
+_RECORDS = re.compile(r"""(?:\s|(?://|```).*+|\[)*+\{(?:\s|//.*+)*+["'][^"'\n]*["']\s*:""")
 
 _log = logging.getLogger("ssjax")
 
@@ -24,7 +27,7 @@ def read_results(
     the order of `references`.
     """
     text = read_text(path, encoding)
-    if looks_like_json(text):
+    if looks_like_json(text) and (not lines or _RECORDS.match(text)):
         candidates = _by_id(_entries(text, path), references)
     elif lines:
         outputs = split_lines(composed(text), path)

@@ -31,7 +31,7 @@ def check_destination(out: str, *, overwrite: bool) -> pathlib.Path:
     """Returns the absolute path of `out`, if writing there would destroy nothing unasked."""
     if "://" in out:
         raise UserError(f"--out={out}: prepare into a local folder, then copy it to the bucket")
-    folder = pathlib.Path(out).expanduser().resolve()
+    folder = pathlib.Path(os.path.expanduser(out)).resolve()
     if not folder.exists():
         return folder
     if not folder.is_dir():

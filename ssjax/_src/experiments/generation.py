@@ -1,7 +1,9 @@
 """Outputs for new pictures or sentences, from a run folder. The dataset is not needed."""
 
+import logging
 import math
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -12,13 +14,18 @@ from ssjax._src.data.corpus import Split
 from ssjax._src.data.images import load_image
 from ssjax._src.data.items import MAX_CHARACTERS, composed
 from ssjax._src.data.readers.parallel import read_lines
-from ssjax._src.data.vocabulary import Vocabulary
+from ssjax._src.data.stored import NOTABLE_SHARE
+from ssjax._src.data.vocabulary import UNKNOWN, Vocabulary
 from ssjax._src.errors import UserError
 from ssjax._src.metrics import programs
 from ssjax._src.metrics.runner import Runner
 from ssjax._src.training.run_folder import RunFolder
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".avif")
+# It ends in an extension, or is one word with a slash in it.
+_FILE_NAME = re.compile(r"\w\.[A-Za-z][A-Za-z0-9]{1,4}$|^[^\s/]*/\S*$")
+
+_log = logging.getLogger("ssjax")
 
 Sources = Callable[[np.ndarray], np.ndarray]
 
@@ -36,18 +43,26 @@ def generate(
     if kind == "source":
         names = _sentences(inputs)
         words = [sentences.split(composed(name)) for name in names]
-        sources: Sources = Vocabulary(data["source_vocabulary"]).encode(words).__getitem__
+        # No model has trained on a blank source, so it would invent a sentence.
+        wanted = [number for number, sentence in enumerate(words) if sentence]
+        source_vocabulary = Vocabulary(data["source_vocabulary"])
+        _warn_of_unknown_words(words, source_vocabulary)
+        sources: Sources = source_vocabulary.encode(words).__getitem__
     else:
         names = _picture_files(inputs)
-        sources = _read_pictures(names, data, backbone)
+        wanted, sources = list(range(len(names))), _read_pictures(names, data, backbone)
+    if not wanted:
+        return ((name, "") for name in names)
 
     mesh = sharding.make_mesh()
     split = Split(ids=names, result_ids=names, captions=[], tokens=np.empty(0), sources=sources)
-    runner = Runner(mesh=mesh, split=split, seed=0, batch_size=min(settings.batch_size, len(names)))
+    runner = Runner(
+        mesh=mesh, split=split, seed=0, batch_size=min(settings.batch_size, len(wanted))
+    )
     tokens = runner(
         programs.decode,
         [folder.model(step, mesh)],
-        np.arange(len(names)),
+        np.array(wanted),
         length=data["length"],
         beams=beams or settings.beams,
         length_penalty=settings.length_penalty,
@@ -56,11 +71,19 @@ def generate(
         Vocabulary(data["vocabulary"]),
         sentences.join if kind == "source" else " ".join,
     )
-    return zip(names, (join(vocabulary.decode(row)) for row in tokens), strict=True)
+    outputs = dict(zip(wanted, (join(vocabulary.decode(row)) for row in tokens), strict=True))
+    return ((name, outputs.get(number, "")) for number, name in enumerate(names))
 
 
 def _sentences(inputs: Sequence[str]) -> list[str]:
-    found = [s for text in inputs for s in (read_lines(text) if os.path.isfile(text) else [text])]
+    found = []
+    for text in inputs:
+        if os.path.isfile(path := os.path.expanduser(text)):
+            found += read_lines(text)
+            continue
+        if _FILE_NAME.search(text) or os.path.isdir(path):
+            _log.warning(f"there is no file {text!r:.200}, so it is translated as a sentence")
+        found.append(text)
     for number, sentence in enumerate(found, start=1):
         if len(sentence) > MAX_CHARACTERS:
             raise UserError(f"sentence {number} is over the limit of {MAX_CHARACTERS} characters")
@@ -69,9 +92,19 @@ def _sentences(inputs: Sequence[str]) -> list[str]:
     return found
 
 
+def _warn_of_unknown_words(words: Sequence[Sequence[str]], vocabulary: Vocabulary) -> None:
+    unknown = [word for sentence in words for word in sentence if word not in vocabulary.numbers]
+    total = sum(map(len, words))
+    if unknown and len(unknown) >= NOTABLE_SHARE * total:
+        _log.warning(
+            f"{len(unknown):,} of {total:,} source words are not in the model's vocabulary, and "
+            f"become {UNKNOWN}; the first is {sentences.join(unknown[:1])!r:.80}"
+        )
+
+
 def _picture_files(inputs: Sequence[str]) -> list[str]:
     found = []
-    for path in inputs:
+    for path in map(os.path.expanduser, inputs):
         if not os.path.exists(path):
             raise UserError(f"{path}: no such picture or folder")
         if not os.path.isdir(path):

@@ -1,5 +1,6 @@
 """Finds the items' pictures in the folders that the user named, and nowhere else."""
 
+import os
 import pathlib
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -18,7 +19,7 @@ class PictureFolders:
     """Pictures whose ids are paths relative to one of `folders`."""
 
     def __init__(self, folders: Sequence[str]) -> None:
-        self._roots = [pathlib.Path(folder).expanduser().resolve() for folder in folders]
+        self._roots = [pathlib.Path(os.path.expanduser(folder)).resolve() for folder in folders]
         for folder, root in zip(folders, self._roots, strict=True):
             if not root.is_dir():
                 raise UserError(f"--images={folder}: no such folder")

@@ -2,6 +2,7 @@
 
 import codecs
 import logging
+import os
 import pathlib
 import re
 
@@ -27,7 +28,7 @@ _log = logging.getLogger("ssjax")
 def read_text(path: str, encoding: str | None = None) -> str:
     """Returns the file's text with `\\n` line ends and no byte-order mark."""
     try:
-        data = pathlib.Path(path).expanduser().read_bytes()
+        data = pathlib.Path(os.path.expanduser(path)).read_bytes()
     except OSError as error:
         raise UserError(f"{path}: cannot read the file: {error.strerror}") from None
     for start, what in _NOT_TEXT.items():

@@ -147,11 +147,11 @@ class TfdsDataset:
 
 def _find_folder(name: str, data_dir: str | None) -> epath.Path:
     """The folder of `dataset[/config][:version]`, by default its newest version."""
-    if (epath.Path(name).expanduser() / "dataset_info.json").exists():
-        return epath.Path(name).expanduser()
-    root = epath.Path(data_dir or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets"))
+    if ((named := epath.Path(os.path.expanduser(name))) / "dataset_info.json").exists():
+        return named
+    root = data_dir or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")
     dataset, _, version = name.partition(":")
-    base = root.expanduser() / dataset
+    base = epath.Path(os.path.expanduser(root)) / dataset
     patterns = (f"{prefix}{version or '*'}/dataset_info.json" for prefix in ("", "*/"))
     folders = [path.parent for pattern in patterns if base.exists() for path in base.glob(pattern)]
     folders = [folder for folder in folders if re.fullmatch(r"\d+\.\d+\.\d+", folder.name)]
