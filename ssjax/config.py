@@ -26,7 +26,7 @@ __all__ = [
 class Data:
     path: str = ""  # A prepared dataset. It takes the place of `task`.
     min_count: int = 5  # Rarer training words become <unk>.
-    max_length: int = 20  # Words kept for training, and the limit for decoding.
+    max_length: int = 20  # Longer training targets are cut, with a warning. Decoding stops here.
     memory_gb: float = 1.0  # A split with more source data than this is streamed from disk.
 
     task: str = ""  # scenes, copy, walk, leaps, recall, brackets, or a Python file with a TASK.
