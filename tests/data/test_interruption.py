@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import os
 import pathlib
 import signal
@@ -117,3 +119,13 @@ def test_two_preparations_do_not_share_a_destination(folder):
     first = staging.staged(str(folder / "out"), overwrite=False, keep_cache=False)
     with first, pytest.raises(UserError, match="another `ssjax prepare` is writing"):
         extract(folder, MeanColour())
+
+
+def test_a_dataset_is_prepared_on_a_file_system_that_has_no_locks(folder, monkeypatch, caplog):
+    def flock(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    extract(folder, MeanColour())
+    assert _levels(folder) == [10 * n for n in range(7)]
+    assert "has no locks" in caplog.text

@@ -1,6 +1,7 @@
 import json
 import pathlib
 import pickle
+import pwd
 import shutil
 import subprocess
 import sys
@@ -154,3 +155,8 @@ def test_opening_a_large_dataset_reads_few_of_its_items(tmp_path, monkeypatch, h
     )
     _open(tmp_path, memory_gb=0).split("train")
     assert 0 < len(asked) < 20
+
+
+def test_a_dataset_opens_for_a_user_who_has_no_name(monkeypatch):
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    assert open_prepared(str(RELEASED)).splits["train"] == 6

@@ -16,6 +16,7 @@ import numpy as np
 from array_record.python.array_record_module import ArrayRecordReader
 from etils import epath
 
+from ssjax._src import files
 from ssjax._src.errors import UserError
 
 FORMAT_VERSION = 1
@@ -244,7 +245,7 @@ def open_prepared(path: str) -> Prepared:
             "upgrade ssjax, or prepare the dataset again"
         )
     for name, size in sizes.items():
-        if not (folder / name).exists() or (folder / name).stat().length != size:
+        if files.size(folder / name) != size:
             raise UserError(f"{path} is not whole: {name} is missing or has another size; {_AGAIN}")
     return prepared
 

@@ -7,8 +7,9 @@ import pathlib
 import shutil
 from collections.abc import Iterator
 
-import filelock
+from etils import epath
 
+from ssjax._src import files
 from ssjax._src.data import prepared
 from ssjax._src.data.items import SPLITS
 from ssjax._src.errors import UserError
@@ -54,11 +55,11 @@ def staged(out: str, *, overwrite: bool, keep_cache: bool) -> Iterator[Stage]:
     folder = check_destination(out, overwrite=overwrite)
     work = folder.with_name(f".{folder.name}.ssjax-partial")
     stage, old = Stage(work / "dataset", work / "cache"), work / "replaced"
-    lock = filelock.FileLock(work / "lock")
+    lock = contextlib.ExitStack()
     try:
         work.mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
+        lock.enter_context(files.locked(epath.Path(work / "lock")))
+    except BlockingIOError:
         raise UserError(f"another `ssjax prepare` is writing {out}; wait for it") from None
     except OSError as error:
         raise UserError(f"--out={out}: cannot write in {folder.parent}: {error.strerror}") from None
@@ -79,7 +80,7 @@ def staged(out: str, *, overwrite: bool, keep_cache: bool) -> Iterator[Stage]:
         _settle(old, folder)
         resumable = keep_cache and any(stage.cache.glob("*.npz"))
         shutil.rmtree(stage.dataset if resumable else work, ignore_errors=True)
-        lock.release()
+        lock.close()
 
 
 def _settle(old: pathlib.Path, folder: pathlib.Path) -> None:
