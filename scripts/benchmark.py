@@ -40,7 +40,11 @@ from ssjax._src.training.run import Run
 from ssjax._src.training.run_folder import RunFolder, architecture_of, describe_data
 from ssjax.config import Data
 
-EPSILON, STEPS, BEAMS, ITEMS = 0.75, 4, 3, 1000
+# Both sides gain from the allocator's settings, which must come before JAX looks for devices.
+runtime.set_up()
+ON_GPU = jax.default_backend() == "gpu"
+DEVICE = "cuda" if ON_GPU else "cpu"
+EPSILON, STEPS, BEAMS, ITEMS = 0.75, 50 if ON_GPU else 4, 3, 1000
 _LSTM = {"model.width": 512, "method.schedule.epsilon": EPSILON}
 _CASES: dict[str, dict[str, Any]] = {
     "forcing": _LSTM,
@@ -107,7 +111,7 @@ def their_rounds(run: Run, model: torch.nn.Module, loss: Callable) -> Callable[[
     return one_round
 
 
-def require_same_loss(case: str, run: Run, loss: Callable[..., torch.Tensor]) -> None:
+def require_same_loss(case: str, run: Run, model: torch.nn.Module, loss: Callable) -> None:
     """The two sides draw other coins, so a coin is compared where it always keeps the reference."""
     batch, capacity = run.plan.batches(run.plan.corpus.split("train"))[0]
     epsilon = EPSILON if case == "soft_mix" else 1.0
@@ -116,7 +120,10 @@ def require_same_loss(case: str, run: Run, loss: Callable[..., torch.Tensor]) ->
         ours = jax.jit(objective, static_argnums=4)(
             run.state.parameters, {}, knobs, batch, capacity
         )
-    arrays = (torch.as_tensor(batch.source), torch.as_tensor(batch.reference).long())
+    arrays = (
+        theirs.on_device(model, batch.source),
+        theirs.on_device(model, batch.reference).long(),
+    )
     other = loss(*arrays, *[epsilon] * (case != "forcing")).item()
     print(f"{case}: loss {ours.mean:.5f} in ssjax and {other:.5f} in PyTorch", flush=True)
     if abs(ours.mean - other) > 1e-3:
@@ -128,10 +135,10 @@ def training(case: str, corpus: Corpus, stack: contextlib.ExitStack) -> Contesta
     weights = sharding.to_host(run.state.parameters)
     model: Any = (
         theirs.Transformer(weights, 3, 4) if case == "transformer" else theirs.Recurrent(weights)
-    )
+    ).to(DEVICE)
     method = {"forcing": "teacher_forcing", "coin": "coin_flip", "transformer": "two_passes"}
     loss = getattr(model, method.get(case, case))
-    require_same_loss(case, run, loss)
+    require_same_loss(case, run, model, loss)
     began = time.perf_counter()
     seconds = our_round(run) * STEPS
     print(f"{case}: compiled in {time.perf_counter() - began - seconds:.1f} s", flush=True)
@@ -140,7 +147,7 @@ def training(case: str, corpus: Corpus, stack: contextlib.ExitStack) -> Contesta
         return found | {
             f"torch {case}": their_rounds(run, model, functools.partial(loss, epsilon=EPSILON))
         }
-    other = theirs.Recurrent(weights)
+    other = theirs.Recurrent(weights).to(DEVICE)
     return found | {
         "torch forcing": their_rounds(run, model, loss),
         "torch forcing, packed LSTM": their_rounds(
@@ -152,7 +159,7 @@ def training(case: str, corpus: Corpus, stack: contextlib.ExitStack) -> Contesta
 def searching(corpus: Corpus, stack: contextlib.ExitStack) -> Contestants:
     """With untrained weights no beam ends, so both sides take every step."""
     run, split = open_run(corpus, _LSTM, stack), corpus.split("train")
-    model = theirs.Recurrent(sharding.to_host(run.state.parameters))
+    model = theirs.Recurrent(sharding.to_host(run.state.parameters)).to(DEVICE)
     size, items = run.config.eval.batch_size, np.arange(ITEMS)
     runner = Runner(mesh=run.plan.mesh, split=split, seed=0, batch_size=size)
     search: dict[str, Any] = {"length": corpus.length, "beams": BEAMS, "length_penalty": 0.0}
@@ -163,7 +170,7 @@ def searching(corpus: Corpus, stack: contextlib.ExitStack) -> Contestants:
         )
 
     def other(items: np.ndarray) -> np.ndarray:
-        parts = torch.as_tensor(split.sources(items)).split(size)
+        parts = theirs.on_device(model, split.sources(items)).split(size)
         return torch.cat([model.beam_search(x, BEAMS, corpus.length) for x in parts]).cpu().numpy()
 
     same = (ours(items[:size]) == other(items[:size])).all(1).mean()
@@ -177,10 +184,11 @@ def floor(corpus: Corpus) -> Contestants:
     """The LSTM's and the readout's products on real tokens, at the faster side's matmul rate."""
     tokens = 64 * corpus.split("train").lengths.mean()
     multiplications = 3 * tokens * 512 * (8 * 512 + len(corpus.vocabulary))
-    square = np.random.RandomState(0).randn(2048, 2048).astype(np.float32)
-    ours, other, product = jnp.asarray(square), torch.as_tensor(square), jax.jit(jnp.matmul)
+    side = 8192 if ON_GPU else 2048
+    square = np.random.RandomState(0).randn(side, side).astype(np.float32)
+    ours, other, product = jnp.asarray(square), torch.tensor(square).to(DEVICE), jax.jit(jnp.matmul)
     ways = (lambda: product(ours, ours).block_until_ready(), lambda: (other @ other)[0, 0].item())
-    return {"floor": lambda: min(timed(way) for way in ways * 2) * multiplications / 2048**3}
+    return {"floor": lambda: min(timed(way) for way in ways * 2) * multiplications / side**3}
 
 
 def timed(function: Callable, *arguments: Any) -> float:
@@ -198,7 +206,7 @@ class _Heap(ctypes.Structure):
 def peak_memory(one_round: Callable[[], float]) -> str:
     """The most host memory that a round holds beyond its weights and moments, by sampling."""
     read = getattr(ctypes.CDLL(None), "mallinfo2", None)
-    if read is None or jax.default_backend() != "cpu":
+    if read is None or ON_GPU:
         one_round()  # It is also the warm-up.
         return ""
     read.restype = _Heap
@@ -220,8 +228,8 @@ def race(contestants: Contestants, rounds: int) -> dict[str, float]:
             time.sleep(0.05)  # PyTorch's threads spin for a moment after their work.
             times[name].append(1000 * one_round())
     for name, found in times.items():
-        spread = f"({min(found):.0f} to {max(found):.0f})"
-        print(f"{name:<28} {statistics.median(found):8.0f} ms  {spread}{peaks[name]}")
+        spread = f"({min(found):.2f} to {max(found):.2f})"
+        print(f"{name:<28} {statistics.median(found):8.2f} ms  {spread}{peaks[name]}")
     return {name: statistics.median(found) for name, found in times.items()}
 
 
@@ -231,11 +239,9 @@ def main() -> None:
     parser.add_argument("--cases", default=",".join([*_CASES, "beams"]))
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
-    # Both sides gain from the allocator's settings. Compilation is timed with no cache.
-    runtime.set_up()
-    jax.config.update("jax_enable_compilation_cache", False)
+    jax.config.update("jax_enable_compilation_cache", False)  # Compilation is timed too.
     cases = options.cases.split(",")
-    torch.set_default_device("cuda" if jax.default_backend() == "gpu" else "cpu")
+    torch.backends.cuda.matmul.allow_tf32 = True  # As JAX does by default.
     corpus = (
         open_corpus(Data(path=options.data, min_count=1, max_length=19))
         if options.data

@@ -10,6 +10,11 @@ from torch.nn import functional as F
 PAD, START, END = 0, 1, 2
 
 
+def on_device(model: nn.Module, array: np.ndarray) -> Tensor:
+    """`torch.set_default_device` would be shorter, but it slows every call of PyTorch."""
+    return torch.as_tensor(array).to(next(model.parameters()).device, non_blocking=True)
+
+
 class Captioner(nn.Module):
     """What both decoders share. `weights` are ssjax's parameters, by name."""
 
@@ -74,7 +79,7 @@ class Recurrent(Captioner):
         reference, summary = trimmed(reference), self.encode(features)[0][:, None]
         real, inputs = reference != PAD, self.embed(shifted(reference)) + summary
         if pack:
-            packed = nn.utils.rnn.pack_padded_sequence(inputs, real.sum(1), True, False)
+            packed = nn.utils.rnn.pack_padded_sequence(inputs, real.sum(1).cpu(), True, False)
             hidden = nn.utils.rnn.pad_packed_sequence(self.fused(packed)[0], True)[0]
         else:
             hidden = self.fused(inputs)[0]
@@ -82,7 +87,10 @@ class Recurrent(Captioner):
 
     def coin_flip(self, features: Tensor, reference: Tensor, epsilon: float) -> Tensor:
         def choose(token: Tensor, logits: Tensor) -> Tensor:
-            swap, token = torch.rand(len(token)) >= epsilon, token.clone()
+            swap = torch.rand(len(token), device=token.device) >= epsilon
+            if token.is_cuda:  # Drawing for every row costs less than waiting for the coins.
+                return self.embed(torch.where(swap, draw(logits), token))
+            token = token.clone()
             if swap.any():
                 token[swap] = draw(logits[swap])
             return self.embed(token)
@@ -98,7 +106,7 @@ class Recurrent(Captioner):
 
     def _loop(self, features: Tensor, reference: Tensor, feed: Callable) -> Tensor:
         reference, summary = trimmed(reference), self.encode(features)[0]
-        inputs, state = self.embed(torch.full((len(reference),), START)), None
+        inputs, state = self.embed(torch.full_like(reference[:, 0], START)), None
         outputs: list[Tensor] = []
         for position in range(reference.shape[1]):
             if position:
@@ -111,15 +119,16 @@ class Recurrent(Captioner):
     def beam_search(self, features: Tensor, beams: int, length: int) -> Tensor:
         """Batched over items and beams. It stops when each item's best hypothesis has ended."""
         items, summary = len(features), self.encode(features)[0].repeat_interleave(beams, 0)
-        scores = torch.full((items, beams), -torch.inf).index_fill(1, torch.tensor(0), 0)
-        tokens, state = torch.full((items * beams, 1), START), None
-        ended = torch.zeros(items * beams, dtype=torch.bool)
+        stay = summary.new_tensor([0] + [-torch.inf] * (beams - 1))
+        scores, firsts = stay.repeat(items, 1), beams * torch.arange(items, device=stay.device)
+        tokens, state = firsts.new_full((items * beams, 1), START), None
+        ended = tokens[:, 0] == END
         for _ in range(length):
             state = self.cell(self.embed(tokens[:, -1]) + summary, state)
             gains, words = self.readout(state[0] + summary).log_softmax(-1).topk(beams)
-            gains[ended], words[ended] = torch.tensor([0] + [-torch.inf] * (beams - 1)), PAD
+            gains, words = stay.where(ended[:, None], gains), words.masked_fill(ended[:, None], PAD)
             scores, best = (scores.view(-1, 1) + gains).view(items, -1).topk(beams)
-            parents = (best // beams + beams * torch.arange(items)[:, None]).flatten()
+            parents = (best // beams + firsts[:, None]).flatten()
             last = words.view(items, -1).gather(1, best).view(-1, 1)
             tokens, ended = (
                 torch.cat([tokens[parents], last], 1),
@@ -164,16 +173,17 @@ class Transformer(Captioner):
         """The first pass has no gradient, and reads out only where a coin asks for the model."""
         reference, (summary, vectors) = trimmed(reference), self.encode(features)
         real, memory = reference != PAD, self.project(vectors) + self.places
-        length, units = reference.shape[1], torch.arange(self.width)
-        angles = torch.arange(length)[:, None] / 1000 ** (2 * (units // 2) / self.width)
+        length, device = reference.shape[1], reference.device
+        places, units = torch.arange(length, device=device), torch.arange(self.width, device=device)
+        angles = places[:, None] / 1000 ** (2 * (units // 2) / self.width)
         offset = summary[:, None] + 2**0.5 * torch.sin(angles + units % 2 * torch.pi / 2)
-        causal = nn.Transformer.generate_square_subsequent_mask(length)
+        causal = nn.Transformer.generate_square_subsequent_mask(length, device)
 
         def run(tokens: Tensor) -> Tensor:
             inputs = self.embed(shifted(tokens)) + offset
             return self.decoder(inputs, memory, tgt_mask=causal, tgt_is_causal=True)
 
-        swap = (torch.rand(reference.shape) >= epsilon) & (reference > END)
+        swap = (torch.rand(reference.shape, device=device) >= epsilon) & (reference > END)
         with torch.no_grad():
             fed = reference.masked_scatter(swap, draw(self.readout(run(reference)[swap])))
         return F.cross_entropy(self.readout(run(fed)[real]), reference[real])
@@ -182,14 +192,10 @@ class Transformer(Captioner):
 def stepper(model: nn.Module, loss: Callable[[Tensor, Tensor], Tensor]) -> Callable:
     """A whole update, from NumPy arrays: the loss, its gradient, clipping and fused AdamW."""
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, (0.9, 0.99), fused=True)
-    device = torch.get_default_device()
 
     def step(features: np.ndarray, reference: np.ndarray) -> Tensor:
         optimizer.zero_grad()
-        value = loss(
-            torch.as_tensor(features, device=device),
-            torch.as_tensor(reference, device=device).long(),
-        )
+        value = loss(on_device(model, features), on_device(model, reference).long())
         value.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
