@@ -48,12 +48,28 @@ def test_each_case_is_a_sweep_of_its_own_and_one_report_covers_them(tmp_path):
     assert "cases.json" in mixed.err
 
 
+@pytest.mark.usefixtures("no_figures")
+def test_a_case_whose_results_no_longer_stand_is_missing_and_a_lost_list_is_restored(tmp_path):
+    one = ("--methods=teacher_forcing", "--seeds=1")
+    assert sweep(tmp_path, *one).status == 0
+    (tmp_path / "out/cases.json").unlink()
+    assert "run it again" in ssjax("report", f"--workdir={tmp_path / 'out'}").err
+    half = sweep(tmp_path, *one, "--config.train.steps=12", "--shard_count=2")
+    assert half.status == 0, half.err
+    overview = (tmp_path / "out/report.md").read_text()
+    assert "train.steps=12" in overview
+    for text in (half.out, overview):
+        assert "every run of the case quick" in text
+        assert "trained for 10 steps, not 12" in text
+
+
 @pytest.mark.parametrize(
     ("cases", "argument", "named"),
     [
         ({"../up": {}}, "--seeds=1", "'../up'"),
         ({"a": {}, "b": {"model.widht": 8}}, "--seeds=1", "model.widht"),
         ({"a": "walk"}, "--seeds=1", "sweep.cases"),
+        (CASES, "--seeds=3000", "12,000 runs"),
         (CASES, "--cases=fast", "slow, quick"),
         (CASES, "--config.sweep.cases=a", "config file"),
     ],

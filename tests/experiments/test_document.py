@@ -50,6 +50,35 @@ def test_a_faulty_page_is_refused_and_left_as_it_was(tmp_path, more, named):
     assert named in result.err
 
 
+def test_a_page_is_filled_through_a_link_and_under_a_tilde(tmp_path, monkeypatch):
+    write_sweep(tmp_path / "sweep", {"forced": plain_runs("nll", [1, 2, 3])})
+    (tmp_path / "real.md").write_text(PAGE)
+    (tmp_path / "link.md").symlink_to("real.md")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    result = ssjax("report", "--workdir=~/sweep", "--page=~/link.md")
+    assert result.status == 0, result.err
+    assert (tmp_path / "link.md").is_symlink()
+    assert "2.000 ± 1.000" in (tmp_path / "real.md").read_text()
+
+
+def test_a_page_s_figure_replaces_only_one_that_ssjax_drew_and_nobody_edited(tmp_path):
+    run = plain_runs("nll", [1])[0] | {"training": [{"step": 1, "loss": 2}]}
+    write_sweep(tmp_path, {"a": [run]})
+    page, figure = epath.Path(tmp_path / "page.md"), tmp_path / "page-learning.svg"
+    page.write_text("<!-- ssjax: figure learning -->\n<!-- /ssjax -->\n")
+    cases = results.read_cases(epath.Path(tmp_path))
+    figure.write_bytes((ROOT / "docs/flickr8k_study-fidelity_recovery.svg").read_bytes())
+    for _ in range(2):
+        document.fill(page, cases)
+    drawn = figure.read_bytes()
+    assert b"training loss" in drawn.lower()
+    for mine in (b"<svg/>", drawn.replace(b"#000000", b"#ff0000")):
+        figure.write_bytes(mine)
+        with pytest.raises(ValueError, match="is yours, or was edited"):
+            document.fill(page, cases)
+        assert figure.read_bytes() == mine
+
+
 @pytest.mark.parametrize("study", ["flickr8k_study", "exact_study"])
 def test_a_study_s_page_has_the_numbers_of_its_committed_results(tmp_path, study):
     committed = (ROOT / "docs" / f"{study}.md").read_text()

@@ -1,7 +1,12 @@
+import itertools
+import random
+
 import pytest
 
 from ssjax._src.cli.main import execute
+from ssjax._src.experiments import grid
 from ssjax._src.experiments.grid import METHODS, make_arms, parse_varied
+from ssjax._src.training.effects import effective
 from ssjax._src.training.fields import changed, load_config
 
 
@@ -93,3 +98,42 @@ def test_an_arm_s_oracle_has_its_pick_and_epsilon():
         for method in ("gated", "distillation")
         for epsilon in (0.5, 0.9)
     }
+
+
+def values(field, count):
+    return f"{field}={','.join(str((1 + k) / 1000) for k in range(count))}"
+
+
+def test_a_grid_past_the_limit_is_refused_by_its_true_size():
+    # Teacher forcing reads none of these, so 27,001 arms of the 54,000 differ.
+    fields = ("method.schedule.epsilon", "method.schedule.position_rate", "method.gate_threshold")
+    with pytest.raises(ValueError, match="has 81,003 runs"):
+        arms("teacher_forcing,gated", *(values(field, 30) for field in fields))
+
+
+def test_no_method_is_cut_from_a_large_grid_of_few_distinct_arms():
+    idle = [values("method.gate_threshold", 200), values("method.temperature.value", 200)]
+    found = arms("teacher_forcing,scheduled_sampling,uniform", *idle)
+    assert [arm.name for arm in found] == ["teacher_forcing", "scheduled_sampling", "uniform"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_grid_has_the_arms_of_its_whole_product_in_their_order(seed):
+    chance = random.Random(seed)
+    axes = {
+        "method.schedule.kind": ["linear", "constant", "exponential"],
+        "method.schedule.end": [5.0, 7.0, 5.0],
+        "method.gate": [True, False],
+        "method.gate_threshold": [0.1, 0.2],
+        "optimizer.decay_steps": [10, 0, 20],
+        "optimizer.final_fraction": [0.5, 0.0, 0.1],
+    }
+    varied = dict(chance.sample(list(axes.items()), 4))
+    others = chance.sample(["scheduled_sampling", "gated", "distillation", "free_running"], 2)
+    methods, config, expected = ["teacher_forcing", *others], load_config("scenes"), []
+    for method, *chosen in itertools.product(methods, *varied.values()):
+        fields = {f"method.{name}": value for name, value in METHODS[method].items()}
+        read = effective(changed(config, fields | dict(zip(varied, chosen, strict=True))))
+        expected += [read] * (read not in expected)
+    assert [effective(arm.config) for arm in make_arms(config, methods, varied)] == expected
+    assert grid.count_runs(config, methods, varied, 2) == 2 * len(expected)

@@ -147,9 +147,9 @@ def test_the_page_holds_every_section_and_loads_nothing(scenes):
 
 
 def test_sections_that_do_not_apply_are_left_out_and_their_old_figures_removed(tmp_path):
-    (tmp_path / "figures").mkdir()
-    for name in ("audit.pdf", "mine.pdf"):
-        (tmp_path / "figures" / name).touch()
+    report(tmp_path, {"a": [plain_run(0) | {"audit": {"by_position": [0.1, 0.2]}}]})
+    assert (tmp_path / "figures/audit.pdf").exists()
+    (tmp_path / "figures/mine.pdf").touch()
     report(tmp_path, {"a": plain_runs("nll", [1, 2])})
     assert re.findall("<h2>(.*)</h2>", (tmp_path / "report.html").read_text("utf-8"))[1:] == [
         "Fidelity",

@@ -45,8 +45,9 @@ def test_a_sweep_whose_runs_all_failed_gives_the_cause(tmp_path):
         (RUN, plain_run(0, cider="high"), r"scores\.cider is not a number"),
         (RUN, plain_run(0, items={"cider": 3}), r"items\.cider is not a list"),
         (RUN, plain_run(1), "holds seed 1"),
-        (RUN, plain_run(0, split="val"), "scored on val, but the sweep reports test"),
-        (RUN, plain_run(0, beams=3), "different numbers of beams"),
+        (RUN, plain_run(0) | {"config": []}, "config is not an object"),
+        (RUN, plain_run(0, cider=10**400), r"seed0\.json is damaged"),
+        pytest.param(RUN, "[" * 100_000, r"seed0\.json is damaged", id="nested"),
     ],
 )
 def test_a_file_that_cannot_be_trusted_is_refused(tmp_path, name, content, cause):

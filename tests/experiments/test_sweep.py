@@ -94,6 +94,8 @@ def test_methods_that_need_a_frozen_model_learn_from_the_same_seed_s_baseline(tm
         ("--vary=method.pick=sample,gumbel", "method.pick=gumbel"),
         ("--shard_index=2", "--shard_count"),
         ("--seeds=0", "seeds"),
+        ("--seeds=5001", "10,002 runs"),
+        ("--seeds=1000000000", "2,000,000,000 runs"),
         ("--config.sweep.primary=gated:speed", "sweep.primary"),
     ],
 )

@@ -58,7 +58,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     if flags.images and not os.path.isdir(flags.images):
         raise UserError(f"--images: there is no folder {flags.images}")
     from ssjax._src import files
-    from ssjax._src.experiments import cases, grid, layout, samples, sweep
+    from ssjax._src.experiments import cases, folder, grid, layout, sweep
     from ssjax._src.experiments.report import write_report
     from ssjax._src.training import runtime
     from ssjax._src.training.checks import check_fields
@@ -67,30 +67,31 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     workdir, (path, config, overrides) = files.absolute(flags.workdir), flags.config
     name = pathlib.PurePath(path).stem
     check_fields(config)
-    cases.check_folder(workdir, config)
-    jobs, descriptions, varied = {}, {}, dict[str, object]()
+    grids, varied = {}, dict[str, object]()
     for case, settings in cases.case_configs(config, overrides, flags.cases).items():
         check_fields(settings)
         methods = settings.sweep.methods.split(",") if flags.methods is None else flags.methods
         values = grid.parse_varied(flags.vary or settings.sweep.vary.split())
-        arms = grid.make_arms(settings, [method.strip() for method in methods], values, flags.seeds)
-        jobs[case] = layout.make_jobs(workdir / case, arms)
-        descriptions[case] = layout.describe_sweep(f"{name} {case}".strip(), arms)
+        grids[case] = (settings, [method.strip() for method in methods], values, flags.seeds)
         varied |= {field: first for field, (first, *_) in values.items()}
+    grid.require_within_limit(sum(grid.count_runs(*each) for each in grids.values()))
+    if config.sweep.cases:
+        folder.check_folder(workdir, config)
+    jobs, descriptions = {}, {}
+    for case, each in grids.items():
+        arms = grid.make_arms(*each)
+        folder.check_folder(workdir / case, each[0])
+        jobs[case] = layout.make_jobs(workdir / case, arms)
+        descriptions[case] = folder.describe_sweep(f"{name} {case}".strip(), arms, jobs[case])
     everyone = [job for each in jobs.values() for job in each]
     mine = layout.share(everyone, flags.shard_index, flags.shard_count)
-    for job in everyone:
-        job.result()
     layout.warn_of_oversights(everyone, varied, overrides)
 
-    cases.write_cases(workdir, name, config)
+    folder.write_cases(workdir, name, config)
     for case, (first, *_) in jobs.items():
-        files.write_json(workdir / case / "sweep.json", descriptions[case])
-        split = first.plan.config.sweep.split
-        if pictures := samples.sample_pictures(first.plan.corpus, split, flags.images):
-            files.write_json(workdir / case / "pictures.json", pictures)
+        folder.write_plan(first, descriptions[case], flags.images)
     failed = sweep.run_jobs(mine, everyone)
-    if any(job.result_file.exists() for job in everyone):
+    if any(job.result() for job in everyone):
         print(write_report(str(workdir)))
     if failed:
         raise RunError(f"{len(failed)} of {len(everyone)} runs failed; run again to retry them")

@@ -4,11 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from etils import epath
-
-from ssjax._src import files
 from ssjax._src.errors import UserError
-from ssjax._src.experiments.results import FORMAT
 from ssjax._src.training.fields import changed
 from ssjax.config import Config
 
@@ -28,14 +24,3 @@ def case_configs(
         for name, fields in (cases or {"": {}}).items()
         if chosen is None or name in chosen
     }
-
-
-def check_folder(workdir: epath.Path, config: Config) -> None:
-    if config.sweep.cases and not (workdir / "cases.json").exists():
-        files.require_empty(workdir, "many-case sweep")
-
-
-def write_cases(workdir: epath.Path, name: str, config: Config) -> None:
-    if config.sweep.cases:
-        content = {"format": FORMAT, "name": name, "cases": list(config.sweep.cases)}
-        files.write_json(workdir / "cases.json", content)

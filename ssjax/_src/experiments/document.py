@@ -2,6 +2,7 @@
 
 import re
 import urllib.parse
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 
 from etils import epath
@@ -16,6 +17,7 @@ from ssjax._src.experiments.overview import Cases
 from ssjax._src.experiments.results import Sweep
 
 _MARK = re.compile(r"^\ufeff?[ \t]*<!-- *(?:ssjax:(.*?)|/ssjax) *-->[ \t]*(?=\r?$)", re.MULTILINE)
+_SIGNATURE = b"<!-- drawn by ssjax, checksum "
 
 
 def fill(path: epath.Path, cases: Cases) -> None:
@@ -53,11 +55,29 @@ def _block(words: list[str], cases: Cases, path: epath.Path, drawn: dict[epath.P
     if kind == "figure":
         figure, labels = _figure(" ".join(names), cases)
         file = path.parent / f"{path.stem}-{figure.name}.svg"
-        drawn[file] = drawing.draw(figure, labels)[1]
+        if file.exists() and not _is_own_figure(file):
+            raise UserError(f"{file} is yours, or was edited; move it, and the figure is drawn")
+        drawn[file] = _signed(drawing.draw(figure, labels)[1])
         return f"![{figure.title}]({urllib.parse.quote(file.name)})"
+    if words == ["setting"]:
+        return markdown.bullets(overview.settings(cases))
     with_notes = names[-1:] == ["+notes"]
     found = _tables(kind, names[: len(names) - with_notes], cases)
     return "\n\n".join(markdown.excerpt(table, notes=with_notes) for table in found)
+
+
+def _signed(svg: bytes) -> bytes:
+    """A page's folder is the user's, so a figure carries its own checksum, and no list is kept."""
+    return svg + _SIGNATURE + f"{zlib.crc32(svg):08x} -->\n".encode()
+
+
+def _is_own_figure(file: epath.Path) -> bool:
+    content = b"" if file.is_dir() else file.read_bytes()
+    svg, is_signed, _ = content.partition(_SIGNATURE)
+    if is_signed:
+        return _signed(svg) == content
+    # Version 0.1.0 signed none, but drew them in this font and with no date.
+    return b"Matplotlib" in svg and b"STIXGeneral" in svg and b"<dc:date>" not in svg
 
 
 def _tables(kind: str, names: Sequence[str], cases: Cases) -> list[tables.Table]:
@@ -75,7 +95,9 @@ def _tables(kind: str, names: Sequence[str], cases: Cases) -> list[tables.Table]
         return of_each(lambda sweep: tables.differences_table(sweep, compare(sweep), chosen))
     if kind == "aim" and not names:
         return of_each(aim_table)
-    raise UserError("a block is `means MEASURES`, `differences MEASURES`, `aim` or `figure NAME`")
+    raise UserError(
+        "a block is `means MEASURES`, `differences MEASURES`, `aim`, `setting` or `figure NAME`"
+    )
 
 
 def _measures(names: Sequence[str], known: Mapping[str, Measure], cases: Cases) -> list[Measure]:

@@ -1,21 +1,25 @@
 """The arms of a sweep: methods by their short names, times the values of varied fields."""
 
+import collections
 import dataclasses
 import hashlib
 import itertools
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ssjax._src.errors import UserError
 from ssjax._src.training.checks import check_fields, needs_checkpoint
 from ssjax._src.training.effects import effective
-from ssjax._src.training.fields import changed, parse_value
+from ssjax._src.training.fields import changed, flatten, parse_value
 from ssjax._src.training.method import SOFT_PICKS
 from ssjax.config import Config
 
 MAX_RUNS = 10_000
 _OWN_FIELDS = ("sweep.seeds", "data.train_size")  # All that a variant may set in these groups.
+# For each varied field, its values in groups, each under its first value.
+_Kinds = dict[str, dict[Any, list[Any]]]
 
 _COIN = {"feed": "coin_flip", "sequences": "data"}
 _REFERENCE = {"target": "reference", "draw_labels": False}
@@ -89,41 +93,106 @@ def parse_varied(specifications: Sequence[str]) -> dict[str, list[Any]]:
     return varied
 
 
+def count_runs(
+    config: Config, methods: Sequence[str], varied: dict[str, list[Any]], seeds: int | None = None
+) -> int:
+    """The runs that `make_arms` would give, counted without making them."""
+    kinds = _kinds(varied)
+    sketch = _sketch(config, methods, kinds, seeds)
+    _add_teachers(sketch, config, seeds)
+    return sum(
+        arm.config.sweep.seeds * math.prod(len(kinds[n][value]) for n, value in arm.varied.items())
+        for arm in sketch.values()
+    )
+
+
+def require_within_limit(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise UserError(
+            f"the sweep has {runs:,} runs, more than the limit of {MAX_RUNS:,}; "
+            "lower --seeds, or split its methods, values or cases between several sweeps"
+        )
+
+
 def make_arms(
     config: Config, methods: Sequence[str], varied: dict[str, list[Any]], seeds: int | None = None
 ) -> list[Arm]:
     """Later wins: the config, the method's name, the varied value. Equal arms are kept once."""
-    if not methods:
-        raise UserError("--methods names no method")
-    arms: dict[tuple, Arm] = {}
-
-    def settings(method: str, chosen: dict[str, Any]) -> Config:
-        return changed(
-            _with_name(config, method), chosen | ({"sweep.seeds": seeds} if seeds else {})
-        )
-
-    def forced(arm: Arm) -> Config:
-        return _with_method(settings("teacher_forcing", arm.varied), "teacher_forcing")
-
-    grid = itertools.product(methods, *varied.values())
-    for method, *values in itertools.islice(grid, MAX_RUNS + 1):
-        chosen = dict(zip(varied, values, strict=True))
-        _add(arms, method, chosen, settings(method, chosen))
-    for arm in list(arms.values()):
-        if arm.learns_from_baseline:
-            shared = {n: value for n, value in arm.varied.items() if not n.startswith("method.")}
-            _add(arms, "teacher_forcing", shared, forced(arm))
+    require_within_limit(count_runs(config, methods, varied, seeds))
+    for name, values in varied.items():
+        for value in values:  # Even one that no arm reads.
+            check_fields(changed(config, {name: value}))
+    kinds, points = _kinds(varied), []
+    for arm in _sketch(config, methods, kinds, seeds).values():
+        flat = flatten(arm.config)
+        choices = [kinds[n][flat[n]] if n in arm.varied else [flat[n]] for n in varied]
+        points += [(arm.method, *values) for values in itertools.product(*choices)]
+    axes = [methods, *varied.values()]
+    points.sort(key=lambda point: [axis.index(x) for axis, x in zip(axes, point, strict=True)])
+    arms = _distinct(config, list(varied), points, seeds)
+    _add_teachers(arms, config, seeds)
     for arm in arms.values():
-        baseline = arms.get(_identity(forced(arm)))
+        baseline = arms.get(_identity(_forced(config, arm, seeds)))
         arm.baseline = None if baseline is arm else baseline
         if arm.baseline and not set(arm.seeds) <= set(arm.baseline.seeds):
             raise UserError(f"{arm.name} has seeds that its baseline, {arm.baseline.name}, lacks")
         if arm.config.method.feed == "coin_flip" and arm.config.method.target != "oracle":
             twin = changed(arm.config, {"method.target": "oracle", "method.gate": False})
             arm.oracle = arms.get(_identity(twin))
-    if sum(len(arm.seeds) for arm in arms.values()) > MAX_RUNS:
-        raise UserError(f"the sweep has more than the limit of {MAX_RUNS:,} runs; split it")
     return list(arms.values())
+
+
+def _kinds(varied: dict[str, list[Any]]) -> _Kinds:
+    """Which fields a run reads depends on a number only through whether it is zero."""
+    kinds: _Kinds = {}
+    for name, values in varied.items():
+        alike = collections.defaultdict(list)
+        for value in dict.fromkeys(values):
+            alike[value if isinstance(value, str) else bool(value)].append(value)
+        kinds[name] = {group[0]: group for group in alike.values()}
+    return kinds
+
+
+def _sketch(
+    config: Config, methods: Sequence[str], kinds: _Kinds, seeds: int | None
+) -> dict[tuple, Arm]:
+    """The arms of a grid that has one value of each kind."""
+    if not methods:
+        raise UserError("--methods names no method")
+    axes = [dict.fromkeys(methods), *kinds.values()]
+    if math.prod(map(len, axes)) > MAX_RUNS:
+        size = len(axes[0]) * math.prod(sum(map(len, each.values())) for each in kinds.values())
+        raise UserError(
+            f"the grid has {size:,} combinations of methods and values, more than the limit of "
+            f"{MAX_RUNS:,}; split it between several sweeps"
+        )
+    return _distinct(config, list(kinds), itertools.product(*axes), seeds)
+
+
+def _distinct(
+    config: Config, names: Sequence[str], points: Iterable[tuple], seeds: int | None
+) -> dict[tuple, Arm]:
+    """A point is a method, then a value for each of `names`."""
+    arms: dict[tuple, Arm] = {}
+    for method, *values in points:
+        chosen = dict(zip(names, values, strict=True))
+        _add(arms, method, chosen, _settings(config, method, chosen, seeds))
+    return arms
+
+
+def _add_teachers(arms: dict[tuple, Arm], config: Config, seeds: int | None) -> None:
+    for arm in list(arms.values()):
+        if arm.learns_from_baseline:
+            shared = {n: value for n, value in arm.varied.items() if not n.startswith("method.")}
+            _add(arms, "teacher_forcing", shared, _forced(config, arm, seeds))
+
+
+def _settings(config: Config, method: str, chosen: dict[str, Any], seeds: int | None) -> Config:
+    return changed(_with_name(config, method), chosen | ({"sweep.seeds": seeds} if seeds else {}))
+
+
+def _forced(config: Config, arm: Arm, seeds: int | None) -> Config:
+    return _with_method(_settings(config, "teacher_forcing", arm.varied, seeds), "teacher_forcing")
 
 
 def _add(arms: dict[tuple, Arm], method: str, varied: dict[str, Any], config: Config) -> None:

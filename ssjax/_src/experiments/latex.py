@@ -81,13 +81,13 @@ def _across(table: Table, text: str, *, names: bool) -> str:
     return _line([rf"\multicolumn{{{len(table.columns) + names}}}{{l}}{{{text}}}"])
 
 
-def _means(table: Table, unfinished: Sequence[str]) -> str:
+def _means(table: Table, remarks: Sequence[str]) -> str:
     body = []
     for row in table.rows:
         body.append(_line([_escape(row.name), *_cells(table, row)]))
         if row.detail:
             body.append(_across(table, rf"\quad\footnotesize {_escape(row.detail)}", names=True))
-    return _float(table, body, [*table.notes, *(f"{line}." for line in unfinished)], names=True)
+    return _float(table, body, [*table.notes, *(f"{line}." for line in remarks)], names=True)
 
 
 def _differences(table: Table, rows: Sequence[Row]) -> str:
@@ -101,11 +101,14 @@ def _differences(table: Table, rows: Sequence[Row]) -> str:
     return _float(table, body, table.notes, names=False)
 
 
-def render(means: Table, differences: Table, unfinished: Sequence[str]) -> str:
-    """A file to `\\input`: the main table, then the differences, a page's worth to a float."""
+def render(means: Table, differences: Table, remarks: Sequence[str]) -> str:
+    """A file to `\\input`: the main table, then the differences, a page's worth to a float.
+
+    `remarks` follow the main table's notes.
+    """
     floats = [
         _differences(differences, differences.rows[start : start + _ROWS_A_FLOAT])
         for start in range(0, len(differences.rows), _ROWS_A_FLOAT)
     ]
     header = r"% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to the line."
-    return "\n\n".join([header, _means(means, unfinished), *floats]) + "\n"
+    return "\n\n".join([header, _means(means, remarks), *floats]) + "\n"

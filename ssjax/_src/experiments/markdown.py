@@ -33,13 +33,22 @@ def excerpt(table: Table, *, notes: bool) -> str:
     return "\n\n".join(filter(None, [_grid(table, details=False), text]))
 
 
-def render(detailed: Sequence[Table], others: Sequence[Table], unfinished: Sequence[str]) -> str:
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {_escape(line)}" for line in lines)
+
+
+def render(
+    detailed: Sequence[Table],
+    others: Sequence[Table],
+    setting: Sequence[str],
+    unfinished: Sequence[str],
+) -> str:
     """A section a table. The `detailed` ones describe each arm, so the others only name it."""
     blocks = []
     for index, table in enumerate([*detailed, *others]):
         if table.rows or table.notes:
             grid = _grid(table, details=index < len(detailed))
             blocks += [f"## {_escape(table.title)}", grid, _escape(" ".join(table.notes))]
-    if unfinished:
-        blocks += ["## Unfinished runs", "\n".join(f"- {_escape(line)}" for line in unfinished)]
+    for title, lines in (("Setting", setting), ("Unfinished runs", unfinished)):
+        blocks += [f"## {title}", bullets(lines)] * bool(lines)
     return "\n\n".join(filter(None, blocks)) + "\n"

@@ -1,6 +1,6 @@
 """The sentences that must travel with a table for its numbers to be read rightly."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ssjax._src.experiments.comparisons import Comparison
 from ssjax._src.experiments.measures import Measure, lookup
@@ -87,12 +87,18 @@ def on_differences(sweep: Sweep, shown: Sequence[Comparison]) -> list[str]:
 
 
 def unfinished(sweep: Sweep) -> list[str]:
-    """A line for each failed run, and one for each arm with runs still missing."""
+    """A line for each failed run, and for each arm and reason that runs or audits are missing."""
     lines = []
     for arm in sweep.arms:
         lines += [f"Failed: {arm.name}, seed {k}: {cause}" for k, cause in arm.failures.items()]
-        missing = [str(k) for k in arm.seeds if k not in arm.runs and k not in arm.failures]
-        if missing:
-            plural = "s" if len(missing) > 1 else ""
-            lines.append(f"Missing: {arm.name}, seed{plural} {', '.join(missing)}")
+        missing = [k for k in arm.seeds if k not in arm.runs and k not in arm.failures]
+        lines += _missing(arm.name, {seed: arm.stale.get(seed, "") for seed in missing})
+        lines += _missing(f"the audit of {arm.name}", arm.stale_audits)
     return lines
+
+
+def _missing(what: str, reasons: Mapping[int, str]) -> Iterator[str]:
+    for reason in dict.fromkeys(reasons.values()):
+        seeds = [str(seed) for seed in reasons if reasons[seed] == reason]
+        why = reason and f" (what is there does not stand: {reason})"
+        yield f"Missing: {what}, seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}{why}"

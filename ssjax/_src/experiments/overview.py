@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 
-from ssjax._src.experiments import figures, notes, tables
+from ssjax._src.experiments import figures, notes, setting, tables
 from ssjax._src.experiments.measures import Measure
 from ssjax._src.experiments.results import Sweep
 from ssjax._src.experiments.tables import Row, Table
@@ -13,6 +13,15 @@ Cases = Mapping[str, Sweep]
 
 def arm_names(cases: Cases) -> list[str]:
     return list(dict.fromkeys(arm.name for sweep in cases.values() for arm in sweep.arms))
+
+
+def settings(cases: Cases) -> list[str]:
+    """Each case's setting, since cases can have been run with different flags."""
+    return [
+        f"{case}. {line}" if case else line
+        for case, sweep in cases.items()
+        for line in setting.lines(sweep)
+    ]
 
 
 def by_case(cases: Cases, measure: Measure) -> Table:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from ssjax._src.experiments import notes
+from ssjax._src.experiments import notes, setting
 from ssjax._src.experiments.figures import Figure
 from ssjax._src.experiments.measures import lookup
 from ssjax._src.experiments.results import Sweep
@@ -55,6 +55,7 @@ def render(
     worst = _first_seed(sweep, "audit", "worst")
     return environment.from_string(source).render(
         name=sweep.name,
+        setting=setting.lines(sweep),
         unfinished=notes.unfinished(sweep),
         means=means,
         differences=differences,

@@ -1,6 +1,7 @@
 """Writes a sweep's report, in every format, from its result files alone."""
 
 import logging
+from collections.abc import Sequence
 
 from etils import epath
 
@@ -15,14 +16,16 @@ from ssjax._src.experiments import (
     measures,
     notes,
     overview,
+    ownership,
     page,
+    setting,
     spreadsheets,
     tables,
     terminal,
 )
 from ssjax._src.experiments.aim import aim_table
 from ssjax._src.experiments.comparisons import compare
-from ssjax._src.experiments.results import Sweep, read_cases
+from ssjax._src.experiments.results import Sweep, read_cases, why_empty
 
 _GROUPS = {
     "Agreement with the references": measures.OVERLAP,
@@ -34,21 +37,23 @@ _GROUPS = {
 }
 
 
-def _write_figures(folder: epath.Path, sweep: Sweep) -> list[tuple[figures.Figure, bytes]]:
+def _draw(
+    planned: Sequence[figures.Figure], labels: Sequence[str]
+) -> tuple[dict[str, bytes | None], list[tuple[figures.Figure, bytes]]]:
+    """The PDF files, with None for a figure that does not apply, and the others' SVG."""
+    pdfs, drawn = dict[str, bytes | None](), []
+    for figure in planned:
+        pdf, svg = drawing.draw(figure, labels) if figure.panels else (None, None)
+        pdfs[f"figures/{figure.name}.pdf"] = pdf
+        drawn += [(figure, svg)] if svg else []
+    return pdfs, drawn
+
+
+def _write(folder: epath.Path, sweep: Sweep) -> tuple[str, dict[str, str]]:
+    """Returns the terminal's text, and the names that the files were given."""
     labels = [": ".join(filter(None, [a.name, tables.describe(sweep, a)])) for a in sweep.arms]
-    drawn = []
-    for figure in figures.plan(sweep):
-        path = folder / f"{figure.name}.pdf"
-        if figure.panels:
-            pdf, svg = drawing.draw(figure, labels)
-            files.write_bytes(path, pdf)
-            drawn.append((figure, svg))
-        else:
-            path.unlink(missing_ok=True)
-    return drawn
-
-
-def _write(folder: epath.Path, sweep: Sweep) -> str:
+    pdfs, drawn = _draw(figures.plan(sweep), labels)
+    about = setting.lines(sweep)
     comparisons, unfinished = compare(sweep), notes.unfinished(sweep)
     main = measures.main_measures(sweep.runs, first=(sweep.primary or {}).get("measure"))
     means = tables.means_table(sweep, main)
@@ -63,48 +68,58 @@ def _write(folder: epath.Path, sweep: Sweep) -> str:
         "report.csv": spreadsheets.arms(sweep),
         "runs.csv": spreadsheets.runs(sweep),
         "differences.csv": spreadsheets.differences(comparisons),
-        "report.md": markdown.render([means, differences], others, unfinished),
-        "report.tex": latex.render(means, differences, unfinished),
+        "report.md": markdown.render([means, differences], others, about, unfinished),
+        "report.tex": latex.render(means, differences, [*about, *unfinished]),
         "report.html": page.render(
             sweep,
             means=means,
             differences=differences,
             all_differences=tables.differences_table(sweep, comparisons, measures.COMPARED),
             others=others,
-            figures=_write_figures(folder / "figures", sweep),
+            figures=drawn,
         ),
     }
-    for name, text in texts.items():
-        files.write_text(folder / name, text)
-    return terminal.render(sweep, main, differences)
+    places = ownership.write_own(folder, pdfs | {n: text.encode() for n, text in texts.items()})
+    return terminal.render(sweep, main, differences), places
 
 
-def _write_overview(folder: epath.Path, cases: overview.Cases, missing: list[str]) -> None:
+def _write_overview(
+    folder: epath.Path, cases: overview.Cases, missing: list[str]
+) -> dict[str, str]:
     runs = [run for sweep in cases.values() for run in sweep.runs]
     shown = measures.measured(measures.MEASURES.values(), runs)
     found = [overview.by_case(cases, measure) for measure in shown]
     aim = overview.stacked({case: aim_table(sweep) for case, sweep in cases.items()})
-    files.write_text(folder / "report.md", markdown.render([aim] * bool(aim.rows), found, missing))
-    figure = overview.trade(cases)
-    if figure.panels:
-        pdf, _ = drawing.draw(figure, overview.arm_names(cases))
-        files.write_bytes(folder / "figures" / f"{figure.name}.pdf", pdf)
+    unfinished = [f"{n}. {line}" for n, sweep in cases.items() for line in notes.unfinished(sweep)]
+    text = markdown.render(
+        [aim] * bool(aim.rows), found, overview.settings(cases), [*unfinished, *missing]
+    )
+    pdfs, _ = _draw([overview.trade(cases)], overview.arm_names(cases))
+    return ownership.write_own(folder, pdfs | {"report.md": text.encode()})
+
+
+def _missing_case(name: str, sweep: Sweep | None) -> str:
+    why = why_empty(sweep) if sweep else ""
+    return f"Missing: every run of the case {name}" + (why and f" ({why})")
 
 
 def write_report(workdir: str, page_to_fill: str | None = None) -> str:
     """Writes the report's files into a sweep's folder, and returns the tables for the terminal."""
-    folder, written = epath.Path(workdir), None
+    folder, written = files.absolute(workdir), None
     # If another shard finishes a run meanwhile, this report may just have replaced a newer one.
     while (planned := read_cases(folder)) != written:
-        written, cases = planned, {name: sweep for name, sweep in planned.items() if sweep}
-        missing = [f"Missing: every run of the case {n}" for n in planned if n not in cases]
+        written = planned
+        cases = {name: sweep for name, sweep in planned.items() if sweep and sweep.runs}
+        missing = [_missing_case(n, sweep) for n, sweep in planned.items() if n not in cases]
         if page_to_fill:
             if missing:
                 raise UserError(f"--page needs a result in every case. {missing[0]}")
-            document.fill(epath.Path(page_to_fill), cases)
-        texts = [_write(folder / name, sweep) for name, sweep in cases.items()]
-        if "" not in cases:
-            _write_overview(folder, cases, missing)
-    main = "report.html" if "" in cases else "report.md"
-    logging.getLogger("ssjax").info("The report is %s", folder / main)
+            document.fill(files.absolute(page_to_fill), cases)
+        texts, places = zip(*(_write(folder / n, sweep) for n, sweep in cases.items()), strict=True)
+        if "" in cases:
+            main = places[0].get("report.html")
+        else:
+            main = _write_overview(folder, cases, missing).get("report.md")
+    if main:
+        logging.getLogger("ssjax").info("The report is %s", folder / main)
     return "\n\n".join([*texts, *missing])

@@ -5,6 +5,7 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
+from ssjax._src.experiments import setting
 from ssjax._src.experiments.comparisons import Comparison
 from ssjax._src.experiments.measures import MEASURES, Run, lookup, measured
 from ssjax._src.experiments.results import Arm, Sweep
@@ -29,8 +30,12 @@ def _csv(columns: Sequence[str], rows: Sequence[dict[str, Any]]) -> str:
     return text.getvalue()
 
 
-def _every_column(rows: Sequence[dict[str, Any]]) -> str:
-    return _csv(list(dict.fromkeys(column for row in rows for column in row)), rows)
+def _every_column(rows: Sequence[tuple[Arm, dict[str, Any]]]) -> str:
+    """The arm's setting comes last, since its cells are long."""
+    settings = [setting.columns(arm) for arm, _ in rows]
+    parts = [*(row for _, row in rows), *settings]
+    whole = [row | own for (_, row), own in zip(rows, settings, strict=True)]
+    return _csv(list(dict.fromkeys(column for part in parts for column in part)), whole)
 
 
 def _identity(sweep: Sweep, arm: Arm) -> dict[str, Any]:
@@ -56,7 +61,7 @@ def arms(sweep: Sweep) -> str:
             row[f"{key}_n"] = len(values)
             if methods := {_estimate(run, key).get("method") for run in arm.runs.values()} - {None}:
                 row[f"{key}_estimate"] = " and ".join(sorted(map(str, methods)))
-        rows.append(row)
+        rows.append((arm, row))
     return _every_column(rows)
 
 
@@ -71,7 +76,7 @@ def runs(sweep: Sweep) -> str:
                 if estimate := _estimate(run, measure.key):
                     row[f"{measure.key}_estimate"] = estimate["method"]
                     row[f"{measure.key}_standard_error"] = estimate.get("standard_error")
-            rows.append(row)
+            rows.append((arm, row))
     return _every_column(rows)
 
 

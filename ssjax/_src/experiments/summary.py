@@ -3,20 +3,38 @@
 from typing import Any
 
 from ssjax._src.experiments.evaluation import Bench, evaluate
+from ssjax._src.experiments.identity import model_name
 from ssjax._src.experiments.results import FORMAT
 from ssjax._src.experiments.samples import sample_items
+from ssjax._src.metrics.runner import Trained
+from ssjax._src.training.checkpoints import checksum
 from ssjax._src.training.effects import effective
 from ssjax._src.training.logs import read_metrics
 from ssjax._src.training.method import epsilon_schedule
 from ssjax._src.training.run_folder import FREE_FIELDS
+from ssjax.config import Config
 
 _CURVE_POINTS = 100
+
+
+def recorded_fields(config: Config) -> dict[str, Any]:
+    """The fields that a result depends on. What a path leads to is known by its checksum."""
+    return {
+        name: value
+        for name, value in effective(config).items()
+        if name not in (*FREE_FIELDS, "eval.judge") and not str(value).endswith(".py")
+    }
+
+
+def judge_name(bench: Bench) -> str:
+    judge = bench.judge
+    return model_name(checksum(judge.parameters) if isinstance(judge, Trained) else None)
 
 
 def summarise(bench: Bench) -> dict[str, Any]:
     """Evaluates a finished run's best checkpoint. The result holds no path of this machine."""
     folder, config, split = bench.folder, bench.folder.config, bench.runner.split
-    step = folder.find_step("best")
+    step = folder.require_best()
     evaluation = evaluate(bench, step)
     last = folder.checkpoints.progress(folder.find_step("latest"))
     epsilon = epsilon_schedule(config, len(bench.corpus.split("train").tokens))
@@ -28,12 +46,11 @@ def summarise(bench: Bench) -> dict[str, Any]:
         "seed": config.seed,
         "steps": last.step,
         "train_seconds": last.seconds,
-        "config": {
-            name: value
-            for name, value in effective(config).items()
-            if name not in (*FREE_FIELDS, "eval.judge") and not str(value).endswith(".py")
-        },
+        "config": recorded_fields(config),
         "fingerprint": bench.corpus.fingerprint,
+        "model": model_name(folder.model_checksum(step)),
+        "teacher": model_name(folder.manifest["teacher"]),
+        "judge": judge_name(bench),
         "dose": {"epsilon": epsilon(step - 1), **folder.checkpoints.progress(step).dose()},
         "training": updates[:: -(-len(updates) // _CURVE_POINTS) or 1],
         "validation": [line for line in lines if "loss" not in line],

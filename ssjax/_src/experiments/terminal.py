@@ -4,7 +4,7 @@ import itertools
 import textwrap
 from collections.abc import Iterable, Sequence
 
-from ssjax._src.experiments import notes, tables
+from ssjax._src.experiments import notes, setting, tables
 from ssjax._src.experiments.measures import Measure
 from ssjax._src.experiments.results import Sweep
 
@@ -46,7 +46,7 @@ def _wrapped(texts: Iterable[str]) -> list[str]:
 
 
 def render(sweep: Sweep, measures: Sequence[Measure], differences: tables.Table) -> str:
-    """The main table, the differences and the unfinished runs. Long names cost the last columns."""
+    """The main table, differences, setting and unfinished runs. Long names cost columns."""
     means = tables.means_table(sweep, measures)
     footnotes = [" ".join(part) for part in (means.notes, differences.notes) if part]
     while len(measures) > _FEWEST_MEASURES and max(map(len, _means(means))) > WIDTH:
@@ -57,6 +57,7 @@ def render(sweep: Sweep, measures: Sequence[Measure], differences: tables.Table)
         _wrapped(f"{row.name}: {row.detail}" for row in means.rows if row.detail),
         _differences(differences),
         _wrapped(footnotes),
+        _wrapped(setting.lines(sweep)),
         _wrapped(notes.unfinished(sweep)),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
