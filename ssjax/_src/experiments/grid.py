@@ -159,7 +159,7 @@ def _sketch(
     """The arms of a grid that has one value of each kind."""
     if not methods:
         raise UserError("--methods names no method")
-    axes = [dict.fromkeys(methods), *kinds.values()]
+    axes: list[dict[Any, Any]] = [dict.fromkeys(methods), *kinds.values()]
     if math.prod(map(len, axes)) > MAX_RUNS:
         size = len(axes[0]) * math.prod(sum(map(len, each.values())) for each in kinds.values())
         raise UserError(
