@@ -1,6 +1,7 @@
 import dataclasses
 import itertools
 
+import jax
 import jax.numpy as jnp
 import pytest
 
@@ -35,7 +36,6 @@ def test_a_sound_decoder_with_a_causal_pass_is_accepted():
         (r"must be \[batch, n\]", {"readout": lambda x: GOOD.readout(x)[:, None]}),
         ("hold NaN", {"readout": lambda x: GOOD.readout(x) * jnp.nan}),
         ("among the 6 tokens", {"end": 6}),
-        ("pad must differ from end", {"end": 0}),
         ("embed must take any number", {"embed": lambda t: GOOD.embed(t) + GOOD.state}),
         ("embed mixes its tokens", {"embed": lambda t: GOOD.embed(t)[::-1]}),
         ("step must be pure", changing_inputs(lambda x, t: x * (1 + next(CALLS) % 3))),
@@ -49,3 +49,25 @@ def test_a_sound_decoder_with_a_causal_pass_is_accepted():
 def test_the_checker_names_the_broken_rule(rule, change):
     with pytest.raises(ValueError, match=f"breaks the contract: .*{rule}"):
         toys.check(dataclasses.replace(GOOD, **change))
+
+
+@pytest.mark.parametrize("ids", [{"pad": 2, "start": 2}, {"pad": -100}, {"pad": 6}])
+def test_padding_may_be_the_end_token_or_outside_the_vocabulary(ids):
+    assert toys.check(dataclasses.replace(GOOD, **ids)) is None
+
+
+def test_a_sound_decoder_is_accepted_where_products_default_to_low_precision():
+    def product(x, y):
+        """As on a TPU, where a product's inputs are rounded unless asked otherwise."""
+        if jax.config.jax_default_matmul_precision != "highest":
+            x, y = (each.astype(jnp.bfloat16).astype(jnp.float32) for each in (x, y))
+        return x @ y
+
+    def step(total, inputs, position):
+        return total + inputs, product(total + inputs, matrix)
+
+    def sequence(inputs):
+        return product(GOOD.state, matrix)[:, None] + product(inputs, matrix).cumsum(1)
+
+    matrix = jnp.asarray(toys.rnn_weights()["recur"])
+    assert toys.check(dataclasses.replace(GOOD, step=step, sequence=sequence)) is None

@@ -90,3 +90,45 @@ def test_samples_follow_the_model():
 def test_no_beams_is_refused():
     with pytest.raises(UserError, match="beams must be at least 1"):
         ssjax.beam_search(toys.rnn(WEIGHTS), length=3, beams=0)
+
+
+def test_an_ended_hypothesis_wins_even_after_it_was_pushed_out_of_the_beam():
+    # "z end" has 0.3. Two prefixes of 0.35 displace it, and then split into sentences of 0.0875.
+    rows = {START: {Z: 1}, Z: {END: 0.3, A: 0.7}, A: {6: 0.5, 7: 0.5}}
+    rows |= {last: dict.fromkeys(range(8, 12), 0.25) for last in (6, 7)}
+    rows |= {last: {END: 1} for last in range(8, 12)}
+    found = run(lambda: ssjax.beam_search(bigram(chances(rows, 12), 1), length=6, beams=2))
+    assert sentences(found) == [(Z, END)]
+    assert found.log_prob[0] == pytest.approx(np.log(0.3), abs=1e-5)
+
+
+@pytest.mark.parametrize(("penalty", "length"), [(100.0, LENGTH), (1e6, LENGTH), (-100.0, 1)])
+def test_a_huge_penalty_gives_the_likeliest_sentence_of_the_length_it_favours(penalty, length):
+    decoder = toys.rnn(WEIGHTS)
+    found = run(
+        lambda: ssjax.beam_search(decoder, length=LENGTH, beams=200, length_penalty=penalty)
+    )
+    for row, sentence in enumerate(sentences(found)):
+        scores = {words: p for words, p in every_sentence(row).items() if len(words) == length}
+        assert sentence == max(scores, key=scores.get)
+        assert found.log_prob[row] == pytest.approx(scores[sentence], abs=1e-4)
+
+
+@jit
+def search_table(table):
+    return ssjax.beam_search(bigram(table, 1), length=3, beams=20, length_penalty=1.0)
+
+
+def test_a_prefix_with_no_way_on_is_dropped_from_the_beam():
+    table = chances({START: {A: 0.9, B: 0.1}, B: {END: 1}})
+    table[A] = -np.inf
+    found = search_table(table)
+    assert sentences(found) == [(B, END)]
+    assert found.log_prob[0] == pytest.approx(np.log(0.1), abs=1e-5)
+
+
+@pytest.mark.parametrize(("last", "logit"), [(A, np.nan), (START, -np.inf)])
+def test_a_search_with_nan_logits_or_nothing_possible_has_a_log_prob_of_nan(last, logit):
+    table = chances({START: {A: 0.9, END: 0.1}})
+    table[last] = logit
+    assert np.isnan(search_table(table).log_prob[0])

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from ssjax._src.core.decoder import Decoder, batch_size, causal_pass, first_inputs
+from ssjax._src.core.guards import require_count
 from ssjax._src.core.packing import Packing
 from ssjax._src.core.search import beam_search
 from ssjax._src.errors import UserError
@@ -18,10 +19,15 @@ from ssjax._src.errors import UserError
 def check_decoder(decoder: Decoder, *, length: int = 4, tolerance: float = 1e-3) -> None:
     """Runs `length` steps, and raises a `ValueError` that names the first rule broken.
 
-    Call it outside `jit`, on a batch of at least two rows. Half precision, and the default
-    matrix precision of accelerators, need a wider `tolerance`.
+    Call it outside `jit`, on a batch of at least two rows. Products are taken at the highest
+    precision, whatever the device's default. Half-precision arrays need a wider `tolerance`.
     """
+    require_count("length", length, 1)
+    with jax.default_matmul_precision("highest"):
+        _check(decoder, length, tolerance)
 
+
+def _check(decoder: Decoder, length: int, tolerance: float) -> None:
     def same(a: Array, b: Array) -> bool:
         return a.shape == b.shape and np.allclose(
             *jax.tree.map(np.float32, (a, b)), *[tolerance] * 2
@@ -49,9 +55,8 @@ def check_decoder(decoder: Decoder, *, length: int = 4, tolerance: float = 1e-3)
     _require(not np.isnan(np.float32(logits)).any(), "the logits hold NaN")
     vocabulary = logits.shape[1]
     _require(
-        all(0 <= token < vocabulary for token in (decoder.pad, decoder.start, decoder.end))
-        and decoder.pad != decoder.end,
-        f"pad, start and end must be among the {vocabulary} tokens, and pad must differ from end",
+        all(0 <= token < vocabulary for token in (decoder.start, decoder.end)),
+        f"start and end must be among the {vocabulary} tokens",
     )
 
     tokens = jax.random.randint(jax.random.key(0), (length, batch), 0, vocabulary)

@@ -58,8 +58,6 @@ def plan_turns(
 
 
 def _by_position(epsilon: ArrayLike, length: int) -> Float[Array, "time 1"]:
-    if isinstance(epsilon, int | float) and not 0 <= epsilon <= 1:
-        raise UserError(f"epsilon must be in [0, 1], got {epsilon}")
     epsilon = jnp.asarray(epsilon, float)
     if epsilon.shape == ():
         return jnp.full((length, 1), epsilon)
@@ -120,7 +118,8 @@ def choose_blend(
     """The choice, and its input `Σ weights(v)·e(v)`."""
     weights = blend_weights(feed, turn, logits, temperature)
     table = decoder.embed(jnp.arange(logits.shape[-1]))
-    choice = Choice(jnp.argmax(weights, axis=1).astype(jnp.int32), turn.keep)
+    heaviest = jnp.argmax(weights, axis=1).astype(jnp.int32)
+    choice = Choice(jnp.where(turn.reference == decoder.pad, decoder.pad, heaviest), turn.keep)
     return choice, weights.astype(table.dtype) @ table
 
 

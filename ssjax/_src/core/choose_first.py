@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from ssjax._src.core import loops
 from ssjax._src.core.choices import Choice, Turn, choose_token
 from ssjax._src.core.closures import with_frozen_closure
 from ssjax._src.core.decoder import (
@@ -44,7 +45,7 @@ def choose_by_scan(
 
     def run() -> tuple[Choice, Any]:
         start = (decoder.state, first_inputs(decoder))
-        return jax.lax.scan(advance, start, (turns, jnp.arange(len(reach)), reach))[1]
+        return loops.scan(advance, start, (turns, jnp.arange(len(reach)), reach))[1]
 
     return with_frozen_closure(run)()
 
@@ -62,7 +63,7 @@ def choose_by_passes(
         return jax.tree.map(packing.unpack, _choose(decoder, feed, packed, features, temperature))
 
     start = Choice(turns.reference, turns.keep)
-    return with_frozen_closure(lambda: jax.lax.fori_loop(0, passes, improve, start))()
+    return with_frozen_closure(lambda: loops.repeat(passes, improve, start))()
 
 
 def _choose(
@@ -81,7 +82,7 @@ def _choose(
             return jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), choice, chunk)
 
         chunks = ((~turn.keep).sum() + size - 1) // size
-        return jax.lax.fori_loop(0, chunks, choose_chunk, Choice(turn.reference, turn.keep))
+        return loops.repeat(chunks, choose_chunk, Choice(turn.reference, turn.keep))
 
     if jax.eval_shape(decoder.readout, features).shape[-1] < SELECTIVE_VOCABULARY:
         return choose(turn, features)

@@ -2,15 +2,42 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from ssjax._src.core import loops
+from ssjax._src.core.guards import Sound, is_integer, require
 from ssjax._src.core.packing import Packing
+from ssjax._src.errors import UserError
 
 PAD, START, END = 0, 1, 2
+
+
+class Specials(NamedTuple):
+    """The ids of the three tokens that are not text."""
+
+    pad: int = PAD
+    start: int = START
+    end: int = END
+
+    @classmethod
+    def of(cls, owner: Any) -> "Specials":
+        """Those of a decoder or a vocabulary."""
+        return cls(owner.pad, owner.start, owner.end)
+
+    def require_in(self, decoder: "Decoder", role: str) -> Sound:
+        """Refuses a decoder that would read the same tokens in another way."""
+        theirs, sound = Specials.of(decoder), True
+        for name, own, other in zip(self._fields, self, theirs, strict=True):
+            sound &= require(
+                own == other,
+                f"{role} has {name}={other} where {name}={own} is in use; build it with "
+                f"pad={self.pad}, start={self.start}, end={self.end}",
+            )
+        return sound
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,7 +55,8 @@ class Decoder:
         readout: Features `[n, f]` to logits `[n, vocab]`, row by row, for any `n`.
         sequence: Optional. Inputs `[batch, time, width]` to the features `[batch, time, f]` that
             `step` gives, in one causal pass.
-        pad: The padding token. The model's distribution never gives it mass.
+        pad: The padding token, which may lie outside the vocabulary. The model's distribution
+            gives it no mass, unless it is also the end token.
         start: The first input. It gets no mass either, unless it is also the end token.
         end: The token that ends a sequence.
     """
@@ -41,6 +69,12 @@ class Decoder:
     pad: int = PAD
     start: int = START
     end: int = END
+
+    def __post_init__(self) -> None:
+        for name, token in Specials.of(self)._asdict().items():
+            if not is_integer(token):
+                hint = "; a model with no padding token can take -100" if name == "pad" else ""
+                raise UserError(f"{name} must be one token's number, got {token!r}{hint}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -61,6 +95,13 @@ def batch_size(decoder: Decoder) -> int:
 
 def first_inputs(decoder: Decoder) -> Float[Array, "batch width"]:
     return decoder.embed(jnp.full(batch_size(decoder), decoder.start))
+
+
+def vocabulary_size(decoder: Decoder) -> int:
+    def first_logits() -> Array:
+        return decoder.readout(decoder.step(decoder.state, first_inputs(decoder), jnp.int32(0))[1])
+
+    return jax.eval_shape(first_logits).shape[-1]
 
 
 def read_logits(decoder: Decoder, features: Float[Array, "n f"]) -> Float[Array, "n vocab"]:
@@ -96,7 +137,7 @@ def causal_pass(
     inputs = packing.unpack(inputs)
     if decoder.sequence is not None:
         return packing.pack(decoder.sequence(inputs.swapaxes(0, 1)).swapaxes(0, 1))
-    _, features = jax.lax.scan(
+    _, features = loops.scan(
         lambda state, now: decoder.step(state, *now),
         decoder.state,
         (inputs, jnp.arange(len(inputs))),
@@ -105,7 +146,11 @@ def causal_pass(
 
 
 def follow(decoder: Decoder, tokens: Int[Array, "batch time"]) -> Float[Array, "batch time vocab"]:
-    """The log-probabilities at each position, given the tokens before it."""
+    """The log-probabilities at each position, given the tokens before it.
+
+    Those after padding are arbitrary: it may have no embedding, so the start token stands in.
+    """
+    tokens = jnp.where(tokens == decoder.pad, decoder.start, tokens)
     packing = Packing.of(jnp.ones(tokens.T.shape, bool))
     inputs = decoder.embed(packing.pack(shift_right(decoder, tokens.T)))
     logits = read_logits(decoder, causal_pass(decoder, inputs, packing))

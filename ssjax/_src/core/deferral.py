@@ -12,7 +12,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from ssjax._src.core.choices import Turn, blend_weights
+from ssjax._src.core import loops
+from ssjax._src.core.choices import Turn, blend_weights, choose_blend
 from ssjax._src.core.closures import hoist
 from ssjax._src.core.decoder import Decoder, first_inputs, read_logits
 from ssjax._src.core.entropy import token_losses
@@ -26,8 +27,19 @@ def blended_losses(
     decoder: Decoder, feed: Feed, turns: Turn, temperature: ArrayLike, packing: Packing
 ) -> Float[Array, "time batch"]:
     """Each step's loss against the reference. `packing` holds every position that is scored."""
-    first = first_inputs(decoder)
-    features = jax.eval_shape(decoder.step, decoder.state, first, jnp.int32(0))[1]
+
+    def step(state: Any, inputs: Array, position: Array) -> tuple[Any, Array]:
+        state, features = decoder.step(state, inputs, position)
+        return state, loops.varying_like(features, turns, temperature)
+
+    def plainly(carry: Any) -> Any:
+        state, features = step(*carry, jnp.int32(0))
+        turn, logits = jax.tree.map(lambda x: x[0], turns), read_logits(decoder, features)
+        return state, choose_blend(decoder, feed, turn, logits, temperature)[1]
+
+    # Under `shard_map`, every shape below also says along which axes its array varies.
+    _, first = start = loops.settle(plainly, (decoder.state, first_inputs(decoder)))
+    features = jax.eval_shape(step, *start, jnp.int32(0))[1]
     logits = jax.eval_shape(lambda x: read_logits(decoder, x), features)
     table = decoder.embed(jnp.arange(logits.shape[-1]))
     read = frozen_on_real_rows(lambda x: read_logits(decoder, x), features, weights=table.size)
@@ -37,7 +49,7 @@ def blended_losses(
     def advance(carry: Any, now: Any) -> tuple[Any, Any]:
         (state, inputs), (turn, position, (logit_tap, input_tap)) = carry, now
         real = turn.reference != decoder.pad
-        state, features = decoder.step(state, inputs, position)
+        state, features = step(state, inputs, position)
         logits = _tap(read(real, features), logit_tap)
         weights = blend_weights(feed, turn, logits, temperature).astype(logits.dtype)
         inputs = _tap(blend(real, weights), input_tap)
@@ -46,14 +58,18 @@ def blended_losses(
 
     def run(taps: Any) -> Any:
         steps = (turns, jnp.arange(len(turns.keep)), taps)
-        return jax.lax.scan(advance, (decoder.state, first), steps)[1]
+        return jax.lax.scan(advance, start, steps)[1]
 
     def linear_parts(seen: Any) -> Any:
         features, weights = jax.tree.map(packing.pack, seen)
         return jax.tree.map(packing.unpack, (read_logits(decoder, features), weights @ table))
 
-    taps = jax.tree.map(lambda x: jnp.zeros((len(turns.keep), *x.shape), x.dtype), (logits, first))
+    taps = jax.tree.map(lambda x: _zeros(len(turns.keep), x), (logits, first))
     return _defer(run, linear_parts, taps)
+
+
+def _zeros(steps: int, like: Any) -> Array:
+    return loops.varying_like(jnp.zeros((steps, *like.shape), like.dtype), like)
 
 
 @jax.custom_jvp

@@ -6,12 +6,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from ssjax._src.core.arguments import admit
 from ssjax._src.core.choices import Choice, plan_turns, scored_positions
 from ssjax._src.core.choose_first import choose_by_passes, choose_by_scan
 from ssjax._src.core.decoder import Decoder, causal_pass, read_logits, shift_right
 from ssjax._src.core.deferral import blended_losses
 from ssjax._src.core.entropy import distribution_losses, token_losses
 from ssjax._src.core.feeds import Feed, is_discrete, require_discrete
+from ssjax._src.core.guards import Sound, nan_unless, require_count
 from ssjax._src.core.keys import position_keys
 from ssjax._src.core.packing import Packing
 from ssjax._src.core.passes import parallel_passes
@@ -64,6 +66,7 @@ def sequence_loss(
 
     Teacher forcing makes no choices. A hard pick chooses first and then takes one teacher-forced
     gradient pass. A soft feed differentiates the scan, with its largest products deferred.
+    An argument that makes no sense raises a `ValueError`. If it is traced, the loss is NaN.
 
     Args:
         key, decoder, reference, feed, epsilon, temperature, passes: As in `rollout`.
@@ -78,6 +81,17 @@ def sequence_loss(
     open_ended = target is not None
     if open_ended:
         require_discrete(feed, "a target other than the reference")
+    if capacity is not None:
+        require_count("capacity", capacity, 1)
+    decoder, target, reference, sound = admit(
+        decoder,
+        reference,
+        feed=feed,
+        epsilon=epsilon,
+        temperature=temperature,
+        passes=passes,
+        target=target,
+    )
     turns = plan_turns(key, decoder, reference, feed, epsilon, open_ended=open_ended)
     real = turns.reference != decoder.pad
 
@@ -92,7 +106,7 @@ def sequence_loss(
             losses = jnp.where(real, token_losses(logits, turns.reference), 0)
         else:
             losses = blended_losses(decoder, feed, turns, temperature, packing)
-        return _summarise(losses, packing, turns.keep)
+        return _summarise(losses, packing, turns.keep, sound)
 
     choice, states = Choice(turns.reference, turns.keep), None
     reach = Packing.of(jnp.ones_like(real)) if open_ended else Packing.of(real, capacity)
@@ -113,17 +127,18 @@ def sequence_loss(
         if draw_labels:
             keys = jax.random.key_data(position_keys(key, "label", *reference.shape))
             labels = jax.vmap(draw)(jax.random.wrap_key_data(packing.pack(keys)), wanted)
-            losses = token_losses(logits, labels)
+            # A draw from logits that are no distribution would still be a token.
+            losses = nan_unless(jnp.isfinite(wanted.max(-1)), token_losses(logits, labels))
         else:
             losses = distribution_losses(logits, wanted)
-    return _summarise(jnp.where(packing.pack(mask), losses, 0), packing, choice.kept)
+    return _summarise(jnp.where(packing.pack(mask), losses, 0), packing, choice.kept, sound)
 
 
-def _summarise(losses: Array, packing: Packing, kept: Array) -> Loss:
+def _summarise(losses: Array, packing: Packing, kept: Array, sound: Sound) -> Loss:
     mask = packing.mask
     return Loss(
-        total=losses.sum() * jnp.where(packing.overflows, jnp.nan, 1),
+        total=nan_unless(sound & ~packing.overflows, losses.sum()),
         tokens=mask.sum(dtype=jnp.float32),
-        kept=jnp.where(mask[1:], kept[:-1], 0).sum(dtype=jnp.float32),
+        kept=nan_unless(sound, jnp.where(mask[1:], kept[:-1], 0).sum(dtype=jnp.float32)),
         choices=mask[1:].sum(dtype=jnp.float32),
     )

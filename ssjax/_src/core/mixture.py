@@ -6,11 +6,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from ssjax._src.core.decoder import Decoder, read_logits
+from ssjax._src.core.decoder import Decoder, Specials, read_logits
+from ssjax._src.core.guards import nan_unless, require_probability
 
 
 def mixture(expert: Decoder, learner: Decoder, beta: ArrayLike) -> Decoder:
     """Each move is the expert's with probability `beta`, and otherwise the learner's."""
+    specials = Specials.of(learner)
+    sound = specials.require_in(expert, "the expert") & require_probability("beta", beta)
 
     def step(states: Any, tokens: Array, position: Array) -> tuple[Any, Array]:
         new_states, chances = [], []
@@ -18,8 +21,12 @@ def mixture(expert: Decoder, learner: Decoder, beta: ArrayLike) -> Decoder:
             state, features = decoder.step(state, decoder.embed(tokens), position)
             new_states.append(state)
             chances.append(jax.nn.softmax(read_logits(decoder, features)))
-        return tuple(new_states), beta * chances[0] + (1 - beta) * chances[1]
+        return tuple(new_states), nan_unless(sound, beta * chances[0] + (1 - beta) * chances[1])
 
     return Decoder(
-        state=(expert.state, learner.state), embed=lambda tokens: tokens, step=step, readout=jnp.log
+        state=(expert.state, learner.state),
+        embed=lambda tokens: tokens,
+        step=step,
+        readout=jnp.log,
+        **specials._asdict(),
     )

@@ -6,18 +6,25 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, Shaped
 
+from ssjax._src.core.loops import varying_like
+
 
 @jax.custom_vjp
-def _move(values: Array, origin: Array, destination: Array) -> Array:
+def _gather(values: Array, origin: Array, destination: Array) -> Array:
     """Gathers rows, with zeros for indices past the end. `destination` inverts `origin`."""
     return values.at[origin].get(mode="fill", fill_value=0)
 
 
 # The transpose of a gather is a scatter, which is slow. Here it is the opposite gather.
-_move.defvjp(
-    lambda values, origin, destination: (_move(values, origin, destination), (origin, destination)),
-    lambda indices, cotangent: (_move(cotangent, indices[1], indices[0]), None, None),
+_gather.defvjp(
+    lambda values, *indices: (_gather(values, *indices), indices),
+    lambda indices, cotangent: (_gather(cotangent, indices[1], indices[0]), None, None),
 )
+
+
+def _move(values: Array, origin: Array, destination: Array) -> Array:
+    # Under `shard_map`, a custom gradient must vary along the same axes as its argument.
+    return _gather(varying_like(values, origin), origin, destination)
 
 
 @jax.tree_util.register_dataclass

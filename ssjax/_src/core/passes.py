@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from ssjax._src.core import loops
 from ssjax._src.core.choices import Choice, Turn, choose_blend, choose_token
 from ssjax._src.core.decoder import Decoder, causal_pass, first_inputs, read_logits, shift_right
 from ssjax._src.core.feeds import Feed, is_discrete
@@ -32,5 +33,5 @@ def parallel_passes(
 
     inputs = decoder.embed(packing.pack(shift_right(decoder, turns.reference)))
     start = (inputs, Choice(flat_turns.reference, flat_turns.keep))
-    (inputs, choice), _ = jax.lax.scan(improve, start, length=passes)
+    (inputs, choice), _ = loops.scan(improve, start, length=passes)
     return jax.tree.map(packing.unpack, (logits_on(inputs), choice))

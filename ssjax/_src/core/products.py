@@ -11,6 +11,8 @@ import jax
 from jax.lax import optimization_barrier
 from jaxtyping import Array, Float
 
+from ssjax._src.core.loops import varying_like
+
 LARGE = 2**18  # Weights.
 _FEW = 64  # Rows.
 
@@ -29,7 +31,10 @@ def times(
     right, left = (flipped, matrix) if transpose else (matrix, flipped)
 
     def product(x: Array) -> Array:
-        return plain(x) if len(x) > _FEW or x.dtype != matrix.dtype else _product(x, right, left)
+        if len(x) > _FEW or x.dtype != matrix.dtype:
+            return plain(x)
+        # Under `shard_map`, a custom gradient must vary along the same axes as its argument.
+        return _product(*(varying_like(each, x, matrix) for each in (x, right, left)))
 
     return product
 

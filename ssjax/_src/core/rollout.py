@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from ssjax._src.core import loops
+from ssjax._src.core.arguments import admit
 from ssjax._src.core.choices import (
     Choice,
     Turn,
@@ -17,6 +19,7 @@ from ssjax._src.core.choices import (
 )
 from ssjax._src.core.decoder import Decoder, first_inputs, read_logits, shift_right
 from ssjax._src.core.feeds import Feed, is_discrete, require_discrete
+from ssjax._src.core.guards import nan_unless
 from ssjax._src.core.passes import parallel_passes
 
 
@@ -56,7 +59,7 @@ def scan(
 
     body = jax.checkpoint(advance, prevent_cse=False) if remat else advance
     start = (decoder.state, first_inputs(decoder))
-    return jax.lax.scan(body, start, (turns, jnp.arange(len(turns.keep))))[1]
+    return loops.scan(body, start, (turns, jnp.arange(len(turns.keep))))[1]
 
 
 def rollout(
@@ -72,6 +75,8 @@ def rollout(
 ) -> Rollout:
     """Runs a decoder along a reference, choosing each input by the feed.
 
+    An argument that makes no sense raises a `ValueError`. If it is traced, the logits are NaN.
+
     Args:
         key: One key, or one for each row.
         decoder: The model.
@@ -86,14 +91,19 @@ def rollout(
     """
     if open_ended:
         require_discrete(feed, "an open-ended rollout")
+    pad = decoder.pad
+    decoder, _, reference, sound = admit(
+        decoder, reference, feed=feed, epsilon=epsilon, temperature=temperature, passes=passes
+    )
     turns = plan_turns(key, decoder, reference, feed, epsilon, open_ended=open_ended)
     if passes:
         logits, choice = parallel_passes(decoder, feed, turns, temperature, passes)
     else:
         logits, choice = scan(decoder, feed, turns, temperature)
+    fed = shift_right(decoder, choice.token).T
     return Rollout(
-        logits=logits.swapaxes(0, 1),
-        fed=shift_right(decoder, choice.token).T,
-        kept=choice.kept[:-1].T.astype(jnp.float32),
+        logits=nan_unless(sound, logits.swapaxes(0, 1)),
+        fed=jnp.where(fed == decoder.pad, pad, fed),
+        kept=nan_unless(sound, choice.kept[:-1].T.astype(jnp.float32)),
         mask=scored_positions(decoder, turns, choice.token, open_ended=open_ended).T,
     )

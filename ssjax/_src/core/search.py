@@ -1,14 +1,17 @@
 """Greedy, sampled and beam decoding. Each stops as soon as every row has ended."""
 
 import dataclasses
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from ssjax._src.core import loops
 from ssjax._src.core.decoder import Decoder, batch_size, first_inputs, read_logits
+from ssjax._src.core.guards import require_count
 from ssjax._src.core.keys import position_keys
 from ssjax._src.core.picks import draw
 from ssjax._src.errors import UserError
@@ -27,11 +30,13 @@ class Decoded:
 
 def greedy_decode(decoder: Decoder, *, length: int) -> Decoded:
     """Takes the most likely token at each of at most `length` steps."""
+    require_count("length", length, 1)
     return _decode(decoder, length, lambda position, log_q: jnp.argmax(log_q, axis=-1))
 
 
 def sample_decode(key: PRNGKeyArray, decoder: Decoder, *, length: int) -> Decoded:
     """Draws a sequence for each row. `key` is one key, or one for each row."""
+    require_count("length", length, 1)
     keys = position_keys(key, "pick", batch_size(decoder), length)
     return _decode(decoder, length, lambda position, log_q: jax.vmap(draw)(keys[position], log_q))
 
@@ -52,69 +57,107 @@ def _decode(decoder: Decoder, length: int, choose: Callable[[Array, Array], Arra
     batch = batch_size(decoder)
     empty = Decoded(jnp.full((batch, length), decoder.pad, jnp.int32), jnp.zeros(batch))
     start = (0, jnp.zeros(batch, bool), decoder.state, first_inputs(decoder), empty)
-    return jax.lax.while_loop(lambda c: (c[0] < length) & ~c[1].all(), advance, start)[-1]
+    return loops.while_loop(lambda c: (c[0] < length) & ~c[1].all(), advance, start)[-1]
+
+
+class _Beams(NamedTuple):
+    """The hypotheses of each row, likeliest first."""
+
+    ended: Bool[Array, "batch beams"]
+    state: Any
+    last: Int[Array, "batch beams"]
+    tokens: Int[Array, "batch beams time"]
+    scores: Float[Array, "batch beams"]
 
 
 def beam_search(
     decoder: Decoder, *, length: int, beams: int, length_penalty: float = 0.0
 ) -> Decoded:
-    """The best of `beams` hypotheses for each row, by `log_prob / tokens**length_penalty`.
+    """The best hypothesis that ever ended in a row's beam, by `log_prob / tokens**length_penalty`.
 
-    An ended hypothesis keeps its place in the beam and its score. One that reaches `length` with
-    no end token competes as it stands. Beams are a mapped axis, so what the decoder closes over,
-    such as an encoder's output, is not copied.
+    An ended hypothesis holds its place in the beam until likelier ones push it out, and competes
+    even then. One that reaches `length` with no end token competes as it stands. A row with NaN
+    logits, or with no possible hypothesis, has a `log_prob` of NaN. Beams are a mapped axis, so
+    what the decoder closes over, such as an encoder's output, is not copied.
     """
-    if beams < 1:
-        raise UserError(f"beams must be at least 1, got {beams}")
+    require_count("length", length, 1)
+    require_count("beams", beams, 1)
+    if not math.isfinite(length_penalty):
+        raise UserError(f"length_penalty must be finite, got {length_penalty}")
     batch = batch_size(decoder)
-    rows = jnp.arange(batch)[:, None]
+    rows = jnp.arange(batch)
     step = jax.vmap(decoder.step, in_axes=(1, 1, None), out_axes=1)
 
-    def advance(carry: Any) -> Any:
-        position, ended, state, last, tokens, scores = carry
-        inputs = decoder.embed(last.reshape(-1))
-        state, features = step(state, inputs.reshape(batch, beams, *inputs.shape[1:]), position)
+    def extend(position: Array, old: _Beams) -> tuple[_Beams, Array, Array]:
+        """The next beams, which of them are complete as of this step, and the rows with NaN."""
+        inputs = decoder.embed(old.last.reshape(-1))
+        state, features = step(old.state, inputs.reshape(batch, beams, *inputs.shape[1:]), position)
         logits = read_logits(decoder, features.reshape(batch * beams, -1))
         # No hypothesis can place more than `beams` continuations, so only those are compared.
         gains, candidates = _top_k(logits, min(beams, logits.shape[-1]))
         gains = gains.reshape(batch, beams, -1)
         stay = jnp.where(jnp.arange(gains.shape[-1]) == 0, 0, -jnp.inf)
-        totals = scores[..., None] + jnp.where(ended[..., None], stay, gains)
+        totals = old.scores[..., None] + jnp.where(old.ended[..., None], stay, gains)
         scores, best = jax.lax.top_k(totals.reshape(batch, -1), beams)
-        parent = best // gains.shape[-1]
-        ended, state, tokens = jax.tree.map(lambda x: x[rows, parent], (ended, state, tokens))
-        last = jnp.where(ended, decoder.pad, candidates.reshape(batch, -1)[rows, best])
-        ended |= (last == decoder.end) | jnp.isneginf(scores)
-        return position + 1, ended, state, last, tokens.at[:, :, position].set(last), scores
+        parents = (rows[:, None], best // gains.shape[-1])
+        ended, state, tokens = jax.tree.map(lambda x: x[parents], (old.ended, state, old.tokens))
+        ended |= jnp.isneginf(scores)
+        token = candidates.reshape(batch, -1)[rows[:, None], best]
+        tokens = tokens.at[:, :, position].set(jnp.where(ended, decoder.pad, token))
+        complete = ~ended & ((token == decoder.end) | (position == length - 1))
+        # Padding may have no embedding, and what an ended hypothesis is fed does not matter.
+        new = _Beams(
+            ended | complete, state, jnp.where(ended, decoder.start, token), tokens, scores
+        )
+        return new, complete, jnp.isnan(totals).any((1, 2))
+
+    def advance(carry: Any) -> Any:
+        position, old, best, best_length = carry
+        new, complete, broken = extend(position, old)
+        # Those that end together are of one length, so only the likeliest can win.
+        first = (rows, complete.argmax(1))
+        score = jnp.where(complete.any(1), new.scores[first], -jnp.inf)
+        # The power of a length overflows under a large penalty. That of a ratio is harmless.
+        scaled = score * (best_length / (position + 1)) ** float(length_penalty)
+        wins = (scaled > best.log_prob) | (jnp.isneginf(best.log_prob) & complete.any(1))
+        best = Decoded(
+            jnp.where(wins[:, None], new.tokens[first], best.tokens),
+            jnp.where(broken, jnp.nan, jnp.where(wins, score, best.log_prob)),
+        )
+        return position + 1, new, best, jnp.where(wins, position + 1, best_length)
 
     def unsettled(carry: Any) -> Array:
-        position, ended = carry[:2]
-        # Scores only fall, so with no length penalty nothing can pass a leader that has ended.
-        return (position < length) & ~(ended if length_penalty else ended[:, 0]).all()
+        position, now, best, _ = carry
+        # Scores only fall, so with no length penalty nothing can pass an end that leads.
+        settled = now.ended if length_penalty else best.log_prob >= now.scores[:, 0]
+        return (position < length) & ~settled.all()
 
-    start = (
-        0,
-        jnp.zeros((batch, beams), bool),
-        jax.tree.map(lambda x: jnp.repeat(x[:, None], beams, axis=1), decoder.state),
-        jnp.full((batch, beams), decoder.start, jnp.int32),
-        jnp.full((batch, beams, length), decoder.pad, jnp.int32),
-        jnp.full((batch, beams), -jnp.inf).at[:, 0].set(0),
+    start = _Beams(
+        ended=jnp.zeros((batch, beams), bool),
+        state=jax.tree.map(lambda x: jnp.repeat(x[:, None], beams, axis=1), decoder.state),
+        last=jnp.full((batch, beams), decoder.start, jnp.int32),
+        tokens=jnp.full((batch, beams, length), decoder.pad, jnp.int32),
+        scores=jnp.full((batch, beams), -jnp.inf).at[:, 0].set(0),
     )
-    tokens, scores = jax.lax.while_loop(unsettled, advance, start)[-2:]
-    lengths = jnp.maximum((tokens != decoder.pad).sum(-1), 1)
-    winner = jnp.argmax(scores / lengths**length_penalty, axis=1)
-    return Decoded(tokens[rows[:, 0], winner], scores[rows[:, 0], winner])
+    none = Decoded(start.tokens[:, 0], jnp.full(batch, -jnp.inf))
+    best = loops.while_loop(unsettled, advance, (0, start, none, jnp.ones(batch, int)))[2]
+    return Decoded(best.tokens, jnp.where(jnp.isneginf(best.log_prob), jnp.nan, best.log_prob))
 
 
 def _top_k(logits: Float[Array, "n vocab"], k: int) -> tuple[Array, Array]:
-    """The top k of `log_softmax(logits)`, from the k blocks with the highest peaks."""
+    """The top k of `log_softmax(logits)`, from the k blocks with the highest peaks.
+
+    A row in which no token is possible gives minus infinity.
+    """
     rows, vocabulary = logits.shape
     if vocabulary < 8 * k * _BLOCK:
-        return jax.lax.top_k(jax.nn.log_softmax(logits), k)
+        top, tokens = jax.lax.top_k(jax.nn.log_softmax(logits), k)
+        return jnp.where(jnp.isneginf(logits.max(-1, keepdims=True)), -jnp.inf, top), tokens
     # All else reads `padded` in this shape, or XLA makes a copy of the logits for each use.
     padded = jnp.pad(logits, [(0, 0), (0, -vocabulary % _BLOCK)], constant_values=-jnp.inf)
     best = jnp.sort(jax.lax.top_k(padded.reshape(rows, -1, _BLOCK).max(-1), k)[1])
     tokens = (best[..., None] * _BLOCK + jnp.arange(_BLOCK)).reshape(rows, -1)
     top, places = jax.lax.top_k(jnp.take_along_axis(padded, tokens, 1), k)
     total = jax.nn.logsumexp(padded, -1, keepdims=True)
-    return top - total, jnp.take_along_axis(tokens, places, 1)
+    top = jnp.where(jnp.isneginf(total), -jnp.inf, top - total)
+    return top, jnp.take_along_axis(tokens, places, 1)

@@ -45,7 +45,7 @@ def frozen_on_real_rows(
     """`on_real_rows` as a function of `(real, x)`, with a gradient for `x` and for nothing else."""
     sized, frozen = {}, {}
     for size in _sizes(example.shape[0], weights):
-        shape = jax.ShapeDtypeStruct((size, *example.shape[1:]), example.dtype)
+        shape = example.update(shape=(size, *example.shape[1:]))
         sized[size], frozen[size], _ = hoist(function, shape)
 
     @jax.custom_vjp
