@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from ssjax._src.core.decoder import Specials
 from ssjax._src.metrics.corruption import KINDS, corrupt
 
 WRONG = 99
@@ -10,7 +11,12 @@ CLEAN = np.array([[3, 4, 5, 6, 7, 2, 0], [3, 4, 2, 0, 0, 0, 0], [3, 2, 0, 0, 0, 
 def damage(kind, open_to_error=True):
     places = np.full(CLEAN.shape, open_to_error)
     return corrupt(
-        np.random.RandomState(0), kind, CLEAN, places, lambda rows, *_: np.full(len(rows), WRONG)
+        np.random.RandomState(0),
+        kind,
+        CLEAN,
+        places,
+        lambda rows, *_: np.full(len(rows), WRONG),
+        Specials(),
     )
 
 

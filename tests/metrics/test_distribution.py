@@ -144,8 +144,9 @@ def test_the_exposure_gap_of_copy_s_optimum_is_the_published_one(epsilon, gap):
 
 
 def test_the_corruption_loss_is_the_extra_loss_on_the_reference():
-    _, runner, _ = setting("copy")
-    headline, _ = corruption_loss(runner, copier(0.75), 5, ensembles.references(runner, 100))
+    corpus, runner, _ = setting("copy")
+    data = ensembles.references(runner, 100)
+    headline, _ = corruption_loss(runner, copier(0.75), corpus.vocabulary, data)
     assert headline.value == pytest.approx(math.log(0.75 / 0.25), abs=1e-5)
 
 

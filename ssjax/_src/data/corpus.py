@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from ssjax._src.core.decoder import PAD
+from ssjax._src.core.decoder import Specials
 from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.errors import UserError
 from ssjax._src.tasks.automaton import Automaton
@@ -36,6 +36,7 @@ class Split:
         streamed: Whether `sources` reads from disk.
         source_lengths: For text sources, the tokens in each item's.
         result_ids: What COCO's results format calls each item.
+        specials: The special ids in `tokens`, which are the vocabulary's.
     """
 
     ids: Sequence[str]
@@ -47,6 +48,7 @@ class Split:
     source_texts: Sequence[str] | None = None
     source_lengths: np.ndarray | None = None
     truth: Truth | None = None
+    specials: Specials = dataclasses.field(default_factory=Specials)
 
     @functools.cached_property
     def items(self) -> np.ndarray:
@@ -54,7 +56,7 @@ class Split:
 
     @functools.cached_property
     def lengths(self) -> np.ndarray:
-        return (self.tokens != PAD).sum(1)
+        return (self.tokens != self.specials.pad).sum(1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -83,7 +85,13 @@ class Corpus:
 
     def split(self, name: str) -> Split:
         self.require(name)
-        return self.loaders[name]()
+        split = self.loaders[name]()
+        if split.specials != Specials.of(self.vocabulary):
+            raise UserError(
+                f"the {name} split has {split.specials}, "
+                f"and its vocabulary has {Specials.of(self.vocabulary)}"
+            )
+        return split
 
     def require(self, name: str) -> None:
         if name not in self.loaders:

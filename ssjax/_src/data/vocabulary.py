@@ -6,19 +6,42 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ssjax._src.core.decoder import END, PAD
+from ssjax._src.core.decoder import Specials
+from ssjax._src.errors import UserError
 
 UNKNOWN = "<unk>"
-_SPECIAL = ("<pad>", "<start>", "<end>")
+_USUAL = Specials()
 
 
 class Vocabulary:
-    """Padding, start and end are tokens 0 to 2, and `words` follow. No text maps to those three."""
+    """`words` take, in order, the lowest ids that are not special. No text maps to a special one.
 
-    def __init__(self, words: Sequence[str]) -> None:
+    Attributes:
+        size: The number of ids that a model has logits for.
+        pad: It has an id of its own, which may lie outside those.
+        start: It may be the end token too.
+        ordinary: The ids that are text.
+    """
+
+    def __init__(self, words: Sequence[str], specials: Specials = _USUAL) -> None:
         self.words = list(words)
-        self.names = [*_SPECIAL, *words]
-        self.numbers = {word: number for number, word in enumerate(words, start=len(_SPECIAL))}
+        self.pad, self.start, self.end = specials
+        free = (number for number in itertools.count() if number not in specials)
+        self.ordinary = np.fromiter(free, np.int32, len(self.words))
+        self.size = max(self.start, self.end, int(self.ordinary.max(initial=0))) + 1
+        self.numbers = dict(zip(self.words, self.ordinary.tolist(), strict=True))
+        names = {self.pad: "<pad>", self.start: "<start>", self.end: "<end>"}
+        names |= zip(self.ordinary.tolist(), self.words, strict=True)
+        if (
+            self.pad == self.end
+            or min(self.start, self.end) < 0
+            or set(range(self.size)) - {*names}
+        ):
+            raise UserError(
+                f"{specials} do not fit {len(self.words)} words: padding must differ from the end, "
+                "and the start and the end must leave no id unused"
+            )
+        self.names = [names[number] for number in range(self.size)]
 
     @classmethod
     def count(cls, sentences: Iterable[Sequence[str]], min_count: int) -> "Vocabulary":
@@ -28,19 +51,20 @@ class Vocabulary:
         return cls([UNKNOWN, *sorted(kept, key=lambda word: (-counts[word], word))])
 
     def __len__(self) -> int:
-        return len(self.names)
+        return self.size
 
     def encode(self, sentences: Sequence[Sequence[str]], *, words: int | None = None) -> np.ndarray:
         """Rows of `words + 1` tokens: a sentence's first `words` words, the end, and padding."""
         if words is None:
             words = max(map(len, sentences), default=0)
         unknown = self.numbers.get(UNKNOWN, -1)  # An exact task has none, and needs none.
-        tokens = np.full((len(sentences), words + 1), PAD, np.int32)
+        tokens = np.full((len(sentences), words + 1), self.pad, np.int32)
         for row, sentence in zip(tokens, sentences, strict=True):
-            numbers = [*(self.numbers.get(word, unknown) for word in sentence[:words]), END]
+            numbers = [*(self.numbers.get(word, unknown) for word in sentence[:words]), self.end]
             row[: len(numbers)] = numbers
         return tokens
 
     def decode(self, tokens: Iterable[int]) -> list[str]:
         """The words before the end token."""
-        return [self.names[t] for t in itertools.takewhile(lambda t: t not in (END, PAD), tokens)]
+        words = itertools.takewhile(lambda token: token not in (self.end, self.pad), tokens)
+        return [self.names[token] for token in words]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssjax._src.core.completion import optimal_completion
-from ssjax._src.core.decoder import PAD, Decoder, follow
+from ssjax._src.core.decoder import Decoder, Specials, follow
 from ssjax._src.core.feeds import Feed
 from ssjax._src.core.rollout import rollout
 from ssjax._src.data.vocabulary import Vocabulary
@@ -54,7 +54,7 @@ def audit(
     threshold, base_rate = -np.inf, 0.0
     if not isinstance(judge, Oracle):
         losses = runner.along(programs.losses, [judge], clean.items, clean.tokens)
-        log_p = -losses[clean.tokens != PAD]
+        log_p = -losses[clean.tokens != vocabulary.pad]
         threshold = np.quantile(log_p, BASE_RATE)
         base_rate = np.mean(log_p < threshold)
     numbers = (replay.epsilon, replay.position_rate, replay.temperature, threshold)
@@ -111,11 +111,13 @@ def _replay(
         label = jax.nn.one_hot(reference, log_p.shape[-1])
     else:
         if target == "optimal_completion":
-            teacher = optimal_completion(reference, vocabulary_size=log_p.shape[-1])
+            specials = Specials.of(model)._asdict()
+            teacher = optimal_completion(reference, vocabulary_size=log_p.shape[-1], **specials)
         label = jnp.exp(follow(teacher, prefix))
     ruled_out = jnp.where((log_p < threshold) | jnp.isneginf(log_p), label, 0)
     worst = ruled_out.argmax(-1)
-    return _Verdict(prefix, shown.mask, ruled_out.sum(-1), worst, programs.at_tokens(log_p, worst))
+    log_worst = programs.at_tokens(log_p, worst, model.pad)
+    return _Verdict(prefix, shown.mask, ruled_out.sum(-1), worst, log_worst)
 
 
 def _worst(

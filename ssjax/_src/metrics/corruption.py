@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ssjax._src.core.decoder import END, PAD
+from ssjax._src.core.decoder import Specials
 
 KINDS = ("substitute", "insert", "delete", "burst")
 BURST = 3
 
 # Row numbers, their sequences, a position and a number in [0, 1), to a word that is wrong there.
-# It is PAD where no word would be wrong.
+# It is padding where no word would be wrong.
 WrongWord = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -35,12 +35,13 @@ def corrupt(
     clean: np.ndarray,
     open_to_error: np.ndarray,
     wrong_word: WrongWord,
+    specials: Specials,
 ) -> Damage:
     """`clean` ends in a column of padding. `open_to_error` marks where some word is wrong.
 
     A place that a word follows is preferred, since after the last word there is little to recover.
     """
-    words = (clean > END).sum(1)[:, None]
+    words = np.isin(clean, specials, invert=True).sum(1)[:, None]
     columns = np.arange(clean.shape[1])
     # A deletion shows only once the word after it has been fed.
     span = {"substitute": 1, "insert": 0, "delete": 2, "burst": BURST}[kind]
@@ -63,5 +64,5 @@ def corrupt(
         return Damage(rows, tokens, site + 1, 1)
     for place in site + np.arange(span)[:, None]:
         word = wrong_word(rows, tokens, place, random.random_sample(len(rows)))
-        tokens[each, place] = np.where(word == PAD, tokens[each, place], word)
+        tokens[each, place] = np.where(word == specials.pad, tokens[each, place], word)
     return Damage(rows, tokens, site + span, 0)

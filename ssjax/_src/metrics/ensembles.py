@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ssjax._src.core.decoder import END, PAD
+from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.metrics import programs
 from ssjax._src.metrics.runner import Oracle, Party, Runner
@@ -89,7 +89,7 @@ def of_truth(runner: Runner, corpus: Corpus, *, samples: int, limit: int) -> Ens
     for item, automaton in enumerate(automata):
         support = automaton.support(limit // len(automata))
         if support is None:
-            return sampled(runner, Oracle(len(corpus.vocabulary)), corpus, samples)
+            return sampled(runner, Oracle(corpus.vocabulary.size), corpus, samples)
         items += [item] * len(support)
         sentences += list(support)
         chances += list(support.values())
@@ -99,12 +99,13 @@ def of_truth(runner: Runner, corpus: Corpus, *, samples: int, limit: int) -> Ens
 
 def of_model(runner: Runner, model: Party, corpus: Corpus, *, samples: int, limit: int) -> Ensemble:
     """Everything that a model with no source can say, if that is at most `limit` sequences."""
-    words, length = list(corpus.vocabulary.numbers.values()), corpus.length
+    specials, length = Specials.of(corpus.vocabulary), corpus.length
+    words = [token for token in range(corpus.vocabulary.size) if token not in specials]
     if corpus.source_kind != "none" or sum(len(words) ** n for n in range(length + 1)) > limit:
         return sampled(runner, model, corpus, samples)
     tokens = np.array(
         [
-            (*said, END, *[PAD] * length)[:length]
+            (*said, specials.end, *[specials.pad] * length)[:length]
             for count in range(length + 1)
             for said in itertools.product(words, repeat=count)
         ],

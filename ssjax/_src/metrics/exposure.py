@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ssjax._src.core.decoder import PAD, Decoder
+from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.feeds import coin_flip
 from ssjax._src.core.rollout import rollout
 from ssjax._src.metrics import programs
@@ -21,7 +21,7 @@ def reference_losses(runner: Runner, model: Party) -> np.ndarray:
 def exposure_gap(runner: Runner, model: Party, clean: np.ndarray) -> dict[str, Any]:
     """Nats a token, in total and by position. `clean` is the result of `reference_losses`."""
     split = runner.split
-    count = (split.tokens != PAD).sum(0)
+    count = (split.tokens != split.specials.pad).sum(0)
     used = count > 0
     totals = {"reference": clean.sum(0)}
     for name, pick in (("greedy", "argmax"), ("sampled", "sample")):
@@ -37,4 +37,4 @@ def exposure_gap(runner: Runner, model: Party, clean: np.ndarray) -> dict[str, A
 
 def _own_history(keys: programs.Keys, model: Decoder, tokens: jax.Array, *, pick: str) -> jax.Array:
     logits = rollout(keys, model, tokens, feed=coin_flip(pick), epsilon=0.0).logits
-    return -programs.at_tokens(jax.nn.log_softmax(logits), tokens)
+    return -programs.at_tokens(jax.nn.log_softmax(logits), tokens, model.pad)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from ssjax._src.core.decoder import END
 from ssjax._src.metrics.ensembles import Ensemble, Estimate, estimate, mean
 from ssjax._src.metrics.programs import Comparison
 
@@ -13,20 +12,20 @@ def kl(truth: Ensemble, on_truth: Comparison) -> Estimate:
 
 
 def invalid_mass(
-    truth: Ensemble, on_truth: Comparison, own: Ensemble, on_own: Comparison
+    truth: Ensemble, on_truth: Comparison, own: Ensemble, on_own: Comparison, *, end: int
 ) -> Estimate:
     """The model's mass on sequences that are impossible, or that do not end in time."""
     if truth.exact:
         valid = np.exp(on_truth.log_q.sum(1, dtype=np.float64)).sum() / len(set(truth.items))
         return Estimate(max(1 - valid, 0.0))
-    valid = np.isfinite(on_own.log_p).all(1) & (own.tokens == END).any(1)
+    valid = np.isfinite(on_own.log_p).all(1) & (own.tokens == end).any(1)
     return mean(1.0 - valid, own)
 
 
-def frequency_error(data: Ensemble, own: Ensemble, *, order: int) -> Estimate:
+def frequency_error(data: Ensemble, own: Ensemble, ordinary: np.ndarray, *, order: int) -> Estimate:
     """The total variation between the frequencies of words (1) or of adjacent pairs (2)."""
     base = int(max(data.tokens.max(), own.tokens.max())) + 1
-    found = [_ngrams(ensemble.tokens, order, base) for ensemble in (data, own)]
+    found = [_ngrams(ensemble.tokens, ordinary, order, base) for ensemble in (data, own)]
     kinds = np.unique(np.concatenate([codes for _, codes in found]))
     numbered = [(rows, np.searchsorted(kinds, codes)) for rows, codes in found]
 
@@ -42,8 +41,10 @@ def frequency_error(data: Ensemble, own: Ensemble, *, order: int) -> Estimate:
     return estimate(distance, data, own)
 
 
-def _ngrams(tokens: np.ndarray, order: int, base: int) -> tuple[np.ndarray, np.ndarray]:
+def _ngrams(
+    tokens: np.ndarray, ordinary: np.ndarray, order: int, base: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The row and a code of each run of `order` words."""
     runs = np.lib.stride_tricks.sliding_window_view(tokens, order, axis=1)
-    rows, places = np.nonzero((runs > END).all(-1))
+    rows, places = np.nonzero(np.isin(runs, ordinary).all(-1))
     return rows, runs[rows, places].astype(np.int64) @ base ** np.arange(order)

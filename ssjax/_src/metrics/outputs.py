@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ssjax._src.core.decoder import END
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.metrics import programs
 from ssjax._src.metrics.captions import caption_scores
@@ -38,8 +37,8 @@ def score_outputs(
     scores: dict[str, Any] = {"length": np.mean([len(sentence) for sentence in words])}
     by_item, valid = {}, None
     if corpus.exact:
-        losses = runner(programs.losses, [Oracle(len(corpus.vocabulary))], items, tokens)
-        valid = np.isfinite(losses).all(1) & (tokens == END).any(1)
+        losses = runner(programs.losses, [Oracle(corpus.vocabulary.size)], items, tokens)
+        valid = np.isfinite(losses).all(1) & (tokens == corpus.vocabulary.end).any(1)
         scores["valid"] = valid.mean()
     if corpus.source_kind != "none":
         scores["distinct"] = len(set(texts)) / len(texts)

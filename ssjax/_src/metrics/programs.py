@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key
 
-from ssjax._src.core.decoder import PAD, Decoder, follow
+from ssjax._src.core.decoder import Decoder, follow
 from ssjax._src.core.search import beam_search, greedy_decode, sample_decode
 
 Keys = Key[Array, " batch"]
@@ -23,15 +23,15 @@ def sample(keys: Keys, model: Decoder, *, length: int) -> Tokens:
 
 
 def at_tokens(
-    values: Float[Array, "batch time vocab"], tokens: Tokens
+    values: Float[Array, "batch time vocab"], tokens: Tokens, pad: int
 ) -> Float[Array, "batch time"]:
     """Each position's value at its token, and zero on padding."""
-    return jnp.where(tokens != PAD, jnp.take_along_axis(values, tokens[..., None], -1)[..., 0], 0)
+    return jnp.where(tokens != pad, jnp.take_along_axis(values, tokens[..., None], -1)[..., 0], 0)
 
 
 def losses(keys: Keys, model: Decoder, tokens: Tokens) -> Float[Array, "batch time"]:
     """The teacher-forced loss of each token."""
-    return -at_tokens(follow(model, tokens), tokens)
+    return -at_tokens(follow(model, tokens), tokens, model.pad)
 
 
 class Comparison(NamedTuple):
@@ -45,5 +45,7 @@ class Comparison(NamedTuple):
 def compare(keys: Keys, model: Decoder, judge: Decoder, tokens: Tokens) -> Comparison:
     log_q, log_p = follow(model, tokens), follow(judge, tokens)
     terms = jnp.where(jnp.isneginf(log_p), 0, jnp.exp(log_p) * (log_p - log_q))
-    divergence = jnp.where(tokens != PAD, terms.sum(-1), 0)
-    return Comparison(at_tokens(log_q, tokens), at_tokens(log_p, tokens), divergence)
+    divergence = jnp.where(tokens != model.pad, terms.sum(-1), 0)
+    return Comparison(
+        at_tokens(log_q, tokens, model.pad), at_tokens(log_p, tokens, model.pad), divergence
+    )

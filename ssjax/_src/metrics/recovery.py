@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssjax._src.core.decoder import END, PAD, Decoder, follow
+from ssjax._src.core.decoder import Decoder, follow
 from ssjax._src.core.keys import host_random
+from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.metrics import programs
 from ssjax._src.metrics.corruption import KINDS, Damage, WrongWord, corrupt
 from ssjax._src.metrics.ensembles import Ensemble, Estimate
@@ -19,16 +20,18 @@ DISTANCES = 3
 Profile = tuple[Estimate, dict[str, list[float]]]
 
 
-def recovery(runner: Runner, model: Party, oracle: Oracle, data: Ensemble) -> Profile:
+def recovery(
+    runner: Runner, model: Party, oracle: Oracle, vocabulary: Vocabulary, data: Ensemble
+) -> Profile:
     """The mass on valid tokens, after words that are impossible where they stand.
 
     After a substitution, valid means under the slip rule. After an insertion or a deletion, it
     means valid after the same prefix without the damage.
     """
-    clean = np.pad(data.tokens, [(0, 0), (0, 1)])
+    clean = np.pad(data.tokens, [(0, 0), (0, 1)], constant_values=vocabulary.pad)
 
     def impossible_words(items: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-        return runner(_impossible, [oracle], items, tokens) & (np.arange(oracle.vocabulary) > END)
+        return runner(_impossible, [oracle], items, tokens)[..., vocabulary.ordinary]
 
     open_to_error = impossible_words(data.items, clean).sum(-1) > 0
 
@@ -36,7 +39,8 @@ def recovery(runner: Runner, model: Party, oracle: Oracle, data: Ensemble) -> Pr
         rows: np.ndarray, tokens: np.ndarray, at: np.ndarray, chance: np.ndarray
     ) -> np.ndarray:
         counts = impossible_words(data.items[rows], tokens)[np.arange(len(rows)), at].cumsum(1)
-        return (counts > (chance * counts[:, -1])[:, None]).argmax(1)
+        place = (counts > (chance * counts[:, -1])[:, None]).argmax(1)
+        return np.where(counts[:, -1] > 0, vocabulary.ordinary[place], vocabulary.pad)
 
     def valid_mass(damage: Damage) -> np.ndarray:
         judged = clean[damage.rows] if damage.shift else damage.tokens
@@ -44,42 +48,50 @@ def recovery(runner: Runner, model: Party, oracle: Oracle, data: Ensemble) -> Pr
         items = data.items[damage.rows]
         return runner(_valid_mass, [model, oracle], items, damage.tokens, judged, shifts)
 
-    return _profile(runner.seed, clean, open_to_error, wrong_word, valid_mass)
+    return _profile(runner, clean, open_to_error, wrong_word, valid_mass)
 
 
-def corruption_loss(runner: Runner, model: Party, vocabulary: int, data: Ensemble) -> Profile:
+def corruption_loss(
+    runner: Runner, model: Party, vocabulary: Vocabulary, data: Ensemble
+) -> Profile:
     """The extra loss on the reference, after words drawn uniformly from the vocabulary."""
-    clean = np.pad(data.tokens, [(0, 0), (0, 1)])
+    clean = np.pad(data.tokens, [(0, 0), (0, 1)], constant_values=vocabulary.pad)
     before = runner.along(programs.losses, [model], data.items, clean)
+    words = vocabulary.ordinary
+    places = np.full(vocabulary.size, len(words))
+    places[words] = np.arange(len(words))
 
     def wrong_word(
         rows: np.ndarray, tokens: np.ndarray, at: np.ndarray, chance: np.ndarray
     ) -> np.ndarray:
-        word = END + 1 + (chance * (vocabulary - END - 2)).astype(int)
-        return word + (word >= tokens[np.arange(len(rows)), at])
+        place = (chance * (len(words) - 1)).astype(int)
+        return words[place + (place >= places[tokens[np.arange(len(rows)), at]])]
 
     def extra_loss(damage: Damage) -> np.ndarray:
         after = runner.along(programs.losses, [model], data.items[damage.rows], damage.tokens)
         return after - np.roll(before[damage.rows], damage.shift, 1)
 
-    return _profile(runner.seed, clean, np.ones(clean.shape, bool), wrong_word, extra_loss)
+    return _profile(runner, clean, np.full(clean.shape, len(words) > 1), wrong_word, extra_loss)
 
 
 def _profile(
-    seed: int,
+    runner: Runner,
     clean: np.ndarray,
     open_to_error: np.ndarray,
     wrong_word: WrongWord,
     measure: Callable[[Damage], np.ndarray],
 ) -> Profile:
     headline, by_distance = Estimate(np.nan, np.nan), {}
+    specials = runner.split.specials
     for number, kind in enumerate(KINDS):
-        damage = corrupt(host_random(seed, "eval", number), kind, clean, open_to_error, wrong_word)
+        random = host_random(runner.seed, "eval", number)
+        damage = corrupt(random, kind, clean, open_to_error, wrong_word, specials)
         if not len(damage.rows):
             continue
         values = measure(damage).astype(np.float64)
         distance = np.arange(clean.shape[1]) - damage.first[:, None]
-        found = [values[(distance == d) & (damage.tokens != PAD)] for d in range(DISTANCES)]
+        real = damage.tokens != specials.pad
+        found = [values[(distance == d) & real] for d in range(DISTANCES)]
         by_distance[kind] = [each.mean() if len(each) else np.nan for each in found]
         if kind == "substitute":
             headline = Estimate(found[0].mean(), found[0].std() / np.sqrt(len(found[0])))

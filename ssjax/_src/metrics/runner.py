@@ -11,7 +11,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from ssjax._src import sharding
 from ssjax._src.compiling import quick_options
-from ssjax._src.core.decoder import PAD
+from ssjax._src.core.decoder import Specials
 from ssjax._src.core.keys import stream_keys
 from ssjax._src.data.corpus import Split
 from ssjax._src.models.architecture import Architecture, Parameters
@@ -68,7 +68,9 @@ class Runner:
         kinds = tuple(p.architecture if isinstance(p, Trained) else p for p in parties)
         weights = [p.parameters if isinstance(p, Trained) else None for p in parties]
         truth = self.split.truth if any(isinstance(p, Oracle) for p in parties) else None
-        run = _compiled(program, kinds, self.mesh, tuple(sorted(options.items())))
+        run = _compiled(
+            program, kinds, self.split.specials, self.mesh, tuple(sorted(options.items()))
+        )
         seed = sharding.place_local(sharding.replicated(self.mesh), np.uint32(self.seed))
         results = []
         for first in range(0, len(items), size):
@@ -100,7 +102,7 @@ class Runner:
         """
         widest = tokens.shape[1]
         ladder = np.array([*(width for width in (16, 48, 144) if width < widest), widest])
-        widths = ladder[np.searchsorted(ladder, (tokens != PAD).sum(1))]
+        widths = ladder[np.searchsorted(ladder, (tokens != self.split.specials.pad).sum(1))]
         parts, order = [], []
         for width in np.unique(widths):
             (rows,) = np.nonzero(widths == width)
@@ -116,6 +118,7 @@ class Runner:
 def _compiled(
     program: Callable[..., Any],
     kinds: tuple[Architecture | Oracle, ...],
+    specials: Specials,
     mesh: Mesh,
     options: tuple[tuple[str, Any], ...],
 ) -> Callable[..., Any]:
@@ -123,11 +126,13 @@ def _compiled(
         numbers, source, arcs, inputs = batch
         length = dict(options).get("length") or inputs[0].shape[1]
         decoders = [
-            oracle(arcs, kind.vocabulary)
+            oracle(arcs, kind.vocabulary, **specials._asdict())
             if isinstance(kind, Oracle)
             else kind.decoder(parameters, source, length=length)
             for kind, parameters in zip(kinds, weights, strict=True)
         ]
+        for decoder in decoders:
+            specials.require_in(decoder, "the model")
         keys = stream_keys(seed, "eval", 0, numbers)
         return program(keys, *decoders, *inputs, **dict(options))
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ssjax._src.core.decoder import END, Decoder
+from ssjax._src.core.decoder import END, PAD, START, Decoder
 from ssjax._src.tasks.automaton import Automaton
 
 
@@ -29,17 +29,17 @@ class Arcs:
     after: Any
 
 
-def tabulate(automata: Sequence[Automaton], numbers: Mapping[str, int]) -> Arcs:
+def tabulate(automata: Sequence[Automaton], numbers: Mapping[str, int], *, end: int = END) -> Arcs:
     """Lays automata out as arrays, with words numbered by `numbers`."""
     tables = []
     for automaton in automata:
         ended = len(automaton.moves)
         table = [
-            (state, END, chance, ended) if word is None else (state, numbers[word], chance, after)
+            (state, end, chance, ended) if word is None else (state, numbers[word], chance, after)
             for state, moves in enumerate(automaton.moves)
             for word, chance, after in moves
         ]
-        tables.append([*table, (ended, END, 1.0, ended)])
+        tables.append([*table, (ended, end, 1.0, ended)])
     padded = np.zeros((4, len(tables), max(map(len, tables))))
     for row, table in enumerate(tables):
         padded[:, row, : len(table)] = np.transpose(table)
@@ -47,14 +47,16 @@ def tabulate(automata: Sequence[Automaton], numbers: Mapping[str, int]) -> Arcs:
     return Arcs(before, token, padded[2].astype(np.float32), after)
 
 
-def oracle(arcs: Arcs, vocabulary_size: int) -> Decoder:
+def oracle(
+    arcs: Arcs, vocabulary_size: int, *, pad: int = PAD, start: int = START, end: int = END
+) -> Decoder:
     # Every state has an arc, so the number of arcs bounds the number of states.
     batch, states = arcs.before.shape
 
     def step_row(arcs: Arcs, belief: Array, token: Array, position: Array) -> tuple[Array, Array]:
         flow = belief[arcs.before] * arcs.chance
         seen = jnp.where(arcs.token == token, flow, 0)
-        hidden = jnp.where(arcs.token != END, flow, 0)
+        hidden = jnp.where(arcs.token != end, flow, 0)
         taken = jnp.where(seen.sum() > 0, seen, hidden)
         moved = jax.ops.segment_sum(taken, arcs.after, states) / taken.sum()
         belief = jnp.where((position > 0) & (taken.sum() > 0), moved, belief)
@@ -68,4 +70,7 @@ def oracle(arcs: Arcs, vocabulary_size: int) -> Decoder:
             arcs, belief, tokens, position
         ),
         readout=jnp.log,
+        pad=pad,
+        start=start,
+        end=end,
     )
