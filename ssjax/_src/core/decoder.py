@@ -30,8 +30,8 @@ class Specials(NamedTuple):
 
     def require_in(self, decoder: "Decoder", role: str) -> Sound:
         """Refuses a decoder that would read the same tokens in another way."""
-        theirs, sound = Specials.of(decoder), True
-        for name, own, other in zip(self._fields, self, theirs, strict=True):
+        sound: Sound = True
+        for name, own, other in zip(self._fields, self, Specials.of(decoder), strict=True):
             sound &= require(
                 own == other,
                 f"{role} has {name}={other} where {name}={own} is in use; build it with "

@@ -33,7 +33,7 @@ def blended_losses(
         return state, loops.varying_like(features, turns, temperature)
 
     def plainly(carry: Any) -> Any:
-        state, features = step(*carry, jnp.int32(0))
+        state, features = step(carry[0], carry[1], jnp.int32(0))
         turn, logits = jax.tree.map(lambda x: x[0], turns), read_logits(decoder, features)
         return state, choose_blend(decoder, feed, turn, logits, temperature)[1]
 
