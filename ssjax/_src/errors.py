@@ -21,7 +21,8 @@ def out_of_memory(error: BaseException) -> RunError | None:
         return None
     detail = str(error).strip().partition("\n")[0]
     return RunError(
-        f"out of memory{f' ({detail})' if detail else ''}. In training, lower train.batch_size, "
-        "model.width, model.layers, data.max_length or data.memory_gb, or raise train.accumulate "
-        "or mesh.fsdp. In evaluation, lower eval.batch_size, eval.beams or eval.samples"
+        f"out of memory{f' ({detail})' if detail else ''}. In training, raise train.accumulate or "
+        "mesh.fsdp, or lower data.memory_gb; or, with a new --workdir, lower train.batch_size, "
+        "model.width, model.layers or data.max_length. In evaluation, lower eval.batch_size, "
+        "eval.beams or eval.samples"
     )

@@ -30,6 +30,7 @@ def test_running_out_of_memory_names_the_settings_to_lower(error, monkeypatch):
     assert done.status == 1
     (line,) = done.err.splitlines()
     assert all(name in line for name in ("out of memory", "train.batch_size", "eval.beams"))
+    assert "new --workdir, lower train.batch_size" in line  # The old folder would refuse it.
 
 
 def test_another_error_of_xla_is_not_called_a_lack_of_memory(monkeypatch):
