@@ -6,9 +6,11 @@ A step holds whole arrays, so that it opens on any mesh, as separate items: `par
 
 import dataclasses
 import fnmatch
+import functools
 import json
 import logging
 import re
+import sys
 import time
 import zlib
 from collections.abc import Iterator, Mapping
@@ -125,6 +127,18 @@ def _in_words(error: Exception) -> str:
     )
 
 
+@functools.cache
+def _hush_abandoned_work() -> None:
+    """After one array fails, Orbax closes its event loop, and the others each print a traceback."""
+    report = sys.unraisablehook
+
+    def hook(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    sys.unraisablehook = hook
+
+
 def _blames_the_bytes(error: BaseException) -> bool:
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         return True
@@ -172,6 +186,7 @@ class Checkpoints:
 
     def save(self, progress: Progress, items: Mapping[str, Any]) -> None:
         """Returns once the step has been read back whole. Only then are older steps deleted."""
+        _hush_abandoned_work()
         record = _sealed(progress, {name: checksum(tree) for name, tree in items.items()})
         options = ocp.CheckpointManagerOptions(
             enable_async_checkpointing=False, cleanup_tmp_directories=True
@@ -216,6 +231,7 @@ class Checkpoints:
         Raises `Damaged` only if two readings both show damage. What proves nothing about the
         bytes, such as a time-out, is a `RunError`. It waits for no other process.
         """
+        _hush_abandoned_work()
         try:
             return {name: self._item(step, name, tree) for name, tree in like.items()}
         except Damaged:

@@ -146,7 +146,8 @@ class Run:
         self.folder.complete(progress)
         if progress.step < self.config.train.steps:
             progress.best_step, progress.best_score = progress.regular_step, progress.regular_score
-            if progress.best_step not in (None, *checkpoints.steps()):
+            # After damage that is usual: it gave way to a step that is about to be trained again.
+            if not damaged and progress.best_step not in (None, *checkpoints.steps()):
                 _logger.warning(
                     "the best checkpoint so far, of step %d, is gone; unless a later step beats "
                     "it, the run will end with no best",

@@ -20,8 +20,9 @@ from ssjax._src.metrics.runner import Trained
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.training.checkpoints import Checkpoints, Damaged, Progress, require_usable
 from ssjax._src.training.effects import effective
-from ssjax._src.training.fields import DEFAULTS, build, changed, flatten
+from ssjax._src.training.fields import build, changed, flatten
 from ssjax._src.training.logs import EVENTS, read_metrics
+from ssjax._src.training.manifest import fault_in
 from ssjax._src.training.teacher import TEACHER, Teacher
 from ssjax._src.training.validation import logged_merits, selected
 from ssjax.config import Config
@@ -123,41 +124,6 @@ def refuse_changes(before: dict[str, Any], now: dict[str, Any], where: epath.Pat
         )
 
 
-def _fault_in(manifest: Any) -> str | None:
-    """What keeps this from being the content of a `run.json`."""
-    kinds = {"format_version": int, "config": dict, "data": dict, "teacher": int | None}
-    data = {
-        "fingerprint": str,
-        "source_kind": str,
-        "source_shape": list,
-        "length": int,
-        "backbone": object,
-        "vocabulary": list,
-        "source_vocabulary": list | None,
-    }
-
-    def misfit(content: Any, kinds: dict[str, Any]) -> str | None:
-        held = content if isinstance(content, dict) else {}
-        return next((k for k in kinds if k not in held or not isinstance(held[k], kinds[k])), None)
-
-    name = misfit(manifest, kinds) or misfit(manifest["data"], data)
-    if not name:
-        # A field that is newer than the run may be missing.
-        names = ["model.kind", "train.steps", *manifest["config"]]
-        fields = {
-            n: int | float if type(DEFAULTS[n]) is float else type(DEFAULTS[n])
-            for n in names
-            if n in DEFAULTS
-        }
-        if unknown := [n for n in names if n not in DEFAULTS]:
-            return f"this ssjax has no config field {unknown[0]!r}"
-        name = misfit(manifest["config"], fields)
-        for key, kind in (("source_shape", int), ("vocabulary", str), ("source_vocabulary", str)):
-            if not all(isinstance(entry, kind) for entry in manifest["data"][key] or ()):
-                name = key
-    return name and f"its {name!r} is missing, or of the wrong type"
-
-
 class RunFolder:
     def __init__(self, path: epath.PathLike) -> None:
         self.path = files.absolute(path)
@@ -186,7 +152,7 @@ class RunFolder:
                 f"{self.path} has format version {version}, and this ssjax reads up to "
                 f"{FORMAT_VERSION}; upgrade ssjax"
             )
-        if fault := _fault_in(manifest):
+        if fault := fault_in(manifest):
             raise UserError(f"{self.path / _MANIFEST} is damaged: {fault}; {advice}")
         return manifest
 
