@@ -38,8 +38,8 @@ class Bench:
     split: str
     runner: Runner
     judge: Party | None
-    judged_by: int | str | None
-    has_own_judge: bool
+    judged_by: int | str | None = None
+    has_own_judge: bool = True
 
     @classmethod
     def open(

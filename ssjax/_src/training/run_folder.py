@@ -281,11 +281,12 @@ class RunFolder:
         """Fills in the regular best, which the first release did not record."""
         if progress.best_step is None or progress.regular_step is not None:
             return
-        every, regular = self.config.train.eval_every, (progress.best_step, progress.best_score)
+        every = self.config.train.eval_every
+        progress.regular_step, progress.regular_score = progress.best_step, progress.best_score
         if progress.best_step % every:
-            logged = self._best_in_log(progress.step, is_last=False)
-            regular = logged if logged[0] or progress.step < every else regular
-        progress.regular_step, progress.regular_score = regular
+            step, score = self._best_in_log(progress.step, is_last=False)
+            if step or progress.step < every:
+                progress.regular_step, progress.regular_score = step, score
 
     def _with_advice(self, error: Damaged, step: int) -> Damaged:
         # Training goes on from the newest whole step, so it comes by no earlier one again.

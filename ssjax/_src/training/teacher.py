@@ -30,7 +30,7 @@ class Teacher:
 
     def write(self, folder: epath.Path) -> None:
         origin = json.dumps({"manifest": self.manifest, "step": self.step, "place": self.place})
-        arrays = {
+        arrays: Parameters = {
             "origin": np.frombuffer(origin.encode(), np.uint8),
             "origin_checksum": np.array([zlib.crc32(origin.encode())], np.uint32),
         }
