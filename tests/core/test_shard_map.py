@@ -80,7 +80,7 @@ def test_a_loss_and_its_gradient_are_the_same_under_shard_map(sizes, model_axis,
 
     expected = run(jax.value_and_grad(total), *inputs(**sizes))
     assert_close(run(mapped(jax.value_and_grad(summed)), *inputs(**sizes)), expected)
-    if sizes is SMALL:
+    if model_axis:  # The gradient is also taken from outside.
         assert_close(run(jax.value_and_grad(mapped(summed)), *inputs()), expected)
 
 

@@ -1,5 +1,6 @@
 """Small decoders whose behaviour is known in closed form, and the plain scan's loss."""
 
+import contextlib
 import functools
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import ssjax
+from ssjax._src.compiling import quick_options
 
 PAD, START, END, A, B, Z = range(6)
 KEY = jax.random.key(0)
@@ -17,8 +19,8 @@ jit = functools.partial(
     compiler_options={
         "xla_backend_optimization_level": 0,
         "xla_llvm_disable_expensive_passes": True,
-        "xla_cpu_use_fusion_emitters": False,
         "xla_cpu_parallel_codegen_split_count": 1,
+        **quick_options(jax.sharding.Mesh(jax.devices(), "all")),
     },
 )
 
@@ -28,14 +30,20 @@ def run(function, *arguments):
     return jax.device_get(jit(function)(*arguments))
 
 
-def check(decoder):
-    """`check_decoder`, whose many single operations are compiled without optimisation too."""
+@contextlib.contextmanager
+def unoptimised():
+    """For code that does its own compiling."""
     before = jax.config.read("jax_disable_most_optimizations")
     jax.config.update("jax_disable_most_optimizations", True)
     try:
-        return ssjax.check_decoder(decoder)
+        yield
     finally:
         jax.config.update("jax_disable_most_optimizations", before)
+
+
+@unoptimised()
+def check(decoder):
+    return ssjax.check_decoder(decoder)
 
 
 def chances(rows, size=6):

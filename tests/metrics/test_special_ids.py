@@ -22,6 +22,7 @@ from ssjax._src.metrics.recovery import corruption_loss, recovery
 from ssjax._src.metrics.runner import Oracle, Runner, Trained
 from ssjax._src.tasks.automaton import Automaton
 from ssjax._src.tasks.oracle import tabulate
+from tests.core.toys import unoptimised
 
 WORDS, LENGTH = ["a", "b", "c"], 5
 RANDOM = np.random.RandomState(0)
@@ -92,6 +93,7 @@ def setting(specials, words):
 
 
 @functools.cache
+@unoptimised()
 def measures(specials, words):
     """What must agree to rounding, and what rests on draws, whose noise goes by id."""
     corpus, runner, model = setting(specials, words)

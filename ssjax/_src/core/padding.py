@@ -41,7 +41,7 @@ def read_reference(reference: Any, specials: Specials, vocabulary: int) -> tuple
     sound &= require(
         ~over | pads,
         f"a row of the reference goes on after its end token or its padding, {ids}; "
-        "give the words, one end token, then padding on the right",
+        "give the words, one end token, then padding on the right, and pass its id as `pad`",
     )
     sound &= require(
         ~real | ends | (tokens != start),
