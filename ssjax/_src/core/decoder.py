@@ -146,11 +146,9 @@ def causal_pass(
 
 
 def follow(decoder: Decoder, tokens: Int[Array, "batch time"]) -> Float[Array, "batch time vocab"]:
-    """The log-probabilities at each position, given the tokens before it.
-
-    Those after padding are arbitrary: it may have no embedding, so the start token stands in.
-    """
-    tokens = jnp.where(tokens == decoder.pad, decoder.start, tokens)
+    """The log-probabilities at each position, given the tokens before it."""
+    if not 0 <= decoder.pad < vocabulary_size(decoder):  # Such padding has no embedding.
+        tokens = jnp.where(tokens == decoder.pad, decoder.start, tokens)
     packing = Packing.of(jnp.ones(tokens.T.shape, bool))
     inputs = decoder.embed(packing.pack(shift_right(decoder, tokens.T)))
     logits = read_logits(decoder, causal_pass(decoder, inputs, packing))
