@@ -1,7 +1,10 @@
 """What a sweep does about results that no longer stand, and runs that cannot go on."""
 
 import json
+import pathlib
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -193,6 +196,10 @@ def test_an_older_sweep_s_students_are_known_by_their_run_folders(tmp_path):
     arguments += [f"--config.method.checkpoint={tmp_path / 'other'}", "--shard_count=2"]
     half = ssjax("sweep", *arguments)
     assert "seed 1 (what is there does not stand: it learnt from another teacher)" in said(half)
+
+    script = pathlib.Path(__file__).parents[2] / "scripts/archive_sweep.py"
+    subprocess.run([sys.executable, script, folder, tmp_path / "copy"], check=True)
+    assert ssjax("report", f"--workdir={tmp_path / 'copy'}").out == half.out
 
 
 def test_an_older_sweep_s_students_are_redone_with_more_steps(tmp_path):

@@ -6,8 +6,6 @@ from ssjax._src.experiments.evaluation import Bench, evaluate
 from ssjax._src.experiments.identity import model_name
 from ssjax._src.experiments.results import FORMAT
 from ssjax._src.experiments.samples import sample_items
-from ssjax._src.metrics.runner import Trained
-from ssjax._src.training.checkpoints import checksum
 from ssjax._src.training.effects import effective
 from ssjax._src.training.logs import read_metrics
 from ssjax._src.training.method import epsilon_schedule
@@ -27,8 +25,7 @@ def recorded_fields(config: Config) -> dict[str, Any]:
 
 
 def judge_name(bench: Bench) -> str:
-    judge = bench.judge
-    return model_name(checksum(judge.parameters) if isinstance(judge, Trained) else None)
+    return model_name(bench.judged_by if isinstance(bench.judged_by, int) else None)
 
 
 def summarise(bench: Bench) -> dict[str, Any]:

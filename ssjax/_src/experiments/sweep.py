@@ -29,6 +29,8 @@ def run_jobs(mine: Sequence[Job], everyone: Sequence[Job]) -> list[Job]:
     """Runs `mine`, audits any finished job whose judge is now ready, and returns the failures."""
     failed: list[Job] = []
     untried = set(mine)
+    for job in mine:
+        job.failure_file.unlink(missing_ok=True)
     # Whether a student's result stands is known only once its teacher's does.
     for with_students in (False, True):
         left = [
@@ -37,8 +39,6 @@ def run_jobs(mine: Sequence[Job], everyone: Sequence[Job]) -> list[Job]:
             if job in untried and (with_students or not job.arm.learns_from_baseline)
         ]
         untried -= set(left)
-        for job in left:
-            job.failure_file.unlink(missing_ok=True)
         for group in _groups(left):
             failed += _record(_finish(group))
     for job in everyone:
@@ -105,7 +105,7 @@ def _prepare(job: Job) -> None:
         teacher = model_name(folder.model_checksum(folder.find_step("best")))
     if result := job.written():
         if cause := job.standing(result).stale:
-            _logger.info("%s is redone: %s", job.label, cause)
+            _logger.info("%s is brought up to date: %s", job.label, cause)
         # An older result's teacher and judge are read from its run folder, which now changes.
         raw = files.read_json(job.result_file)
         keys = [key for key in ("teacher", "teacher_is_baseline", "judge") if key in result]
