@@ -15,13 +15,13 @@ from etils import epath
 from ssjax._src.experiments import results, unrecorded
 
 
-def _from_run_folder(path: pathlib.Path) -> dict[str, Any]:
+def _from_run_folder(result: dict[str, Any], path: pathlib.Path) -> dict[str, Any]:
     """What a result of version 0.1.0 lacks, and the copy would have no run folder to tell."""
     sweep, folder = epath.Path(path.parents[2]), path.parent.name
     arms = results.read_plan(sweep / "sweep.json")["arms"]
     name = next((arm.get("baseline") for arm in arms if arm["folder"] == folder), None)
     baseline = next((arm["folder"] for arm in arms if arm["name"] == name), None)
-    return unrecorded.teacher_and_judge(sweep / "runs" / folder / path.stem, baseline)
+    return unrecorded.from_run_folder(result, sweep / "runs" / folder / path.stem, baseline)
 
 
 def main() -> None:
@@ -37,8 +37,8 @@ def main() -> None:
         parser.error("give a sweep's folder, and a folder that does not exist yet")
     for path in found:
         content = json.loads(path.read_text(), parse_float=lambda text: float(f"{float(text):.6g}"))
-        if "scores" in content and "teacher" not in content:
-            content |= _from_run_folder(path)
+        if "scores" in content:
+            content |= _from_run_folder(content, path)
         content.pop("samples", None)
         content.get("audit", {}).pop("worst", None)
         copy = options.out / path.relative_to(options.sweep)

@@ -202,6 +202,15 @@ def test_an_older_sweep_s_students_are_known_by_their_run_folders(tmp_path):
     assert ssjax("report", f"--workdir={tmp_path / 'copy'}").out == half.out
 
 
+def test_an_older_student_is_missing_if_its_baseline_is_not_the_model_that_taught_it(tmp_path):
+    folder = unpack("sweep", tmp_path)
+    path = folder / "runs/distillation/seed0/run.json"
+    other = teacher_of(folder / "runs/distillation/seed1")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"teacher": other}))
+    printed = said(ssjax("report", f"--workdir={folder}"))
+    assert "Missing: distillation, seed 0 (what is there does not stand: its teacher" in printed
+
+
 def test_an_older_sweep_s_students_are_redone_with_more_steps(tmp_path):
     folder = unpack("sweep", tmp_path)
     more = [*SWEEP["flags"], f"--methods={TAUGHT}", "--seeds=1", "--config.train.steps=6"]

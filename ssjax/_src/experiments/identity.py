@@ -89,6 +89,9 @@ def _stale_audit(result: Run, wanted: Identity, baseline: Run | None) -> str:
 def _against_baseline(role: str, model: str | None, baseline: Run | None, *, is_own: bool) -> str:
     if baseline is None:
         return f"its {role}, the baseline, has no result that stands"
-    # A baseline that does not name its model has not been touched since version 0.1.0.
-    same = model == baseline["model"] if "model" in baseline else is_own
+    if "model" in baseline:
+        same = model == baseline["model"]
+    else:  # Untouched since version 0.1.0, so only its run's folder can show a difference.
+        found = baseline.get("model_in_folder")
+        same = model == found if model and found else is_own
     return "" if same else f"its {role} is not the baseline's present model"

@@ -38,6 +38,7 @@ _RUN = {
     "seed!": int,
     **identity.SHAPE,
     "model": str,
+    "model_in_folder": str,
     "teacher_is_baseline": bool,
     "train_seconds": float,
     "dose": {str: float},
@@ -149,9 +150,7 @@ def read_result(workdir: epath.Path, folder: str, seed: int, baseline: str | Non
     run = _load(path, _RUN)
     if run["seed"] != seed:
         raise _damaged(path, f"it holds seed {run['seed']}")
-    if "teacher" not in run:
-        run |= unrecorded.teacher_and_judge(workdir / "runs" / folder / f"seed{seed}", baseline)
-    return run
+    return run | unrecorded.from_run_folder(run, workdir / "runs" / folder / path.stem, baseline)
 
 
 def _read_failure(path: epath.Path) -> str | None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from ssjax._src import files
 from ssjax._src.errors import Preempted, RunError, UserError, out_of_memory
+from ssjax._src.experiments import unrecorded
 from ssjax._src.experiments.evaluation import Bench
 from ssjax._src.experiments.identity import BASELINE, model_name
 from ssjax._src.experiments.layout import Job, unfinished
@@ -106,9 +107,9 @@ def _prepare(job: Job) -> None:
     if result := job.written():
         if cause := job.standing(result).stale:
             _logger.info("%s is brought up to date: %s", job.label, cause)
-        # An older result's teacher and judge are read from its run folder, which now changes.
+        # An older result's models are read from its run folder, which now changes.
         raw = files.read_json(job.result_file)
-        keys = [key for key in ("teacher", "teacher_is_baseline", "judge") if key in result]
+        keys = [key for key in unrecorded.KEYS if key in result]
         if any(key not in raw for key in keys):
             files.write_json(job.result_file, raw | {key: result[key] for key in keys}, indent=None)
     if job.folder.exists() and model_name(job.folder.manifest["teacher"]) != teacher:

@@ -7,9 +7,10 @@ from typing import Any
 from etils import epath
 
 from ssjax._src.experiments.identity import BASELINE, Identity, identity_of, model_name
-from ssjax._src.experiments.measures import Run
+from ssjax._src.experiments.measures import Run, lookup
 from ssjax._src.experiments.shapes import conform
 
+KEYS = ("model_in_folder", "teacher", "teacher_is_baseline", "judge")
 # An arm of any other name is a variant, which may well have steps of its own.
 _METHODS = (
     *("scheduled_sampling", "free_running", "soft_mix", "uniform", "gumbel", "straight_through"),
@@ -22,15 +23,25 @@ _MANIFEST = {
 }
 
 
-def teacher_and_judge(run_folder: epath.Path, baseline_folder: str | None) -> dict[str, Any]:
-    """The keys that a result lacks, as far as its run's `run.json` still tells."""
+def _read(path: epath.Path, shape: dict[str, Any]) -> dict[str, Any]:
     try:
-        manifest = conform(json.loads((run_folder / "run.json").read_bytes()), _MANIFEST, "")
+        return conform(json.loads(path.read_bytes()), shape, "")
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return {}
+
+
+def from_run_folder(
+    result: Run, run_folder: epath.Path, baseline_folder: str | None
+) -> dict[str, Any]:
+    """The `KEYS` that a result lacks, as far as its run's folder still tells."""
+    if "teacher" in result or not (manifest := _read(run_folder / "run.json", _MANIFEST)):
+        return {}
+    checkpoint = run_folder / "checkpoints" / str(result["scores"].get("step"))
+    record = _read(checkpoint / "progress" / "metadata", {"checksums!": {"parameters!": int}})
     config = manifest["config"]
     own = f"/runs/{baseline_folder}/seed{config['seed']}"
     return {
+        "model_in_folder": model_name(lookup(record, "checksums", "parameters")),
         "teacher": model_name(manifest.get("teacher")),
         "teacher_is_baseline": "teacher" in manifest and config["method.checkpoint"].endswith(own),
         "judge": "unrecorded" if config["eval.judge"] and config["data.path"] else "",
