@@ -94,8 +94,6 @@ def test_methods_that_need_a_frozen_model_learn_from_the_same_seed_s_baseline(tm
         ("--vary=method.pick=sample,gumbel", "method.pick=gumbel"),
         ("--shard_index=2", "--shard_count"),
         ("--seeds=0", "seeds"),
-        ("--seeds=5001", "10,002 runs"),
-        ("--seeds=1000000000", "2,000,000,000 runs"),
         ("--config.sweep.primary=gated:speed", "sweep.primary"),
     ],
 )
@@ -103,4 +101,12 @@ def test_a_mistake_in_any_arm_is_refused_before_anything_is_written(tmp_path, ar
     result = sweep(tmp_path / "sweep", argument)
     assert result.status == 2
     assert named in result.err
+    assert not (tmp_path / "sweep").exists()
+
+
+@pytest.mark.parametrize("seeds", [5_001, 10**9, 10**30])
+def test_too_many_seeds_are_refused_by_their_number_of_runs(tmp_path, seeds):
+    result = sweep(tmp_path / "sweep", TWO, f"--seeds={seeds}")
+    assert result.status == 2
+    assert f"{2 * seeds:,} runs" in result.err
     assert not (tmp_path / "sweep").exists()
