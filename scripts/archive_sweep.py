@@ -12,7 +12,7 @@ from typing import Any
 
 from etils import epath
 
-from ssjax._src.experiments import results, unrecorded
+from ssjax._src.reports import results, unrecorded
 
 
 def _from_run_folder(result: dict[str, Any], path: pathlib.Path) -> dict[str, Any]:

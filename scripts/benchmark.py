@@ -31,13 +31,13 @@ from ssjax._src import sharding
 from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.corpus import Corpus, Split
 from ssjax._src.data.vocabulary import Vocabulary
-from ssjax._src.metrics import programs
-from ssjax._src.metrics.runner import Runner, Trained
+from ssjax._src.measures import programs
+from ssjax._src.measures.runner import Runner, Trained
+from ssjax._src.runs.folder import RunFolder, architecture_of, describe_data
+from ssjax._src.settings.fields import build
 from ssjax._src.training import loop, runtime
-from ssjax._src.training.fields import build
 from ssjax._src.training.plan import Plan
-from ssjax._src.training.run import Run
-from ssjax._src.training.run_folder import RunFolder, architecture_of, describe_data
+from ssjax._src.training.trainer import Run
 from ssjax.config import Data
 
 # Both sides gain from the allocator's settings, which must come before JAX looks for devices.

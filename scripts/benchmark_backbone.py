@@ -21,7 +21,7 @@ import torch
 import transformers
 from PIL import Image
 
-from ssjax._src.models.backbone import IMAGE_SIZE, load_backbone
+from ssjax._src.prepare.backbone import IMAGE_SIZE, load_backbone
 
 TORCH_BATCH_SIZES = (4, 16)
 GRID = 2

@@ -12,12 +12,12 @@ import sys
 import tempfile
 import time
 
+from ssjax._src.runs.folder import RunFolder
+from ssjax._src.settings.fields import build
 from ssjax._src.training import loop, runtime
-from ssjax._src.training.fields import build
 from ssjax._src.training.fit import trace_largest
 from ssjax._src.training.plan import Plan
-from ssjax._src.training.run import Run
-from ssjax._src.training.run_folder import RunFolder
+from ssjax._src.training.trainer import Run
 
 _RUNS = 16
 _TASK = """import ssjax

@@ -13,7 +13,7 @@ import sys
 
 import jax
 
-from ssjax._src.training.fields import changed, load_config
+from ssjax._src.settings.fields import changed, load_config
 from ssjax._src.training.fit import plan_for_topology, trace_largest
 from ssjax._src.training.plan import Plan
 

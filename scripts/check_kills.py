@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 
-from ssjax._src.training.run_folder import RunFolder
+from ssjax._src.runs.folder import RunFolder
 
 _FIELDS = {
     "data.train_size": 200,

@@ -15,14 +15,14 @@ import jax
 import numpy as np
 
 from ssjax._src import sharding
-from ssjax._src.experiments.evaluation import Bench, evaluate
-from ssjax._src.metrics.runner import Oracle, Runner
+from ssjax._src.evaluation.evaluator import Bench, evaluate
+from ssjax._src.measures.runner import Oracle, Runner
+from ssjax._src.runs.folder import RunFolder
+from ssjax._src.runs.logs import read_metrics
+from ssjax._src.settings.fields import changed, load_config
 from ssjax._src.training import runtime
-from ssjax._src.training.fields import changed, load_config
-from ssjax._src.training.logs import read_metrics
 from ssjax._src.training.loop import train
 from ssjax._src.training.plan import Plan
-from ssjax._src.training.run_folder import RunFolder
 
 _TOLERANCE = 1e-4
 _FIELDS = {

@@ -12,8 +12,8 @@ import jax
 import numpy as np
 
 from ssjax._src.cli.main import execute
-from ssjax._src.training.logs import read_metrics
-from ssjax._src.training.run_folder import RunFolder
+from ssjax._src.runs.folder import RunFolder
+from ssjax._src.runs.logs import read_metrics
 from ssjax._src.training.step import State
 
 TINY = {

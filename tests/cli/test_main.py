@@ -6,7 +6,7 @@ import pytest
 from ssjax._src.cli import score
 from ssjax._src.errors import RunError, UserError
 from tests.commands import ssjax
-from tests.data.samples import run, write, write_features, write_pictures
+from tests.prepare.samples import run, write, write_features, write_pictures
 
 
 def failing_with(error, monkeypatch):

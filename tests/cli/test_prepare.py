@@ -5,8 +5,8 @@ import pytest
 
 from ssjax._src.data.prepared import open_prepared
 from ssjax._src.data.stored import stored_corpus
-from tests.data import samples
-from tests.data.samples import CAPTIONS, MeanColour, as_csv, contents, ids_by_split, run, write
+from tests.prepare import samples
+from tests.prepare.samples import CAPTIONS, MeanColour, as_csv, contents, ids_by_split, run, write
 
 TWENTY = {f"{n}.jpg": [f"picture {n}", f"number {n}"] for n in range(20)}
 
@@ -50,7 +50,7 @@ def test_a_backbones_features_are_stored_with_its_name(here, monkeypatch):
     def load_backbone(name, *, grid):
         return MeanColour(scale=grid)
 
-    monkeypatch.setattr("ssjax._src.models.backbone.load_backbone", load_backbone)
+    monkeypatch.setattr("ssjax._src.prepare.backbone.load_backbone", load_backbone)
     (here / "weights").mkdir()
     prepare(captions="six.csv", images="pictures", backbone="weights", grid=4)
     assert open_prepared("out").backbone == {"name": str(here / "weights"), "grid": 4}

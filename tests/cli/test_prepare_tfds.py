@@ -8,7 +8,7 @@ from PIL import Image
 from tensorboardX.record_writer import RecordWriter
 
 from ssjax._src.data.prepared import open_prepared
-from tests.data.samples import contents, encoded, ids_by_split, run
+from tests.prepare.samples import contents, encoded, ids_by_split, run
 
 # As in TFDS's `CocoCaptions._info`, which cannot be called without TensorFlow.
 COCO_CAPTIONS = {

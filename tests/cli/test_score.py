@@ -7,11 +7,11 @@ import sacrebleu
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ssjax._src.data.captions import References
-from ssjax._src.data.items import Item
-from ssjax._src.data.results import read_results
-from tests.data import samples
-from tests.data.samples import run, write
+from ssjax._src.prepare.captions import References
+from ssjax._src.prepare.items import Item
+from ssjax._src.prepare.results import read_results
+from tests.prepare import samples
+from tests.prepare.samples import run, write
 
 REFERENCES = {"x.jpg": ["A b c d!"], "y.jpg": ["E f, g h"], "z.jpg": ["I j k\xa0l"]}
 PERFECT = {100: "a b c d", 101: "e f g h", 102: "i j k l"}

@@ -16,8 +16,8 @@ from ssjax._src.cli.main import COMMANDS
 from ssjax._src.core.loss import Loss
 from ssjax._src.core.rollout import Rollout
 from ssjax._src.core.search import Decoded
-from ssjax._src.experiments.grid import METHODS
-from ssjax._src.training.fields import DEFAULTS, shipped_configs
+from ssjax._src.settings.fields import DEFAULTS, shipped_configs
+from ssjax._src.sweeps.grid import METHODS
 from tests import commands
 
 PINNED = json.loads((pathlib.Path(__file__).parent / "interface.json").read_text())

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from ssjax._src.data import prepared as reader
-from ssjax._src.data.items import Item
 from ssjax._src.data.prepared import open_prepared
 from ssjax._src.data.stored import stored_corpus
-from ssjax._src.data.writer import write_dataset
 from ssjax._src.errors import UserError
+from ssjax._src.prepare.items import Item
+from ssjax._src.prepare.writer import write_dataset
 
 FEATURES = np.arange(18, dtype=np.float16).reshape(3, 2, 3)
 PIXELS = np.arange(36, dtype=np.uint8).reshape(3, 2, 2, 3)

@@ -7,8 +7,8 @@ import pytest
 from jax.sharding import AxisType, PartitionSpec
 
 import ssjax
-from ssjax._src.core import choose_first
 from ssjax._src.core.decoder import follow
+from ssjax._src.core.fast import choose_first
 from ssjax._src.errors import UserError
 from ssjax._src.models.architecture import Architecture
 from tests.core import toys

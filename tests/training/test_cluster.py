@@ -8,9 +8,9 @@ import sys
 import jax
 import pytest
 
+from ssjax._src import cluster
 from ssjax._src.errors import UserError
-from ssjax._src.training import cluster
-from ssjax._src.training.run_folder import RunFolder
+from ssjax._src.runs.folder import RunFolder
 from tests.commands import flags, start, train, updates, wait_for_step
 
 ENDLESS = {"train__steps": 10**7, "train__checkpoint_every": 10**7}

@@ -7,8 +7,8 @@ import jax
 import pytest
 
 from ssjax._src.errors import UserError
+from ssjax._src.settings.fields import changed, load_config
 from ssjax._src.training import limits, step
-from ssjax._src.training.fields import changed, load_config
 from ssjax._src.training.fit import memory_needed
 from ssjax._src.training.plan import Plan
 from tests.commands import TINY, flags, ssjax

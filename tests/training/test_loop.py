@@ -6,10 +6,10 @@ import optax
 import pytest
 
 import ssjax as library
+from ssjax._src.runs.folder import RunFolder
+from ssjax._src.runs.logs import read_metrics
 from ssjax._src.training import step
-from ssjax._src.training.logs import read_metrics
 from ssjax._src.training.plan import Plan
-from ssjax._src.training.run_folder import RunFolder
 from tests.commands import newest_state, train, updates
 
 DAGGER = {

@@ -25,10 +25,10 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     workdir, wanted = options.workdir(flags), options.step(flags)
     from ssjax._src import files
-    from ssjax._src.experiments.evaluation import Bench
-    from ssjax._src.experiments.replay import audit_run
+    from ssjax._src.evaluation.evaluator import Bench
+    from ssjax._src.evaluation.replay import audit_run
+    from ssjax._src.runs.folder import RunFolder
     from ssjax._src.training import runtime
-    from ssjax._src.training.run_folder import RunFolder
 
     runtime.set_up()
     folder = RunFolder(workdir)

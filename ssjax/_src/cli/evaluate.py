@@ -32,10 +32,10 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     if flags.follow and flags["step"].present and wanted != "all":
         raise UserError(f"--follow scores every checkpoint, so it cannot take --step={wanted}")
     from ssjax._src import files
-    from ssjax._src.experiments.evaluation import Bench, evaluate_each
-    from ssjax._src.experiments.following import follow
+    from ssjax._src.evaluation.evaluator import Bench, evaluate_each
+    from ssjax._src.evaluation.following import follow
+    from ssjax._src.runs.folder import RunFolder
     from ssjax._src.training import runtime
-    from ssjax._src.training.run_folder import RunFolder
 
     runtime.set_up()
     folder, split = RunFolder(workdir), flags.split or ("val" if flags.follow else "test")

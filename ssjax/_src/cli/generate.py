@@ -32,9 +32,9 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     workdir, wanted = options.workdir(flags), options.step(flags)
     if not inputs:
         raise UserError("there is no input; name pictures or sentences after the flags")
-    from ssjax._src.experiments.generation import generate
+    from ssjax._src.evaluation.generation import generate
+    from ssjax._src.runs.folder import RunFolder
     from ssjax._src.training import runtime
-    from ssjax._src.training.run_folder import RunFolder
 
     runtime.set_up()
     folder = RunFolder(workdir)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from absl import flags as absl_flags
 
 from ssjax._src.errors import UserError
-from ssjax._src.training.fields import (
+from ssjax._src.settings.fields import (
     DEFAULTS,
     build,
     flatten,

@@ -19,12 +19,12 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags as absl_flags
 
-from ssjax._src.data.items import SPLITS, Item, merge
 from ssjax._src.errors import UserError
+from ssjax._src.prepare.items import SPLITS, Item, merge
 
 if TYPE_CHECKING:
-    from ssjax._src.data.preparation import Pictures, PictureStore
-    from ssjax._src.data.readers.columns import Layout
+    from ssjax._src.prepare.preparation import Pictures, PictureStore
+    from ssjax._src.prepare.readers.columns import Layout
 
 _INPUTS = ("captions", "pairs", "source", "tfds")
 # A flag on the left has no effect without one of the flags on the right.
@@ -98,10 +98,10 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     _check(flags)
-    from ssjax._src.data import preparation, staging
-    from ssjax._src.data.readers.columns import Layout
-    from ssjax._src.data.readers.folders import PictureFolders
-    from ssjax._src.data.readers.npz import FeatureFile
+    from ssjax._src.prepare import preparation, staging
+    from ssjax._src.prepare.readers.columns import Layout
+    from ssjax._src.prepare.readers.folders import PictureFolders
+    from ssjax._src.prepare.readers.npz import FeatureFile
 
     staging.check_destination(flags.out, overwrite=flags.overwrite)
     layout = Layout(
@@ -113,7 +113,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     )
     given: FeatureFile | Pictures | None = FeatureFile(flags.features) if flags.features else None
     if flags.tfds:
-        from ssjax._src.data.readers.tfds import TfdsDataset
+        from ssjax._src.prepare.readers.tfds import TfdsDataset
 
         dataset = TfdsDataset(flags.tfds, flags.data_dir, layout, flags.image_column)
         if dataset.has_pictures:
@@ -173,8 +173,8 @@ def _files(flags: absl_flags.FlagValues, name: str) -> dict[str | None, str]:
 
 
 def _read_files(flags: absl_flags.FlagValues, layout: Layout) -> list[Item]:
-    from ssjax._src.data.captions import read_captions
-    from ssjax._src.data.readers.parallel import read_aligned
+    from ssjax._src.prepare.captions import read_captions
+    from ssjax._src.prepare.readers.parallel import read_aligned
 
     items = []
     if flags.source:
@@ -196,7 +196,7 @@ def _read_files(flags: absl_flags.FlagValues, layout: Layout) -> list[Item]:
 
 
 def _apply_lists(flags: absl_flags.FlagValues, items: list[Item]) -> None:
-    from ssjax._src.data import splits
+    from ssjax._src.prepare import splits
 
     lists = {split: path for split in SPLITS if (path := flags[f"{split}_list"].value)}
     named = bool(lists)
@@ -208,8 +208,8 @@ def _apply_lists(flags: absl_flags.FlagValues, items: list[Item]) -> None:
 
 
 def _pictures(flags: absl_flags.FlagValues, store: PictureStore) -> Pictures:
-    from ssjax._src.data.extraction import Pixels
-    from ssjax._src.data.preparation import Pictures
+    from ssjax._src.prepare.extraction import Pixels
+    from ssjax._src.prepare.preparation import Pictures
 
     if not flags.backbone:
         return Pictures(store, lambda: Pixels(flags.image_size))
@@ -217,7 +217,7 @@ def _pictures(flags: absl_flags.FlagValues, store: PictureStore) -> Pictures:
     name = folder if os.path.isdir(folder) else flags.backbone
 
     def load() -> Any:
-        from ssjax._src.models.backbone import load_backbone
+        from ssjax._src.prepare.backbone import load_backbone
 
         return load_backbone(name, grid=flags.grid)
 

@@ -23,6 +23,6 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     if not flags.workdir:
         raise UserError("--workdir is required: the folder of a sweep")
-    from ssjax._src.experiments.report import write_report
+    from ssjax._src.reports.report import write_report
 
     print(write_report(flags.workdir, flags.page))

@@ -41,9 +41,9 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     _check(flags)
-    from ssjax._src.data.captions import read_reference_lines, read_references
-    from ssjax._src.data.readers.columns import Layout
-    from ssjax._src.data.results import read_results
+    from ssjax._src.prepare.captions import read_reference_lines, read_references
+    from ssjax._src.prepare.readers.columns import Layout
+    from ssjax._src.prepare.results import read_results
 
     if flags.translation:
         references = read_reference_lines(flags.references, flags.encoding)
@@ -57,11 +57,11 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     keys = [key for key in references if key in results]
     texts = [results[key] for key in keys], [references[key] for key in keys]
     if flags.translation:
-        from ssjax._src.metrics.translation import translation_scores
+        from ssjax._src.measures.translation import translation_scores
 
         scores = translation_scores(*texts)
     else:
-        from ssjax._src.metrics.captions import caption_scores
+        from ssjax._src.measures.captions import caption_scores
 
         scores = caption_scores(*texts).corpus
     counts = {"scored": len(keys), "without_candidate": len(references) - len(keys)}

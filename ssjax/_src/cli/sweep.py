@@ -58,8 +58,8 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     if flags.images and not os.path.isdir(flags.images):
         raise UserError(f"--images: there is no folder {flags.images}")
     from ssjax._src import files
-    from ssjax._src.experiments import cases, folder, grid, layout, sweep
-    from ssjax._src.experiments.report import write_report
+    from ssjax._src.reports.report import write_report
+    from ssjax._src.sweeps import cases, execution, folder, grid, jobs
     from ssjax._src.training import runtime
     from ssjax._src.training.checks import check_fields
 
@@ -77,20 +77,20 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     grid.require_within_limit(sum(grid.count_runs(*each) for each in grids.values()))
     if config.sweep.cases:
         folder.check_folder(workdir, config)
-    jobs, descriptions = {}, {}
+    by_case, descriptions = {}, {}
     for case, each in grids.items():
         arms = grid.make_arms(*each)
         folder.check_folder(workdir / case, each[0])
-        jobs[case] = layout.make_jobs(workdir / case, arms)
-        descriptions[case] = folder.describe_sweep(f"{name} {case}".strip(), arms, jobs[case])
-    everyone = [job for each in jobs.values() for job in each]
-    mine = layout.share(everyone, flags.shard_index, flags.shard_count)
-    layout.warn_of_oversights(everyone, varied, overrides)
+        by_case[case] = jobs.make_jobs(workdir / case, arms)
+        descriptions[case] = folder.describe_sweep(f"{name} {case}".strip(), arms, by_case[case])
+    everyone = [job for each in by_case.values() for job in each]
+    mine = jobs.share(everyone, flags.shard_index, flags.shard_count)
+    jobs.warn_of_oversights(everyone, varied, overrides)
 
     folder.write_cases(workdir, name, config)
-    for case, (first, *_) in jobs.items():
+    for case, (first, *_) in by_case.items():
         folder.write_plan(first, descriptions[case], flags.images)
-    failed = sweep.run_jobs(mine, everyone)
+    failed = execution.run_jobs(mine, everyone)
     if any(job.result() for job in everyone):
         print(write_report(str(workdir)))
     if failed:

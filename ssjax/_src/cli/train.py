@@ -41,17 +41,18 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
             raise UserError("--coordinator, --num_processes and --process_id go together")
         if not 0 <= flags.process_id < flags.num_processes:
             raise UserError(f"--process_id must be from 0 to {flags.num_processes - 1}")
-    from ssjax._src import files
-    from ssjax._src.training import cluster, effects, loop, runtime
+    from ssjax._src import cluster, files
+    from ssjax._src.runs import effective
+    from ssjax._src.runs.folder import RunFolder
+    from ssjax._src.training import loop, runtime
     from ssjax._src.training.plan import Plan
-    from ssjax._src.training.run_folder import RunFolder
 
     runtime.set_up()
     if flags.distributed or flags.coordinator:
         cluster.join(*by_hand)
     plan, folder = Plan.of(flags.config.config), RunFolder(workdir)
     if cluster.is_primary():
-        effects.warn_of_idle_overrides(flags.config.overrides, [flags.config.config])
+        effective.warn_of_idle_overrides(flags.config.overrides, [flags.config.config])
         for warning in plan.warnings():
             logging.getLogger("ssjax").warning(warning)
     done = loop.train(plan, folder)

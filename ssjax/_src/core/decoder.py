@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from ssjax._src.core import loops
+from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.guards import Sound, is_integer, require
-from ssjax._src.core.packing import Packing
 from ssjax._src.errors import UserError
 
 PAD, START, END = 0, 1, 2

@@ -8,14 +8,14 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from ssjax._src.core.arguments import admit
 from ssjax._src.core.choices import Choice, plan_turns, scored_positions
-from ssjax._src.core.choose_first import choose_by_passes, choose_by_scan
 from ssjax._src.core.decoder import Decoder, causal_pass, read_logits, shift_right
-from ssjax._src.core.deferral import blended_losses
 from ssjax._src.core.entropy import distribution_losses, token_losses
+from ssjax._src.core.fast.choose_first import choose_by_passes, choose_by_scan
+from ssjax._src.core.fast.deferral import blended_losses
+from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.feeds import Feed, is_discrete, require_discrete
 from ssjax._src.core.guards import Sound, nan_unless, require_count
 from ssjax._src.core.keys import position_keys
-from ssjax._src.core.packing import Packing
 from ssjax._src.core.passes import parallel_passes
 from ssjax._src.core.picks import draw
 from ssjax._src.core.rollout import scan

@@ -7,8 +7,8 @@ from jaxtyping import Array, ArrayLike, Float
 from ssjax._src.core import loops
 from ssjax._src.core.choices import Choice, Turn, choose_blend, choose_token
 from ssjax._src.core.decoder import Decoder, causal_pass, first_inputs, read_logits, shift_right
+from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.feeds import Feed, is_discrete
-from ssjax._src.core.packing import Packing
 
 
 def parallel_passes(

@@ -1,1 +1,1 @@
-"""From users' files to batches of tokens."""
+"""What training reads: corpora, tokenisers and batches."""

@@ -10,7 +10,7 @@ from ssjax._src.core.decoder import END, PAD
 from ssjax._src.data import sentences
 from ssjax._src.data.corpus import Corpus, Split
 from ssjax._src.data.prepared import open_prepared
-from ssjax._src.data.tokeniser import tokenise
+from ssjax._src.data.treebank import tokenise
 from ssjax._src.data.vocabulary import UNKNOWN, Vocabulary
 from ssjax._src.errors import UserError
 

@@ -13,8 +13,8 @@ from flax import nnx
 from jaxtyping import Array, Key
 
 from ssjax._src.core.decoder import PackedDecoder
+from ssjax._src.core.fast.products import times
 from ssjax._src.core.keys import host_random
-from ssjax._src.core.products import times
 from ssjax._src.errors import UserError
 from ssjax._src.models.dropout import Dropout
 from ssjax._src.models.encoders import Encoded, FeatureEncoder, PixelEncoder, SentenceEncoder

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
 
-from ssjax._src.core.packing import Packing
+from ssjax._src.core.fast.packing import Packing
 from ssjax._src.models.attention import Attention
 from ssjax._src.models.dropout import Drop, Dropout
 from ssjax._src.models.encoders import Encoded

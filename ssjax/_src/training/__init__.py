@@ -1,1 +1,1 @@
-"""The train step, the loop around it, and the run folder."""
+"""The compiled step, the loop around it, and the checks that come first."""

@@ -7,9 +7,10 @@ from typing import Any
 from ssjax._src.core.feeds import require_discrete
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError
-from ssjax._src.training import method as methods
-from ssjax._src.training.fields import DEFAULTS, flatten
-from ssjax._src.training.validation import selectable
+from ssjax._src.measures.validation import selectable
+from ssjax._src.methods import method as methods
+from ssjax._src.methods.method import needs_checkpoint
+from ssjax._src.settings.fields import DEFAULTS, flatten
 from ssjax.config import Config, Method
 
 _CHOICES = {
@@ -136,10 +137,6 @@ def _check_method(method: Method) -> None:
         needs_checkpoint(method) and not method.checkpoint,
         "this method needs a frozen model; set method.checkpoint to a run folder",
     )
-
-
-def needs_checkpoint(method: Method) -> bool:
-    return method.target == "checkpoint" or method.sequences == "samples"
 
 
 def _refuse(fault: bool, complaint: str) -> None:

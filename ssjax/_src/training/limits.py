@@ -17,7 +17,7 @@ from jax.sharding import Mesh
 
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError
-from ssjax._src.training.fields import flatten
+from ssjax._src.settings.fields import flatten
 from ssjax.config import Config
 
 # Less than Python's objects take: a generated item's id, text and words, and a layer's modules,

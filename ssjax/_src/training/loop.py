@@ -12,15 +12,14 @@ import jax
 import numpy as np
 import tqdm
 
-from ssjax._src import sharding
+from ssjax._src import cluster, sharding
 from ssjax._src.core.loss import Loss
 from ssjax._src.errors import Preempted, RunError
-from ssjax._src.training import cluster
+from ssjax._src.runs.folder import RunFolder
 from ssjax._src.training.objective import Knobs
 from ssjax._src.training.plan import Plan
-from ssjax._src.training.run import Run
-from ssjax._src.training.run_folder import RunFolder
 from ssjax._src.training.step import compiled
+from ssjax._src.training.trainer import Run
 
 # Dispatches that may be queued. The device never idles, and SIGTERM is still answered promptly.
 _AHEAD = 4

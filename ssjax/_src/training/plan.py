@@ -11,13 +11,14 @@ from ssjax._src.data.batches import Batches
 from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.corpus import Corpus, Split
 from ssjax._src.errors import UserError
+from ssjax._src.methods import method
+from ssjax._src.methods.method import needs_checkpoint
 from ssjax._src.models.architecture import Architecture
-from ssjax._src.training import method
-from ssjax._src.training.checks import check_config, check_fields, needs_checkpoint
-from ssjax._src.training.effects import horizon_warnings, resolved
+from ssjax._src.runs.effective import horizon_warnings, resolved
+from ssjax._src.runs.folder import RunFolder, architecture_of, describe_data
+from ssjax._src.training.checks import check_config, check_fields
 from ssjax._src.training.limits import check_sizes
 from ssjax._src.training.objective import Objective
-from ssjax._src.training.run_folder import RunFolder, architecture_of, describe_data
 from ssjax._src.training.step import Step
 from ssjax.config import Config
 

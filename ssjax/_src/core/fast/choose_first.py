@@ -1,0 +1,90 @@
+"""The fast path for hard picks: settle every input with no gradient, before the gradient pass.
+
+No gradient passes through a hard pick, so a teacher-forced pass over the chosen inputs has the
+plain scan's loss and gradient. Choosing needs logits only where the coin asks for the model.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from ssjax._src.core import loops
+from ssjax._src.core.choices import Choice, Turn, choose_token
+from ssjax._src.core.decoder import (
+    Decoder,
+    causal_pass,
+    first_inputs,
+    read_logits,
+    shift_right,
+    step_real_rows,
+)
+from ssjax._src.core.fast.closures import with_frozen_closure
+from ssjax._src.core.fast.packing import Packing
+from ssjax._src.core.feeds import Feed
+
+# Below this vocabulary, finding the rows that need a readout costs more than it saves.
+SELECTIVE_VOCABULARY = 1024
+
+
+def choose_by_scan(
+    decoder: Decoder,
+    feed: Feed,
+    turns: Turn,
+    temperature: ArrayLike,
+    reach: Bool[Array, "time batch"],
+) -> tuple[Choice, Any]:
+    """The scan's choices, and the decoder's state after each step, at the positions in `reach`."""
+
+    def advance(carry: Any, now: tuple[Turn, Array, Array]) -> tuple[Any, tuple[Choice, Any]]:
+        (state, inputs), (turn, position, real) = carry, now
+        state, features = step_real_rows(decoder, state, inputs, position, real)
+        choice = _choose(decoder, feed, turn, features, temperature)
+        return (state, decoder.embed(choice.token)), (choice, state)
+
+    def run() -> tuple[Choice, Any]:
+        start = (decoder.state, first_inputs(decoder))
+        return loops.scan(advance, start, (turns, jnp.arange(len(reach)), reach))[1]
+
+    return with_frozen_closure(run)()
+
+
+def choose_by_passes(
+    decoder: Decoder, feed: Feed, turns: Turn, temperature: ArrayLike, passes: int, packing: Packing
+) -> Choice:
+    """The choices after `passes` parallel passes over the packed positions."""
+    packed = jax.tree.map(packing.pack, turns)
+    packed = Turn(packed.reference, ~packing.pack(~turns.keep), packed.key_data)
+
+    def improve(_: int, choice: Choice) -> Choice:
+        inputs = decoder.embed(packing.pack(shift_right(decoder, choice.token)))
+        features = causal_pass(decoder, inputs, packing)
+        return jax.tree.map(packing.unpack, _choose(decoder, feed, packed, features, temperature))
+
+    start = Choice(turns.reference, turns.keep)
+    return with_frozen_closure(lambda: loops.repeat(passes, improve, start))()
+
+
+def _choose(
+    decoder: Decoder, feed: Feed, turn: Turn, features: Float[Array, "n f"], temperature: ArrayLike
+) -> Choice:
+    def choose(turn: Turn, features: Array) -> Choice:
+        return choose_token(decoder, feed, turn, read_logits(decoder, features), temperature)
+
+    def choose_where_asked(turn: Turn, features: Array) -> Choice:
+        size = min(max(len(features) // 8, 1), 64)
+        (asking,) = jnp.nonzero(~turn.keep, size=len(features) + size, fill_value=len(features))
+
+        def choose_chunk(index: Array, choice: Choice) -> Choice:
+            rows = jax.lax.dynamic_slice_in_dim(asking, index * size, size)
+            chunk = choose(*jax.tree.map(lambda x: x.at[rows].get(mode="clip"), (turn, features)))
+            return jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), choice, chunk)
+
+        chunks = ((~turn.keep).sum() + size - 1) // size
+        return loops.repeat(chunks, choose_chunk, Choice(turn.reference, turn.keep))
+
+    if jax.eval_shape(decoder.readout, features).shape[-1] < SELECTIVE_VOCABULARY:
+        return choose(turn, features)
+    # An accelerator reads out all rows in the time that a data-dependent loop takes to start.
+    return jax.lax.platform_dependent(turn, features, cpu=choose_where_asked, default=choose)

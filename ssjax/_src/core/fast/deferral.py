@@ -1,0 +1,103 @@
+"""The fast path for soft feeds: the scan, with its two large weight gradients taken after it.
+
+Differentiating the plain scan adds a vocabulary-sized product to the readout's gradient, and
+another to the embedding's, at every step. Here the scan treats those weights as constants and
+keeps the cotangents of its logits and inputs. Each gradient is then one product over real tokens.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from ssjax._src.core import loops
+from ssjax._src.core.choices import Turn, blend_weights, choose_blend
+from ssjax._src.core.decoder import Decoder, first_inputs, read_logits
+from ssjax._src.core.entropy import token_losses
+from ssjax._src.core.fast.closures import hoist
+from ssjax._src.core.fast.packing import Packing
+from ssjax._src.core.fast.products import times
+from ssjax._src.core.fast.skipping import frozen_on_real_rows
+from ssjax._src.core.feeds import Feed
+
+
+def blended_losses(
+    decoder: Decoder, feed: Feed, turns: Turn, temperature: ArrayLike, packing: Packing
+) -> Float[Array, "time batch"]:
+    """Each step's loss against the reference. `packing` holds every position that is scored."""
+
+    def step(state: Any, inputs: Array, position: Array) -> tuple[Any, Array]:
+        state, features = decoder.step(state, inputs, position)
+        return state, loops.varying_like(features, turns, temperature)
+
+    def plainly(carry: Any) -> Any:
+        state, features = step(carry[0], carry[1], jnp.int32(0))
+        turn, logits = jax.tree.map(lambda x: x[0], turns), read_logits(decoder, features)
+        return state, choose_blend(decoder, feed, turn, logits, temperature)[1]
+
+    # Under `shard_map`, every shape below also says along which axes its array varies.
+    _, first = start = loops.settle(plainly, (decoder.state, first_inputs(decoder)))
+    features = jax.eval_shape(step, *start, jnp.int32(0))[1]
+    logits = jax.eval_shape(lambda x: read_logits(decoder, x), features)
+    table = decoder.embed(jnp.arange(logits.shape[-1]))
+    read = frozen_on_real_rows(lambda x: read_logits(decoder, x), features, weights=table.size)
+    mix = times(table)
+    blend = frozen_on_real_rows(lambda x: mix(x.astype(table.dtype)), logits, weights=table.size)
+
+    def advance(carry: Any, now: Any) -> tuple[Any, Any]:
+        (state, inputs), (turn, position, (logit_tap, input_tap)) = carry, now
+        real = turn.reference != decoder.pad
+        state, features = step(state, inputs, position)
+        logits = _tap(read(real, features), logit_tap)
+        weights = blend_weights(feed, turn, logits, temperature).astype(logits.dtype)
+        inputs = _tap(blend(real, weights), input_tap)
+        losses = jnp.where(real, token_losses(logits, turn.reference), 0)
+        return (state, inputs), (losses, (features, weights.astype(table.dtype)))
+
+    def run(taps: Any) -> Any:
+        steps = (turns, jnp.arange(len(turns.keep)), taps)
+        return jax.lax.scan(advance, start, steps)[1]
+
+    def linear_parts(seen: Any) -> Any:
+        features, weights = jax.tree.map(packing.pack, seen)
+        return jax.tree.map(packing.unpack, (read_logits(decoder, features), weights @ table))
+
+    taps = jax.tree.map(lambda x: _zeros(len(turns.keep), x), (logits, first))
+    return _defer(run, linear_parts, taps)
+
+
+def _zeros(steps: int, like: Any) -> Array:
+    return loops.varying_like(jnp.zeros((steps, *like.shape), like.dtype), like)
+
+
+@jax.custom_jvp
+def _tap(value: Array, zeros: Array) -> Array:
+    """`value + zeros`, without reading the zeros, which then need never exist."""
+    return value
+
+
+_tap.defjvp(lambda primals, tangents: (primals[0], tangents[0] + tangents[1]))
+
+
+def _defer(run: Callable, parts: Callable, taps: Any) -> Array:
+    """`run(taps)` is `(result, seen)`, and adds the zeros `taps` to the values of `parts(seen)`."""
+    run, run_closure, (_, seen) = hoist(run, taps)
+    parts, parts_closure, _ = hoist(parts, seen)
+
+    @jax.custom_vjp
+    def deferred(taps: Any, run_closure: list, parts_closure: list) -> Array:
+        return run(run_closure, taps)[0]
+
+    def forward(taps: Any, run_closure: list, parts_closure: list) -> tuple[Array, Any]:
+        result, run_back, seen = jax.vjp(run, run_closure, taps, has_aux=True)
+        # Nothing reads the values of `parts`, so the compiler drops them.
+        return result, (run_back, jax.vjp(lambda closure: parts(closure, seen), parts_closure)[1])
+
+    def backward(saved: Any, cotangent: Array) -> tuple[None, list, list]:
+        d_run, d_taps = saved[0](cotangent)
+        return None, d_run, saved[1](d_taps)[0]
+
+    deferred.defvjp(forward, backward)
+    return deferred(taps, run_closure, parts_closure)

@@ -1,0 +1,53 @@
+"""Scores checkpoints as a live run writes them."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ssjax._src import files
+from ssjax._src.errors import RunError
+from ssjax._src.evaluation.evaluator import Bench, evaluate
+from ssjax._src.runs.checkpoints import Damaged
+from ssjax._src.runs.folder import RunFolder
+from ssjax._src.runs.logs import METRICS
+
+_POLL_SECONDS = 0.5
+
+
+def follow(
+    folder: RunFolder, open_bench: Callable[[], Bench], *, beams: int | None, patience: float
+) -> Iterator[dict[str, Any]]:
+    """Ends with the run, or when the run has shown no sign of life for `patience` seconds.
+
+    A run that was preempted or killed has not ended: it may be started again.
+    """
+    if not folder.exists():
+        logging.getLogger("ssjax").info("waiting for a run to begin in %s", folder.path)
+    bench, done = None, set[int]()
+    signs, since = None, time.monotonic()
+    while True:
+        # The status is read first, so that a step saved just before the end is not missed.
+        status = folder.status
+        steps = [step for step in folder.checkpoints.steps() if step not in done]
+        if steps:
+            bench = bench or open_bench()
+            done.add(steps[0])
+            try:
+                yield evaluate(bench, steps[0], beams).scores
+            except Damaged as error:
+                time.sleep(_POLL_SECONDS)  # A deletion that is under way then finishes.
+                gone = steps[0] not in folder.checkpoints.steps()
+                cause = "the trainer deleted it first" if gone else error
+                logging.getLogger("ssjax").warning("step %d is not scored: %s", steps[0], cause)
+            continue
+        if status == "finished":
+            return
+        if status == "failed":
+            raise RunError(f"the run in {folder.path} failed")
+        now = (len(done), files.size(folder.path / METRICS))
+        if now != signs:
+            signs, since = now, time.monotonic()
+        elif time.monotonic() - since > patience:
+            raise RunError(f"{folder.path} has had no training for --patience={patience:g} seconds")
+        time.sleep(_POLL_SECONDS)

@@ -1,1 +1,0 @@
-"""Evaluation, sweeps and reports."""

@@ -1,0 +1,144 @@
+"""Replays a feed, and asks a judge whether each target can follow the prefix that was presented."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ssjax._src.core.completion import optimal_completion
+from ssjax._src.core.decoder import Decoder, Specials, follow
+from ssjax._src.core.feeds import Feed
+from ssjax._src.core.rollout import rollout
+from ssjax._src.data.vocabulary import Vocabulary
+from ssjax._src.measures import programs
+from ssjax._src.measures.ensembles import Ensemble
+from ssjax._src.measures.runner import Oracle, Party, Runner
+
+# A model never gives zero, so it calls a target contradictory below this quantile of clean ones.
+BASE_RATE = 0.01
+WORST = 10
+
+
+class Replay(NamedTuple):
+    """A method at one moment of its schedule. `teacher` labels, unless the target needs none."""
+
+    feed: Feed
+    passes: int
+    target: str
+    teacher: Party | None
+    epsilon: float
+    position_rate: float
+    temperature: float
+
+
+class _Verdict(NamedTuple):
+    fed: Any
+    mask: Any
+    contradictory: Any  # The label's mass on tokens that the judge rules out.
+    worst: Any  # The label's heaviest such token,
+    log_p: Any  # and what the judge gives it.
+
+
+def audit(
+    runner: Runner,
+    model: Party,
+    judge: Party,
+    vocabulary: Vocabulary,
+    replay: Replay,
+    *,
+    presented: Ensemble,
+    clean: Ensemble,
+) -> dict[str, Any]:
+    """Runs the feed along `presented`. A model's threshold comes from the `clean` references."""
+    threshold, base_rate = -np.inf, 0.0
+    if not isinstance(judge, Oracle):
+        losses = runner.along(programs.losses, [judge], clean.items, clean.tokens)
+        log_p = -losses[clean.tokens != vocabulary.pad]
+        threshold = np.quantile(log_p, BASE_RATE)
+        base_rate = np.mean(log_p < threshold)
+    numbers = (replay.epsilon, replay.position_rate, replay.temperature, threshold)
+    verdict = runner(
+        _replay,
+        [model, judge, replay.teacher or judge],
+        presented.items,
+        presented.tokens,
+        np.tile(np.array(numbers, np.float32), (len(presented.items), 1)),
+        feed=replay.feed,
+        passes=replay.passes,
+        target=replay.target,
+    )
+    mass, count = (verdict.contradictory * verdict.mask).sum(0, np.float64), verdict.mask.sum(0)
+    return {
+        "judge": "oracle" if isinstance(judge, Oracle) else "checkpoint",
+        "epsilon": replay.epsilon,
+        "contradictory": mass.sum() / count.sum(),
+        "base_rate": base_rate,
+        "threshold": np.exp(threshold),
+        "targets": count.sum(),
+        "by_position": mass[count > 0] / count[count > 0],
+        "worst": _worst(verdict, presented.tokens, vocabulary),
+    }
+
+
+def _replay(
+    keys: programs.Keys,
+    model: Decoder,
+    judge: Decoder,
+    teacher: Decoder,
+    reference: jax.Array,
+    numbers: jax.Array,
+    *,
+    feed: Feed,
+    passes: int,
+    target: str,
+) -> _Verdict:
+    epsilon, position_rate, temperature, threshold = numbers[0]
+    shown = rollout(
+        # Apart from the keys that drew `reference`, if a model drew it.
+        jax.vmap(jax.random.fold_in, (0, None))(keys, 1),
+        model,
+        reference,
+        feed=feed,
+        epsilon=epsilon * position_rate ** jnp.arange(reference.shape[1] - 1),
+        temperature=temperature,
+        passes=passes,
+        open_ended=target != "reference",
+    )
+    prefix = jnp.roll(shown.fed, -1, axis=1)
+    log_p = follow(judge, prefix)
+    if target == "reference":
+        label = jax.nn.one_hot(reference, log_p.shape[-1])
+    else:
+        if target == "optimal_completion":
+            specials = Specials.of(model)._asdict()
+            teacher = optimal_completion(reference, vocabulary_size=log_p.shape[-1], **specials)
+        label = jnp.exp(follow(teacher, prefix))
+    ruled_out = jnp.where((log_p < threshold) | jnp.isneginf(log_p), label, 0)
+    worst = ruled_out.argmax(-1)
+    log_worst = programs.at_tokens(log_p, worst, model.pad)
+    return _Verdict(prefix, shown.mask, ruled_out.sum(-1), worst, log_worst)
+
+
+def _worst(
+    verdict: _Verdict, reference: np.ndarray, vocabulary: Vocabulary
+) -> list[dict[str, Any]]:
+    """Distinct pairs that are mostly contradictory: the least likely first, then the shortest."""
+    rows, places = np.nonzero(verdict.mask & (verdict.contradictory > 0.5))
+    pairs: dict[tuple[str, str], dict[str, Any]] = {}
+    for index in np.lexsort((places, verdict.log_p[rows, places])):
+        row, place = rows[index], places[index]
+        prefix = " ".join(vocabulary.names[token] for token in verdict.fed[row, :place])
+        target = vocabulary.names[verdict.worst[row, place]]
+        pairs.setdefault(
+            (prefix, target),
+            {
+                "prefix": prefix,
+                "target": target,
+                "reference": " ".join(vocabulary.decode(reference[row])),
+                "probability": np.exp(verdict.log_p[row, place]),
+            },
+        )
+        if len(pairs) == WORST:
+            break
+    return list(pairs.values())

@@ -1,0 +1,159 @@
+"""BLEU, ROUGE-L and CIDEr-D from raw text, equal to the official COCO scorer's."""
+
+import collections
+import dataclasses
+import logging
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ssjax._src.data.treebank import tokenise
+from ssjax._src.measures.references import check_references
+
+_ORDERS = (1, 2, 3, 4)
+_ROUGE_BETA = 1.2
+_CIDER_SIGMA = 6.0
+_UNKNOWN = "<unk>"
+
+_Ngram = tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class CaptionScores:
+    """Scores under the keys `bleu1` to `bleu4`, `rouge_l` and `cider`, on the official scale.
+
+    Corpus BLEU pools counts over the items, so it is not the mean of `items`; the others are.
+    `bleu_statistics` has those counts, one row an item: the length, the closest reference length,
+    and then the matches and the total of each order in turn.
+    """
+
+    corpus: dict[str, float]
+    items: dict[str, np.ndarray]
+    bleu_statistics: np.ndarray
+
+
+class _Caption:
+    """Tokens, and the counts of their n-grams of each order."""
+
+    def __init__(self, tokens: Sequence[str]) -> None:
+        self.tokens = tokens
+        self.ngrams = [
+            collections.Counter(zip(*(tokens[i:] for i in range(n)), strict=False)) for n in _ORDERS
+        ]
+
+
+_Item = tuple[_Caption, list[_Caption]]
+
+
+def caption_scores(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> CaptionScores:
+    """Scores one candidate an item against that item's references.
+
+    An empty candidate scores 0 and still counts. `<unk>` matches nothing, not even itself.
+    """
+    check_references(candidates, references)
+    if len(candidates) == 1:
+        logging.getLogger("ssjax").warning(
+            "CIDEr is 0 for a single item: it weighs an n-gram by how rare it is among the items "
+            "being scored. Score several items together."
+        )
+    items = [
+        (_candidate(candidate), [_Caption(tokenise(text)) for text in texts])
+        for candidate, texts in zip(candidates, references, strict=True)
+    ]
+    counts = np.array([_bleu_counts(*item) for item in items], np.float64)
+    names = [f"bleu{n}" for n in _ORDERS]
+    averaged = {"rouge_l": np.array([_rouge_l(*item) for item in items]), "cider": _cider(items)}
+    return CaptionScores(
+        corpus=dict(zip(names, _bleu(counts.sum(0)).tolist(), strict=True))
+        | {name: float(values.mean()) for name, values in averaged.items()},
+        items=dict(zip(names, _bleu(counts.T), strict=True)) | averaged,
+        bleu_statistics=counts[:, [0, 1, 2, 6, 3, 7, 4, 8, 5, 9]].astype(int),
+    )
+
+
+def _candidate(text: str) -> _Caption:
+    # The tokeniser never gives upper case, so no reference holds this spelling.
+    return _Caption([token.upper() if token == _UNKNOWN else token for token in tokenise(text)])
+
+
+def _bleu_counts(candidate: _Caption, references: list[_Caption]) -> list[int]:
+    """The length, the closest reference length, and by order the clipped matches and the totals."""
+    length = len(candidate.tokens)
+    closest = min((len(r.tokens) for r in references), key=lambda n: (abs(n - length), n))
+    matches = [
+        sum(
+            min(count, max(r.ngrams[order].get(ngram, 0) for r in references))
+            for ngram, count in ngrams.items()
+        )
+        for order, ngrams in enumerate(candidate.ngrams)
+    ]
+    return [length, closest, *matches, *(ngrams.total() for ngrams in candidate.ngrams)]
+
+
+def _bleu(counts: np.ndarray) -> np.ndarray:
+    """BLEU-1 to 4 (Papineni et al. 2002) along the first axis, from `_bleu_counts` along it."""
+    length, closest, matches, totals = counts[0], counts[1], counts[2:6], counts[6:]
+    # The official scorer's smoothing. It shows in one item's score when an order has no match.
+    above, below = 1e-15, 1e-9
+    products = np.cumprod((matches + above) / (totals + below), axis=0)
+    brevity = np.exp(np.minimum(0, 1 - (closest + below) / (length + above)))
+    return np.stack([brevity * products[n - 1] ** (1 / n) for n in _ORDERS])
+
+
+def _rouge_l(candidate: _Caption, references: list[_Caption]) -> float:
+    """The F-measure of the best precision and the best recall, taken separately (Lin 2004)."""
+    shared = [(_common_length(candidate.tokens, r.tokens), len(r.tokens)) for r in references]
+    longest = max(common for common, _ in shared)
+    if not longest:
+        return 0.0
+    precision = longest / len(candidate.tokens)
+    recall = max(common / length for common, length in shared if length)
+    return (1 + _ROUGE_BETA**2) * precision * recall / (recall + _ROUGE_BETA**2 * precision)
+
+
+def _common_length(first: Sequence[str], second: Sequence[str]) -> int:
+    """The length of the longest common subsequence.
+
+    One integer holds a row of the usual table: bit j is 0 where the row steps up at column j.
+    """
+    places: dict[str, int] = collections.defaultdict(int)
+    for place, token in enumerate(second):
+        places[token] |= 1 << place
+    row = full = (1 << len(second)) - 1
+    for token in first:
+        matched = row & places.get(token, 0)
+        row = ((row + matched) | (row - matched)) & full
+    return len(second) - row.bit_count()
+
+
+def _cider(items: list[_Item]) -> np.ndarray:
+    """CIDEr-D (Vedantam et al. 2015), with document frequencies from these items' references."""
+    frequencies: collections.Counter[_Ngram] = collections.Counter()
+    for _, references in items:
+        frequencies.update(set().union(*(ngrams for r in references for ngrams in r.ngrams)))
+    unseen = math.log(len(items))
+    rarity = {ngram: unseen - math.log(count) for ngram, count in frequencies.items()}
+
+    def norm(ngrams: collections.Counter[_Ngram]) -> float:
+        return math.hypot(*[count * rarity.get(ngram, unseen) for ngram, count in ngrams.items()])
+
+    scores = np.zeros(len(items))
+    for index, (candidate, references) in enumerate(items):
+        norms = [norm(ngrams) for ngrams in candidate.ngrams]
+        total = 0.0
+        for reference in references:
+            gap = len(candidate.tokens) - len(reference.tokens)
+            penalty = math.exp(-(gap**2) / (2 * _CIDER_SIGMA**2))
+            for ours, our_norm, theirs in zip(
+                candidate.ngrams, norms, reference.ngrams, strict=True
+            ):
+                overlap = sum(
+                    min(count, theirs[ngram]) * theirs[ngram] * rarity[ngram] ** 2
+                    for ngram, count in ours.items()
+                    if ngram in theirs
+                )
+                if overlap:
+                    total += penalty * overlap / (our_norm * norm(theirs))
+        scores[index] = 10 * total / (len(_ORDERS) * len(references))
+    return scores

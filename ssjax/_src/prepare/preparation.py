@@ -1,0 +1,94 @@
+"""From items that a reader found to a dataset on disk."""
+
+import dataclasses
+import json
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import tqdm
+
+from ssjax._src.errors import UserError
+from ssjax._src.prepare import splits, staging
+from ssjax._src.prepare.extraction import Extraction, Extractor
+from ssjax._src.prepare.items import Item, Skipped, without_blanks
+from ssjax._src.prepare.readers.folders import refuse_climbing_names
+from ssjax._src.prepare.readers.npz import FeatureFile
+
+_log = logging.getLogger("ssjax")
+
+
+class PictureStore(Protocol):
+    """Folders or a TFDS dataset: says which items have a picture, and reads those."""
+
+    def select(self, items: Sequence[Item], skipped: Skipped) -> list[Item]: ...
+
+    def read(self, items: Sequence[Item]) -> Iterator[tuple[Item, bytes]]: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Pictures:
+    """Pictures and what to make of them. The extractor is loaded once the input is checked."""
+
+    store: PictureStore
+    load_extractor: Callable[[], Extractor]
+    backbone: dict[str, Any] | None = None
+
+
+def prepare(
+    items: Sequence[Item],
+    given: FeatureFile | Pictures | None,
+    out: str,
+    *,
+    shares: Mapping[str, float],
+    seed: int,
+    overwrite: bool,
+) -> dict[str, Any]:
+    """Writes `items` with their features, pictures or (if `given` is None) source sentences.
+
+    Returns the counts that `ssjax prepare` prints. Every caption in `items` is counted once,
+    under its split or as skipped.
+    """
+    skipped = Skipped()
+    if given is not None:
+        refuse_climbing_names(items)
+    items = without_blanks(splits.without_unassigned(items, skipped), skipped)
+    skipped.refuse_if_most(items, "check that the right columns were read")
+    if not items:
+        raise UserError("the input holds no captions")
+    splits.check_shares(items, shares)
+
+    kind, backbone = "source", None
+    examples: Iterable[tuple[Item, np.ndarray | None]] = [(item, None) for item in items]
+    if isinstance(given, FeatureFile):
+        kind, items, examples = "features", given.select(items, skipped), given
+    elif isinstance(given, Pictures):
+        kind, backbone = "features" if given.backbone else "image", given.backbone
+        items = given.store.select(items, skipped)
+
+    # Imported after the checks above, because importing TFDS takes seconds.
+    from ssjax._src.prepare.writer import write_dataset
+
+    with staging.staged(out, overwrite=overwrite, keep_cache=backbone is not None) as stage:
+        if isinstance(given, Pictures):
+            examples = extraction = Extraction(given.load_extractor(), stage.cache)
+            items = extraction.run(given.store.read(items), len(items), skipped)
+        # Drawn last, so that the shares are shares of what could be used.
+        splits.draw_splits(items, shares, seed)
+        progress = tqdm.tqdm(examples, "writing", len(items), mininterval=2, delay=2, unit="")
+        written = write_dataset(stage.dataset, progress, kind=kind, backbone=backbone)
+        names = json.dumps(skipped.names, indent=1)
+        (stage.dataset / staging.SKIPPED_LIST).write_text(names + "\n")
+
+    skipped.log()
+    if skipped.count:
+        _log.info(f"{staging.SKIPPED_LIST} in {out} names everything that was skipped")
+    for split in ("val", "test"):
+        if split not in written and split not in shares:
+            _log.warning(f"the dataset has no {split} split; --{split}_share draws one")
+    return {
+        "examples": {split: len(members) for split, members in written.items()},
+        "captions": {s: sum(len(i.captions) for i in members) for s, members in written.items()},
+        "skipped": skipped.count,
+    }

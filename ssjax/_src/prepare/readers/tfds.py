@@ -1,0 +1,215 @@
+"""A TFDS dataset that is already on disk, in TFRecord or ArrayRecord files.
+
+Neither TensorFlow nor the dataset's own builder is used, so nothing is ever downloaded.
+"""
+
+import logging
+import os
+import re
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import google_crc32c
+import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordReader
+from etils import epath
+from google.protobuf.message import DecodeError
+from tensorflow_datasets.proto import tf_example_pb2
+
+from ssjax._src.errors import UserError
+from ssjax._src.prepare.items import SPLIT_NAMES, Item, Skipped, checked_text, merge
+from ssjax._src.prepare.readers import columns
+from ssjax._src.prepare.readers.columns import Layout
+
+_log = logging.getLogger("ssjax")
+
+
+class TfdsDataset:
+    """Captions with a picture or a source sentence. A nested field is named `captions/text`."""
+
+    def __init__(
+        self, name: str, data_dir: str | None, layout: Layout, image_column: str | None = None
+    ) -> None:
+        self._name = name
+        folder = _find_folder(name, data_dir)
+        try:
+            self._info = tfds.builder_from_directory(folder).info
+        except Exception as error:  # TFDS raises many types on damaged metadata.
+            raise UserError(f"{folder}: TFDS cannot open this dataset: {error}") from None
+        self._format = self._info.file_format.value if self._info.file_format else "tfrecord"
+        if self._format not in ("tfrecord", "array_record"):
+            raise UserError(f"{folder} is in {self._format} files; use tfrecord or array_record")
+
+        fields = dict(_leaves(self._info.features))
+        pictures = [n for n, field in fields.items() if isinstance(field, tfds.features.Image)]
+        texts = [n for n, field in fields.items() if n not in pictures and _is_text(field)]
+        self.has_pictures = bool(pictures) and not layout.pairs
+        self._caption = self._field(texts, "caption", layout.caption_column)
+        others = [n for n in texts if n != self._caption]
+        self._number = self._id = self._picture = self._source = None
+        if self.has_pictures:
+            only = pictures[0] if len(pictures) == 1 else None
+            self._picture = self._field(pictures, "image", image_column or only)
+            numbers = [n for n in fields if n not in texts and n not in pictures]
+            self._number = next((numbers[i] for i in columns.matches(numbers, "number")), None)
+            if layout.id_column or columns.matches(others, "id"):
+                self._id = self._field(
+                    list(fields) if layout.id_column else others, "id", layout.id_column
+                )
+        else:
+            self._source = self._field(others, "source", layout.id_column)
+
+    def items(self) -> list[Item]:
+        """Reads the text of every split that is train, restval, val or test."""
+        rows: list[Item] = []
+        for split in self._info.splits:
+            found = [item for item, _ in self._examples(split)] if split in SPLIT_NAMES else []
+            if any(any(item.captions) for item in found):
+                rows += found
+            else:
+                why = "it has no captions" if split in SPLIT_NAMES else "not train, val or test"
+                _log.warning(f"{self._name}: left out the split {split!r}: {why}")
+        if set(self._info.splits) == {"train"}:
+            for item in rows:
+                item.split = None  # TFDS's name for data that has no splits.
+        return merge(rows)
+
+    def select(self, items: Sequence[Item], skipped: Skipped) -> list[Item]:
+        """Every example has a picture."""
+        return list(items)
+
+    def read(self, items: Sequence[Item]) -> Iterator[tuple[Item, bytes]]:
+        """Yields each of `items` once, with its encoded picture."""
+        wanted = {item.id: item for item in items}
+        pictures: dict[str, int] = {}
+        for split in (split for split in self._info.splits if split in SPLIT_NAMES):
+            for row, fields in self._examples(split):
+                if row.id not in wanted:
+                    continue
+                values = _values(fields, self._picture)
+                if len(values) > 1:
+                    raise UserError(f"{row.where} has several pictures; ssjax takes one")
+                data = values[0] if values else b""
+                if row.id not in pictures:
+                    pictures[row.id] = hash(data)
+                    yield wanted[row.id], data
+                elif pictures[row.id] != hash(data):
+                    raise UserError(
+                        f"{row.where}: another picture is also called {row.id}; name a field "
+                        "that tells them apart with --id_column"
+                    )
+
+    def _field(self, names: list[str], role: str, given: str | None) -> str:
+        found = (
+            [] if role == "image" and not given else columns.choose(names, role, given, self._name)
+        )
+        if len(found) != 1:
+            raise UserError(
+                f"{self._name}: cannot tell the {role} among {columns.listing(names)}; "
+                f"name its field with --{role}_column"
+            )
+        return names[found[0]]
+
+    def _examples(self, split: str) -> Iterator[tuple[Item, Mapping[str, Any]]]:
+        for index, record in enumerate(self._records(split), 1):
+            where = f"{self._name}, {split} example {index}"
+            try:
+                fields = tf_example_pb2.Example.FromString(record).features.feature
+                captions, ids, sources = (
+                    [checked_text(_text(value), where) for value in _values(fields, name)]
+                    for name in (self._caption, self._id, self._source)
+                )
+            except (DecodeError, UnicodeDecodeError) as error:
+                raise UserError(f"{where} is damaged ({error}); build the dataset again") from None
+            if len(ids) > 1 or len(sources) > 1:
+                raise UserError(f"{where} has several ids or sources; name a field that has one")
+            number = next(iter(_values(fields, self._number)), None)
+            number = number if isinstance(number, int) else None
+            name = ids[0] if ids else f"{split}:{index}" if number is None else str(number)
+            source = "".join(sources) if self._source else None
+            yield Item(name, captions, where, SPLIT_NAMES[split], number, source=source), fields
+
+    def _records(self, split: str) -> Iterator[bytes]:
+        info = self._info.splits[split]
+        read = _tfrecords if self._format == "tfrecord" else _array_records
+        for path, expected in zip(info.filepaths, info.shard_lengths, strict=True):
+            count = 0
+            try:
+                for record in read(path):
+                    count += 1
+                    yield record
+                if count != expected:
+                    raise EOFError(f"it has {count} of {expected} examples")
+            except (OSError, RuntimeError, EOFError, struct.error) as error:
+                raise UserError(f"{path} is missing or damaged ({error}); copy it again") from None
+
+
+def _find_folder(name: str, data_dir: str | None) -> epath.Path:
+    """The folder of `dataset[/config][:version]`, by default its newest version."""
+    if ((named := epath.Path(os.path.expanduser(name))) / "dataset_info.json").exists():
+        return named
+    root = data_dir or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")
+    dataset, _, version = name.partition(":")
+    base = epath.Path(os.path.expanduser(root)) / dataset
+    patterns = (f"{prefix}{version or '*'}/dataset_info.json" for prefix in ("", "*/"))
+    folders = [path.parent for pattern in patterns if base.exists() for path in base.glob(pattern)]
+    folders = [folder for folder in folders if re.fullmatch(r"\d+\.\d+\.\d+", folder.name)]
+    if not folders:
+        raise UserError(
+            f"--tfds={name}: no such dataset in {root}; name the folder that holds it with "
+            "--data_dir (ssjax downloads nothing: build it first with `tfds build`)"
+        )
+    configs = sorted({folder.parent.name for folder in folders})
+    if len(configs) > 1:
+        raise UserError(
+            f"--tfds={name}: choose one of {', '.join(f'{dataset}/{c}' for c in configs)}"
+        )
+    return max(folders, key=lambda folder: [int(part) for part in folder.name.split(".")])
+
+
+def _leaves(feature: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    while isinstance(feature, tfds.features.Sequence):
+        feature = feature.feature
+    if isinstance(feature, tfds.features.FeaturesDict):
+        for key, child in sorted(feature.items()):
+            yield from _leaves(child, f"{name}/{key}" if name else key)
+    else:
+        yield name, feature
+
+
+def _is_text(feature: Any) -> bool:
+    return isinstance(feature, tfds.features.Tensor) and feature.np_dtype in (object, str, "U")
+
+
+def _values(fields: Mapping[str, Any], name: str | None) -> Sequence[Any]:
+    for key in (name, f"{name}/ragged_flat_values") if name else ():
+        if key in fields and (kind := fields[key].WhichOneof("kind")):
+            return getattr(fields[key], kind).value
+    return ()
+
+
+def _text(value: bytes | int) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _array_records(path: epath.Path) -> Iterator[bytes]:
+    reader = ArrayRecordReader(str(path))
+    for _ in range(reader.num_records()):
+        yield reader.read()
+    reader.close()
+
+
+def _tfrecords(path: epath.Path) -> Iterator[bytes]:
+    """A TFRecord file is a run of (length, its checksum, data, its checksum)."""
+    with epath.Path(path).open("rb") as file:
+
+        def checked(data: Any) -> bytes:
+            crc = google_crc32c.value(data)
+            masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+            if (masked,) != struct.unpack("<I", file.read(4)):
+                raise OSError("a checksum does not match")
+            return data
+
+        while length := file.read(8):
+            yield checked(file.read(struct.unpack("<Q", checked(length))[0]))

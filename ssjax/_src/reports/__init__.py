@@ -1,0 +1,1 @@
+"""Tables, intervals and figures, from a sweep's result files alone."""

@@ -1,0 +1,122 @@
+"""Pairs each arm with its baseline, seed by seed, and says what the difference shows."""
+
+import dataclasses
+import functools
+import logging
+
+import numpy as np
+
+from ssjax._src.reports import statistics
+from ssjax._src.reports.measures import COMPARED, Measure, Run
+from ssjax._src.reports.results import Arm, Sweep
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """An arm minus its baseline."""
+
+    arm: Arm
+    measure: Measure
+    seeds: list[int]
+    difference: statistics.Difference
+    role: str
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        mean, margin = self.difference.mean, self.difference.margin
+        return None if margin is None else (mean - margin, mean + margin)
+
+    @property
+    def covers(self) -> str:
+        if self.interval is None:
+            return ""
+        if len(self.seeds) == 1:
+            return "items only"
+        return "seeds and items" if self.difference.items else "seeds only"
+
+    @property
+    def verdict(self) -> str:
+        """A direction, never a winner: a lower exposure gap, for one, is not a better model."""
+        if len(self.seeds) == 1:
+            return "no verdict: one seed"
+        if self.interval is None and abs(self.difference.mean) > 1e-12:
+            return "no verdict: no spread"
+        if self.interval is None or self.interval[0] <= 0 <= self.interval[1]:
+            return "no clear difference"
+        return "higher" if self.difference.mean > 0 else "lower"
+
+
+def _item_counts(run: Run, key: str) -> tuple[np.ndarray, statistics.Statistic] | None:
+    """What each item adds to a corpus score, and the score as a function of the totals."""
+    items = run.get("items", {})
+    statistic: statistics.Statistic = statistics.ratio
+    if key.startswith("bleu"):
+        rows, width = items.get("bleu_statistics", []), 10
+        statistic = functools.partial(statistics.bleu, order=int(key[-1]))
+    elif key == "nll":
+        pairs = zip(items.get("nll_sum", []), items.get("nll_tokens", []), strict=False)
+        rows, width = list(pairs), 2
+    else:
+        rows, width = [(value, 1) for value in items.get(key, [])], 2
+    if len(rows) < 2 or any(len(row) != width or None in row for row in rows):
+        return None
+    return np.array(rows, float), statistic
+
+
+def _item_values(arm: Arm, seed: int, measure: Measure) -> np.ndarray | None:
+    run = arm.runs[seed]
+    if (found := _item_counts(run, measure.key)) is None:
+        return None
+    counts, statistic = found
+    with np.errstate(all="ignore"):
+        score, values = statistic(counts.sum(axis=0)), statistics.pseudo_values(counts, statistic)
+    if not np.isclose(score, measure.values([run])[0], rtol=1e-3, atol=1e-4):
+        logging.getLogger("ssjax").warning(
+            "%s, seed %d: the per-item values give %s %.4f, not its score of %.4f; "
+            "its interval leaves out test items",
+            *(arm.name, seed, measure.key, score, measure.of(run)),
+        )
+        return None
+    return values if np.isfinite(values).all() else None
+
+
+def _compare(arm: Arm, baseline: Arm, measure: Measure, role: str) -> Comparison | None:
+    pairs = {
+        seed: values
+        for seed, run in arm.runs.items()
+        if len(values := measure.values([run, baseline.runs.get(seed, {})])) == 2
+    }
+    if not pairs:
+        return None
+    by_seed = np.array([ours - theirs for ours, theirs in pairs.values()], float)
+    sides = [_item_values(side, seed, measure) for side in (arm, baseline) for seed in pairs]
+    rows = [row for row in sides if row is not None]
+    by_item = None
+    if len(rows) == len(sides) and len({len(row) for row in rows}) == 1:
+        by_item = np.array(rows[: len(pairs)]) - np.array(rows[len(pairs) :])
+    difference = statistics.paired_difference(by_seed, by_item)
+    return Comparison(arm, measure, list(pairs), difference, role)
+
+
+def _role(sweep: Sweep, arm: Arm, measure: Measure) -> str:
+    if sweep.primary is None:
+        return ""
+    # Several arms of one method would be several chances, so none of them is the primary one.
+    method = sweep.primary["method"]
+    named = [other.name for other in sweep.arms if other.name == method] or [
+        other.name for other in sweep.arms if other.method == method
+    ]
+    is_primary = named == [arm.name] and measure.key == sweep.primary["measure"]
+    return "primary" if is_primary else "exploratory"
+
+
+def compare(sweep: Sweep) -> list[Comparison]:
+    """Every arm against its baseline, on each measure that both define under some seed."""
+    arms = {arm.name: arm for arm in sweep.arms}
+    found = (
+        _compare(arm, arms[arm.baseline], measure, _role(sweep, arm, measure))
+        for arm in sweep.arms
+        if arm.baseline is not None and arm.baseline != arm.name
+        for measure in COMPARED
+    )
+    return [comparison for comparison in found if comparison is not None]

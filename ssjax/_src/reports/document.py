@@ -1,0 +1,116 @@
+"""Fills the marked blocks of a user's Markdown file, so that no number is copied by hand."""
+
+import re
+import urllib.parse
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+
+from etils import epath
+
+from ssjax._src import files
+from ssjax._src.errors import UserError
+from ssjax._src.reports import drawing, figures, markdown, overview, tables
+from ssjax._src.reports.comparisons import compare
+from ssjax._src.reports.measures import COMPARED, MEASURES, Measure
+from ssjax._src.reports.oracle_share import aim_table
+from ssjax._src.reports.overview import Cases
+from ssjax._src.reports.results import Sweep
+
+_MARK = re.compile(r"^\ufeff?[ \t]*<!-- *(?:ssjax:(.*?)|/ssjax) *-->[ \t]*(?=\r?$)", re.MULTILINE)
+_SIGNATURE = b"<!-- drawn by ssjax, checksum "
+
+
+def fill(path: epath.Path, cases: Cases) -> None:
+    """Replaces what stands between `<!-- ssjax: REQUEST -->` and `<!-- /ssjax -->`.
+
+    A sweep without cases is given as the case "". Nothing is written unless every block is right.
+    """
+    try:
+        text = path.read_bytes().decode()
+    except (FileNotFoundError, IsADirectoryError):
+        raise UserError(f"--page: there is no file {path}") from None
+    except UnicodeDecodeError:
+        raise UserError(f"--page: {path} is not UTF-8 text") from None
+    marks, newline = list(_MARK.finditer(text)), "\r\n" if "\r\n" in text else "\n"
+    if not marks:
+        raise UserError(f"--page: {path} has no block, such as <!-- ssjax: means nll -->")
+    parts, done, drawn = [], 0, dict[epath.Path, bytes]()
+    for opening, closing in zip(marks[::2], [*marks[1::2], None], strict=False):
+        try:
+            if opening[1] is None or closing is None or closing[1] is not None:
+                raise UserError("each <!-- ssjax: ... --> needs one <!-- /ssjax --> after it")
+            block = _block(opening[1].split(), cases, path, drawn)
+        except UserError as error:
+            line = text.count("\n", 0, opening.start()) + 1
+            raise UserError(f"{path}, line {line}: {error}") from None
+        parts += [text[done : opening.end()], f"\n\n{block}\n\n".replace("\n", newline)]
+        done = closing.start()
+    for figure_path, svg in drawn.items():
+        files.write_bytes(figure_path, svg)
+    files.write_text(path, "".join([*parts, text[done:]]))
+
+
+def _block(words: list[str], cases: Cases, path: epath.Path, drawn: dict[epath.Path, bytes]) -> str:
+    kind, *names = words or [""]
+    if kind == "figure":
+        figure, labels = _figure(" ".join(names), cases)
+        file = path.parent / f"{path.stem}-{figure.name}.svg"
+        if file.exists() and not _is_own_figure(file):
+            raise UserError(f"{file} is yours, or was edited; move it, and the figure is drawn")
+        drawn[file] = _signed(drawing.draw(figure, labels)[1])
+        return f"![{figure.title}]({urllib.parse.quote(file.name)})"
+    if words == ["setting"]:
+        return markdown.bullets(overview.settings(cases))
+    with_notes = names[-1:] == ["+notes"]
+    found = _tables(kind, names[: len(names) - with_notes], cases)
+    return "\n\n".join(markdown.excerpt(table, notes=with_notes) for table in found)
+
+
+def _signed(svg: bytes) -> bytes:
+    """A page's folder is the user's, so a figure carries its own checksum, and no list is kept."""
+    return svg + _SIGNATURE + f"{zlib.crc32(svg):08x} -->\n".encode()
+
+
+def _is_own_figure(file: epath.Path) -> bool:
+    content = b"" if file.is_dir() else file.read_bytes()
+    svg, is_signed, _ = content.partition(_SIGNATURE)
+    if is_signed:
+        return _signed(svg) == content
+    # Version 0.1.0 signed none, but drew them in this font and with no date.
+    return b"Matplotlib" in svg and b"STIXGeneral" in svg and b"<dc:date>" not in svg
+
+
+def _tables(kind: str, names: Sequence[str], cases: Cases) -> list[tables.Table]:
+    def of_each(make: Callable[[Sweep], tables.Table]) -> list[tables.Table]:
+        found = {case: make(sweep) for case, sweep in cases.items()}
+        return [found[""] if "" in found else overview.stacked(found)]
+
+    if kind == "means":
+        chosen = _measures(names, MEASURES, cases)
+        if "" in cases:
+            return [tables.means_table(cases[""], chosen)]
+        return [overview.by_case(cases, measure) for measure in chosen]
+    if kind == "differences":
+        chosen = _measures(names, {measure.key: measure for measure in COMPARED}, cases)
+        return of_each(lambda sweep: tables.differences_table(sweep, compare(sweep), chosen))
+    if kind == "aim" and not names:
+        return of_each(aim_table)
+    raise UserError(
+        "a block is `means MEASURES`, `differences MEASURES`, `aim`, `setting` or `figure NAME`"
+    )
+
+
+def _measures(names: Sequence[str], known: Mapping[str, Measure], cases: Cases) -> list[Measure]:
+    runs = [run for sweep in cases.values() for run in sweep.runs]
+    present = [key for key, measure in known.items() if measure.values(runs)]
+    if not names or not set(names) <= set(present):
+        raise UserError(f"name measures of this sweep, from: {' '.join(present)}")
+    return [known[name] for name in names]
+
+
+def _figure(name: str, cases: Cases) -> tuple[figures.Figure, list[str]]:
+    planned = figures.plan(cases[""]) if "" in cases else [overview.trade(cases)]
+    known = {figure.name: figure for figure in planned if figure.panels}
+    if name not in known:
+        raise UserError(f"name a figure of this sweep, from: {' '.join(known)}")
+    return known[name], overview.arm_names(cases)

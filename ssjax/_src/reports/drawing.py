@@ -1,0 +1,129 @@
+"""Draws a figure with matplotlib, as a PDF for papers and an SVG for the page."""
+
+import io
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import matplotlib.figure
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from ssjax._src.reports.figures import Figure, Panel
+
+# Okabe and Ito's palette without its yellow, which is faint on white. The cycles' lengths share no
+# factor, so arms of one colour differ in marker as well as in dashes.
+_COLOURS = ("#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_MARKERS = "os^DvPX*"
+_DASHES = ("-", "--", ":")
+_SETTINGS: Any = {
+    # STIX comes with matplotlib, suits a paper, and is much quicker to embed than DejaVu.
+    "font.family": ["STIXGeneral", "serif"],
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titley": 1.0,
+    "axes.labelpad": 6,  # A browser without STIX sets the tick labels in a wider font.
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "axes.formatter.use_mathtext": False,
+    "text.parse_math": False,
+    "text.usetex": False,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
+    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "ssjax",
+}
+# In inches. A fixed layout halves the time, since an automatic one draws everything twice.
+_WIDTH, _ROW, _LEGEND_LINE = 7.0, 2.4, 0.17
+_LEFT, _RIGHT, _ABOVE, _BELOW = 0.7, 0.14, 0.28, 0.5
+
+
+def style(arm: int) -> dict[str, Any]:
+    """The colour, marker and dashes of the arm at this place in the sweep."""
+    return {
+        "color": _COLOURS[arm % len(_COLOURS)],
+        "marker": _MARKERS[arm % len(_MARKERS)],
+        "linestyle": _DASHES[arm // len(_COLOURS) % len(_DASHES)],
+        "linewidth": 1.2,
+        "markersize": 4,
+    }
+
+
+def _draw_panel(axes: Axes, panel: Panel) -> None:
+    are_points = False
+    for arm, series in panel.series.items():
+        x, y, look = series.x, series.y, style(arm)
+        if series.x_sd is not None:
+            are_points = True
+            look.update(linestyle="none", markersize=6, elinewidth=0.8)
+            axes.errorbar(x, y, series.y_sd, series.x_sd, **look)
+            continue
+        # Staggered markers keep an arm in sight where its curve lies on another's.
+        every = math.ceil(len(x) / 6)
+        axes.plot(x, y, markevery=(arm % every, every), **look)
+        if series.y_sd.any():
+            band = (y - series.y_sd, y + series.y_sd)
+            axes.fill_between(x, *band, color=look["color"], alpha=0.12, linewidth=0)
+    axes.set(title=panel.title, xlabel=panel.x_label, ylabel=panel.y_label)
+    steps = [1, 2, 2.5, 5, 10]
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=steps, integer=not are_points, min_n_ticks=1))
+    heights = [y for series in panel.series.values() for y in series.y]
+    if are_points and 0 < 30 * min(heights) < max(heights):
+        axes.set(yscale="log", ylim=(min(heights) / 2, max(heights) * 2))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("")
+    else:
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=steps))
+
+
+def _compose(figure: Figure, labels: Sequence[str]) -> matplotlib.figure.Figure:
+    arms = sorted({arm for panel in figure.panels for arm in panel.series})
+    entries = [textwrap.fill(labels[arm], 100) for arm in arms]
+    columns = 2 if len(figure.panels) == 4 else min(3, len(figure.panels))
+    plots = _ROW * math.ceil(len(figure.panels) / columns)
+    abreast = 3 if max(map(len, entries)) <= 30 else 1
+    lines = math.ceil(sum(1 + entry.count("\n") for entry in entries) / abreast)
+    height = plots + 0.15 + _LEGEND_LINE * lines
+    canvas = matplotlib.figure.Figure(figsize=(_WIDTH, height))
+    cell = _WIDTH / columns
+    for i, panel in enumerate(figure.panels):
+        row, column = divmod(i, columns)
+        box = (
+            (column * cell + _LEFT) / _WIDTH,
+            (height - (row + 1) * _ROW + _BELOW) / height,
+            (cell - _LEFT - _RIGHT) / _WIDTH,
+            (_ROW - _ABOVE - _BELOW) / height,
+        )
+        shared = canvas.axes[0] if figure.shared_y and i else None
+        axes = canvas.add_axes(box, sharey=shared)
+        _draw_panel(axes, panel)
+        if shared and column:
+            axes.set_ylabel("")
+            axes.tick_params(labelleft=False)
+    canvas.legend(
+        [Line2D([], [], **style(arm)) for arm in arms],
+        entries,
+        loc="upper left",
+        bbox_to_anchor=(0.01, 1 - plots / height),
+        ncols=abreast,
+        frameon=False,
+        fontsize=8,
+        handlelength=3,
+    )
+    return canvas
+
+
+def draw(figure: Figure, labels: Sequence[str]) -> tuple[bytes, bytes]:
+    """The figure as a PDF and as an SVG. `labels` has a legend entry for each arm of the sweep."""
+    pdf, svg = io.BytesIO(), io.BytesIO()
+    with matplotlib.rc_context(_SETTINGS):
+        canvas = _compose(figure, labels)
+        # With no date inside, the same results give the same bytes.
+        canvas.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        canvas.savefig(svg, format="svg", metadata={"Date": None})
+    return pdf.getvalue(), svg.getvalue()

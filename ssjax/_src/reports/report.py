@@ -1,0 +1,125 @@
+"""Writes a sweep's report, in every format, from its result files alone."""
+
+import logging
+from collections.abc import Sequence
+
+from etils import epath
+
+from ssjax._src import files
+from ssjax._src.errors import UserError
+from ssjax._src.reports import (
+    document,
+    drawing,
+    figures,
+    latex,
+    markdown,
+    measures,
+    notes,
+    overview,
+    ownership,
+    page,
+    setting,
+    spreadsheets,
+    tables,
+    terminal,
+)
+from ssjax._src.reports.comparisons import compare
+from ssjax._src.reports.oracle_share import aim_table
+from ssjax._src.reports.results import Sweep, read_cases, why_empty
+
+_GROUPS = {
+    "Agreement with the references": measures.OVERLAP,
+    "Decoded outputs": measures.OUTPUTS,
+    "Fidelity": measures.FIDELITY,
+    "Recovery and exposure": measures.EXPOSURE,
+    "Dose and cost": measures.DOSE,
+    "Audit": measures.AUDIT,
+}
+
+
+def _draw(
+    planned: Sequence[figures.Figure], labels: Sequence[str]
+) -> tuple[dict[str, bytes | None], list[tuple[figures.Figure, bytes]]]:
+    """The PDF files, with None for a figure that does not apply, and the others' SVG."""
+    pdfs, drawn = dict[str, bytes | None](), []
+    for figure in planned:
+        pdf, svg = drawing.draw(figure, labels) if figure.panels else (None, None)
+        pdfs[f"figures/{figure.name}.pdf"] = pdf
+        drawn += [(figure, svg)] if svg else []
+    return pdfs, drawn
+
+
+def _write(folder: epath.Path, sweep: Sweep) -> tuple[str, dict[str, str]]:
+    """Returns the terminal's text, and the names that the files were given."""
+    labels = [": ".join(filter(None, [a.name, tables.describe(sweep, a)])) for a in sweep.arms]
+    pdfs, drawn = _draw(figures.plan(sweep), labels)
+    about = setting.lines(sweep)
+    comparisons, unfinished = compare(sweep), notes.unfinished(sweep)
+    main = measures.main_measures(sweep.runs, first=(sweep.primary or {}).get("measure"))
+    means = tables.means_table(sweep, main)
+    differences = tables.differences_table(sweep, comparisons, measures.main_differences(main))
+    others = [
+        tables.means_table(sweep, present, title=title)
+        for title, group in _GROUPS.items()
+        if (present := measures.measured(group, sweep.runs))
+    ]
+    others += [aim] if (aim := aim_table(sweep)).rows else []
+    texts = {
+        "report.csv": spreadsheets.arms(sweep),
+        "runs.csv": spreadsheets.runs(sweep),
+        "differences.csv": spreadsheets.differences(comparisons),
+        "report.md": markdown.render([means, differences], others, about, unfinished),
+        "report.tex": latex.render(means, differences, [*about, *unfinished]),
+        "report.html": page.render(
+            sweep,
+            means=means,
+            differences=differences,
+            all_differences=tables.differences_table(sweep, comparisons, measures.COMPARED),
+            others=others,
+            figures=drawn,
+        ),
+    }
+    places = ownership.write_own(folder, pdfs | {n: text.encode() for n, text in texts.items()})
+    return terminal.render(sweep, main, differences), places
+
+
+def _write_overview(
+    folder: epath.Path, cases: overview.Cases, missing: list[str]
+) -> dict[str, str]:
+    runs = [run for sweep in cases.values() for run in sweep.runs]
+    shown = measures.measured(measures.MEASURES.values(), runs)
+    found = [overview.by_case(cases, measure) for measure in shown]
+    aim = overview.stacked({case: aim_table(sweep) for case, sweep in cases.items()})
+    unfinished = [f"{n}. {line}" for n, sweep in cases.items() for line in notes.unfinished(sweep)]
+    text = markdown.render(
+        [aim] * bool(aim.rows), found, overview.settings(cases), [*unfinished, *missing]
+    )
+    pdfs, _ = _draw([overview.trade(cases)], overview.arm_names(cases))
+    return ownership.write_own(folder, pdfs | {"report.md": text.encode()})
+
+
+def _missing_case(name: str, sweep: Sweep | None) -> str:
+    why = why_empty(sweep) if sweep else ""
+    return f"Missing: every run of the case {name}" + (why and f" ({why})")
+
+
+def write_report(workdir: str, page_to_fill: str | None = None) -> str:
+    """Writes the report's files into a sweep's folder, and returns the tables for the terminal."""
+    folder, written = files.absolute(workdir), None
+    # If another shard finishes a run meanwhile, this report may just have replaced a newer one.
+    while (planned := read_cases(folder)) != written:
+        written = planned
+        cases = {name: sweep for name, sweep in planned.items() if sweep and sweep.runs}
+        missing = [_missing_case(n, sweep) for n, sweep in planned.items() if n not in cases]
+        if page_to_fill:
+            if missing:
+                raise UserError(f"--page needs a result in every case. {missing[0]}")
+            document.fill(files.absolute(page_to_fill), cases)
+        texts, places = zip(*(_write(folder / n, sweep) for n, sweep in cases.items()), strict=True)
+        if "" in cases:
+            main = places[0].get("report.html")
+        else:
+            main = _write_overview(folder, cases, missing).get("report.md")
+    if main:
+        logging.getLogger("ssjax").info("The report is %s", folder / main)
+    return "\n\n".join([*texts, *missing])

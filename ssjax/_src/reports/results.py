@@ -1,0 +1,318 @@
+"""Reads a sweep's folder, and refuses files that a report could draw a wrong number from."""
+
+import contextlib
+import dataclasses
+import json
+import re
+import textwrap
+from typing import Any
+
+from etils import epath
+
+from ssjax._src.errors import UserError
+from ssjax._src.reports import identity, unrecorded
+from ssjax._src.reports.measures import CORRUPTIONS, SCORES, Run
+from ssjax._src.reports.schema import conform, printable
+
+FORMAT = 1
+
+WANTED = {**identity.SHAPE, "auditor": str}
+_ARM = {
+    **dict.fromkeys(("name!", "folder!", "method!", "description", "baseline", "oracle"), str),
+    "varied": {str: object},
+    "seeds!": [int],
+    "wanted": WANTED,
+    "data": {"name!": str, "sizes!": {str: {"items!": int, "texts!": int}}},
+    "warnings": [str],
+}
+_SWEEP = {
+    "name!": str,
+    "split!": str,
+    "primary": {"method!": str, "measure!": str},
+    "arms!": [_ARM],
+    "pictures": str,
+}
+_CASES = {"cases!": [str]}
+_BY_DISTANCE = {kind: [float] for kind in CORRUPTIONS}
+_RUN = {
+    "seed!": int,
+    **identity.SHAPE,
+    "model": str,
+    "model_in_folder": str,
+    "teacher_is_baseline": bool,
+    "train_seconds": float,
+    "dose": {str: float},
+    "training": [dict.fromkeys(("step", "loss", "epsilon", "reference_share"), float)],
+    "validation": [dict.fromkeys(("step", *(measure.key for measure in SCORES)), float)],
+    "scores!": {
+        **{measure.key: float for measure in SCORES},
+        "step": float,
+        "split": str,
+        "beams": int,
+        "sacrebleu_signature": str,
+        "loss_by_position": {str: [float]},
+        "regret_by_position": {str: [float]},
+        "recovery_by_distance": _BY_DISTANCE,
+        "corruption_loss_by_distance": _BY_DISTANCE,
+        "estimates": {str: {"method!": str, "standard_error": float}},
+    },
+    "items": {
+        **{key: [float] for key in ("cider", "rouge_l", "nll_sum", "nll_tokens")},
+        "bleu_statistics": [[float]],
+    },
+    "audit": {
+        "judge": str,
+        "auditor": str,
+        **dict.fromkeys(("contradictory", "base_rate", "epsilon"), float),
+        "by_position": [float],
+        "worst": [{"prefix": str, "reference": str, "target": str, "probability": float}],
+    },
+    "samples": [{"id!": object, "output": str, "references": [str], "source": str, "valid": bool}],
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Arm:
+    """One setting of a sweep.
+
+    Attributes:
+        runs: The results that stand, by seed.
+        failures: The causes of failed runs.
+        stale: Why a result that is there does not stand.
+        stale_audits: Why the audit of a result in `runs` was left out.
+        wanted: The identity of every result in `runs`.
+        data: The dataset's name and sizes, if the sweep recorded them.
+    """
+
+    name: str
+    method: str
+    description: str
+    varied: dict[str, str]
+    baseline: str | None
+    oracle: str | None
+    seeds: list[int]
+    runs: dict[int, Run]
+    failures: dict[int, str]
+    stale: dict[int, str] = dataclasses.field(default_factory=dict)
+    stale_audits: dict[int, str] = dataclasses.field(default_factory=dict)
+    wanted: identity.Identity = dataclasses.field(default_factory=dict)
+    data: dict[str, Any] = dataclasses.field(default_factory=dict)
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+    @property
+    def is_done(self) -> bool:
+        return len(self.runs) == len(self.seeds)
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    """A sweep's plan and results. Its text is printable, and its numbers are finite or None."""
+
+    name: str
+    split: str
+    primary: dict[str, str] | None
+    arms: list[Arm]
+    pictures: dict[str, str]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for arm in self.arms for run in arm.runs.values()]
+
+
+class DamagedFile(UserError):
+    """A sweep's file that is not what ssjax writes under that name."""
+
+
+def _damaged(path: epath.Path, cause: str) -> DamagedFile:
+    return DamagedFile(f"{path} is damaged: {cause}; delete it and run the sweep again")
+
+
+def _load(path: epath.Path, shape: dict[Any, Any], *, versioned: bool = True) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+        if not isinstance(content, dict):
+            raise ValueError("it is not a JSON object")
+        version = content.get("format") if versioned else FORMAT
+        if version == FORMAT:
+            return conform(content, shape, "")
+        if not isinstance(version, int) or version < FORMAT:
+            raise ValueError("it has no format number")
+    except (ValueError, OverflowError, RecursionError, IsADirectoryError) as error:
+        raise _damaged(path, printable(str(error))) from None
+    raise UserError(f"{path} has format {version}, newer than format {FORMAT}; upgrade ssjax")
+
+
+def read_result(workdir: epath.Path, folder: str, seed: int, baseline: str | None) -> Run | None:
+    """A run's result, whether it stands or not. `folder` and `baseline` are arms' folders."""
+    path = workdir / "results" / folder / f"seed{seed}.json"
+    if not path.exists():
+        return None
+    run = _load(path, _RUN)
+    if run["seed"] != seed:
+        raise _damaged(path, f"it holds seed {run['seed']}")
+    return run | unrecorded.from_run_folder(run, workdir / "runs" / folder / path.stem, baseline)
+
+
+def _read_failure(path: epath.Path) -> str | None:
+    try:
+        cause = path.read_bytes().decode(errors="replace")
+    except FileNotFoundError:
+        return None
+    return textwrap.shorten(printable(cause), 400) or "no cause recorded"
+
+
+def _read_arm(
+    workdir: epath.Path, sweep: dict[str, Any], plan: dict[str, Any], baseline: Arm | None
+) -> Arm:
+    seeds, folders = sorted(set(plan["seeds"])), {a["name"]: a["folder"] for a in sweep["arms"]}
+    found = {
+        seed: run
+        for seed in seeds
+        if (run := read_result(workdir, plan["folder"], seed, folders.get(plan.get("baseline"))))
+    }
+    on_split = [r for r in found.values() if r["scores"].get("split") in (None, sweep["split"])]
+    arm = Arm(
+        name=plan["name"],
+        method=plan["method"],
+        description=plan.get("description", ""),
+        varied=plan.get("varied", {}),
+        baseline=plan.get("baseline"),
+        oracle=plan.get("oracle"),
+        seeds=seeds,
+        runs={},
+        failures={},
+        wanted=plan.get("wanted") or unrecorded.wanted_by(on_split),
+        data=plan.get("data", {}),
+        warnings=plan.get("warnings", []),
+    )
+    for seed, run in found.items():
+        paired = baseline.runs.get(seed) if baseline else None
+        verdict = identity.standing(run, arm.wanted, sweep["split"], paired)
+        if verdict.stale:
+            arm.stale[seed] = verdict.stale
+            continue
+        if verdict.stale_audit:
+            arm.stale_audits[seed] = verdict.stale_audit
+            del run["audit"]
+        arm.runs[seed] = run
+    for seed in seeds:
+        path = workdir / "results" / plan["folder"] / f"seed{seed}.failed.txt"
+        if seed not in arm.runs and (cause := _read_failure(path)):
+            arm.failures[seed] = cause
+    return arm
+
+
+def _unpaired(arm: Arm, arms: dict[str, Arm]) -> Arm:
+    """For a plan that does not say what its arms want: cuts the pairs that seem not to match."""
+    for role in ("baseline", "oracle"):
+        other = arms.get(getattr(arm, role))
+        if other and (cause := unrecorded.mismatch(arm.method, arm.wanted, other.wanted)):
+            warning = (
+                f"it is not compared with {other.name}, since {cause}; "
+                "run the sweep again to settle that"
+            )
+            changes: dict[str, Any] = {role: None, "warnings": [*arm.warnings, warning]}
+            arm = dataclasses.replace(arm, **changes)
+    return arm
+
+
+def read_plan(path: epath.Path) -> dict[str, Any]:
+    """The content of a `sweep.json`."""
+    plan = _load(path, _SWEEP)
+    arms = plan["arms"]
+    for field in ("name", "folder"):
+        if len({arm[field] for arm in arms}) < len(arms):
+            raise _damaged(path, f"two arms have the same {field}")
+    for arm in arms:
+        _check_folder_name(path, arm["folder"])
+        for role in ("baseline", "oracle"):
+            if role in arm and all(other["name"] != arm[role] for other in arms):
+                raise _damaged(path, f"the {role} {arm[role]!r} is not an arm")
+    if "/" in plan.get("pictures", ""):
+        raise _damaged(path, f"{plan['pictures']!r} is not a file's name")
+    return plan
+
+
+def read_case_names(path: epath.Path) -> list[str]:
+    """The content of a `cases.json`."""
+    names = _load(path, _CASES)["cases"]
+    for name in names:
+        _check_folder_name(path, name)
+    return names
+
+
+def _check_folder_name(path: epath.Path, name: str) -> None:
+    if "/" in name or name in ("", ".", ".."):
+        raise _damaged(path, f"{name!r} is not a folder's name")
+
+
+def _read_pictures(path: epath.Path) -> dict[str, str]:
+    pictures = _load(path, {str: str}, versioned=False) if path.exists() else {}
+    for name, picture in pictures.items():
+        if not re.fullmatch(r"[A-Za-z0-9+/= ]+", picture):
+            raise _damaged(path, f"the picture {name!r} is not base64")
+    return pictures
+
+
+def holds_runs(workdir: epath.Path) -> bool:
+    """Whether a sweep has worked in this folder, whatever has become of its `sweep.json`."""
+    if not workdir.is_dir():
+        return False
+    for path in workdir.glob("results/*/seed*.json"):
+        with contextlib.suppress(DamagedFile):
+            return bool(_load(path, _RUN))
+    return any(workdir.glob("results/*/seed*.failed.txt"))
+
+
+def _read_sweep(workdir: epath.Path) -> Sweep:
+    if not workdir.is_dir():
+        raise UserError(f"{workdir}: no such folder")
+    if not (workdir / "sweep.json").exists():
+        advice = "give the --workdir of an `ssjax sweep`"
+        if holds_runs(workdir):
+            advice = "run the sweep again, which restores it and keeps the results"
+        elif any(workdir.glob("*/sweep.json")):
+            advice += "; if this is a sweep with cases, run it again to restore cases.json"
+        raise UserError(f"{workdir} has no sweep.json; {advice}")
+    plan, arms = read_plan(workdir / "sweep.json"), dict[str, Arm]()
+    for each in sorted(plan["arms"], key=lambda each: "baseline" in each):
+        arms[each["name"]] = _read_arm(workdir, plan, each, arms.get(each.get("baseline")))
+    ordered = [
+        arms[each["name"]] if "wanted" in each else _unpaired(arms[each["name"]], arms)
+        for each in plan["arms"]
+    ]
+    name = plan.get("pictures", "pictures.json")
+    pictures = _read_pictures(workdir / name) if name else {}
+    return Sweep(plan["name"], plan["split"], plan.get("primary"), ordered, pictures)
+
+
+def why_empty(sweep: Sweep) -> str:
+    """Why a sweep has no result that stands, if there is more to say than that none was run."""
+    if causes := [cause for arm in sweep.arms for cause in arm.failures.values()]:
+        return f"{len(causes)} failed, the first with: {causes[0]}"
+    if causes := [cause for arm in sweep.arms for cause in arm.stale.values()]:
+        return f"{len(causes)} must be redone by the sweep, the first since {causes[0]}"
+    return ""
+
+
+def read_sweep(workdir: epath.Path) -> Sweep:
+    """Reads `sweep.json`, the results of the runs that it plans, and the pictures."""
+    sweep = _read_sweep(workdir)
+    if not sweep.runs:
+        raise UserError(f"{workdir} has no finished run; {why_empty(sweep) or 'run the sweep'}")
+    return sweep
+
+
+def read_cases(workdir: epath.Path) -> dict[str, Sweep | None]:
+    """Each case's sweep, or None until it has begun. A sweep without cases is the case ""."""
+    path = workdir / "cases.json"
+    if not workdir.is_dir() or not path.exists():
+        return {"": read_sweep(workdir)}
+    cases = {}
+    for name in read_case_names(path):
+        begun = (workdir / name / "sweep.json").exists() or holds_runs(workdir / name)
+        cases[name] = _read_sweep(workdir / name) if begun else None
+    if not any(sweep and sweep.runs for sweep in cases.values()):
+        causes = [why for sweep in cases.values() if sweep and (why := why_empty(sweep))]
+        raise UserError(f"{workdir} has no finished run; {[*causes, 'run the sweep'][0]}")
+    return cases

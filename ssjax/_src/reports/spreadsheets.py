@@ -1,0 +1,96 @@
+"""The report's numbers as CSV, unrounded. An empty cell is an undefined value."""
+
+import csv
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from ssjax._src.reports import setting
+from ssjax._src.reports.comparisons import Comparison
+from ssjax._src.reports.measures import MEASURES, Run, lookup, measured
+from ssjax._src.reports.results import Arm, Sweep
+from ssjax._src.reports.statistics import mean_and_sd
+
+_DIFFERENCE_COLUMNS = (
+    *("arm", "baseline", "measure", "difference", "low", "high", "detectable"),
+    *("seeds", "items", "covers", "result", "role"),
+)
+
+
+def _inert(cell: Any) -> Any:
+    """Keeps a spreadsheet program from reading text as a formula."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
+
+
+def _csv(columns: Sequence[str], rows: Sequence[dict[str, Any]]) -> str:
+    text = io.StringIO()
+    lines = [columns, *([row.get(column) for column in columns] for row in rows)]
+    csv.writer(text, lineterminator="\n").writerows(map(_inert, line) for line in lines)
+    return text.getvalue()
+
+
+def _every_column(rows: Sequence[tuple[Arm, dict[str, Any]]]) -> str:
+    """The arm's setting comes last, since its cells are long."""
+    settings = [setting.columns(arm) for arm, _ in rows]
+    parts = [*(row for _, row in rows), *settings]
+    whole = [row | own for (_, row), own in zip(rows, settings, strict=True)]
+    return _csv(list(dict.fromkeys(column for part in parts for column in part)), whole)
+
+
+def _identity(sweep: Sweep, arm: Arm) -> dict[str, Any]:
+    varied = {f"varied.{field}": arm.varied.get(field) for a in sweep.arms for field in a.varied}
+    beams = next((run["scores"].get("beams") for run in arm.runs.values()), None)
+    return {"arm": arm.name, "method": arm.method, **varied, "split": sweep.split, "beams": beams}
+
+
+def _estimate(run: Run, key: str) -> dict[str, Any]:
+    return lookup(run, "scores", "estimates", key) or {}
+
+
+def arms(sweep: Sweep) -> str:
+    """One row an arm, with each measure's mean, standard deviation and number of seeds."""
+    rows, measures = [], measured(MEASURES.values(), sweep.runs)
+    for arm in sweep.arms:
+        row = _identity(sweep, arm)
+        row.update(description=arm.description, baseline=arm.baseline)
+        row.update(seeds=len(arm.runs), planned_seeds=len(arm.seeds))
+        for measure in measures:
+            key, values = measure.key, measure.values(arm.runs.values())
+            row[f"{key}_mean"], row[f"{key}_sd"] = mean_and_sd(values)
+            row[f"{key}_n"] = len(values)
+            if methods := {_estimate(run, key).get("method") for run in arm.runs.values()} - {None}:
+                row[f"{key}_estimate"] = " and ".join(sorted(map(str, methods)))
+        rows.append((arm, row))
+    return _every_column(rows)
+
+
+def runs(sweep: Sweep) -> str:
+    """One row a finished run."""
+    rows, measures = [], measured(MEASURES.values(), sweep.runs)
+    for arm in sweep.arms:
+        for seed, run in arm.runs.items():
+            row = {**_identity(sweep, arm), "seed": seed}
+            for measure in measures:
+                row[measure.key] = measure.of(run)
+                if estimate := _estimate(run, measure.key):
+                    row[f"{measure.key}_estimate"] = estimate["method"]
+                    row[f"{measure.key}_standard_error"] = estimate.get("standard_error")
+            rows.append((arm, row))
+    return _every_column(rows)
+
+
+def differences(comparisons: Sequence[Comparison]) -> str:
+    """One row for each arm and measure."""
+    rows = [
+        (
+            *(c.arm.name, c.arm.baseline, c.measure.key, c.difference.mean),
+            *(c.interval or (None, None)),
+            *(c.difference.detectable, len(c.seeds), c.difference.items),
+            *(c.covers, c.verdict, c.role),
+        )
+        for c in comparisons
+    ]
+    return _csv(
+        _DIFFERENCE_COLUMNS, [dict(zip(_DIFFERENCE_COLUMNS, row, strict=True)) for row in rows]
+    )

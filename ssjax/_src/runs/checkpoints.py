@@ -1,0 +1,317 @@
+"""Orbax checkpoints with checksums. The two newest steps and the best are kept.
+
+A step holds whole arrays, so that it opens on any mesh, as separate items: `parameters`,
+`moments`, DAgger's `store`, and `progress` with the checksums.
+"""
+
+import dataclasses
+import fnmatch
+import functools
+import json
+import logging
+import re
+import sys
+import time
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+from jax.experimental import multihost_utils
+
+from ssjax._src import cluster, files
+from ssjax._src.errors import RunError, UserError
+
+_logger = logging.getLogger("ssjax")
+# How TensorStore says that bytes are wrong or missing, as against out of reach.
+_BAD_BYTES = re.compile(r"^(DATA_LOSS|NOT_FOUND|OUT_OF_RANGE)|: Error decoding |ZSTD_decompress")
+# The first release reads exactly these from a record's `progress`. The others go under `more`.
+_FIRST_FIELDS = ("step", "kept", "choices", "seconds", "best_step", "best_score")
+
+
+class Damaged(UserError):
+    """A step that is proven to be missing, or to differ from what was saved."""
+
+
+@dataclasses.dataclass(kw_only=True)
+class Progress:
+    """How far a run has come. `kept` and `choices` are summed over all its updates.
+
+    A run's last step is validated even between two multiples of `train.eval_every`, and may be its
+    best. A longer run never validates that step, so it goes on from the `regular` best, which is
+    the best of the multiples. `loss` and `reference_share` are those of the newest update.
+    """
+
+    step: int = 0
+    kept: float = 0.0
+    choices: float = 0.0
+    seconds: float = 0.0
+    best_step: int | None = None
+    best_score: float | None = None
+    regular_step: int | None = None
+    regular_score: float | None = None
+    loss: float | None = None
+    reference_share: float = 1.0
+
+    def dose(self) -> dict[str, float]:
+        share = self.kept / self.choices if self.choices else 1.0
+        return {"reference_share": share, "replaced_tokens": self.choices - self.kept}
+
+
+class Found(NamedTuple):
+    """The newest whole step, if there is one, and what is wrong with each step after it."""
+
+    progress: Progress
+    items: dict[str, Any]
+    damaged: dict[int, Damaged]
+
+
+def checksum(tree: Any) -> int:
+    value = 0
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        name = jax.tree_util.keystr(path, simple=True, separator="/")
+        value = zlib.crc32(np.ascontiguousarray(leaf).data, zlib.crc32(name.encode(), value))
+    return value
+
+
+def _checksum_of_record(record: Any) -> int:
+    return zlib.crc32(json.dumps(record, sort_keys=True).encode())
+
+
+def require_usable(path: epath.Path) -> None:
+    """Refuses a folder under which checkpoints could not be saved, or read again."""
+    text, is_local = str(path), files.is_local(path)
+    faults = {
+        "it is neither a local path nor a gs:// one": not path.is_absolute() or "/gs:/" in text,
+        # Orbax finds its own files by a pattern that begins with the path. So does fsspec.
+        "brackets in it are read as a pattern": not all(
+            fnmatch.fnmatchcase(part, part) for part in path.parts
+        ),
+        "a name in a bucket cannot have *, ? or [": not is_local and re.search(r"[*?[]", text),
+        "TensorStore takes no backslash, and no name that ends in .__lock": re.search(
+            r"\\|\.__lock(/|$)", text
+        ),
+        "it is not UTF-8": re.search("[\ud800-\udfff]", text),
+    }
+    for cause, found in faults.items():
+        if found:
+            raise UserError(
+                f"--workdir: checkpoints cannot be kept under {text!r}: {cause}. Name another "
+                "folder, or a symbolic link to this one"
+            )
+
+
+def _sealed(progress: Progress, checksums: Mapping[str, int]) -> dict[str, Any]:
+    more = dataclasses.asdict(progress)
+    first = {name: more.pop(name) for name in _FIRST_FIELDS}
+    record = {"progress": first, "more": more, "checksums": checksums}
+    return record | {"checksum": _checksum_of_record(record)}
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__
+
+
+def _in_words(error: Exception) -> str:
+    *_, first = _causes(error)
+    if "No space left" in f"{error} {first}":
+        return "the disk is full"
+    return (
+        re.split(r" \[(source locations|tensorstore_spec)", str(first))[0] or type(first).__name__
+    )
+
+
+@functools.cache
+def _hush_abandoned_work() -> None:
+    """After one array fails, Orbax closes its event loop, and the others each print a traceback."""
+    report = sys.unraisablehook
+
+    def hook(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    sys.unraisablehook = hook
+
+
+def _blames_the_bytes(error: BaseException) -> bool:
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return True
+    return isinstance(error, ValueError) and bool(_BAD_BYTES.search(str(error)))
+
+
+def _has_bad_index(item: epath.Path) -> bool:
+    """Whether Orbax's list of an item's arrays is no such list."""
+    content = (item / "_METADATA").read_bytes()
+    try:
+        return not all(
+            {"value_type", "skip_deserialize"} <= entry["value_metadata"].keys()
+            and all({"key", "key_type"} <= key.keys() for key in entry["key_metadata"])
+            for entry in json.loads(content)["tree_metadata"].values() or [{}]
+        )
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return True
+
+
+def _read_all(path: epath.Path) -> None:
+    """Raises what the file system raises. Orbax takes a file that it cannot reach for none."""
+    if path.is_dir():
+        for child in path.iterdir():
+            _read_all(child)
+    elif files.size(path):
+        with path.open("rb") as file:
+            while file.read(1 << 24):
+                pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoints:
+    folder: epath.Path
+
+    def steps(self) -> list[int]:
+        try:
+            names = [path.name for path in self.folder.iterdir()]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        steps = sorted(int(name) for name in names if re.fullmatch("0|[1-9][0-9]*", name))
+        if files.is_local(self.folder):
+            return steps
+        # A bucket cannot rename a finished step into place, so Orbax marks it with a file.
+        return [step for step in steps if (self.folder / str(step) / "commit_success.txt").exists()]
+
+    def save(self, progress: Progress, items: Mapping[str, Any]) -> None:
+        """Returns once the step has been read back whole. Only then are older steps deleted."""
+        _hush_abandoned_work()
+        record = _sealed(progress, {name: checksum(tree) for name, tree in items.items()})
+        options = ocp.CheckpointManagerOptions(
+            enable_async_checkpointing=False, cleanup_tmp_directories=True
+        )
+        arguments = ocp.args.Composite(
+            progress=ocp.args.JsonSave(record),
+            **{name: ocp.args.StandardSave(tree) for name, tree in items.items()},
+        )
+        try:
+            if cluster.is_primary() and not files.is_local(self.folder):
+                # Orbax clears away an unfinished step, and fails if the folder vanishes with it.
+                files.write_bytes(self.folder / ".keep", b"")
+            with ocp.CheckpointManager(self.folder, options=options) as manager:
+                if not manager.save(progress.step, args=arguments, force=True):
+                    raise OSError("the step is there already")
+                if cluster.is_primary():  # Which is the process that deletes.
+                    for name, tree in items.items():
+                        self.restore(progress.step, {name: tree})
+                for step in sorted(manager.all_steps())[:-2]:
+                    if step not in (progress.best_step, progress.regular_step):
+                        manager.delete(step)
+        except Exception as error:  # Orbax and TensorStore raise many types.
+            raise RunError(
+                f"could not save step {progress.step} in {self.folder}: {_in_words(error)}. "
+                "Earlier steps are whole; mend that, and run the command again"
+            ) from error
+
+    def amend(self, progress: Progress) -> None:
+        """Replaces the record of a step that is saved already."""
+        record = _sealed(progress, self.checksums(progress.step))
+        files.write_text(self._record_file(progress.step), json.dumps(record))
+
+    def progress(self, step: int) -> Progress:
+        return self._record(step)[0]
+
+    def checksums(self, step: int) -> dict[str, int]:
+        return self._record(step)[1]
+
+    def restore(self, step: int, like: Mapping[str, Any]) -> dict[str, Any]:
+        """The items named in `like`, as NumPy arrays of the shapes there.
+
+        Raises `Damaged` only if two readings both show damage. What proves nothing about the
+        bytes, such as a time-out, is a `RunError`. It waits for no other process.
+        """
+        _hush_abandoned_work()
+        try:
+            return {name: self._item(step, name, tree) for name, tree in like.items()}
+        except Damaged:
+            return {name: self._item(step, name, tree) for name, tree in like.items()}
+
+    def newest_whole(self, like: Mapping[str, Any]) -> Found:
+        """Changes nothing. All processes must call it together, and must find the same."""
+        progress, items, damaged = Progress(), {}, {}
+        for step in reversed(self.steps()):
+            try:
+                items, progress = self.restore(step, like), self.progress(step)
+                break
+            except Damaged as error:
+                damaged[step] = error
+        if jax.process_count() > 1:
+            verdicts = multihost_utils.process_allgather(np.array([progress.step, len(damaged)]))
+            if (verdicts != verdicts[0]).any():
+                raise RunError(
+                    f"the processes disagree on the newest whole step in {self.folder}: they find "
+                    f"{verdicts[:, 0].tolist()}. Nothing was changed; see that all hosts share "
+                    "that folder, and run the command again"
+                )
+        return Found(progress, items, damaged)
+
+    def set_aside(self, step: int, error: Damaged) -> None:
+        aside = self.folder.parent / "damaged" / f"{step}-{time.time_ns()}"
+        _logger.warning("%s. It is moved to %s", error, aside)
+        # In a bucket, a folder is there to move into only once it holds a file.
+        files.write_text(aside / "reason.txt", f"{error}\n")
+        (self.folder / str(step)).rename(aside / str(step))
+
+    def _item(self, step: int, name: str, like: Any) -> Any:
+        expected, path = self.checksums(step).get(name), self.folder / str(step) / name
+        target = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), like)
+        try:
+            reader = ocp.StandardCheckpointHandler()
+            item = reader.restore(path, args=ocp.args.StandardRestore(target))
+        except MemoryError:
+            raise
+        except Exception as error:  # Orbax raises a bare Exception for a truncated file.
+            try:
+                _read_all(path)
+                proven = any(map(_blames_the_bytes, _causes(error))) or _has_bad_index(path)
+            except FileNotFoundError:  # The trainer is deleting it.
+                proven = True
+            except OSError as obstacle:
+                raise self._unreadable(step, obstacle) from error
+            if proven:
+                raise self._damaged(step, f"its {name} cannot be read") from error
+            raise self._unreadable(step, error) from error
+        if checksum(item) != expected:
+            raise self._damaged(step, f"the checksum of its {name} differs")
+        return item
+
+    def _record_file(self, step: int) -> epath.Path:
+        return self.folder / str(step) / "progress" / "metadata"
+
+    def _record(self, step: int) -> tuple[Progress, dict[str, int]]:
+        try:
+            content = self._record_file(step).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            raise self._damaged(step, "its record is missing") from None
+        except Exception as error:  # A bucket's client has types of its own.
+            raise self._unreadable(step, error) from error
+        try:
+            record = json.loads(content)
+            whole = record.pop("checksum") == _checksum_of_record(record)
+            progress = Progress(**record["progress"], **record.get("more", {}))
+            checksums = dict(record["checksums"])
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise self._damaged(step, "its record cannot be read") from error
+        if not whole or progress.step != step or "parameters" not in checksums:
+            raise self._damaged(step, "the checksum of its record differs")
+        return progress, checksums
+
+    def _damaged(self, step: int, cause: str) -> Damaged:
+        return Damaged(f"the checkpoint of step {step} in {self.folder} is damaged: {cause}")
+
+    def _unreadable(self, step: int, error: Exception) -> RunError:
+        return RunError(
+            f"could not read {self.folder / str(step)}: {_in_words(error)}. That does not prove it "
+            "damaged, so it is left as it is. Mend the cause and run the command again, or move "
+            "that folder away to do without it"
+        )

@@ -1,0 +1,403 @@
+"""A run's folder: what it says about the run, and the models that it holds."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib.metadata
+import logging
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from etils import epath
+from jax.sharding import Mesh
+
+from ssjax._src import files, sharding
+from ssjax._src.data.catalogue import open_corpus
+from ssjax._src.data.corpus import Corpus
+from ssjax._src.errors import UserError
+from ssjax._src.measures.runner import Trained
+from ssjax._src.measures.validation import logged_merits, selected
+from ssjax._src.models.architecture import Architecture, Parameters
+from ssjax._src.runs.checkpoints import Checkpoints, Damaged, Progress, require_usable
+from ssjax._src.runs.effective import effective
+from ssjax._src.runs.logs import EVENTS, read_metrics
+from ssjax._src.runs.manifest import fault_in
+from ssjax._src.runs.teacher import TEACHER, Teacher
+from ssjax._src.settings.fields import build, changed, flatten
+from ssjax.config import Config
+
+_logger = logging.getLogger("ssjax")
+
+FORMAT_VERSION = 1
+EVALUATIONS = "evaluations"
+_MANIFEST = "run.json"
+_STATUS = "status.json"
+_STATUSES = ("running", "finished", "failed", "stopped")
+_LIBRARIES = ("ssjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+# These change where and how a run is computed or watched, not what it learns.
+FREE_FIELDS = (
+    "train.steps",
+    "train.log_every",
+    "train.checkpoint_every",
+    "train.accumulate",
+    "train.remat",
+    "mesh.fsdp",
+    "data.memory_gb",
+    "eval.batch_size",
+    # Checked by what they hold, so that they can move.
+    "data.path",
+    "method.checkpoint",
+)
+
+
+class Busy(UserError):
+    """A run folder that another process is training in."""
+
+
+def architecture_of(config: Config, data: dict[str, Any]) -> Architecture:
+    """`data` is a result of `describe_data`."""
+    return Architecture(
+        **dataclasses.asdict(config.model),
+        vocabulary=len(data["vocabulary"]) + 3,
+        source_kind=data["source_kind"],
+        source_shape=tuple(data["source_shape"]),
+        precision=config.train.precision,
+    )
+
+
+def placed(teacher: Teacher, mesh: Mesh) -> Trained:
+    architecture = architecture_of(build(teacher.manifest["config"]), teacher.manifest["data"])
+    return Trained(architecture, sharding.place_parameters(mesh, teacher.parameters))
+
+
+def describe_data(corpus: Corpus) -> dict[str, Any]:
+    """What a run must remember of its data, to know it again and to decode without it."""
+    return {
+        "fingerprint": corpus.fingerprint,
+        "source_kind": corpus.source_kind,
+        "source_shape": list(corpus.source_shape),
+        "length": corpus.length,
+        "backbone": corpus.backbone,
+        "vocabulary": corpus.vocabulary.words,
+        "source_vocabulary": corpus.source_vocabulary and corpus.source_vocabulary.words,
+    }
+
+
+def _differences(before: dict[str, Any], now: dict[str, Any], where: epath.Path) -> list[str]:
+    names = [n for n in before if n in now and n not in FREE_FIELDS and before[n] != now[n]]
+    searched = (before.get("eval.beams"), now.get("eval.beams")) != (1, 1)
+    decoding = [
+        name for name in names if searched and name in ("eval.beams", "eval.length_penalty")
+    ]
+    chose = decoding if decoding and _decoding_chose(before, where) else []
+    return [name for name in names if not name.startswith("eval.") or name in chose]
+
+
+def _decoding_chose(fields: dict[str, Any], where: epath.Path) -> bool:
+    """Whether a decoded score has had a say in which checkpoint is the best."""
+    # Of the generated tasks, only `scenes` has a source, and so a score of its outputs.
+    sourceless = "data.train_size" in fields and fields.get("data.task") != "scenes"
+    if sourceless or fields.get("train.select", "nll") == "nll":
+        return False
+    folder = RunFolder(where)
+    if not folder.exists():
+        return True
+    try:
+        return any(folder.checkpoints.progress(s).best_step for s in folder.checkpoints.steps())
+    except Damaged:
+        return True
+
+
+def refuse_changes(before: dict[str, Any], now: dict[str, Any], where: epath.Path) -> None:
+    """Both are results of `effective`. `where` is a run's folder, or a finished run's result.
+
+    Fields under `eval` may change, unless they have chosen a checkpoint.
+    """
+    names = _differences(before, now, where)
+    if names:
+        listing = ", ".join(
+            f"{name} was {before[name]!r} and is now {now[name]!r}" for name in names
+        )
+        raise UserError(
+            f"{where} holds a different run: {listing}; undo that, or use a new --workdir"
+        )
+
+
+class RunFolder:
+    def __init__(self, path: epath.PathLike) -> None:
+        self.path = files.absolute(path)
+        self.checkpoints = Checkpoints(self.path / "checkpoints")
+
+    def exists(self) -> bool:
+        return files.size(self.path / _MANIFEST) is not None
+
+    @functools.cached_property
+    def manifest(self) -> dict[str, Any]:
+        if not self.exists():
+            hint = ""
+            if (self.path / "sweep.json").exists():
+                hint = f"; it is a sweep, whose runs are in {self.path / 'runs'}/ARM/seedN"
+            elif (self.path / "cases.json").exists():
+                hint = f"; it is a sweep, whose runs are in {self.path}/CASE/runs/ARM/seedN"
+            raise UserError(f"{self.path} is not a run folder: it has no {_MANIFEST}{hint}")
+        advice = f"restore it from a copy, or move {self.path} away and train again"
+        try:
+            manifest = files.read_json(self.path / _MANIFEST)
+        except UserError as error:
+            raise UserError(f"{error}; {advice}") from None
+        version = manifest.get("format_version") if isinstance(manifest, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise UserError(
+                f"{self.path} has format version {version}, and this ssjax reads up to "
+                f"{FORMAT_VERSION}; upgrade ssjax"
+            )
+        if fault := fault_in(manifest):
+            raise UserError(f"{self.path / _MANIFEST} is damaged: {fault}; {advice}")
+        return manifest
+
+    @property
+    def config(self) -> Config:
+        return build(self.manifest["config"])
+
+    @property
+    def architecture(self) -> Architecture:
+        return architecture_of(self.config, self.manifest["data"])
+
+    def check(self, config: Config, corpus: Corpus) -> None:
+        """Refuses to begin in a foreign folder, or to go on with other settings or data."""
+        require_usable(self.path)
+        if not self.exists():
+            files.require_empty(self.path, "run")
+            for name in (_STATUS, TEACHER, EVENTS, EVALUATIONS):
+                path = self.path / name
+                if any(path.iterdir()) if path.is_dir() else path.exists():
+                    raise UserError(
+                        f"--workdir: {self.path} has {name} but is not a run folder; "
+                        "name another folder"
+                    )
+            return
+        refuse_changes(effective(self.config), effective(config), self.path)
+        self._require_data(config, corpus)
+
+    def write(self, config: Config, corpus: Corpus, teacher: int | None) -> None:
+        """`teacher` is the checksum of the frozen model that the method uses, if any."""
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "versions": {name: importlib.metadata.version(name) for name in _LIBRARIES},
+            "config": {n: v for n, v in flatten(config).items() if not n.startswith("sweep.")},
+            "teacher": teacher,
+            "data": describe_data(corpus),
+        }
+        files.write_json(self.path / _MANIFEST, manifest)
+        self.manifest = manifest
+
+    def corpus(self, moved_to: str | None = None) -> Corpus:
+        """The data that the run was trained on."""
+        config = changed(self.config, {"data.path": moved_to} if moved_to else {})
+        if config.data.path and not moved_to and not epath.Path(config.data.path).exists():
+            raise UserError(
+                f"the run's dataset {config.data.path} is gone; give its place in --data"
+            )
+        corpus = open_corpus(config.data)
+        self._require_data(config, corpus)
+        return corpus
+
+    def _require_data(self, config: Config, corpus: Corpus) -> None:
+        if describe_data(corpus) != self.manifest["data"]:
+            name = (
+                f"data.path={config.data.path}"
+                if config.data.path
+                else f"data.task={config.data.task}"
+            )
+            raise UserError(f"{name} is not the dataset that {self.path} was trained on")
+
+    def find_step(self, wanted: str) -> int:
+        """`wanted` is best, latest or a number. With no validation, the best is the latest.
+
+        The best is the one of an unbroken run. If that is gone or unknown, it raises `Damaged`.
+        """
+        steps = self.checkpoints.steps() if self.manifest else []
+        if not steps:
+            raise UserError(f"{self.path} has no checkpoint yet")
+        if wanted == "best":
+            return self._best(steps)
+        step = steps[-1] if wanted == "latest" else int(wanted)
+        if step not in steps:
+            kept = ", ".join(map(str, steps))
+            raise UserError(f"{self.path} has no checkpoint of step {step}, only of {kept}")
+        return step
+
+    def require_best(self) -> int:
+        """The best step, once its parameters have been read whole. Otherwise raises `Damaged`."""
+        step = self.find_step("best")
+        self.parameters(step)
+        return step
+
+    def _best(self, steps: list[int]) -> int:
+        train, newest = self.config.train, steps[-1]
+        with contextlib.suppress(UserError):
+            newest = max(newest, train.steps) if self.status == "finished" else newest
+        best = newest
+        if train.eval_every:
+            logged = functools.partial(self._best_in_log, newest, is_last=newest == train.steps)
+            try:
+                best = self.checkpoints.progress(newest).best_step or newest
+            except Damaged as error:
+                best = logged()[0] or 0
+                if not best:
+                    raise self._with_advice(error, newest) from error
+            if best % train.eval_every and best != newest:
+                best = self._best_of_extended(best, logged()[0], steps)
+        if best not in steps:
+            gone = Damaged(f"the best checkpoint in {self.path}, of step {best}, is gone")
+            raise self._with_advice(gone, best)
+        return best
+
+    def _best_of_extended(self, recorded: int, right: int | None, steps: list[int]) -> int:
+        """The first release let a run's old last step stay the best when the run was extended."""
+        if right is not None and right in steps:
+            return right
+        _logger.warning(
+            "%s was extended from step %d, which stands as its best. An unbroken run would have "
+            "chosen another, which was not kept",
+            self.path,
+            recorded,
+        )
+        return recorded
+
+    def _best_in_log(self, step: int, *, is_last: bool) -> tuple[int | None, float | None]:
+        """The best step up to `step`, and its merit, if the log has every validation."""
+        train = self.config.train
+        name = selected(self.manifest["data"]["source_kind"], train.select)
+        merits = logged_merits(read_metrics(self.path), name)
+        regular = range(train.eval_every, step + 1, train.eval_every)
+        if not all(due in merits for due in regular) or (is_last and step not in merits):
+            return None, None
+        best = max([*regular, *[step] * is_last], key=merits.__getitem__, default=None)
+        return best, merits[best] if best else None
+
+    def complete(self, progress: Progress) -> None:
+        """Fills in the regular best, which the first release did not record."""
+        if progress.best_step is None or progress.regular_step is not None:
+            return
+        every = self.config.train.eval_every
+        progress.regular_step, progress.regular_score = progress.best_step, progress.best_score
+        if progress.best_step % every:
+            step, score = self._best_in_log(progress.step, is_last=False)
+            if step or progress.step < every:
+                progress.regular_step, progress.regular_score = step, score
+
+    def _with_advice(self, error: Damaged, step: int) -> Damaged:
+        # Training goes on from the newest whole step, so it comes by no earlier one again.
+        is_newest = step >= max(self.checkpoints.steps(), default=0)
+        first = "" if is_newest else f"move {self.checkpoints.folder} away and "
+        return Damaged(f"{error}. To train it again, {first}run the command that trained it")
+
+    def model_checksum(self, step: int) -> int:
+        """The stored checksum of a step's parameters, which are not read."""
+        try:
+            return self.checkpoints.checksums(step)["parameters"]
+        except Damaged as error:
+            raise self._with_advice(error, step) from error
+
+    def parameters(self, step: int) -> Parameters:
+        like = {"parameters": self.architecture.shapes()}
+        try:
+            return self.checkpoints.restore(step, like)["parameters"]
+        except Damaged as error:
+            raise self._with_advice(error, step) from error
+
+    def model(self, step: int, mesh: Mesh) -> Trained:
+        return Trained(self.architecture, sharding.place_parameters(mesh, self.parameters(step)))
+
+    def teacher(self, mesh: Mesh) -> Trained | None:
+        """The frozen model that the run began with, if its method has one."""
+        return None if self.manifest["teacher"] is None else placed(self.kept_teacher(), mesh)
+
+    def kept_teacher(self, moved_to: str | None = None) -> Teacher:
+        """From the run's own copy, or else from the step of the teacher's folder that matches."""
+        expected, origin = self.manifest["teacher"], self.config.method.checkpoint
+        if teacher := Teacher.read(self.path, expected):
+            return teacher
+        for source in map(RunFolder, dict.fromkeys([moved_to or origin, origin])):
+            for step in source.checkpoints.steps():
+                with contextlib.suppress(Damaged):
+                    if source.model_checksum(step) == expected:
+                        return source.as_teacher(step, self)
+        raise UserError(
+            f"method.checkpoint: {self.path} has no whole copy of the teacher that it began with, "
+            f"and no checkpoint in {moved_to or origin} is that teacher. If it has moved, run "
+            "`ssjax train` again with its place in method.checkpoint; otherwise move "
+            f"{self.path} away and train again"
+        )
+
+    def as_teacher(self, step: int, student: "RunFolder") -> Teacher:
+        place = os.path.relpath(self.path, student.path)
+        return Teacher(
+            parameters=self.parameters(step), manifest=self.manifest, step=step, place=place
+        )
+
+    def require_same_teacher(self, kept: Teacher, named: "RunFolder") -> None:
+        """Refuses a folder other than the teacher's, which may have trained on, moved or gone."""
+        origin = RunFolder(self.config.method.checkpoint)
+        in_place = named.path == origin.path or kept.place == os.path.relpath(named.path, self.path)
+        steps = named.checkpoints.steps()
+        if not steps:
+            same, news = in_place, "is gone"
+        else:
+            with contextlib.suppress(Damaged):
+                if named.model_checksum(named.find_step("best")) == self.manifest["teacher"]:
+                    return
+            was, now = kept.manifest, named.manifest
+            changes = _differences(
+                effective(build(was["config"])), effective(named.config), named.path
+            )
+            alike = not changes and was["data"] == now["data"] and was["teacher"] == now["teacher"]
+            same = alike and steps[-1] >= kept.step and (in_place or not origin.exists())
+            news = "has another best model by now"
+        if not same:
+            raise UserError(
+                f"method.checkpoint: the best model in {named.path} is not the one that "
+                f"{self.path} began with, which was step {kept.step} of {origin.path}; "
+                "name that teacher, or use a new --workdir"
+            )
+        _logger.info(
+            "%s %s, so %s goes on with its own copy of the teacher, of step %d",
+            *(named.path, news, self.path, kept.step),
+        )
+
+    def require_peer(self, corpus: Corpus, role: str) -> None:
+        """Refuses to teach or judge a model that has other tokens or another kind of source."""
+        theirs = describe_data(corpus)
+        for key in ("vocabulary", "source_vocabulary", "source_kind", "source_shape", "backbone"):
+            if self.manifest["data"][key] != theirs[key]:
+                raise UserError(
+                    f"{role}: {self.path} was trained with another {key.replace('_', ' ')}"
+                )
+
+    @property
+    def status(self) -> str:
+        """running, finished, failed or stopped. A killed run stays `running`."""
+        path = self.path / _STATUS
+        if not self.exists() or files.size(path) is None:
+            return "running"
+        with contextlib.suppress(UserError, KeyError, TypeError):
+            if (status := files.read_json(path)["status"]) in _STATUSES:
+                return status
+        raise UserError(f"{path} is damaged; run the command that trained it, which writes it anew")
+
+    def mark(self, status: str) -> None:
+        files.write_json(self.path / _STATUS, {"status": status})
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other trainers out, where the file system has locks. A bucket has none."""
+        with contextlib.ExitStack() as stack:
+            if files.is_local(self.path):
+                self.path.mkdir(parents=True, exist_ok=True)
+                try:
+                    stack.enter_context(files.locked(self.path / ".lock"))
+                except BlockingIOError:
+                    raise Busy(f"another process is training in {self.path}") from None
+            yield

@@ -1,0 +1,1 @@
+"""Grids of runs: their arms, their jobs and their result files."""

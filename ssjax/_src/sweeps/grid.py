@@ -1,0 +1,234 @@
+"""The arms of a sweep: methods by their short names, times the values of varied fields."""
+
+import collections
+import dataclasses
+import hashlib
+import itertools
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ssjax._src.errors import UserError
+from ssjax._src.methods.method import SOFT_PICKS, needs_checkpoint
+from ssjax._src.runs.effective import effective
+from ssjax._src.settings.fields import changed, flatten, parse_value
+from ssjax._src.training.checks import check_fields
+from ssjax.config import Config
+
+MAX_RUNS = 10_000
+_OWN_FIELDS = ("sweep.seeds", "data.train_size")  # All that a variant may set in these groups.
+# For each varied field, its values in groups, each under its first value.
+_Kinds = dict[str, dict[Any, list[Any]]]
+
+_COIN = {"feed": "coin_flip", "sequences": "data"}
+_REFERENCE = {"target": "reference", "draw_labels": False}
+_FORCED = {"feed": "teacher_forcing", "sequences": "data", **_REFERENCE}
+# What each name sets under `method`. Other fields stay as the config has them.
+METHODS: dict[str, dict[str, Any]] = {
+    "teacher_forcing": _FORCED,
+    "scheduled_sampling": _COIN,
+    "free_running": {**_COIN, "schedule.kind": "constant", "schedule.epsilon": 0.0},
+    "soft_mix": {**_FORCED, "feed": "soft_mix", "gate": False, "per_sequence": False},
+    "uniform": {**_COIN, "pick": "uniform"},
+    "gumbel": {**_COIN, **_REFERENCE, "pick": "gumbel", "gate": False},
+    "straight_through": {**_COIN, **_REFERENCE, "pick": "straight_through", "gate": False},
+    "gated": {**_COIN, "gate": True},
+    "gated_uniform": {**_COIN, "pick": "uniform", "gate": True},
+    "oracle": {**_COIN, "target": "oracle"},
+    "distillation": {**_COIN, "target": "checkpoint"},
+    "optimal_completion": {**_COIN, "target": "optimal_completion"},
+    "dagger": {"feed": "teacher_forcing", "sequences": "dagger", "target": "oracle"},
+    "whole_samples": {**_FORCED, "sequences": "samples"},
+}
+
+
+@dataclasses.dataclass
+class Arm:
+    """One setting, to be run under each seed.
+
+    `baseline` is teacher forcing under the same varied values, and `oracle` the same coin with
+    oracle targets and no gate, where the sweep has them.
+    """
+
+    method: str
+    varied: dict[str, Any]
+    config: Config
+    baseline: "Arm | None" = None
+    oracle: "Arm | None" = None
+
+    @property
+    def seeds(self) -> range:
+        return range(self.config.seed, self.config.seed + self.config.sweep.seeds)
+
+    @property
+    def name(self) -> str:
+        values = [f"{name.removeprefix('method.')}={value}" for name, value in self.varied.items()]
+        return " ".join([self.method, *values])
+
+    @property
+    def folder(self) -> str:
+        plain = self.name.replace(" ", ",")
+        if re.fullmatch(r"[\w.,=+-]{1,120}", plain, re.ASCII):
+            return plain
+        return f"{self.method},{hashlib.sha256(self.name.encode()).hexdigest()[:12]}"
+
+    @property
+    def learns_from_baseline(self) -> bool:
+        return needs_checkpoint(self.config.method) and not self.config.method.checkpoint
+
+
+def parse_varied(specifications: Sequence[str]) -> dict[str, list[Any]]:
+    varied: dict[str, list[Any]] = {}
+    for specification in specifications:
+        name, _, values = (part.strip() for part in specification.partition("="))
+        name = name.removeprefix("config.")
+        if not values:
+            raise UserError(f"--vary={specification}: expected field=value1,value2")
+        if name in varied:
+            raise UserError(f"--vary names {name} twice; list its values once")
+        if name == "seed" or name.startswith("sweep."):
+            raise UserError(f"--vary cannot vary {name}; use --seeds, or the sweep's own flags")
+        varied[name] = [parse_value(name, value.strip()) for value in values.split(",")]
+    return varied
+
+
+def count_runs(
+    config: Config, methods: Sequence[str], varied: dict[str, list[Any]], seeds: int | None = None
+) -> int:
+    """The runs that `make_arms` would give, counted without making them."""
+    kinds = _kinds(varied)
+    sketch = _sketch(config, methods, kinds, seeds)
+    _add_teachers(sketch, config, seeds)
+    return sum(
+        arm.config.sweep.seeds * math.prod(len(kinds[n][value]) for n, value in arm.varied.items())
+        for arm in sketch.values()
+    )
+
+
+def require_within_limit(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise UserError(
+            f"the sweep has {runs:,} runs, more than the limit of {MAX_RUNS:,}; "
+            "lower --seeds, or split its methods, values or cases between several sweeps"
+        )
+
+
+def make_arms(
+    config: Config, methods: Sequence[str], varied: dict[str, list[Any]], seeds: int | None = None
+) -> list[Arm]:
+    """Later wins: the config, the method's name, the varied value. Equal arms are kept once."""
+    require_within_limit(count_runs(config, methods, varied, seeds))
+    for name, values in varied.items():
+        for value in values:  # Even one that no arm reads.
+            check_fields(changed(config, {name: value}))
+    kinds, points = _kinds(varied), []
+    for arm in _sketch(config, methods, kinds, seeds).values():
+        flat = flatten(arm.config)
+        choices = [kinds[n][flat[n]] if n in arm.varied else [flat[n]] for n in varied]
+        points += [(arm.method, *values) for values in itertools.product(*choices)]
+    axes = [methods, *varied.values()]
+    points.sort(key=lambda point: [axis.index(x) for axis, x in zip(axes, point, strict=True)])
+    arms = _distinct(config, list(varied), points, seeds)
+    _add_teachers(arms, config, seeds)
+    for arm in arms.values():
+        baseline = arms.get(_identity(_forced(config, arm, seeds)))
+        arm.baseline = None if baseline is arm else baseline
+        if arm.baseline and not set(arm.seeds) <= set(arm.baseline.seeds):
+            raise UserError(f"{arm.name} has seeds that its baseline, {arm.baseline.name}, lacks")
+        if arm.config.method.feed == "coin_flip" and arm.config.method.target != "oracle":
+            twin = changed(arm.config, {"method.target": "oracle", "method.gate": False})
+            arm.oracle = arms.get(_identity(twin))
+    return list(arms.values())
+
+
+def _kinds(varied: dict[str, list[Any]]) -> _Kinds:
+    """Which fields a run reads depends on a number only through whether it is zero."""
+    kinds: _Kinds = {}
+    for name, values in varied.items():
+        alike = collections.defaultdict(list)
+        for value in dict.fromkeys(values):
+            alike[value if isinstance(value, str) else bool(value)].append(value)
+        kinds[name] = {group[0]: group for group in alike.values()}
+    return kinds
+
+
+def _sketch(
+    config: Config, methods: Sequence[str], kinds: _Kinds, seeds: int | None
+) -> dict[tuple, Arm]:
+    """The arms of a grid that has one value of each kind."""
+    if not methods:
+        raise UserError("--methods names no method")
+    axes: list[dict[Any, Any]] = [dict.fromkeys(methods), *kinds.values()]
+    if math.prod(map(len, axes)) > MAX_RUNS:
+        size = len(axes[0]) * math.prod(sum(map(len, each.values())) for each in kinds.values())
+        raise UserError(
+            f"the grid has {size:,} combinations of methods and values, more than the limit of "
+            f"{MAX_RUNS:,}; split it between several sweeps"
+        )
+    return _distinct(config, list(kinds), itertools.product(*axes), seeds)
+
+
+def _distinct(
+    config: Config, names: Sequence[str], points: Iterable[tuple], seeds: int | None
+) -> dict[tuple, Arm]:
+    """A point is a method, then a value for each of `names`."""
+    arms: dict[tuple, Arm] = {}
+    for method, *values in points:
+        chosen = dict(zip(names, values, strict=True))
+        _add(arms, method, chosen, _settings(config, method, chosen, seeds))
+    return arms
+
+
+def _add_teachers(arms: dict[tuple, Arm], config: Config, seeds: int | None) -> None:
+    for arm in list(arms.values()):
+        if arm.learns_from_baseline:
+            shared = {n: value for n, value in arm.varied.items() if not n.startswith("method.")}
+            _add(arms, "teacher_forcing", shared, _forced(config, arm, seeds))
+
+
+def _settings(config: Config, method: str, chosen: dict[str, Any], seeds: int | None) -> Config:
+    return changed(_with_name(config, method), chosen | ({"sweep.seeds": seeds} if seeds else {}))
+
+
+def _forced(config: Config, arm: Arm, seeds: int | None) -> Config:
+    return _with_method(_settings(config, "teacher_forcing", arm.varied, seeds), "teacher_forcing")
+
+
+def _add(arms: dict[tuple, Arm], method: str, varied: dict[str, Any], config: Config) -> None:
+    check_fields(config)
+    read = effective(config)
+    arm = Arm(method, {name: value for name, value in varied.items() if name in read}, config)
+    arms.setdefault(_identity(config), arm)
+
+
+def _with_name(config: Config, name: str) -> Config:
+    """The config under one of `METHODS`, or under one of its own variants."""
+    known = [*METHODS, *(variant for variant in config.sweep.variants if variant not in METHODS)]
+    if name not in known:
+        raise UserError(f"--methods: unknown method {name!r}; choose from {', '.join(known)}")
+    fields = dict(config.sweep.variants.get(name, {}))
+    like = fields.pop("like", name)
+    if like not in list(METHODS) or not re.fullmatch(r"[\w.-]{1,60}", name, re.ASCII):
+        raise UserError(
+            f'sweep.variants: {name!r} needs a name of letters, digits and _, and a "like" from '
+            + ", ".join(METHODS)
+        )
+    for field in fields:
+        # A paired difference means nothing unless both arms are scored on the same tokens.
+        if field.startswith(("sweep.", "data.")) and field not in _OWN_FIELDS:
+            raise UserError(
+                f"sweep.variants: {name} must share {field} with its baseline; set it in a case"
+            )
+    return changed(_with_method(config, like), fields)
+
+
+def _with_method(config: Config, name: str) -> Config:
+    fields = METHODS[name]
+    if name == "soft_mix" and config.method.pick not in SOFT_PICKS:
+        fields = fields | {"pick": "softmax"}
+    return changed(config, {f"method.{field}": value for field, value in fields.items()})
+
+
+def _identity(config: Config) -> tuple:
+    return tuple(effective(config).items())

@@ -1,0 +1,193 @@
+"""A sweep laid out in its folder: one job for each arm and seed, all checked before any runs."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from etils import epath
+
+from ssjax._src import files
+from ssjax._src.errors import UserError
+from ssjax._src.evaluation.replay import is_auditable, is_teacher_forced
+from ssjax._src.reports import identity, results
+from ssjax._src.reports.identity import BASELINE, NO_AUDIT, model_name
+from ssjax._src.reports.measures import Run
+from ssjax._src.reports.schema import conform
+from ssjax._src.runs.effective import effective, warn_of_idle_overrides
+from ssjax._src.runs.folder import RunFolder, refuse_changes
+from ssjax._src.settings.fields import changed
+from ssjax._src.sweeps.grid import Arm
+from ssjax._src.sweeps.summary import recorded_fields
+from ssjax._src.training.plan import Plan
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Job:
+    """`baseline` is the teacher-forced job of the same seed, if the sweep has one.
+
+    `wanted` is the identity that its result must have.
+    """
+
+    arm: Arm
+    plan: Plan
+    workdir: epath.Path
+    baseline: "Job | None"
+    wanted: identity.Identity
+
+    @property
+    def seed(self) -> int:
+        return self.plan.config.seed
+
+    @property
+    def label(self) -> str:
+        return f"{self.arm.name}, seed {self.seed}"
+
+    @property
+    def folder(self) -> RunFolder:
+        """Opened afresh, since the run may have been set aside."""
+        return RunFolder(self.workdir / "runs" / self.arm.folder / f"seed{self.seed}")
+
+    @property
+    def result_file(self) -> epath.Path:
+        return self.workdir / "results" / self.arm.folder / f"seed{self.seed}.json"
+
+    @property
+    def failure_file(self) -> epath.Path:
+        return self.result_file.with_suffix(".failed.txt")
+
+    def written(self) -> Run | None:
+        """What an earlier sweep wrote, whether it stands or not."""
+        baseline = self.arm.baseline.folder if self.arm.baseline else None
+        return results.read_result(self.workdir, self.arm.folder, self.seed, baseline)
+
+    def standing(self, result: Run) -> identity.Standing:
+        uses_baseline = BASELINE in (self.wanted["teacher"], self.wanted["auditor"])
+        baseline = self.baseline.result() if self.baseline and uses_baseline else None
+        wanted = conform(self.wanted, results.WANTED, "")
+        return identity.standing(result, wanted, self.plan.config.sweep.split, baseline)
+
+    def result(self) -> Run | None:
+        """What an earlier sweep wrote, if that stands."""
+        result = self.written()
+        return result if result and not self.standing(result).stale else None
+
+    def lacks_audit(self) -> bool:
+        if self.wanted["auditor"] == NO_AUDIT:
+            return False
+        result = self.result()
+        return not result or "audit" not in result or bool(self.standing(result).stale_audit)
+
+    def holds_model(self) -> bool:
+        """Whether the result stands, and the run's folder can give its model, whole."""
+        result, folder = self.result(), self.folder
+        if not result or not folder.exists():
+            return False
+        try:
+            step = folder.require_best()
+            name = model_name(folder.model_checksum(step))
+            if self.wanted["teacher"]:
+                folder.kept_teacher()
+        except UserError:
+            return False
+        return (step, name) == (result["scores"].get("step"), result.get("model", name)) and bool(
+            folder.config.eval.judge
+        ) == bool(self.plan.config.eval.judge)
+
+
+def make_jobs(workdir: epath.Path, arms: Sequence[Arm]) -> list[Job]:
+    """Baselines come first, since other jobs may learn from them or be judged by them."""
+    jobs: dict[tuple[str, int], Job] = {}
+    for arm in sorted(arms, key=lambda arm: arm.baseline is not None):
+        wanted = None
+        for seed in arm.seeds:
+            baseline = jobs[arm.baseline.name, seed] if arm.baseline else None
+            changes: dict[str, Any] = {"seed": seed}
+            if baseline and arm.learns_from_baseline:
+                changes["method.checkpoint"] = str(baseline.folder.path)
+            try:
+                plan = Plan.of(changed(arm.config, changes))
+                plan.corpus.require(plan.config.sweep.split)
+                wanted = wanted or _wanted(arm, plan)
+            except UserError as error:
+                raise UserError(f"{arm.name}: {error}") from None
+            job = jobs[arm.name, seed] = Job(arm, plan, workdir, baseline, wanted)
+            job.folder.check(plan.config, plan.corpus)
+            _refuse_another_experiment(job)
+    for job in unfinished(list(jobs.values())):
+        _refuse_fewer_steps(job, max(job.folder.checkpoints.steps(), default=0))
+    return list(jobs.values())
+
+
+def _wanted(arm: Arm, plan: Plan) -> identity.Identity:
+    def best_model(folder: RunFolder | None) -> str:
+        return model_name(folder.model_checksum(folder.require_best())) if folder else ""
+
+    config, is_real = plan.config, not plan.corpus.exact
+    judge = best_model(RunFolder(config.eval.judge) if is_real and config.eval.judge else None)
+    auditor = judge if is_auditable(config.method) else NO_AUDIT
+    if is_real and not auditor and not is_teacher_forced(config.method):
+        auditor = BASELINE if arm.baseline else NO_AUDIT
+    return {
+        "config": {name: x for name, x in recorded_fields(config).items() if name != "seed"},
+        "steps": config.train.steps,
+        "fingerprint": plan.corpus.fingerprint,
+        "teacher": BASELINE if arm.learns_from_baseline else best_model(plan.teacher),
+        "judge": judge,
+        "auditor": auditor,
+    }
+
+
+def _refuse_another_experiment(job: Job) -> None:
+    """A result that does not stand is redone, unless that would replace other work."""
+    result = job.written()
+    if not result or not job.standing(result).stale:
+        return
+    before = files.read_json(job.result_file).get("config") or {}
+    refuse_changes(before, effective(job.plan.config), job.result_file)
+    if result.get("fingerprint") not in (None, job.plan.corpus.fingerprint):
+        raise UserError(f"{job.result_file} is from another dataset; use a new --workdir")
+    _refuse_fewer_steps(job, result.get("steps") or 0)
+
+
+def _refuse_fewer_steps(job: Job, done: int) -> None:
+    if done > job.plan.config.train.steps:
+        raise UserError(
+            f"train.steps={job.plan.config.train.steps}, but {job.label} has done {done}; "
+            "ask for at least as many, or use a new --workdir"
+        )
+
+
+def unfinished(jobs: Sequence[Job]) -> list[Job]:
+    """The jobs with no result that stands, and those whose model is needed and cannot be had.
+
+    A run whose folder was deleted is trained again to teach, but not just for an audit.
+    """
+    left = {job for job in jobs if not job.result()}
+    needed = {job.baseline for job in left if job.arm.learns_from_baseline}
+    for job in jobs:
+        if job.lacks_audit() and (job in left or job.folder.exists()):
+            judge = job.baseline if job.wanted["auditor"] == BASELINE else None
+            if not judge or judge.folder.exists():
+                needed |= {job, judge}
+    return [job for job in jobs if job in left or (job in needed and not job.holds_model())]
+
+
+def share(jobs: Sequence[Job], index: int, count: int) -> list[Job]:
+    """One shard's jobs. A job that learns from its baseline goes to the same shard."""
+    if index >= count:
+        raise UserError(f"--shard_index={index} must be below --shard_count={count}")
+    leaders = {job: job.baseline if job.arm.learns_from_baseline else job for job in jobs}
+    places = {leader: place for place, leader in enumerate(dict.fromkeys(leaders.values()))}
+    return [job for job in jobs if places[leaders[job]] % count == index]
+
+
+def warn_of_oversights(jobs: Sequence[Job], *given: Mapping[str, Any]) -> None:
+    """`given` holds fields from the command line, each of which some run should read."""
+    configs = [job.arm.config for job in jobs]
+    for fields in given:
+        own = {name: value for name, value in fields.items() if not name.startswith("sweep.")}
+        warn_of_idle_overrides(own, configs)
+    plans = {(job.workdir, job.arm.name): job.plan for job in jobs}.values()
+    for warning in dict.fromkeys(text for plan in plans for text in plan.warnings()):
+        logging.getLogger("ssjax").warning(warning)

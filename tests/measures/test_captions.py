@@ -1,0 +1,117 @@
+import itertools
+import json
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ssjax._src.errors import UserError
+from ssjax._src.measures.captions import caption_scores
+
+KEYS = ["bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider"]
+
+
+@pytest.mark.parametrize("name", ["e2e_tgen.json", "flickr8k_test_human0_vs_rest.json"])
+def test_scores_equal_the_official_ones(real_data, name):
+    def row(scores):
+        return [*scores["bleu"], scores["rouge_l"], scores["cider_d"]]
+
+    official = json.loads((real_data / "scorer" / name).read_text("utf-8"))
+    items = official["items"]
+    scores = caption_scores([i["candidate"] for i in items], [i["references"] for i in items])
+    assert list(scores.corpus) == list(scores.items) == KEYS
+    np.testing.assert_allclose(list(scores.corpus.values()), row(official["corpus"]), atol=1e-9)
+    np.testing.assert_allclose(
+        np.transpose(list(scores.items.values())), [row(item) for item in items], atol=1e-9
+    )
+
+
+def test_distinct_perfect_captions_get_full_marks():
+    texts = ["a b c d e", "f g h i"]
+    scores = caption_scores(texts, [[text] for text in texts])
+    assert scores.corpus == pytest.approx(dict.fromkeys(KEYS, 1) | {"cider": 10})
+
+
+def test_the_unknown_token_scores_as_any_wrong_word_beside_punctuation():
+    texts = ["a {0} 's {0} {0}, on the ({0}) hay", "{0} eats hay in a {0}."]
+    references = [["a cow's calf, on the hay"], ["a cow eats hay in a <unk>."]]
+    unknown, wrong = (
+        caption_scores([text.format(word) for text in texts], references).corpus
+        for word in ("<unk>", "zebra")
+    )
+    assert unknown == wrong
+
+
+@pytest.mark.parametrize("reference", ["a zebra eats hay", "a <unk> eats hay"])
+def test_the_unknown_token_matches_nothing(reference):
+    scores = caption_scores(["a <unk> eats hay"], [[reference]]).corpus
+    assert (scores["bleu1"], scores["rouge_l"]) == pytest.approx((0.75, 0.75))
+
+
+def test_raw_and_tokenised_text_score_alike():
+    raw = caption_scores(["The man's dog.", "A cat!"], [["A man's (big) dog"], ["a cat, asleep"]])
+    tokenised = caption_scores(
+        ["the man 's dog", "a cat"], [["a man 's -lrb- big -rrb- dog"], ["a cat asleep"]]
+    )
+    assert raw.corpus == tokenised.corpus
+
+
+def test_bleu_clips_by_the_largest_count_in_one_reference():
+    scores = caption_scores(["a a a a"], [["a a b c", "a b c d"]])
+    assert scores.corpus["bleu1"] == pytest.approx(0.5)
+
+
+def test_bleu_takes_the_shorter_of_two_equally_close_references():
+    assert caption_scores(["a b c"], [["a b c d", "a b"]]).corpus["bleu1"] == pytest.approx(1)
+
+
+def test_an_empty_candidate_counts_against_the_corpus():
+    scores = caption_scores(["", "c d"], [["a b"], ["c d"]])
+    assert [values[0] for values in scores.items.values()] == [0] * 6
+    assert scores.corpus["bleu1"] == pytest.approx(math.exp(1 - 4 / 2))
+    assert scores.corpus["rouge_l"] == pytest.approx(0.5)
+
+
+def test_rouge_takes_precision_and_recall_from_different_references():
+    assert caption_scores(["a b c"], [["a", "a b c d e"]]).corpus["rouge_l"] == pytest.approx(1)
+
+
+_TOKENS = st.lists(st.sampled_from("abc"), min_size=1, max_size=7)
+
+
+@given(_TOKENS, _TOKENS)
+def test_rouge_equals_brute_force(candidate, reference):
+    def subsequences(tokens):
+        return {s for n in range(len(tokens) + 1) for s in itertools.combinations(tokens, n)}
+
+    common = max(map(len, subsequences(candidate) & subsequences(reference)))
+    scores = caption_scores([" ".join(candidate)], [[" ".join(reference)]])
+    expected = 2.44 * common / (len(candidate) + 1.44 * len(reference))
+    assert scores.corpus["rouge_l"] == pytest.approx(expected)
+
+
+def test_cider_clips_repeats_and_penalises_length():
+    # Only unigrams match. With equal weights the clipped cosine of (3, 0) and (1, 1) is 1/(3√2).
+    scores = caption_scores(["a a a", "c"], [["a b"], ["c"]])
+    assert scores.items["cider"][0] == pytest.approx(10 / 4 * math.exp(-1 / 72) / (3 * 2**0.5))
+
+
+def test_one_item_warns_why_cider_is_zero(caplog):
+    assert caption_scores(["a dog"], [["a dog"]]).corpus["cider"] == 0
+    assert "CIDEr is 0 for a single item" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("candidates", "references", "message"),
+    [
+        ([], [], "nothing to score"),
+        (["a"], [["a"], ["b"]], "1 candidates but 2 lists"),
+        (["a"], ["a dog"], "item 0 are one string"),
+        (["a", "b"], [["a"], []], "item 1 has no references"),
+    ],
+)
+def test_misshapen_input_is_refused(candidates, references, message):
+    with pytest.raises(UserError, match=message):
+        caption_scores(candidates, references)

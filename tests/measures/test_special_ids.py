@@ -1,0 +1,147 @@
+"""Renumbering the tokens changes no measure."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import ssjax
+from ssjax._src import sharding
+from ssjax._src.core.decoder import Specials
+from ssjax._src.data.corpus import Corpus, Split, Truth
+from ssjax._src.data.vocabulary import Vocabulary
+from ssjax._src.measures import ensembles
+from ssjax._src.measures.audit import Replay, audit
+from ssjax._src.measures.distribution import measure_distribution
+from ssjax._src.measures.exposure import exposure_gap, reference_losses
+from ssjax._src.measures.outputs import score_outputs
+from ssjax._src.measures.recovery import corruption_loss, recovery
+from ssjax._src.measures.runner import Oracle, Runner, Trained
+from ssjax._src.tasks.automaton import Automaton
+from ssjax._src.tasks.oracle import tabulate
+from tests.core.toys import unoptimised
+
+WORDS, LENGTH = ["a", "b", "c"], 5
+RANDOM = np.random.RandomState(0)
+
+
+def moves(state):
+    """One to four words, none the same as the one before. After "c" only the end is wrong."""
+    count, last = state
+    following = [word for word in WORDS if word != last or last == "c"] if count < 4 else []
+    following += [None] * (count == 4 or (count > 0 and last != "c"))
+    return [(word, 1 / len(following), (count + 1, word)) for word in following]
+
+
+AUTOMATON = Automaton(ssjax.Task(start=(0, None), moves=moves))
+SENTENCES = [AUTOMATON.sample(RANDOM) for _ in range(64)]
+TABLE = RANDOM.randn(LENGTH + 1, 6, 6).astype(np.float32)
+TABLE[:, 1] = TABLE[:, 2]  # So that the start and the end can share an id.
+LAYOUTS = {
+    "permuted": (Specials(4, 5, 0), tuple(RANDOM.permutation(WORDS))),
+    "the start is the end, and padding is past it": (Specials(4, 3, 3), ("c", "a", "b")),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """A model that looks up its logits by position and last token. Other ids give NaN."""
+
+    specials: Specials
+
+    def decoder(self, table, source, *, length):
+        return ssjax.Decoder(
+            state=jnp.zeros(len(source)),
+            embed=lambda tokens: jnp.take(table, tokens, axis=1).swapaxes(0, 1),
+            step=lambda state, inputs, position: (state, inputs[:, position]),
+            readout=lambda features: features,
+            **self.specials._asdict(),
+        )
+
+
+def setting(specials, words):
+    vocabulary = Vocabulary(words, specials)
+    # Damage picks a word by its place in this list, so every layout lists them alike.
+    vocabulary.ordinary = np.array([vocabulary.numbers[word] for word in WORDS])
+    split = Split(
+        ids=range(64),
+        result_ids=range(64),
+        captions=[[" ".join(sentence)] for sentence in SENTENCES],
+        tokens=vocabulary.encode(SENTENCES, words=LENGTH - 1),
+        sources=np.zeros(64).__getitem__,
+        truth=Truth(
+            automata=[AUTOMATON], arcs=tabulate([AUTOMATON], vocabulary.numbers, end=vocabulary.end)
+        ),
+        specials=specials,
+    )
+    corpus = Corpus(
+        vocabulary=vocabulary,
+        source_kind="none",
+        source_shape=(),
+        length=LENGTH,
+        fingerprint="",
+        exact=True,
+        loaders={"test": lambda: split},
+    )
+    usual = [Vocabulary(WORDS).names.index(name) for name in vocabulary.names]
+    model = Trained(Table(specials), TABLE[:, usual][:, :, usual])
+    runner = Runner(mesh=sharding.make_mesh(), split=corpus.split("test"), seed=0, batch_size=512)
+    return corpus, runner, model
+
+
+@functools.cache
+@unoptimised()
+def measures(specials, words):
+    """What must agree to rounding, and what rests on draws, whose noise goes by id."""
+    corpus, runner, model = setting(specials, words)
+    vocabulary, oracle = corpus.vocabulary, Oracle(corpus.vocabulary.size)
+    data, clean = ensembles.references(runner, 64), reference_losses(runner, model)
+    exposure = exposure_gap(runner, model, clean)
+    outputs = score_outputs(runner, model, corpus, beams=3, length_penalty=2.0)
+    exact = {
+        "nll": clean.sum() / runner.split.lengths.sum(),
+        "exposure_gap": exposure["exposure_gap"],
+        "outputs": outputs.scores,
+        "recovery": recovery(runner, model, oracle, vocabulary, data)[1],
+        "corruption_loss": corruption_loss(runner, model, vocabulary, data)[1],
+    }
+    texts = outputs.texts
+    for target, judge in (("optimal_completion", oracle), ("reference", model)):
+        replay = Replay(ssjax.coin_flip("argmax"), 0, target, None, 0.5, 1.0, 1.0)
+        found = audit(runner, model, judge, vocabulary, replay, presented=data, clean=data)
+        exact[target] = [found[key] for key in ("contradictory", "threshold", "by_position")]
+    texts += sorted(f"{pair['prefix']}: {pair['target']}" for pair in found["worst"])
+    names = ("kl", "invalid_mass", "token_error", "pair_error", "regret", "excess_error")
+    whole = measure_distribution(runner, model, oracle, corpus, samples=64, limit=1000)
+    drawn = measure_distribution(runner, model, oracle, corpus, samples=2048, limit=0)
+    exact |= {name: whole[name] for name in names}
+    errors = {name: drawn["estimates"][name]["standard_error"] for name in names}
+    return exact, texts, {name: (drawn[name], errors[name]) for name in names}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_other_ids_give_the_same_measures(layout):
+    exact, texts, drawn = measures(*LAYOUTS[layout])
+    usual, usual_texts, _ = measures(Specials(), tuple(WORDS))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-5), exact, usual)
+    assert np.isfinite(usual["recovery"]["burst"][0] + usual["corruption_loss"]["burst"][0])
+    assert texts == usual_texts
+    for name, (value, error) in drawn.items():
+        assert value == pytest.approx(usual[name], abs=4 * error + 0.01), name
+
+
+def test_a_model_or_a_split_with_other_ids_than_the_vocabulary_s_is_refused():
+    corpus, runner, _ = setting(*LAYOUTS["permuted"])
+    with pytest.raises(ValueError, match="the model has pad=0 where pad=4 is in use"):
+        reference_losses(runner, Trained(Table(Specials()), TABLE))
+    with pytest.raises(ValueError, match="the test split has"):
+        dataclasses.replace(corpus, vocabulary=Vocabulary(WORDS)).split("test")
+
+
+@pytest.mark.parametrize("specials", [Specials(2, 1, 2), Specials(0, 1, 9), Specials(0, -1, 2)])
+def test_a_vocabulary_refuses_padding_that_is_the_end_and_ids_with_gaps(specials):
+    with pytest.raises(ValueError, match="do not fit 3 words"):
+        Vocabulary(WORDS, specials)

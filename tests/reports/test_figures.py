@@ -1,0 +1,41 @@
+import pytest
+from etils import epath
+
+from ssjax._src.reports import drawing, figures
+from ssjax._src.reports.results import read_sweep
+from tests.reports.invented_sweeps import plain_run, write_full_sweep, write_sweep
+
+
+def planned(folder):
+    return {f.name: f for f in figures.plan(read_sweep(epath.Path(folder))) if f.panels}
+
+
+def test_a_curve_is_the_mean_where_every_seed_has_a_value(tmp_path):
+    runs = [
+        plain_run(seed, loss_by_position={"greedy": losses, "count": [5, 5, 5, 0]})
+        for seed, losses in enumerate([[1, 2, 3, 0], [3, None, 7, 0]])
+    ]
+    (panel,) = planned(write_sweep(tmp_path, {"a": runs}))["loss_by_position"].panels
+    curve = panel.series[0]
+    assert (panel.title, list(curve.x), list(curve.y)) == ("Greedy history", [1, 3], [2, 5])
+    assert curve.y_sd == pytest.approx([2**0.5, 8**0.5])
+
+
+@pytest.mark.parametrize(("x", "y"), [("recovery", "kl"), ("corruption_loss", "nll")])
+def test_fidelity_is_plotted_against_recovery(tmp_path, x, y):
+    runs = [plain_run(seed, **{"nll": 99, x: 1 + 2 * seed, y: 10 + 4 * seed}) for seed in (0, 1)]
+    (panel,) = planned(write_sweep(tmp_path, {"a": runs}))["fidelity_recovery"].panels
+    point = panel.series[0]
+    assert [*point.x, *point.y, *point.x_sd, *point.y_sd] == pytest.approx([2, 12, 2**0.5, 8**0.5])
+
+
+def test_real_text_has_corruption_loss_in_place_of_the_exact_figures(tmp_path):
+    names = set(planned(write_full_sweep(tmp_path, ["a"], exact=False)))
+    assert "corruption_loss" in names
+    assert not names & {"recovery", "regret_by_position"}
+
+
+def test_any_two_of_sixteen_arms_differ_in_two_ways():
+    looks = [drawing.style(arm) for arm in range(16)]
+    for i, look in enumerate(looks):
+        assert all(sum(look[key] != other[key] for key in look) >= 2 for other in looks[:i])
