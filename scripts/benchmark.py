@@ -37,7 +37,7 @@ from ssjax._src.runs.folder import RunFolder, architecture_of, describe_data
 from ssjax._src.settings.fields import build
 from ssjax._src.training import loop, runtime
 from ssjax._src.training.plan import Plan
-from ssjax._src.training.trainer import Run
+from ssjax._src.training.trainer import Trainer
 from ssjax.config import Data
 
 # Both sides gain from the allocator's settings, which must come before JAX looks for devices.
@@ -83,21 +83,21 @@ def random_corpus(vocabulary: int = 9488, length: int = 20) -> Corpus:
     )
 
 
-def open_run(corpus: Corpus, fields: dict[str, Any], stack: contextlib.ExitStack) -> Run:
+def open_run(corpus: Corpus, fields: dict[str, Any], stack: contextlib.ExitStack) -> Trainer:
     cadence = {"train.steps": 10**6, "train.checkpoint_every": 10**6, "train.eval_every": 0}
     config = build({"train.log_every": STEPS, "optimizer.warmup_steps": 0} | cadence | fields)
     architecture = architecture_of(config, describe_data(corpus))
     plan = Plan(config, corpus, architecture, sharding.make_mesh(1, jax.devices()[:1]))
-    return Run(plan, RunFolder(stack.enter_context(tempfile.TemporaryDirectory())), stack)
+    return Trainer(plan, RunFolder(stack.enter_context(tempfile.TemporaryDirectory())), stack)
 
 
-def our_round(run: Run) -> float:
+def our_round(run: Trainer) -> float:
     (losses,), seconds, _ = loop.stretch([run], lambda step: False)
     run.end_stretch(losses, seconds, must_save=False)
     return seconds / len(losses.total)
 
 
-def their_rounds(run: Run, model: torch.nn.Module, loss: Callable) -> Callable[[], float]:
+def their_rounds(run: Trainer, model: torch.nn.Module, loss: Callable) -> Callable[[], float]:
     step, batches = theirs.stepper(model, loss), run.plan.batches(run.plan.corpus.split("train"))
     step(batches[0][0].source, batches[0][0].reference)  # This allocates Adam's moments.
     numbers = itertools.count()
@@ -111,7 +111,7 @@ def their_rounds(run: Run, model: torch.nn.Module, loss: Callable) -> Callable[[
     return one_round
 
 
-def require_same_loss(case: str, run: Run, model: torch.nn.Module, loss: Callable) -> None:
+def require_same_loss(case: str, run: Trainer, model: torch.nn.Module, loss: Callable) -> None:
     """The two sides draw other coins, so a coin is compared where it always keeps the reference."""
     batch, capacity = run.plan.batches(run.plan.corpus.split("train"))[0]
     epsilon = EPSILON if case == "soft_mix" else 1.0

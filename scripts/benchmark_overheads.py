@@ -17,7 +17,7 @@ from ssjax._src.settings.fields import build
 from ssjax._src.training import loop, runtime
 from ssjax._src.training.fit import trace_largest
 from ssjax._src.training.plan import Plan
-from ssjax._src.training.trainer import Run
+from ssjax._src.training.trainer import Trainer
 
 _RUNS = 16
 _TASK = """import ssjax
@@ -60,7 +60,7 @@ def length(scratch: str) -> None:
                 file.write(_TASK.format(positions - 1))
             fields = {"data.task": file.name, "data.train_size": 64, "method.feed": "coin_flip"}
             plan = Plan.of(build(fields | {"train.log_every": 3, "train.eval_every": 0}))
-            runs.append(Run(plan, RunFolder(f"{scratch}/{positions}"), stack))
+            runs.append(Trainer(plan, RunFolder(f"{scratch}/{positions}"), stack))
         rounds = [[loop.stretch([run], lambda _: False).seconds for run in runs] for _ in range(6)]
     print(f"length: {statistics.median(b / a for a, b in rounds[1:]):.1f} times the time")
     sizes = [trace_largest(run.plan).lower().compile().memory_analysis() for run in runs]

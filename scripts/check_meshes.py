@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from ssjax._src import sharding
-from ssjax._src.evaluation.evaluator import Bench, evaluate
+from ssjax._src.evaluation.evaluator import Evaluator, evaluate
 from ssjax._src.measures.runner import Oracle, Runner
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.logs import read_metrics
@@ -50,8 +50,8 @@ def measure(fields: dict[str, Any], mesh: jax.sharding.Mesh, workdir: pathlib.Pa
     run = train(plan, folder)
     held = sum(leaf.addressable_shards[0].data.nbytes for leaf in jax.tree.leaves(run.state))
     runner = Runner(mesh=mesh, split=plan.corpus.split("test"), seed=0, batch_size=30)
-    bench = Bench(folder, plan.corpus, "test", runner, Oracle(len(plan.corpus.vocabulary)))
-    scores = [x for x in evaluate(bench, 20).scores.values() if isinstance(x, float)]
+    evaluator = Evaluator(folder, plan.corpus, "test", runner, Oracle(len(plan.corpus.vocabulary)))
+    scores = [x for x in evaluate(evaluator, 20).scores.values() if isinstance(x, float)]
     return np.array([line["loss"] for line in read_metrics(folder.path)]), np.array(scores), held
 
 

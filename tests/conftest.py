@@ -24,3 +24,11 @@ def real_data():
     if not folder:
         pytest.skip("SSJAX_TEST_DATA does not name a folder of real data")
     return pathlib.Path(folder).resolve()
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes longer than a tiny sweep does."""
+    from ssjax._src.reports import drawing
+
+    monkeypatch.setattr(drawing, "draw", lambda figure, labels: (b"%PDF", b"<svg/>"))

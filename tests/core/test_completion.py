@@ -1,7 +1,7 @@
 import numpy as np
 
 import ssjax
-from ssjax._src.core.decoder import follow
+from ssjax._src.core.decoder import next_token_log_probs
 from tests.core.toys import END, PAD, A, run
 
 
@@ -9,7 +9,10 @@ def optimal_sets(reference, prefixes, size):
     """The optimal tokens at each position, which must share the mass equally."""
     q = np.exp(
         run(
-            lambda r: follow(ssjax.optimal_completion(r, vocabulary_size=size), prefixes), reference
+            lambda r: next_token_log_probs(
+                ssjax.optimal_completion(r, vocabulary_size=size), prefixes
+            ),
+            reference,
         )
     )
     np.testing.assert_allclose(q, (q > 0) / (q > 0).sum(-1, keepdims=True), atol=1e-6)

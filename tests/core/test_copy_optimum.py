@@ -9,15 +9,15 @@ import optax
 import pytest
 
 import ssjax
-from ssjax._src.tasks import copy
 from ssjax._src.tasks.automaton import Automaton
+from ssjax._src.tasks.catalogue import COPY
 from ssjax._src.tasks.oracle import oracle, tabulate
 from tests.core import toys
 from tests.core.toys import END, KEY, START, A, B
 
 ROWS, STEPS = 128, 400
 REFERENCE = np.tile([[A, A, END], [B, B, END]], (ROWS // 2, 1))
-ARCS = tabulate([Automaton(copy.TASK)] * ROWS, {"0": A, "1": B})
+ARCS = tabulate([Automaton(COPY)] * ROWS, {"0": A, "1": B})
 SAMPLE, ARGMAX, BLEND = ssjax.coin_flip(), ssjax.coin_flip("argmax"), ssjax.soft_mix()
 
 

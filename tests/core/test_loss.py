@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ssjax
-from ssjax._src.core.decoder import follow
+from ssjax._src.core.decoder import next_token_log_probs
 from ssjax._src.errors import UserError
 from tests.core import toys
 from tests.core.toys import END, KEY, PAD, START, A, B, Z, assert_close, bigram, chances, jit, run
@@ -74,7 +74,7 @@ def test_likelihood_is_never_fed_predictions():
     reference = np.tile([A, END], (8, 1))
     forced = loss_of(table, reference, feed=FORCING, epsilon=0.0)
     assert forced.total / 8 == pytest.approx(2.0794, abs=1e-4)
-    log_q = run(lambda: follow(bigram(table, 8), reference))
+    log_q = run(lambda: next_token_log_probs(bigram(table, 8), reference))
     assert -log_q[0, [0, 1], [A, END]].sum() == pytest.approx(2.0794, abs=1e-4)
 
 
@@ -192,7 +192,7 @@ def test_a_target_labels_the_fed_prefix_up_to_the_fed_end(capacity, passes):
 
     def plain(weights):
         result = ssjax.rollout(KEY, toys.rnn(weights), REFERENCE, open_ended=True, **settings)
-        wanted = jnp.exp(follow(toys.rnn(teacher), jnp.roll(result.fed, -1, 1)))
+        wanted = jnp.exp(next_token_log_probs(toys.rnn(teacher), jnp.roll(result.fed, -1, 1)))
         losses = -(wanted * jnp.nan_to_num(jax.nn.log_softmax(result.logits), neginf=0)).sum(-1)
         return jnp.where(jnp.cumsum(result.fed == END, 1) == 0, losses, 0).sum()
 

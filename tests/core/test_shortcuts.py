@@ -10,7 +10,7 @@ from scipy import stats
 import ssjax
 from ssjax._src.core.entropy import token_losses
 from ssjax._src.core.fast.products import times
-from ssjax._src.core.noise import gumbel_noise
+from ssjax._src.core.randomness import gumbel_noise
 from ssjax._src.core.search import _top_k
 from ssjax._src.models.architecture import Architecture
 from ssjax._src.models.encoders import _windows

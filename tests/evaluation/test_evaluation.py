@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from ssjax._src.evaluation import following
-from ssjax._src.evaluation.evaluator import Bench
+from ssjax._src.evaluation.evaluator import Evaluator
 from ssjax._src.runs.folder import RunFolder
 from tests.commands import contents, flags, ssjax, start, train
 
@@ -106,11 +106,13 @@ def test_follow_waits_for_a_live_run_and_ends_with_it(tmp_path):
 def test_follow_goes_on_when_a_step_is_deleted_under_it(run, tmp_path):
     folder = RunFolder(shutil.copytree(run, tmp_path / "run"))
 
-    def open_bench():
+    def open_evaluator():
         shutil.rmtree(tmp_path / "run/checkpoints/5")
-        return Bench.open(folder, "val")
+        return Evaluator.open(folder, "val")
 
-    assert [x["step"] for x in following.follow(folder, open_bench, beams=None, patience=9)] == [10]
+    assert [
+        x["step"] for x in following.follow(folder, open_evaluator, beams=None, patience=9)
+    ] == [10]
 
 
 def test_follow_watches_a_log_whose_owner_has_no_name(tmp_path, monkeypatch):

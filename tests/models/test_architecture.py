@@ -7,7 +7,7 @@ import pytest
 from jax.sharding import AxisType, PartitionSpec
 
 import ssjax
-from ssjax._src.core.decoder import follow
+from ssjax._src.core.decoder import next_token_log_probs
 from ssjax._src.core.fast import choose_first
 from ssjax._src.errors import UserError
 from ssjax._src.models.architecture import Architecture
@@ -132,7 +132,7 @@ def test_the_cached_transformer_step_equals_the_parallel_pass(source_kind, layer
     def both(parameters):
         decoder, feed = decoder_of(plan, parameters), ssjax.teacher_forcing()
         stepped = ssjax.rollout(KEY, decoder, REFERENCE, feed=feed, epsilon=1.0).logits
-        return jax.nn.log_softmax(stepped), follow(decoder, REFERENCE)
+        return jax.nn.log_softmax(stepped), next_token_log_probs(decoder, REFERENCE)
 
     assert_close(*run(both, plan.initial_parameters(0)))
 
@@ -169,7 +169,7 @@ def test_beam_search_gives_each_row_its_own_result_and_its_true_score(kind):
     def search(source):
         decoder = decoder_of(plan, parameters, None, source)
         found = ssjax.beam_search(decoder, length=LENGTH, beams=3)
-        return found, follow(decoder, found.tokens)
+        return found, next_token_log_probs(decoder, found.tokens)
 
     found, log_q = jax.device_get(search(source))
     scores = np.take_along_axis(log_q, found.tokens[..., None], -1)[..., 0]
@@ -183,7 +183,7 @@ def test_padding_after_a_source_sentence_changes_nothing():
     plan, source = plan_of("attention_lstm", "source"), SOURCES["source"][1]
     parameters = plan.initial_parameters(0)
     short, long = (
-        run(lambda s: follow(decoder_of(plan, parameters, source=s), REFERENCE), each)
+        run(lambda s: next_token_log_probs(decoder_of(plan, parameters, source=s), REFERENCE), each)
         for each in (source, np.pad(source, [(0, 0), (0, 3)]))
     )
     assert_close(short, long)
@@ -196,7 +196,7 @@ def test_bfloat16_computes_in_bfloat16_and_scores_in_float32(kind):
     def first_step(parameters):
         decoder = decoder_of(plan, parameters)
         _, features = decoder.step(decoder.state, decoder.embed(REFERENCE[:, 0]), 0)
-        return features, follow(decoder, REFERENCE)
+        return features, next_token_log_probs(decoder, REFERENCE)
 
     features, log_q = jax.eval_shape(first_step, plan.shapes())
     assert (features.dtype.name, log_q.dtype.name) == ("bfloat16", "float32")

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from ssjax._src.tasks import painting, scenes
+from ssjax._src.tasks import scenes
 from ssjax._src.tasks.automaton import Automaton
 from ssjax._src.tasks.scenes import Scene, Thing
 
@@ -32,14 +32,14 @@ def test_a_scene_has_the_captions_of_its_grammar():
 
 @pytest.mark.parametrize(("layout", "axis"), [("column", 0), ("row", 1)])
 def test_a_picture_shows_what_the_caption_says(layout, axis):
-    (picture,) = painting.paint([Scene(RED, BLUE, layout)], np.random.RandomState(0))
+    (picture,) = scenes.paint([Scene(RED, BLUE, layout)], np.random.RandomState(0))
     red, blue = (np.argwhere(picture[..., channel] > 150) for channel in (0, 2))
-    assert red[:, axis].max() < painting.SIDE / 2 <= blue[:, axis].min()
+    assert red[:, axis].max() < scenes.SIDE / 2 <= blue[:, axis].min()
     assert len(red) > 2 * len(blue)
 
 
 def test_pictures_of_one_scene_differ_and_follow_the_seed():
     twice = [Scene(RED, BLUE, "row")] * 2
-    first, again = (painting.paint(twice, np.random.RandomState(0)) for _ in range(2))
+    first, again = (scenes.paint(twice, np.random.RandomState(0)) for _ in range(2))
     np.testing.assert_array_equal(first, again)
     assert (first[0] != first[1]).mean() > 0.5

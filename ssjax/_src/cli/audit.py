@@ -17,7 +17,7 @@ from ssjax._src.errors import UserError
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     options.define_checkpoint(flags, "best (on validation), latest, or a step")
-    options.define_bench(flags, "val")
+    options.define_evaluation(flags, "val")
     description = "Replay at this epsilon, not at the one of the checkpoint's last update."
     absl_flags.DEFINE_float("epsilon", None, description, 0, 1, flag_values=flags)
 
@@ -25,7 +25,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     workdir, wanted = options.workdir(flags), options.step(flags)
     from ssjax._src import files
-    from ssjax._src.evaluation.evaluator import Bench
+    from ssjax._src.evaluation.evaluator import Evaluator
     from ssjax._src.evaluation.replay import audit_run
     from ssjax._src.runs.folder import RunFolder
     from ssjax._src.training import runtime
@@ -35,5 +35,5 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     step = folder.find_step(wanted)
     if flags.epsilon is not None and folder.config.method.feed == "teacher_forcing":
         raise UserError("--epsilon needs a run with a coin, and this one has none")
-    bench = Bench.open(folder, flags.split or "val", data=flags.data, judge=flags.judge)
-    print(files.to_json(audit_run(bench, step, flags.epsilon)))
+    evaluator = Evaluator.open(folder, flags.split or "val", data=flags.data, judge=flags.judge)
+    print(files.to_json(audit_run(evaluator, step, flags.epsilon)))

@@ -17,7 +17,7 @@ from ssjax._src.errors import UserError
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     options.define_checkpoint(flags, "best (on validation), latest, all, or a step")
-    options.define_bench(flags, "test, or with --follow, val")
+    options.define_evaluation(flags, "test, or with --follow, val")
     options.define_beams(flags)
     absl_flags.DEFINE_bool(
         "follow", False, "Score each checkpoint of a live run, until it ends.", flag_values=flags
@@ -32,19 +32,21 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     if flags.follow and flags["step"].present and wanted != "all":
         raise UserError(f"--follow scores every checkpoint, so it cannot take --step={wanted}")
     from ssjax._src import files
-    from ssjax._src.evaluation.evaluator import Bench, evaluate_each
+    from ssjax._src.evaluation.evaluator import Evaluator, evaluate_each
     from ssjax._src.evaluation.following import follow
     from ssjax._src.runs.folder import RunFolder
     from ssjax._src.training import runtime
 
     runtime.set_up()
     folder, split = RunFolder(workdir), flags.split or ("val" if flags.follow else "test")
-    open_bench = functools.partial(Bench.open, folder, split, data=flags.data, judge=flags.judge)
+    open_evaluator = functools.partial(
+        Evaluator.open, folder, split, data=flags.data, judge=flags.judge
+    )
     if flags.follow:
-        results = follow(folder, open_bench, beams=flags.beams, patience=flags.patience)
+        results = follow(folder, open_evaluator, beams=flags.beams, patience=flags.patience)
     else:
         step = folder.find_step("latest" if wanted == "all" else wanted)
         steps = folder.checkpoints.steps() if wanted == "all" else [step]
-        results = evaluate_each(open_bench(), steps, flags.beams)
+        results = evaluate_each(open_evaluator(), steps, flags.beams)
     for scores in results:
         print(files.to_json(scores), flush=True)

@@ -48,7 +48,7 @@ def define_beams(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_integer("beams", None, description, 1, 1024, flag_values=flags)
 
 
-def define_bench(flags: absl_flags.FlagValues, split: str) -> None:
+def define_evaluation(flags: absl_flags.FlagValues, split: str) -> None:
     absl_flags.DEFINE_enum(
         "split", None, ["val", "test"], f"By default {split}.", flag_values=flags
     )

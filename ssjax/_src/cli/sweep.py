@@ -59,7 +59,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         raise UserError(f"--images: there is no folder {flags.images}")
     from ssjax._src import files
     from ssjax._src.reports.report import write_report
-    from ssjax._src.sweeps import cases, execution, folder, grid, jobs
+    from ssjax._src.sweeps import execution, folder, grid, jobs
     from ssjax._src.training import runtime
     from ssjax._src.training.checks import check_fields
 
@@ -68,7 +68,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     name = pathlib.PurePath(path).stem
     check_fields(config)
     grids, varied = {}, dict[str, object]()
-    for case, settings in cases.case_configs(config, overrides, flags.cases).items():
+    for case, settings in grid.case_configs(config, overrides, flags.cases).items():
         check_fields(settings)
         methods = settings.sweep.methods.split(",") if flags.methods is None else flags.methods
         values = grid.parse_varied(flags.vary or settings.sweep.vary.split())

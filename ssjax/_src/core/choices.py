@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.feeds import Feed
-from ssjax._src.core.keys import position_keys
+from ssjax._src.core.randomness import position_keys
 from ssjax._src.errors import UserError
 
 

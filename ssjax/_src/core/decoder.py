@@ -145,7 +145,9 @@ def causal_pass(
     return packing.pack(features)
 
 
-def follow(decoder: Decoder, tokens: Int[Array, "batch time"]) -> Float[Array, "batch time vocab"]:
+def next_token_log_probs(
+    decoder: Decoder, tokens: Int[Array, "batch time"]
+) -> Float[Array, "batch time vocab"]:
     """The log-probabilities at each position, given the tokens before it."""
     if not 0 <= decoder.pad < vocabulary_size(decoder):  # Such padding has no embedding.
         tokens = jnp.where(tokens == decoder.pad, decoder.start, tokens)

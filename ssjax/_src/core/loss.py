@@ -15,10 +15,9 @@ from ssjax._src.core.fast.deferral import blended_losses
 from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.feeds import Feed, is_discrete, require_discrete
 from ssjax._src.core.guards import Sound, nan_unless, require_count
-from ssjax._src.core.keys import position_keys
-from ssjax._src.core.passes import parallel_passes
 from ssjax._src.core.picks import draw
-from ssjax._src.core.rollout import scan
+from ssjax._src.core.randomness import position_keys
+from ssjax._src.core.rollout import parallel_passes, scan
 
 
 @jax.tree_util.register_dataclass

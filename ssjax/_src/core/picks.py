@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from ssjax._src.core.noise import gumbel_noise
+from ssjax._src.core.randomness import gumbel_noise
 
 Logits = Float[Array, " vocab"]
 Pick = Callable[[PRNGKeyArray, Logits, ArrayLike], Array]

@@ -17,10 +17,10 @@ from ssjax._src.core.choices import (
     plan_turns,
     scored_positions,
 )
-from ssjax._src.core.decoder import Decoder, first_inputs, read_logits, shift_right
+from ssjax._src.core.decoder import Decoder, causal_pass, first_inputs, read_logits, shift_right
+from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.feeds import Feed, is_discrete, require_discrete
 from ssjax._src.core.guards import nan_unless
-from ssjax._src.core.passes import parallel_passes
 
 
 @jax.tree_util.register_dataclass
@@ -107,3 +107,29 @@ def rollout(
         kept=nan_unless(sound, choice.kept[:-1].T.astype(jnp.float32)),
         mask=scored_positions(decoder, turns, choice.token, open_ended=open_ended).T,
     )
+
+
+def parallel_passes(
+    decoder: Decoder, feed: Feed, turns: Turn, temperature: ArrayLike, passes: int
+) -> tuple[Float[Array, "time batch vocab"], Choice]:
+    """Chooses `passes` times with the same coins and noise, then scores the last inputs."""
+    packing = Packing.of(jnp.ones(turns.keep.shape, bool))
+    flat_turns = jax.tree.map(packing.pack, turns)
+    first = first_inputs(decoder)
+
+    def logits_on(inputs: Array) -> Array:
+        return read_logits(decoder, causal_pass(decoder, inputs, packing))
+
+    def improve(carry: tuple[Array, Choice], _: None) -> tuple[tuple[Array, Choice], None]:
+        logits = logits_on(carry[0])
+        if is_discrete(feed):
+            choice = choose_token(decoder, feed, flat_turns, logits, temperature)
+            inputs = decoder.embed(choice.token)
+        else:
+            choice, inputs = choose_blend(decoder, feed, flat_turns, logits, temperature)
+        return (jnp.concatenate([first, inputs[: -len(first)]]), choice), None
+
+    inputs = decoder.embed(packing.pack(shift_right(decoder, turns.reference)))
+    start = (inputs, Choice(flat_turns.reference, flat_turns.keep))
+    (inputs, choice), _ = loops.scan(improve, start, length=passes)
+    return jax.tree.map(packing.unpack, (logits_on(inputs), choice))

@@ -12,8 +12,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from ssjax._src.core import loops
 from ssjax._src.core.decoder import Decoder, batch_size, first_inputs, read_logits
 from ssjax._src.core.guards import require_count
-from ssjax._src.core.keys import position_keys
 from ssjax._src.core.picks import draw
+from ssjax._src.core.randomness import position_keys
 from ssjax._src.errors import UserError
 
 _BLOCK = 64

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ssjax._src.core.keys import host_random
+from ssjax._src.core.randomness import host_random
 from ssjax._src.data.corpus import Split
 from ssjax._src.tasks.oracle import Arcs
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ssjax._src.core.keys import host_random
+from ssjax._src.core.randomness import host_random
 from ssjax._src.data.corpus import Corpus, Split, Truth
 from ssjax._src.data.vocabulary import Vocabulary
-from ssjax._src.tasks import painting, scenes
+from ssjax._src.tasks import scenes
 from ssjax._src.tasks.automaton import Automaton, Sentence
 from ssjax._src.tasks.catalogue import find_task
 from ssjax._src.tasks.oracle import tabulate
@@ -76,7 +76,7 @@ def _draw_scenes(
     chosen = [pool[index % len(pool)] for index in range(size)]
     automata = [_grammar(scene) for scene in chosen]
     sentences = [[each.sample(random) for _ in range(_CAPTIONS_A_SCENE)] for each in automata]
-    return automata, sentences, painting.paint(chosen, random)
+    return automata, sentences, scenes.paint(chosen, random)
 
 
 def _draw_sentences(

@@ -18,7 +18,7 @@ from ssjax._src.errors import UserError
 from ssjax._src.measures.distribution import measure_distribution
 from ssjax._src.measures.exposure import exposure_gap, reference_losses
 from ssjax._src.measures.outputs import Outputs, score_outputs
-from ssjax._src.measures.runner import Oracle, Party, Runner
+from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import EVALUATIONS, RunFolder
 
@@ -26,7 +26,7 @@ _SCORES, _CAPTIONS = "scores.json", "captions.json"
 
 
 @dataclasses.dataclass(frozen=True)
-class Bench:
+class Evaluator:
     """A run set up for measuring on one split. `judge` knows, or estimates, the truth.
 
     `judged_by` is "oracle", the checksum of the judge's parameters, or None. `has_own_judge` is
@@ -37,14 +37,14 @@ class Bench:
     corpus: Corpus
     split: str
     runner: Runner
-    judge: Party | None
+    judge: ModelOrOracle | None
     judged_by: int | str | None = None
     has_own_judge: bool = True
 
     @classmethod
     def open(
         cls, folder: RunFolder, split: str, *, data: str | None = None, judge: str | None = None
-    ) -> "Bench":
+    ) -> "Evaluator":
         """`data` is where the run's dataset is now, and `judge` a teacher-forced run's folder."""
         config, corpus = folder.config, folder.corpus(data)
         runner = Runner(
@@ -53,19 +53,19 @@ class Bench:
             seed=config.seed,
             batch_size=config.eval.batch_size,
         )
-        party: Party | None = None
+        truth: ModelOrOracle | None = None
         judged_by: int | str | None = None
         if corpus.exact:
             if judge:
                 raise UserError("--judge is for real text; an exact task is judged by its oracle")
-            party, judged_by = Oracle(len(corpus.vocabulary)), "oracle"
+            truth, judged_by = Oracle(len(corpus.vocabulary)), "oracle"
         elif judge or config.eval.judge:
             other = RunFolder(judge or config.eval.judge)
             other.require_peer(corpus, "the judge")
             step = other.find_step("best")
-            party, judged_by = other.model(step, runner.mesh), other.model_checksum(step)
+            truth, judged_by = other.model(step, runner.mesh), other.model_checksum(step)
         is_own = not judge or str(files.absolute(judge)) == config.eval.judge
-        return cls(folder, corpus, split, runner, party, judged_by, is_own)
+        return cls(folder, corpus, split, runner, truth, judged_by, is_own)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,18 +75,21 @@ class Evaluation:
     outputs: Outputs
 
 
-def evaluate(bench: Bench, step: int, beams: int | None = None) -> Evaluation:
+def evaluate(evaluator: Evaluator, step: int, beams: int | None = None) -> Evaluation:
     """Measures one checkpoint afresh, and saves the scores and outputs in the run's folder."""
-    runner, corpus, settings = bench.runner, bench.corpus, bench.folder.config.eval
+    runner, corpus, settings = evaluator.runner, evaluator.corpus, evaluator.folder.config.eval
     split, beams = runner.split, beams or settings.beams
-    checkpoint, model = bench.folder.model_checksum(step), bench.folder.model(step, runner.mesh)
+    checkpoint, model = (
+        evaluator.folder.model_checksum(step),
+        evaluator.folder.model(step, runner.mesh),
+    )
     losses = reference_losses(runner, model)
     outputs = score_outputs(
         runner, model, corpus, beams=beams, length_penalty=settings.length_penalty
     )
     scores = {
         "step": step,
-        "split": bench.split,
+        "split": evaluator.split,
         "beams": beams,
         "nll": losses.sum() / split.lengths.sum(),
         **outputs.scores,
@@ -94,7 +97,7 @@ def evaluate(bench: Bench, step: int, beams: int | None = None) -> Evaluation:
         **measure_distribution(
             runner,
             model,
-            bench.judge,
+            evaluator.judge,
             corpus,
             samples=settings.samples,
             limit=settings.enumerate_limit,
@@ -102,14 +105,14 @@ def evaluate(bench: Bench, step: int, beams: int | None = None) -> Evaluation:
         "depends_on": {
             "checkpoint": checkpoint,
             "data": corpus.fingerprint,
-            "judge": bench.judged_by,
+            "judge": evaluator.judged_by,
             "beams": beams,
             "length_penalty": settings.length_penalty if beams > 1 else 0.0,
             "samples": settings.samples,
             "enumerate_limit": settings.enumerate_limit if corpus.exact else None,
         },
     }
-    folder = _place_for(scores, bench)
+    folder = _place_for(scores, evaluator)
     pairs = zip(split.result_ids, outputs.texts, strict=True)
     # The scores go first, because they say whose the folder is.
     files.write_json(folder / _SCORES, scores)
@@ -122,25 +125,25 @@ def evaluate(bench: Bench, step: int, beams: int | None = None) -> Evaluation:
 
 
 def evaluate_each(
-    bench: Bench, steps: Sequence[int], beams: int | None
+    evaluator: Evaluator, steps: Sequence[int], beams: int | None
 ) -> Iterator[dict[str, Any]]:
     """The scores of each whole step. A damaged one hides no other, and is raised at the end."""
     faults = []
     for step in steps:
         try:
-            yield evaluate(bench, step, beams).scores
+            yield evaluate(evaluator, step, beams).scores
         except Damaged as error:
             faults.append(str(error))
     if faults:
         raise Damaged("\n".join(faults))
 
 
-def _place_for(scores: dict[str, Any], bench: Bench) -> epath.Path:
+def _place_for(scores: dict[str, Any], evaluator: Evaluator) -> epath.Path:
     """A folder in which these scores overwrite none that depended on anything else.
 
     The run's own settings always get the plain name. What was there is copied to a tagged one.
     """
-    plain = bench.folder.path / EVALUATIONS / "{split}-step{step}-beams{beams}".format(**scores)
+    plain = evaluator.folder.path / EVALUATIONS / "{split}-step{step}-beams{beams}".format(**scores)
     held = {n: (plain / n).read_bytes() for n in (_SCORES, _CAPTIONS) if files.size(plain / n)}
     ours = plain.with_name(f"{plain.name}-{_tag(scores['depends_on'])}")
     if not held:
@@ -152,7 +155,7 @@ def _place_for(scores: dict[str, Any], bench: Bench) -> epath.Path:
     theirs, logger = plain.with_name(f"{plain.name}-{tag}"), logging.getLogger("ssjax")
     if theirs == ours:
         return plain
-    if not bench.has_own_judge:
+    if not evaluator.has_own_judge:
         logger.info("%s holds another evaluation, so this one is saved in %s", plain, ours)
         return ours
     for name, content in held.items():

@@ -7,7 +7,7 @@ from typing import Any
 
 from ssjax._src import files
 from ssjax._src.errors import RunError
-from ssjax._src.evaluation.evaluator import Bench, evaluate
+from ssjax._src.evaluation.evaluator import Evaluator, evaluate
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.logs import METRICS
@@ -16,7 +16,11 @@ _POLL_SECONDS = 0.5
 
 
 def follow(
-    folder: RunFolder, open_bench: Callable[[], Bench], *, beams: int | None, patience: float
+    folder: RunFolder,
+    open_evaluator: Callable[[], Evaluator],
+    *,
+    beams: int | None,
+    patience: float,
 ) -> Iterator[dict[str, Any]]:
     """Ends with the run, or when the run has shown no sign of life for `patience` seconds.
 
@@ -24,17 +28,17 @@ def follow(
     """
     if not folder.exists():
         logging.getLogger("ssjax").info("waiting for a run to begin in %s", folder.path)
-    bench, done = None, set[int]()
+    evaluator, done = None, set[int]()
     signs, since = None, time.monotonic()
     while True:
         # The status is read first, so that a step saved just before the end is not missed.
         status = folder.status
         steps = [step for step in folder.checkpoints.steps() if step not in done]
         if steps:
-            bench = bench or open_bench()
+            evaluator = evaluator or open_evaluator()
             done.add(steps[0])
             try:
-                yield evaluate(bench, steps[0], beams).scores
+                yield evaluate(evaluator, steps[0], beams).scores
             except Damaged as error:
                 time.sleep(_POLL_SECONDS)  # A deletion that is under way then finishes.
                 gone = steps[0] not in folder.checkpoints.steps()

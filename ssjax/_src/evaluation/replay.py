@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ssjax._src.errors import UserError
-from ssjax._src.evaluation.evaluator import Bench
+from ssjax._src.evaluation.evaluator import Evaluator
 from ssjax._src.measures import ensembles, programs
 from ssjax._src.measures.audit import Replay, audit
 from ssjax._src.methods import method as methods
@@ -26,20 +26,20 @@ def is_teacher_forced(method: Method) -> bool:
     )
 
 
-def audit_run(bench: Bench, step: int, epsilon: float | None = None) -> dict[str, Any]:
+def audit_run(evaluator: Evaluator, step: int, epsilon: float | None = None) -> dict[str, Any]:
     """Uses the epsilon of the checkpoint's last update, unless one is given."""
-    config, corpus, runner = bench.folder.config, bench.corpus, bench.runner
+    config, corpus, runner = evaluator.folder.config, evaluator.corpus, evaluator.runner
     method = config.method
     if not is_auditable(method):
         raise UserError(
             "method.feed=soft_mix presents blends, not a prefix that a judge could read, so it has "
             "no audit; see the invalid mass and the likelihood from `ssjax evaluate`"
         )
-    if bench.judge is None and not is_teacher_forced(method):
+    if evaluator.judge is None and not is_teacher_forced(method):
         raise UserError("real text has no oracle; name a teacher-forced run's folder in --judge")
-    model = bench.folder.model(step, runner.mesh)
-    judge = bench.judge or model
-    teacher = bench.folder.teacher(runner.mesh)
+    model = evaluator.folder.model(step, runner.mesh)
+    judge = evaluator.judge or model
+    teacher = evaluator.folder.teacher(runner.mesh)
 
     clean = ensembles.references(runner, len(runner.split.tokens))
     presented = clean = dataclasses.replace(clean, tokens=clean.tokens[:, : corpus.length])
@@ -65,4 +65,4 @@ def audit_run(bench: Bench, step: int, epsilon: float | None = None) -> dict[str
         temperature=methods.temperature_schedule(config, captions)(step - 1),
     )
     found = audit(runner, model, judge, corpus.vocabulary, replay, presented=presented, clean=clean)
-    return {"step": step, "split": bench.split, **found}
+    return {"step": step, "split": evaluator.split, **found}

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssjax._src.core.completion import optimal_completion
-from ssjax._src.core.decoder import Decoder, Specials, follow
+from ssjax._src.core.decoder import Decoder, Specials, next_token_log_probs
 from ssjax._src.core.feeds import Feed
 from ssjax._src.core.rollout import rollout
 from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.measures import programs
 from ssjax._src.measures.ensembles import Ensemble
-from ssjax._src.measures.runner import Oracle, Party, Runner
+from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
 
 # A model never gives zero, so it calls a target contradictory below this quantile of clean ones.
 BASE_RATE = 0.01
@@ -26,7 +26,7 @@ class Replay(NamedTuple):
     feed: Feed
     passes: int
     target: str
-    teacher: Party | None
+    teacher: ModelOrOracle | None
     epsilon: float
     position_rate: float
     temperature: float
@@ -42,8 +42,8 @@ class _Verdict(NamedTuple):
 
 def audit(
     runner: Runner,
-    model: Party,
-    judge: Party,
+    model: ModelOrOracle,
+    judge: ModelOrOracle,
     vocabulary: Vocabulary,
     replay: Replay,
     *,
@@ -106,14 +106,14 @@ def _replay(
         open_ended=target != "reference",
     )
     prefix = jnp.roll(shown.fed, -1, axis=1)
-    log_p = follow(judge, prefix)
+    log_p = next_token_log_probs(judge, prefix)
     if target == "reference":
         label = jax.nn.one_hot(reference, log_p.shape[-1])
     else:
         if target == "optimal_completion":
             specials = Specials.of(model)._asdict()
             teacher = optimal_completion(reference, vocabulary_size=log_p.shape[-1], **specials)
-        label = jnp.exp(follow(teacher, prefix))
+        label = jnp.exp(next_token_log_probs(teacher, prefix))
     ruled_out = jnp.where((log_p < threshold) | jnp.isneginf(log_p), label, 0)
     worst = ruled_out.argmax(-1)
     log_worst = programs.at_tokens(log_p, worst, model.pad)

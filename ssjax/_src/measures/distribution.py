@@ -6,11 +6,17 @@ from ssjax._src.data.corpus import Corpus
 from ssjax._src.measures import ensembles, fidelity, programs
 from ssjax._src.measures.recovery import corruption_loss, recovery
 from ssjax._src.measures.regret import regret
-from ssjax._src.measures.runner import Oracle, Party, Runner
+from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
 
 
 def measure_distribution(
-    runner: Runner, model: Party, judge: Party | None, corpus: Corpus, *, samples: int, limit: int
+    runner: Runner,
+    model: ModelOrOracle,
+    judge: ModelOrOracle | None,
+    corpus: Corpus,
+    *,
+    samples: int,
+    limit: int,
 ) -> dict[str, Any]:
     """`judge` is the oracle of an exact task, or on real text a frozen model, if there is one."""
     vocabulary = corpus.vocabulary

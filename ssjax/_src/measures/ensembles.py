@@ -9,7 +9,7 @@ import numpy as np
 from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.measures import programs
-from ssjax._src.measures.runner import Oracle, Party, Runner
+from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
 
 _BLOCKS = 32
 
@@ -68,9 +68,9 @@ def spread_over(count: int, samples: int) -> np.ndarray:
     return np.arange(samples) * count // samples
 
 
-def sampled(runner: Runner, party: Party, corpus: Corpus, samples: int) -> Ensemble:
+def sampled(runner: Runner, model: ModelOrOracle, corpus: Corpus, samples: int) -> Ensemble:
     items = spread_over(len(runner.split.ids), samples)
-    tokens = runner(programs.sample, [party], items, length=corpus.length)
+    tokens = runner(programs.sample, [model], items, length=corpus.length)
     return Ensemble(items, tokens, np.full(samples, 1 / samples), exact=False)
 
 
@@ -97,7 +97,9 @@ def of_truth(runner: Runner, corpus: Corpus, *, samples: int, limit: int) -> Ens
     return Ensemble(np.array(items), tokens, np.array(chances) / len(automata), exact=True)
 
 
-def of_model(runner: Runner, model: Party, corpus: Corpus, *, samples: int, limit: int) -> Ensemble:
+def of_model(
+    runner: Runner, model: ModelOrOracle, corpus: Corpus, *, samples: int, limit: int
+) -> Ensemble:
     """Everything that a model with no source can say, if that is at most `limit` sequences."""
     specials, length = Specials.of(corpus.vocabulary), corpus.length
     words = [token for token in range(corpus.vocabulary.size) if token not in specials]

@@ -9,16 +9,16 @@ from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.feeds import coin_flip
 from ssjax._src.core.rollout import rollout
 from ssjax._src.measures import programs
-from ssjax._src.measures.runner import Party, Runner
+from ssjax._src.measures.runner import ModelOrOracle, Runner
 
 
-def reference_losses(runner: Runner, model: Party) -> np.ndarray:
+def reference_losses(runner: Runner, model: ModelOrOracle) -> np.ndarray:
     """The teacher-forced loss of each token of each caption, whatever the training method."""
     split = runner.split
     return runner.along(programs.losses, [model], split.items, split.tokens).astype(np.float64)
 
 
-def exposure_gap(runner: Runner, model: Party, clean: np.ndarray) -> dict[str, Any]:
+def exposure_gap(runner: Runner, model: ModelOrOracle, clean: np.ndarray) -> dict[str, Any]:
     """Nats a token, in total and by position. `clean` is the result of `reference_losses`."""
     split = runner.split
     count = (split.tokens != split.specials.pad).sum(0)

@@ -3,16 +3,16 @@
 import numpy as np
 
 from ssjax._src.measures.ensembles import Ensemble, Estimate, estimate, mean
-from ssjax._src.measures.programs import Comparison
+from ssjax._src.measures.programs import Judged
 
 
-def kl(truth: Ensemble, on_truth: Comparison) -> Estimate:
+def kl(truth: Ensemble, on_truth: Judged) -> Estimate:
     """KL(P ‖ q) in nats a sequence, by the chain rule: the summed KL along P's prefixes."""
     return mean(on_truth.divergence.sum(1, dtype=np.float64), truth)
 
 
 def invalid_mass(
-    truth: Ensemble, on_truth: Comparison, own: Ensemble, on_own: Comparison, *, end: int
+    truth: Ensemble, on_truth: Judged, own: Ensemble, on_own: Judged, *, end: int
 ) -> Estimate:
     """The model's mass on sequences that are impossible, or that do not end in time."""
     if truth.exact:

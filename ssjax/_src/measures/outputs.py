@@ -8,7 +8,7 @@ import numpy as np
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.measures import programs
 from ssjax._src.measures.captions import caption_scores
-from ssjax._src.measures.runner import Oracle, Party, Runner
+from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Outputs:
 
 
 def score_outputs(
-    runner: Runner, model: Party, corpus: Corpus, *, beams: int, length_penalty: float
+    runner: Runner, model: ModelOrOracle, corpus: Corpus, *, beams: int, length_penalty: float
 ) -> Outputs:
     split = runner.split
     items = np.arange(len(split.ids))

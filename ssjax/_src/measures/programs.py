@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key
 
-from ssjax._src.core.decoder import Decoder, follow
+from ssjax._src.core.decoder import Decoder, next_token_log_probs
 from ssjax._src.core.search import beam_search, greedy_decode, sample_decode
 
 Keys = Key[Array, " batch"]
@@ -31,10 +31,10 @@ def at_tokens(
 
 def losses(keys: Keys, model: Decoder, tokens: Tokens) -> Float[Array, "batch time"]:
     """The teacher-forced loss of each token."""
-    return -at_tokens(follow(model, tokens), tokens, model.pad)
+    return -at_tokens(next_token_log_probs(model, tokens), tokens, model.pad)
 
 
-class Comparison(NamedTuple):
+class Judged(NamedTuple):
     """As `[batch, time]`: ln q(token), ln P(token), and KL(P ‖ q) over the next token."""
 
     log_q: Any
@@ -42,10 +42,10 @@ class Comparison(NamedTuple):
     divergence: Any
 
 
-def compare(keys: Keys, model: Decoder, judge: Decoder, tokens: Tokens) -> Comparison:
-    log_q, log_p = follow(model, tokens), follow(judge, tokens)
+def compare(keys: Keys, model: Decoder, judge: Decoder, tokens: Tokens) -> Judged:
+    log_q, log_p = next_token_log_probs(model, tokens), next_token_log_probs(judge, tokens)
     terms = jnp.where(jnp.isneginf(log_p), 0, jnp.exp(log_p) * (log_p - log_q))
     divergence = jnp.where(tokens != model.pad, terms.sum(-1), 0)
-    return Comparison(
+    return Judged(
         at_tokens(log_q, tokens, model.pad), at_tokens(log_p, tokens, model.pad), divergence
     )

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssjax._src.core.decoder import Decoder, follow
-from ssjax._src.core.keys import host_random
+from ssjax._src.core.decoder import Decoder, next_token_log_probs
+from ssjax._src.core.randomness import host_random
 from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.measures import programs
 from ssjax._src.measures.corruption import KINDS, Damage, WrongWord, corrupt
 from ssjax._src.measures.ensembles import Ensemble, Estimate
-from ssjax._src.measures.runner import Oracle, Party, Runner
+from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
 
 DISTANCES = 3
 
@@ -21,7 +21,7 @@ Profile = tuple[Estimate, dict[str, list[float]]]
 
 
 def recovery(
-    runner: Runner, model: Party, oracle: Oracle, vocabulary: Vocabulary, data: Ensemble
+    runner: Runner, model: ModelOrOracle, oracle: Oracle, vocabulary: Vocabulary, data: Ensemble
 ) -> Profile:
     """The mass on valid tokens, after words that are impossible where they stand.
 
@@ -52,7 +52,7 @@ def recovery(
 
 
 def corruption_loss(
-    runner: Runner, model: Party, vocabulary: Vocabulary, data: Ensemble
+    runner: Runner, model: ModelOrOracle, vocabulary: Vocabulary, data: Ensemble
 ) -> Profile:
     """The extra loss on the reference, after words drawn uniformly from the vocabulary."""
     clean = np.pad(data.tokens, [(0, 0), (0, 1)], constant_values=vocabulary.pad)
@@ -99,7 +99,7 @@ def _profile(
 
 
 def _impossible(keys: programs.Keys, oracle: Decoder, tokens: jax.Array) -> jax.Array:
-    return jnp.isneginf(follow(oracle, tokens))
+    return jnp.isneginf(next_token_log_probs(oracle, tokens))
 
 
 def _valid_mass(
@@ -110,5 +110,5 @@ def _valid_mass(
     judged: jax.Array,
     shifts: jax.Array,
 ) -> jax.Array:
-    valid = jnp.roll(jnp.isfinite(follow(oracle, judged)), shifts[0], axis=1)
-    return jnp.where(valid, jnp.exp(follow(model, fed)), 0).sum(-1)
+    valid = jnp.roll(jnp.isfinite(next_token_log_probs(oracle, judged)), shifts[0], axis=1)
+    return jnp.where(valid, jnp.exp(next_token_log_probs(model, fed)), 0).sum(-1)

@@ -7,14 +7,14 @@ is its mean on the data's. A sequence that has ended adds nothing.
 import numpy as np
 
 from ssjax._src.measures.ensembles import Ensemble, Estimate, estimate, mean
-from ssjax._src.measures.programs import Comparison
+from ssjax._src.measures.programs import Judged
 
 # Below this error on the data, the excess is rounding noise over rounding noise.
 _NEGLIGIBLE = 1e-6
 
 
 def regret(
-    data: Ensemble, on_data: Comparison, own: Ensemble, on_own: Comparison
+    data: Ensemble, on_data: Judged, own: Ensemble, on_own: Judged
 ) -> tuple[dict[str, Estimate], dict[str, np.ndarray]]:
     """The totals over the model's longest length, and `R_l`, `e_l` and the excess for each l."""
     length = own.tokens.shape[1]

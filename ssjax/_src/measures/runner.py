@@ -12,7 +12,7 @@ from jax.sharding import Mesh, PartitionSpec
 from ssjax._src import sharding
 from ssjax._src.compiling import quick_options
 from ssjax._src.core.decoder import Specials
-from ssjax._src.core.keys import stream_keys
+from ssjax._src.core.randomness import stream_keys
 from ssjax._src.data.corpus import Split
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.tasks.oracle import oracle
@@ -33,7 +33,7 @@ class Oracle:
     vocabulary: int
 
 
-Party = Trained | Oracle
+ModelOrOracle = Trained | Oracle
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ class Runner:
     def __call__(
         self,
         program: Callable[..., Any],
-        parties: Sequence[Party],
+        models: Sequence[ModelOrOracle],
         items: np.ndarray,
         *inputs: np.ndarray,
         numbers: np.ndarray | None = None,
@@ -65,9 +65,9 @@ class Runner:
         size = max(self.batch_size * 64 // max(length, 64), 1)
         size = -(-size // self.mesh.size) * self.mesh.size
         local = sharding.local_rows(self.mesh, size)
-        kinds = tuple(p.architecture if isinstance(p, Trained) else p for p in parties)
-        weights = [p.parameters if isinstance(p, Trained) else None for p in parties]
-        truth = self.split.truth if any(isinstance(p, Oracle) for p in parties) else None
+        kinds = tuple(p.architecture if isinstance(p, Trained) else p for p in models)
+        weights = [p.parameters if isinstance(p, Trained) else None for p in models]
+        truth = self.split.truth if any(isinstance(p, Oracle) for p in models) else None
         run = _compiled(
             program, kinds, self.split.specials, self.mesh, tuple(sorted(options.items()))
         )
@@ -90,7 +90,7 @@ class Runner:
     def along(
         self,
         program: Callable[..., Any],
-        parties: Sequence[Party],
+        models: Sequence[ModelOrOracle],
         items: np.ndarray,
         tokens: np.ndarray,
         *inputs: np.ndarray,
@@ -107,7 +107,7 @@ class Runner:
         for width in np.unique(widths):
             (rows,) = np.nonzero(widths == width)
             chosen = (items[rows], tokens[rows, :width], *(x[rows] for x in inputs))
-            part = self(program, parties, *chosen, numbers=rows, **options)
+            part = self(program, models, *chosen, numbers=rows, **options)
             pad = functools.partial(np.pad, pad_width=[(0, 0), (0, widest - width)])
             parts.append(jax.tree.map(pad, part))
             order.append(rows)

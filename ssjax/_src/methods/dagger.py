@@ -1,17 +1,20 @@
 """DAgger (Ross, Gordon and Bagnell 2011): collect sequences in rounds, and train on all so far."""
 
 import dataclasses
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, ArrayLike
 
-from ssjax._src.core.decoder import Decoder
-from ssjax._src.core.keys import host_random
-from ssjax._src.core.mixture import mixture
+from ssjax._src.core.decoder import Decoder, Specials, read_logits
+from ssjax._src.core.guards import nan_unless, require_probability
+from ssjax._src.core.randomness import host_random
 from ssjax._src.core.search import sample_decode
 from ssjax._src.data.batches import Batch, Batches
 from ssjax._src.measures.programs import Keys
-from ssjax._src.measures.runner import Party, Runner
+from ssjax._src.measures.runner import ModelOrOracle, Runner
 from ssjax.config import Dagger
 
 
@@ -40,7 +43,9 @@ class Store:
         items, numbers = np.zeros((2, settings.capacity), np.int32)
         return cls(settings, batches, {"tokens": tokens, "items": items, "numbers": numbers})
 
-    def collect(self, step: int, runner: Runner, expert: Party, learner: Party) -> None:
+    def collect(
+        self, step: int, runner: Runner, expert: ModelOrOracle, learner: ModelOrOracle
+    ) -> None:
         """Adds the episodes of the round that begins at `step`."""
         count, round_ = self.settings.episodes, step // self.settings.every
         random = host_random(self.batches.seed, "collect", round_)
@@ -61,3 +66,25 @@ class Store:
         slots = slots[batches.rows]
         batch = batches.assemble(self.arrays["tokens"][slots], self.arrays["items"][slots])
         return batch._replace(rows=self.arrays["numbers"][slots]), batches.shapes[-1].capacity
+
+
+def mixture(expert: Decoder, learner: Decoder, beta: ArrayLike) -> Decoder:
+    """Each move is the expert's with probability `beta`, and otherwise the learner's."""
+    specials = Specials.of(learner)
+    sound = specials.require_in(expert, "the expert") & require_probability("beta", beta)
+
+    def step(states: Any, tokens: Array, position: Array) -> tuple[Any, Array]:
+        new_states, chances = [], []
+        for decoder, state in zip((expert, learner), states, strict=True):
+            state, features = decoder.step(state, decoder.embed(tokens), position)
+            new_states.append(state)
+            chances.append(jax.nn.softmax(read_logits(decoder, features)))
+        return tuple(new_states), nan_unless(sound, beta * chances[0] + (1 - beta) * chances[1])
+
+    return Decoder(
+        state=(expert.state, learner.state),
+        embed=lambda tokens: tokens,
+        step=step,
+        readout=jnp.log,
+        **specials._asdict(),
+    )

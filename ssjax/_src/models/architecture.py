@@ -14,7 +14,7 @@ from jaxtyping import Array, Key
 
 from ssjax._src.core.decoder import PackedDecoder
 from ssjax._src.core.fast.products import times
-from ssjax._src.core.keys import host_random
+from ssjax._src.core.randomness import host_random
 from ssjax._src.errors import UserError
 from ssjax._src.models.dropout import Dropout
 from ssjax._src.models.encoders import Encoded, FeatureEncoder, PixelEncoder, SentenceEncoder
@@ -76,7 +76,7 @@ class Architecture:
         return model.decoder(source, Dropout.of(self.dropout, dropout_keys), length)
 
 
-class Model(nnx.Module):
+class Network(nnx.Module):
     def __init__(self, plan: Architecture, rngs: nnx.Rngs) -> None:
         width, has_source = plan.width, plan.source_kind != "none"
         self.encoder = _encoder(plan, rngs)
@@ -124,7 +124,7 @@ def _encoder(
 
 @functools.cache
 def _skeleton(plan: Architecture) -> tuple[Any, list]:
-    graph, state = nnx.split(nnx.eval_shape(lambda: Model(plan, nnx.Rngs(0))))
+    graph, state = nnx.split(nnx.eval_shape(lambda: Network(plan, nnx.Rngs(0))))
     return graph, list(nnx.to_flat_state(state))
 
 

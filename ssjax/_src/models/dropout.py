@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Key, UInt32
 
-from ssjax._src.core.noise import GOLDEN, mix
+from ssjax._src.core.randomness import GOLDEN, mix
 
 # Takes values `[..., width]` and a number that names the place in the model.
 Drop = Callable[[Float[Array, "... width"], int], Float[Array, "... width"]]

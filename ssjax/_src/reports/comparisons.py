@@ -7,15 +7,15 @@ import logging
 import numpy as np
 
 from ssjax._src.reports import statistics
-from ssjax._src.reports.measures import COMPARED, Measure, Run
-from ssjax._src.reports.results import Arm, Sweep
+from ssjax._src.reports.measures import COMPARED, Measure, Result
+from ssjax._src.reports.results import ArmResults, SweepResults
 
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
     """An arm minus its baseline."""
 
-    arm: Arm
+    arm: ArmResults
     measure: Measure
     seeds: list[int]
     difference: statistics.Difference
@@ -46,7 +46,7 @@ class Comparison:
         return "higher" if self.difference.mean > 0 else "lower"
 
 
-def _item_counts(run: Run, key: str) -> tuple[np.ndarray, statistics.Statistic] | None:
+def _item_counts(run: Result, key: str) -> tuple[np.ndarray, statistics.Statistic] | None:
     """What each item adds to a corpus score, and the score as a function of the totals."""
     items = run.get("items", {})
     statistic: statistics.Statistic = statistics.ratio
@@ -63,7 +63,7 @@ def _item_counts(run: Run, key: str) -> tuple[np.ndarray, statistics.Statistic] 
     return np.array(rows, float), statistic
 
 
-def _item_values(arm: Arm, seed: int, measure: Measure) -> np.ndarray | None:
+def _item_values(arm: ArmResults, seed: int, measure: Measure) -> np.ndarray | None:
     run = arm.runs[seed]
     if (found := _item_counts(run, measure.key)) is None:
         return None
@@ -80,7 +80,9 @@ def _item_values(arm: Arm, seed: int, measure: Measure) -> np.ndarray | None:
     return values if np.isfinite(values).all() else None
 
 
-def _compare(arm: Arm, baseline: Arm, measure: Measure, role: str) -> Comparison | None:
+def _compare(
+    arm: ArmResults, baseline: ArmResults, measure: Measure, role: str
+) -> Comparison | None:
     pairs = {
         seed: values
         for seed, run in arm.runs.items()
@@ -98,7 +100,7 @@ def _compare(arm: Arm, baseline: Arm, measure: Measure, role: str) -> Comparison
     return Comparison(arm, measure, list(pairs), difference, role)
 
 
-def _role(sweep: Sweep, arm: Arm, measure: Measure) -> str:
+def _role(sweep: SweepResults, arm: ArmResults, measure: Measure) -> str:
     if sweep.primary is None:
         return ""
     # Several arms of one method would be several chances, so none of them is the primary one.
@@ -110,7 +112,7 @@ def _role(sweep: Sweep, arm: Arm, measure: Measure) -> str:
     return "primary" if is_primary else "exploratory"
 
 
-def compare(sweep: Sweep) -> list[Comparison]:
+def compare(sweep: SweepResults) -> list[Comparison]:
     """Every arm against its baseline, on each measure that both define under some seed."""
     arms = {arm.name: arm for arm in sweep.arms}
     found = (

@@ -12,9 +12,9 @@ from ssjax._src.errors import UserError
 from ssjax._src.reports import drawing, figures, markdown, overview, tables
 from ssjax._src.reports.comparisons import compare
 from ssjax._src.reports.measures import COMPARED, MEASURES, Measure
-from ssjax._src.reports.oracle_share import aim_table
+from ssjax._src.reports.oracle_share import oracle_share_table
 from ssjax._src.reports.overview import Cases
-from ssjax._src.reports.results import Sweep
+from ssjax._src.reports.results import SweepResults
 
 _MARK = re.compile(r"^\ufeff?[ \t]*<!-- *(?:ssjax:(.*?)|/ssjax) *-->[ \t]*(?=\r?$)", re.MULTILINE)
 _SIGNATURE = b"<!-- drawn by ssjax, checksum "
@@ -81,7 +81,7 @@ def _is_own_figure(file: epath.Path) -> bool:
 
 
 def _tables(kind: str, names: Sequence[str], cases: Cases) -> list[tables.Table]:
-    def of_each(make: Callable[[Sweep], tables.Table]) -> list[tables.Table]:
+    def of_each(make: Callable[[SweepResults], tables.Table]) -> list[tables.Table]:
         found = {case: make(sweep) for case, sweep in cases.items()}
         return [found[""] if "" in found else overview.stacked(found)]
 
@@ -94,7 +94,7 @@ def _tables(kind: str, names: Sequence[str], cases: Cases) -> list[tables.Table]
         chosen = _measures(names, {measure.key: measure for measure in COMPARED}, cases)
         return of_each(lambda sweep: tables.differences_table(sweep, compare(sweep), chosen))
     if kind == "aim" and not names:
-        return of_each(aim_table)
+        return of_each(oracle_share_table)
     raise UserError(
         "a block is `means MEASURES`, `differences MEASURES`, `aim`, `setting` or `figure NAME`"
     )

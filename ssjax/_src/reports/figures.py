@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ssjax._src.reports.measures import CORRUPTIONS, MEASURES, Run, lookup, measured
-from ssjax._src.reports.results import Arm, Sweep
+from ssjax._src.reports.measures import CORRUPTIONS, MEASURES, Result, lookup, measured
+from ssjax._src.reports.results import ArmResults, SweepResults
 
 Curve = dict[float, float]
 _NATS = "nats a token"
@@ -47,7 +47,7 @@ def _sd(by_seed: np.ndarray) -> np.ndarray:
     return by_seed.std(axis=0, ddof=1) if len(by_seed) > 1 else np.zeros(by_seed.shape[1:])
 
 
-def _logged(log: str, key: str) -> Callable[[Run], Curve]:
+def _logged(log: str, key: str) -> Callable[[Result], Curve]:
     return lambda run: {
         line["step"]: line[key]
         for line in run.get(log, [])
@@ -55,8 +55,8 @@ def _logged(log: str, key: str) -> Callable[[Run], Curve]:
     }
 
 
-def _listed(*path: str) -> Callable[[Run], Curve]:
-    def curve(run: Run) -> Curve:
+def _listed(*path: str) -> Callable[[Result], Curve]:
+    def curve(run: Result) -> Curve:
         counts = lookup(run, *path[:-1], "count") or []
         values = enumerate(lookup(run, *path) or [])
         return {i + 1: y for i, y in values if y is not None and lookup(counts, i) != 0}
@@ -64,7 +64,7 @@ def _listed(*path: str) -> Callable[[Run], Curve]:
     return curve
 
 
-def _mean_curve(arm: Arm, read: Callable[[Run], Curve]) -> Series | None:
+def _mean_curve(arm: ArmResults, read: Callable[[Result], Curve]) -> Series | None:
     curves = [curve for run in arm.runs.values() if (curve := read(run))]
     # Only where all seeds have a value: a mean over a changing set of seeds would jump.
     x = sorted(set.intersection(*map(set, curves))) if curves else []
@@ -74,12 +74,14 @@ def _mean_curve(arm: Arm, read: Callable[[Run], Curve]) -> Series | None:
     return Series(np.array(x), by_seed.mean(axis=0), _sd(by_seed))
 
 
-def _curves(sweep: Sweep, title: str, x: str, y: str, read: Callable[[Run], Curve]) -> Panel:
+def _curves(
+    sweep: SweepResults, title: str, x: str, y: str, read: Callable[[Result], Curve]
+) -> Panel:
     series = {i: line for i, arm in enumerate(sweep.arms) if (line := _mean_curve(arm, read))}
     return Panel(title, x, y, series)
 
 
-def _points(sweep: Sweep, x_key: str, y_key: str, x_label: str, y_label: str) -> Panel:
+def _points(sweep: SweepResults, x_key: str, y_key: str, x_label: str, y_label: str) -> Panel:
     series = {}
     for i, arm in enumerate(sweep.arms):
         pairs = [[MEASURES[key].of(run) for key in (x_key, y_key)] for run in arm.runs.values()]
@@ -89,7 +91,7 @@ def _points(sweep: Sweep, x_key: str, y_key: str, x_label: str, y_label: str) ->
     return Panel("", x_label, y_label, series)
 
 
-def _epsilon(sweep: Sweep) -> Figure:
+def _epsilon(sweep: SweepResults) -> Figure:
     panels = [
         _curves(sweep, title, "step", "share fed the reference", _logged("training", key))
         for key, title in (("epsilon", "Scheduled ε"), ("reference_share", "Realised share"))
@@ -98,7 +100,7 @@ def _epsilon(sweep: Sweep) -> Figure:
     return Figure("epsilon", "Schedules", caption, panels, shared_y=True)
 
 
-def _learning(sweep: Sweep) -> Figure:
+def _learning(sweep: SweepResults) -> Figure:
     panels = [
         _curves(sweep, "Training loss", "step", _NATS, _logged("training", "loss")),
         _curves(sweep, "Validation NLL", "step", _NATS, _logged("validation", "nll")),
@@ -115,7 +117,7 @@ def _learning(sweep: Sweep) -> Figure:
     return Figure("learning", "Learning curves", caption, panels)
 
 
-def _loss(sweep: Sweep) -> Figure:
+def _loss(sweep: SweepResults) -> Figure:
     panels = [
         _curves(
             sweep,
@@ -133,7 +135,7 @@ def _loss(sweep: Sweep) -> Figure:
     return Figure("loss_by_position", "Loss by position", caption, panels, shared_y=True)
 
 
-def _regret(sweep: Sweep) -> Figure:
+def _regret(sweep: SweepResults) -> Figure:
     panels = [
         _curves(sweep, title, "position", unit, _listed("scores", "regret_by_position", key))
         for key, title, unit in (
@@ -149,7 +151,7 @@ def _regret(sweep: Sweep) -> Figure:
     return Figure("regret_by_position", "Regret by position", caption, panels)
 
 
-def _recovery(sweep: Sweep, key: str, unit: str, better: str) -> Figure:
+def _recovery(sweep: SweepResults, key: str, unit: str, better: str) -> Figure:
     panels = [
         _curves(
             sweep,
@@ -165,7 +167,7 @@ def _recovery(sweep: Sweep, key: str, unit: str, better: str) -> Figure:
     return Figure(key, title, caption, panels, shared_y=True)
 
 
-def trade(sweep: Sweep) -> Figure:
+def trade(sweep: SweepResults) -> Figure:
     x_key, x_label = "corruption_loss", "corruption loss, nats (lower is better)"
     if MEASURES["recovery"].values(sweep.runs):
         x_key, x_label = "recovery", "recovery (higher is better)"
@@ -179,13 +181,13 @@ def trade(sweep: Sweep) -> Figure:
     return Figure("fidelity_recovery", "Fidelity against recovery", caption, panels)
 
 
-def _audit(sweep: Sweep) -> Figure:
+def _audit(sweep: SweepResults) -> Figure:
     panel = _curves(sweep, "", "position", "contradictory share", _listed("audit", "by_position"))
     caption = "The share of kept targets that contradict the prefix that was presented."
     return Figure("audit", "Audit by position", caption, [panel])
 
 
-def plan(sweep: Sweep) -> list[Figure]:
+def plan(sweep: SweepResults) -> list[Figure]:
     """Every figure. One that does not apply to this sweep has no panels."""
     figures = [
         _epsilon(sweep),

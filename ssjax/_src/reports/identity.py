@@ -17,7 +17,7 @@ files of version 0.1.0 do, is not compared.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ssjax._src.reports.measures import Run
+from ssjax._src.reports.measures import Result
 
 BASELINE = "baseline"
 NO_AUDIT = "no audit"
@@ -38,7 +38,7 @@ def model_name(checksum: int | None) -> str:
     return "" if checksum is None else f"{checksum:08x}"
 
 
-def identity_of(result: Run) -> dict[str, Any]:
+def identity_of(result: Result) -> dict[str, Any]:
     """All that a result must share with the other seeds of its arm."""
     found = {key: result[key] for key in SHAPE if key in result}
     found["config"] = {k: value for k, value in found.get("config", {}).items() if k != "seed"}
@@ -47,7 +47,7 @@ def identity_of(result: Run) -> dict[str, Any]:
     return found
 
 
-def standing(result: Run, wanted: Identity, split: str, baseline: Run | None) -> Standing:
+def standing(result: Result, wanted: Identity, split: str, baseline: Result | None) -> Standing:
     """`baseline` is the result of the arm's baseline under the same seed, if that one stands."""
     has = identity_of(result)
 
@@ -75,7 +75,7 @@ def standing(result: Run, wanted: Identity, split: str, baseline: Run | None) ->
     return Standing("; ".join(filter(None, reasons)), _stale_audit(result, wanted, baseline))
 
 
-def _stale_audit(result: Run, wanted: Identity, baseline: Run | None) -> str:
+def _stale_audit(result: Result, wanted: Identity, baseline: Result | None) -> str:
     if "audit" not in result or "auditor" not in wanted:
         return ""
     auditor = result["audit"].get("auditor")
@@ -86,7 +86,9 @@ def _stale_audit(result: Run, wanted: Identity, baseline: Run | None) -> str:
     return "" if auditor in (None, wanted["auditor"]) else "it had another judge"
 
 
-def _against_baseline(role: str, model: str | None, baseline: Run | None, *, is_own: bool) -> str:
+def _against_baseline(
+    role: str, model: str | None, baseline: Result | None, *, is_own: bool
+) -> str:
     if baseline is None:
         return f"its {role}, the baseline, has no result that stands"
     if "model" in baseline:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-Run = dict[str, Any]
+Result = dict[str, Any]
 CORRUPTIONS = ("substitute", "insert", "delete", "burst")
 
 
@@ -27,10 +27,10 @@ class Measure:
     path: tuple[str | int, ...]
     decimals: int = 3
 
-    def of(self, run: Run) -> float | None:
+    def of(self, run: Result) -> float | None:
         return lookup(run, *self.path)
 
-    def values(self, runs: Iterable[Run]) -> list[float]:
+    def values(self, runs: Iterable[Result]) -> list[float]:
         """Its values in the runs where it is defined."""
         return [value for run in runs if (value := self.of(run)) is not None]
 
@@ -94,7 +94,7 @@ COMPARED = (*SCORES, AUDIT[0])
 MEASURES = {measure.key: measure for measure in (*SCORES, *DOSE, *AUDIT, *BY_DISTANCE)}
 
 
-def measured(measures: Iterable[Measure], runs: Sequence[Run]) -> list[Measure]:
+def measured(measures: Iterable[Measure], runs: Sequence[Result]) -> list[Measure]:
     """Those of `measures` that some run defines."""
     return [measure for measure in measures if measure.values(runs)]
 
@@ -104,7 +104,7 @@ def main_differences(main: Sequence[Measure]) -> list[Measure]:
     return [*main[:1], *(measure for measure in main[1:] if measure.key != "exposure_gap")]
 
 
-def main_measures(runs: Sequence[Run], *, first: str | None = None) -> list[Measure]:
+def main_measures(runs: Sequence[Result], *, first: str | None = None) -> list[Measure]:
     """The few measures of the main table, the most needed first."""
     known = {measure.key for measure in measured(COMPARED, runs)}
     if not known & {"kl", "invalid_mass", "recovery"}:

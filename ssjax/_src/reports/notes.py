@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ssjax._src.reports.comparisons import Comparison
 from ssjax._src.reports.measures import Measure, lookup
-from ssjax._src.reports.results import Sweep
+from ssjax._src.reports.results import SweepResults
 
 _MEANINGS = {
     "valid": "Valid: the share of decoded outputs that the task allows.",
@@ -22,7 +22,7 @@ _MEANINGS = {
 }
 
 
-def _estimate(sweep: Sweep, measure: Measure) -> str:
+def _estimate(sweep: SweepResults, measure: Measure) -> str:
     found = [lookup(run, "scores", "estimates", measure.key) for run in sweep.runs]
     methods = sorted({entry["method"] for entry in found if entry})
     if not methods:
@@ -33,7 +33,7 @@ def _estimate(sweep: Sweep, measure: Measure) -> str:
     return f"{measure.label} was {how}{error}"
 
 
-def on_measures(sweep: Sweep, measures: Sequence[Measure]) -> list[str]:
+def on_measures(sweep: SweepResults, measures: Sequence[Measure]) -> list[str]:
     """Units, how exact measures were obtained, and what a short cell means."""
     notes = [_MEANINGS[measure.key] for measure in measures if measure.key in _MEANINGS]
     if estimates := [text for measure in measures if (text := _estimate(sweep, measure))]:
@@ -56,7 +56,7 @@ def on_measures(sweep: Sweep, measures: Sequence[Measure]) -> list[str]:
     return notes
 
 
-def on_differences(sweep: Sweep, shown: Sequence[Comparison]) -> list[str]:
+def on_differences(sweep: SweepResults, shown: Sequence[Comparison]) -> list[str]:
     """How to read the differences, and why some are absent."""
     notes = []
     if any(len(comparison.seeds) > 1 for comparison in shown):
@@ -86,7 +86,7 @@ def on_differences(sweep: Sweep, shown: Sequence[Comparison]) -> list[str]:
     return notes
 
 
-def unfinished(sweep: Sweep) -> list[str]:
+def unfinished(sweep: SweepResults) -> list[str]:
     """A line for each failed run, and for each arm and reason that runs or audits are missing."""
     lines = []
     for arm in sweep.arms:

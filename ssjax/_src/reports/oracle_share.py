@@ -3,7 +3,7 @@
 import numpy as np
 
 from ssjax._src.reports.measures import CORRUPTIONS, MEASURES, Measure
-from ssjax._src.reports.results import Arm, Sweep
+from ssjax._src.reports.results import ArmResults, SweepResults
 from ssjax._src.reports.statistics import paired_difference
 from ssjax._src.reports.tables import UNDEFINED, Row, Table
 
@@ -21,7 +21,7 @@ _NOTES = [
 ]
 
 
-def _gains(measure: Measure, baseline: Arm, *arms: Arm) -> np.ndarray:
+def _gains(measure: Measure, baseline: ArmResults, *arms: ArmResults) -> np.ndarray:
     """Each arm less the baseline, as `[arms, seeds]`, on the seeds that all of them have."""
     by_seed = [
         measure.values(arm.runs.get(seed, {}) for arm in (baseline, *arms))
@@ -31,7 +31,7 @@ def _gains(measure: Measure, baseline: Arm, *arms: Arm) -> np.ndarray:
     return (whole[:, 1:] - whole[:, :1]).T
 
 
-def _share(kind: str, arm: Arm, baseline: Arm, oracle: Arm) -> float | None:
+def _share(kind: str, arm: ArmResults, baseline: ArmResults, oracle: ArmResults) -> float | None:
     own, oracles = _gains(MEASURES[f"recovery_{kind}_1"], baseline, arm, oracle)
     if not len(own) or oracles.mean() <= max(paired_difference(oracles).margin or 0, 0.01):
         return None
@@ -46,7 +46,7 @@ def _verdict(extra_kl: float, share: float | None) -> str:
     return "no gain to match" if share is None else "met"
 
 
-def aim_table(sweep: Sweep) -> Table:
+def oracle_share_table(sweep: SweepResults) -> Table:
     """A row for each arm whose sweep also has its coin with oracle targets."""
     arms, rows = {arm.name: arm for arm in sweep.arms}, []
     for arm in sweep.arms:

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 from ssjax._src.reports import figures, notes, setting, tables
 from ssjax._src.reports.measures import Measure
-from ssjax._src.reports.results import Sweep
+from ssjax._src.reports.results import SweepResults
 from ssjax._src.reports.tables import Row, Table
 
-Cases = Mapping[str, Sweep]
+Cases = Mapping[str, SweepResults]
 
 
 def arm_names(cases: Cases) -> list[str]:
@@ -41,7 +41,7 @@ def by_case(cases: Cases, measure: Measure) -> Table:
         columns=list(cases),
         numeric=range(len(cases)),
         rows=[Row(name, "", [c.get(name, "") for c in columns]) for name in arm_names(cases)],
-        notes=notes.on_measures(Sweep("", "", None, arms, {}), [measure]),
+        notes=notes.on_measures(SweepResults("", "", None, arms, {}), [measure]),
     )
 
 

@@ -10,13 +10,13 @@ import jinja2
 from ssjax._src.reports import notes, setting
 from ssjax._src.reports.figures import Figure
 from ssjax._src.reports.measures import lookup
-from ssjax._src.reports.results import Sweep
+from ssjax._src.reports.results import SweepResults
 from ssjax._src.reports.tables import Table
 
 _WORST_AN_ARM = 5
 
 
-def _first_seed(sweep: Sweep, *path: str) -> list[tuple[str, int, list[dict[str, Any]]]]:
+def _first_seed(sweep: SweepResults, *path: str) -> list[tuple[str, int, list[dict[str, Any]]]]:
     """Each arm's list at `path`, from one seed that all arms have if there is one."""
     lists = {
         arm.name: {seed: found for seed, run in arm.runs.items() if (found := lookup(run, *path))}
@@ -31,7 +31,7 @@ def _first_seed(sweep: Sweep, *path: str) -> list[tuple[str, int, list[dict[str,
     ]
 
 
-def _samples(sweep: Sweep) -> list[dict[str, Any]]:
+def _samples(sweep: SweepResults) -> list[dict[str, Any]]:
     items: dict[str, dict[str, Any]] = {}
     for name, seed, samples in _first_seed(sweep, "samples"):
         for sample in samples:
@@ -41,7 +41,7 @@ def _samples(sweep: Sweep) -> list[dict[str, Any]]:
 
 
 def render(
-    sweep: Sweep,
+    sweep: SweepResults,
     *,
     means: Table,
     differences: Table,

@@ -24,8 +24,8 @@ from ssjax._src.reports import (
     terminal,
 )
 from ssjax._src.reports.comparisons import compare
-from ssjax._src.reports.oracle_share import aim_table
-from ssjax._src.reports.results import Sweep, read_cases, why_empty
+from ssjax._src.reports.oracle_share import oracle_share_table
+from ssjax._src.reports.results import SweepResults, read_cases, why_empty
 
 _GROUPS = {
     "Agreement with the references": measures.OVERLAP,
@@ -49,7 +49,7 @@ def _draw(
     return pdfs, drawn
 
 
-def _write(folder: epath.Path, sweep: Sweep) -> tuple[str, dict[str, str]]:
+def _write(folder: epath.Path, sweep: SweepResults) -> tuple[str, dict[str, str]]:
     """Returns the terminal's text, and the names that the files were given."""
     labels = [": ".join(filter(None, [a.name, tables.describe(sweep, a)])) for a in sweep.arms]
     pdfs, drawn = _draw(figures.plan(sweep), labels)
@@ -63,7 +63,7 @@ def _write(folder: epath.Path, sweep: Sweep) -> tuple[str, dict[str, str]]:
         for title, group in _GROUPS.items()
         if (present := measures.measured(group, sweep.runs))
     ]
-    others += [aim] if (aim := aim_table(sweep)).rows else []
+    others += [aim] if (aim := oracle_share_table(sweep)).rows else []
     texts = {
         "report.csv": spreadsheets.arms(sweep),
         "runs.csv": spreadsheets.runs(sweep),
@@ -89,7 +89,7 @@ def _write_overview(
     runs = [run for sweep in cases.values() for run in sweep.runs]
     shown = measures.measured(measures.MEASURES.values(), runs)
     found = [overview.by_case(cases, measure) for measure in shown]
-    aim = overview.stacked({case: aim_table(sweep) for case, sweep in cases.items()})
+    aim = overview.stacked({case: oracle_share_table(sweep) for case, sweep in cases.items()})
     unfinished = [f"{n}. {line}" for n, sweep in cases.items() for line in notes.unfinished(sweep)]
     text = markdown.render(
         [aim] * bool(aim.rows), found, overview.settings(cases), [*unfinished, *missing]
@@ -98,7 +98,7 @@ def _write_overview(
     return ownership.write_own(folder, pdfs | {"report.md": text.encode()})
 
 
-def _missing_case(name: str, sweep: Sweep | None) -> str:
+def _missing_case(name: str, sweep: SweepResults | None) -> str:
     why = why_empty(sweep) if sweep else ""
     return f"Missing: every run of the case {name}" + (why and f" ({why})")
 

@@ -11,7 +11,7 @@ from etils import epath
 
 from ssjax._src.errors import UserError
 from ssjax._src.reports import identity, unrecorded
-from ssjax._src.reports.measures import CORRUPTIONS, SCORES, Run
+from ssjax._src.reports.measures import CORRUPTIONS, SCORES, Result
 from ssjax._src.reports.schema import conform, printable
 
 FORMAT = 1
@@ -72,7 +72,7 @@ _RUN = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Arm:
+class ArmResults:
     """One setting of a sweep.
 
     Attributes:
@@ -91,7 +91,7 @@ class Arm:
     baseline: str | None
     oracle: str | None
     seeds: list[int]
-    runs: dict[int, Run]
+    runs: dict[int, Result]
     failures: dict[int, str]
     stale: dict[int, str] = dataclasses.field(default_factory=dict)
     stale_audits: dict[int, str] = dataclasses.field(default_factory=dict)
@@ -105,17 +105,17 @@ class Arm:
 
 
 @dataclasses.dataclass(frozen=True)
-class Sweep:
+class SweepResults:
     """A sweep's plan and results. Its text is printable, and its numbers are finite or None."""
 
     name: str
     split: str
     primary: dict[str, str] | None
-    arms: list[Arm]
+    arms: list[ArmResults]
     pictures: dict[str, str]
 
     @property
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[Result]:
         return [run for arm in self.arms for run in arm.runs.values()]
 
 
@@ -142,7 +142,7 @@ def _load(path: epath.Path, shape: dict[Any, Any], *, versioned: bool = True) ->
     raise UserError(f"{path} has format {version}, newer than format {FORMAT}; upgrade ssjax")
 
 
-def read_result(workdir: epath.Path, folder: str, seed: int, baseline: str | None) -> Run | None:
+def read_result(workdir: epath.Path, folder: str, seed: int, baseline: str | None) -> Result | None:
     """A run's result, whether it stands or not. `folder` and `baseline` are arms' folders."""
     path = workdir / "results" / folder / f"seed{seed}.json"
     if not path.exists():
@@ -162,8 +162,8 @@ def _read_failure(path: epath.Path) -> str | None:
 
 
 def _read_arm(
-    workdir: epath.Path, sweep: dict[str, Any], plan: dict[str, Any], baseline: Arm | None
-) -> Arm:
+    workdir: epath.Path, sweep: dict[str, Any], plan: dict[str, Any], baseline: ArmResults | None
+) -> ArmResults:
     seeds, folders = sorted(set(plan["seeds"])), {a["name"]: a["folder"] for a in sweep["arms"]}
     found = {
         seed: run
@@ -171,7 +171,7 @@ def _read_arm(
         if (run := read_result(workdir, plan["folder"], seed, folders.get(plan.get("baseline"))))
     }
     on_split = [r for r in found.values() if r["scores"].get("split") in (None, sweep["split"])]
-    arm = Arm(
+    arm = ArmResults(
         name=plan["name"],
         method=plan["method"],
         description=plan.get("description", ""),
@@ -202,7 +202,7 @@ def _read_arm(
     return arm
 
 
-def _unpaired(arm: Arm, arms: dict[str, Arm]) -> Arm:
+def _unpaired(arm: ArmResults, arms: dict[str, ArmResults]) -> ArmResults:
     """For a plan that does not say what its arms want: cuts the pairs that seem not to match."""
     for role in ("baseline", "oracle"):
         other = arms.get(getattr(arm, role))
@@ -264,7 +264,7 @@ def holds_runs(workdir: epath.Path) -> bool:
     return any(workdir.glob("results/*/seed*.failed.txt"))
 
 
-def _read_sweep(workdir: epath.Path) -> Sweep:
+def _read_sweep(workdir: epath.Path) -> SweepResults:
     if not workdir.is_dir():
         raise UserError(f"{workdir}: no such folder")
     if not (workdir / "sweep.json").exists():
@@ -274,7 +274,7 @@ def _read_sweep(workdir: epath.Path) -> Sweep:
         elif any(workdir.glob("*/sweep.json")):
             advice += "; if this is a sweep with cases, run it again to restore cases.json"
         raise UserError(f"{workdir} has no sweep.json; {advice}")
-    plan, arms = read_plan(workdir / "sweep.json"), dict[str, Arm]()
+    plan, arms = read_plan(workdir / "sweep.json"), dict[str, ArmResults]()
     for each in sorted(plan["arms"], key=lambda each: "baseline" in each):
         arms[each["name"]] = _read_arm(workdir, plan, each, arms.get(each.get("baseline")))
     ordered = [
@@ -283,10 +283,10 @@ def _read_sweep(workdir: epath.Path) -> Sweep:
     ]
     name = plan.get("pictures", "pictures.json")
     pictures = _read_pictures(workdir / name) if name else {}
-    return Sweep(plan["name"], plan["split"], plan.get("primary"), ordered, pictures)
+    return SweepResults(plan["name"], plan["split"], plan.get("primary"), ordered, pictures)
 
 
-def why_empty(sweep: Sweep) -> str:
+def why_empty(sweep: SweepResults) -> str:
     """Why a sweep has no result that stands, if there is more to say than that none was run."""
     if causes := [cause for arm in sweep.arms for cause in arm.failures.values()]:
         return f"{len(causes)} failed, the first with: {causes[0]}"
@@ -295,7 +295,7 @@ def why_empty(sweep: Sweep) -> str:
     return ""
 
 
-def read_sweep(workdir: epath.Path) -> Sweep:
+def read_sweep(workdir: epath.Path) -> SweepResults:
     """Reads `sweep.json`, the results of the runs that it plans, and the pictures."""
     sweep = _read_sweep(workdir)
     if not sweep.runs:
@@ -303,7 +303,7 @@ def read_sweep(workdir: epath.Path) -> Sweep:
     return sweep
 
 
-def read_cases(workdir: epath.Path) -> dict[str, Sweep | None]:
+def read_cases(workdir: epath.Path) -> dict[str, SweepResults | None]:
     """Each case's sweep, or None until it has begun. A sweep without cases is the case ""."""
     path = workdir / "cases.json"
     if not workdir.is_dir() or not path.exists():

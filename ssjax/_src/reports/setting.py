@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 
 from ssjax._src.reports.identity import BASELINE
-from ssjax._src.reports.results import Arm, Sweep
+from ssjax._src.reports.results import ArmResults, SweepResults
 
 _MODELS = ("teacher", "judge")
 # An arm's description gives the other fields of its method.
 _UNDESCRIBED = ("method.temperature.", "method.dagger.", "method.gumbel_noise")
 
 
-def _fields(arm: Arm) -> dict[str, str]:
+def _fields(arm: ArmResults) -> dict[str, str]:
     fields = dict(arm.wanted.get("config", {}))
     if "steps" in arm.wanted:
         fields["train.steps"] = str(arm.wanted["steps"])
@@ -24,7 +24,7 @@ def _listing(fields: Mapping[str, str]) -> str:
     return ", ".join(f"{name}={value}" for name, value in fields.items())
 
 
-def _data(arm: Arm) -> str:
+def _data(arm: ArmResults) -> str:
     task = arm.wanted.get("config", {}).get("data.task")
     parts = [arm.data.get("name") or task]
     for split, size in arm.data.get("sizes", {}).items():
@@ -35,7 +35,7 @@ def _data(arm: Arm) -> str:
     return ", ".join(filter(None, parts))
 
 
-def columns(arm: Arm) -> dict[str, str]:
+def columns(arm: ArmResults) -> dict[str, str]:
     """One arm's whole setting, for a spreadsheet."""
     fields = _fields(arm)
     model = {name: value for name, value in fields.items() if name.startswith("model.")}
@@ -47,7 +47,7 @@ def columns(arm: Arm) -> dict[str, str]:
     }
 
 
-def lines(sweep: Sweep) -> list[str]:
+def lines(sweep: SweepResults) -> list[str]:
     """The setting of the first arm, then how each other arm departs from it, then the warnings."""
     first: dict[str, str] = {}
     data = next(filter(None, map(_data, sweep.arms)), "")

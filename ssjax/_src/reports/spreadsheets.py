@@ -7,8 +7,8 @@ from typing import Any
 
 from ssjax._src.reports import setting
 from ssjax._src.reports.comparisons import Comparison
-from ssjax._src.reports.measures import MEASURES, Run, lookup, measured
-from ssjax._src.reports.results import Arm, Sweep
+from ssjax._src.reports.measures import MEASURES, Result, lookup, measured
+from ssjax._src.reports.results import ArmResults, SweepResults
 from ssjax._src.reports.statistics import mean_and_sd
 
 _DIFFERENCE_COLUMNS = (
@@ -30,7 +30,7 @@ def _csv(columns: Sequence[str], rows: Sequence[dict[str, Any]]) -> str:
     return text.getvalue()
 
 
-def _every_column(rows: Sequence[tuple[Arm, dict[str, Any]]]) -> str:
+def _every_column(rows: Sequence[tuple[ArmResults, dict[str, Any]]]) -> str:
     """The arm's setting comes last, since its cells are long."""
     settings = [setting.columns(arm) for arm, _ in rows]
     parts = [*(row for _, row in rows), *settings]
@@ -38,17 +38,17 @@ def _every_column(rows: Sequence[tuple[Arm, dict[str, Any]]]) -> str:
     return _csv(list(dict.fromkeys(column for part in parts for column in part)), whole)
 
 
-def _identity(sweep: Sweep, arm: Arm) -> dict[str, Any]:
+def _identity(sweep: SweepResults, arm: ArmResults) -> dict[str, Any]:
     varied = {f"varied.{field}": arm.varied.get(field) for a in sweep.arms for field in a.varied}
     beams = next((run["scores"].get("beams") for run in arm.runs.values()), None)
     return {"arm": arm.name, "method": arm.method, **varied, "split": sweep.split, "beams": beams}
 
 
-def _estimate(run: Run, key: str) -> dict[str, Any]:
+def _estimate(run: Result, key: str) -> dict[str, Any]:
     return lookup(run, "scores", "estimates", key) or {}
 
 
-def arms(sweep: Sweep) -> str:
+def arms(sweep: SweepResults) -> str:
     """One row an arm, with each measure's mean, standard deviation and number of seeds."""
     rows, measures = [], measured(MEASURES.values(), sweep.runs)
     for arm in sweep.arms:
@@ -65,7 +65,7 @@ def arms(sweep: Sweep) -> str:
     return _every_column(rows)
 
 
-def runs(sweep: Sweep) -> str:
+def runs(sweep: SweepResults) -> str:
     """One row a finished run."""
     rows, measures = [], measured(MEASURES.values(), sweep.runs)
     for arm in sweep.arms:

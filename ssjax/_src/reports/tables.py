@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ssjax._src.reports import notes
 from ssjax._src.reports.comparisons import Comparison
 from ssjax._src.reports.measures import MEASURES, Measure
-from ssjax._src.reports.results import Arm, Sweep
+from ssjax._src.reports.results import ArmResults, SweepResults
 from ssjax._src.reports.statistics import mean_and_sd
 
 UNDEFINED = "n/a"
@@ -42,13 +42,13 @@ class Table:
     notes: list[str]
 
 
-def _span(key: str, arm: Arm) -> str:
+def _span(key: str, arm: ArmResults) -> str:
     values = MEASURES[key].values(arm.runs.values())
     ends = sorted({min(values), max(values)}) if values else []
     return " to ".join(f"{end:.0f}" for end in ends)
 
 
-def _beams(arms: Sequence[Arm]) -> str:
+def _beams(arms: Sequence[ArmResults]) -> str:
     """How these arms were decoded, if they all were alike."""
     counts = {run["scores"].get("beams") for arm in arms for run in arm.runs.values()}
     if len(counts) != 1 or None in counts:
@@ -56,7 +56,7 @@ def _beams(arms: Sequence[Arm]) -> str:
     return "greedy decoding" if counts == {1} else f"{counts.pop()} beams"
 
 
-def describe(sweep: Sweep, arm: Arm) -> str:
+def describe(sweep: SweepResults, arm: ArmResults) -> str:
     """An arm's method in words, with the point at which its runs were stopped."""
     step, steps = _span("step", arm), _span("steps", arm)
     stop = step and f"evaluated at step {step}" + (steps and f" of {steps}")
@@ -75,7 +75,7 @@ def _decimals(size: float, measure: Measure) -> int:
     return min(6, max(measure.decimals, 1 - math.floor(math.log10(size))))
 
 
-def column(sweep: Sweep, measure: Measure) -> list[str]:
+def column(sweep: SweepResults, measure: Measure) -> list[str]:
     """Each arm's mean ± sd."""
     decimals = _decimals(max(map(abs, measure.values(sweep.runs)), default=0), measure)
     cells = []
@@ -87,11 +87,11 @@ def column(sweep: Sweep, measure: Measure) -> list[str]:
     return cells
 
 
-def _seeds(arm: Arm) -> str:
+def _seeds(arm: ArmResults) -> str:
     return str(len(arm.runs)) if arm.is_done else f"{len(arm.runs)} of {len(arm.seeds)}"
 
 
-def means_table(sweep: Sweep, measures: Sequence[Measure], *, title: str = "") -> Table:
+def means_table(sweep: SweepResults, measures: Sequence[Measure], *, title: str = "") -> Table:
     """One row an arm, in the sweep's own order, with the mean ± sd of each measure."""
     columns = [column(sweep, measure) for measure in measures]
     rows = [
@@ -127,7 +127,7 @@ def _difference_row(comparison: Comparison) -> Row:
 
 
 def differences_table(
-    sweep: Sweep, comparisons: Sequence[Comparison], measures: Sequence[Measure]
+    sweep: SweepResults, comparisons: Sequence[Comparison], measures: Sequence[Measure]
 ) -> Table:
     """One row for each arm and measure: the paired difference from the arm's baseline."""
     shown = [

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from ssjax._src.reports import notes, setting, tables
 from ssjax._src.reports.measures import Measure
-from ssjax._src.reports.results import Sweep
+from ssjax._src.reports.results import SweepResults
 
 WIDTH = 120
 _FEWEST_MEASURES = 4
@@ -45,7 +45,7 @@ def _wrapped(texts: Iterable[str]) -> list[str]:
     return [textwrap.fill(text, WIDTH, subsequent_indent="  ") for text in texts]
 
 
-def render(sweep: Sweep, measures: Sequence[Measure], differences: tables.Table) -> str:
+def render(sweep: SweepResults, measures: Sequence[Measure], differences: tables.Table) -> str:
     """The main table, differences, setting and unfinished runs. Long names cost columns."""
     means = tables.means_table(sweep, measures)
     footnotes = [" ".join(part) for part in (means.notes, differences.notes) if part]

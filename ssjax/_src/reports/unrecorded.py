@@ -7,7 +7,7 @@ from typing import Any
 from etils import epath
 
 from ssjax._src.reports.identity import BASELINE, Identity, identity_of, model_name
-from ssjax._src.reports.measures import Run, lookup
+from ssjax._src.reports.measures import Result, lookup
 from ssjax._src.reports.schema import conform
 
 KEYS = ("model_in_folder", "teacher", "teacher_is_baseline", "judge")
@@ -31,7 +31,7 @@ def _read(path: epath.Path, shape: dict[str, Any]) -> dict[str, Any]:
 
 
 def from_run_folder(
-    result: Run, run_folder: epath.Path, baseline_folder: str | None
+    result: Result, run_folder: epath.Path, baseline_folder: str | None
 ) -> dict[str, Any]:
     """The `KEYS` that a result lacks, as far as its run's folder still tells."""
     if "teacher" in result or not (manifest := _read(run_folder / "run.json", _MANIFEST)):
@@ -48,7 +48,7 @@ def from_run_folder(
     }
 
 
-def wanted_by(results: Sequence[Run]) -> Identity:
+def wanted_by(results: Sequence[Result]) -> Identity:
     """Steps only grow, so the most are the latest. Among those, the commonest identity."""
     found = [
         identity_of(result) | ({"teacher": BASELINE} if result.get("teacher_is_baseline") else {})

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from ssjax._src import files
 from ssjax._src.errors import Preempted, RunError, UserError, out_of_memory
-from ssjax._src.evaluation.evaluator import Bench
+from ssjax._src.evaluation.evaluator import Evaluator
 from ssjax._src.evaluation.replay import audit_run
 from ssjax._src.methods.method import needs_checkpoint
 from ssjax._src.reports import unrecorded
@@ -19,7 +19,7 @@ from ssjax._src.runs.folder import Busy
 from ssjax._src.sweeps.jobs import Job, unfinished
 from ssjax._src.sweeps.summary import judge_name, summarise
 from ssjax._src.training.loop import train_together
-from ssjax._src.training.trainer import Run
+from ssjax._src.training.trainer import Trainer
 
 _logger = logging.getLogger("ssjax")
 _TOGETHER = 16
@@ -77,11 +77,11 @@ def _attempt(group: Sequence[Job]) -> _Errors:
     """Trains and evaluates. An earlier result stays until the new one replaces it."""
     errors: _Errors = {}
     with contextlib.ExitStack() as stack:
-        by_step: dict[int, dict[Run, Job]] = collections.defaultdict(dict)
+        by_step: dict[int, dict[Trainer, Job]] = collections.defaultdict(dict)
         for job in group:
             with _isolated([job], errors):
                 _prepare(job)
-                run = Run(job.plan, job.folder, stack)
+                run = Trainer(job.plan, job.folder, stack)
                 by_step[run.resumed_from][run] = job
         for jobs in by_step.values():
             first, *others = jobs.values()
@@ -91,7 +91,7 @@ def _attempt(group: Sequence[Job]) -> _Errors:
         for job in group:
             if job not in errors:
                 with _isolated([job], errors):
-                    result = summarise(Bench.open(job.folder, job.plan.config.sweep.split))
+                    result = summarise(Evaluator.open(job.folder, job.plan.config.sweep.split))
                     result["teacher_is_baseline"] = job.arm.learns_from_baseline
                     files.write_json(job.result_file, result, indent=None)
     return errors
@@ -141,8 +141,8 @@ def _audit(job: Job) -> None:
             return
         judge = str(job.baseline.folder.path)
     result = files.read_json(job.result_file)
-    bench = Bench.open(job.folder, config.sweep.split, data=config.data.path, judge=judge)
-    audit = audit_run(bench, result["scores"]["step"]) | {"auditor": judge_name(bench)}
+    evaluator = Evaluator.open(job.folder, config.sweep.split, data=config.data.path, judge=judge)
+    audit = audit_run(evaluator, result["scores"]["step"]) | {"auditor": judge_name(evaluator)}
     if files.read_json(job.result_file) == result:  # Else another shard has replaced it meanwhile.
         files.write_json(job.result_file, result | {"audit": audit}, indent=None)
 

@@ -10,7 +10,7 @@ from ssjax._src.errors import UserError
 from ssjax._src.methods.method import describe
 from ssjax._src.reports import ownership, results
 from ssjax._src.reports.measures import COMPARED
-from ssjax._src.sweeps import samples
+from ssjax._src.sweeps import summary
 from ssjax._src.sweeps.grid import Arm
 from ssjax._src.sweeps.jobs import Job
 from ssjax._src.training.plan import Plan
@@ -51,7 +51,7 @@ def write_plan(job: Job, description: dict[str, Any], images: str | None) -> Non
     """Writes `sweep.json` and the pictures, into the folder of the sweep that `job` is part of."""
     names = [_PICTURES, ownership.beside(_PICTURES)]
     corpus = job.plan.corpus
-    if pictures := samples.sample_pictures(corpus, description["split"], images):
+    if pictures := summary.sample_pictures(corpus, description["split"], images):
         content = (files.to_json(pictures, indent=1) + "\n").encode()
         names = list(ownership.write_own(job.workdir, {_PICTURES: content}).values())
     # With no --images this time, those of last time are still shown.

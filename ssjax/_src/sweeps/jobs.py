@@ -12,7 +12,7 @@ from ssjax._src.errors import UserError
 from ssjax._src.evaluation.replay import is_auditable, is_teacher_forced
 from ssjax._src.reports import identity, results
 from ssjax._src.reports.identity import BASELINE, NO_AUDIT, model_name
-from ssjax._src.reports.measures import Run
+from ssjax._src.reports.measures import Result
 from ssjax._src.reports.schema import conform
 from ssjax._src.runs.effective import effective, warn_of_idle_overrides
 from ssjax._src.runs.folder import RunFolder, refuse_changes
@@ -56,18 +56,18 @@ class Job:
     def failure_file(self) -> epath.Path:
         return self.result_file.with_suffix(".failed.txt")
 
-    def written(self) -> Run | None:
+    def written(self) -> Result | None:
         """What an earlier sweep wrote, whether it stands or not."""
         baseline = self.arm.baseline.folder if self.arm.baseline else None
         return results.read_result(self.workdir, self.arm.folder, self.seed, baseline)
 
-    def standing(self, result: Run) -> identity.Standing:
+    def standing(self, result: Result) -> identity.Standing:
         uses_baseline = BASELINE in (self.wanted["teacher"], self.wanted["auditor"])
         baseline = self.baseline.result() if self.baseline and uses_baseline else None
         wanted = conform(self.wanted, results.WANTED, "")
         return identity.standing(result, wanted, self.plan.config.sweep.split, baseline)
 
-    def result(self) -> Run | None:
+    def result(self) -> Result | None:
         """What an earlier sweep wrote, if that stands."""
         result = self.written()
         return result if result and not self.standing(result).stale else None

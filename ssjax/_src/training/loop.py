@@ -19,7 +19,7 @@ from ssjax._src.runs.folder import RunFolder
 from ssjax._src.training.objective import Knobs
 from ssjax._src.training.plan import Plan
 from ssjax._src.training.step import compiled
-from ssjax._src.training.trainer import Run
+from ssjax._src.training.trainer import Trainer
 
 # Dispatches that may be queued. The device never idles, and SIGTERM is still answered promptly.
 _AHEAD = 4
@@ -34,18 +34,18 @@ class Stretch(NamedTuple):
     stopped: bool
 
 
-def train(plan: Plan, folder: RunFolder) -> Run:
+def train(plan: Plan, folder: RunFolder) -> Trainer:
     """Trains, or resumes, up to `train.steps`."""
     with contextlib.ExitStack() as stack:
-        run = Run(plan, folder, stack)
+        run = Trainer(plan, folder, stack)
         for error in train_together([run], folder.path.name).values():
             raise error
     return run
 
 
-def train_together(runs: Sequence[Run], label: str) -> dict[Run, RunError]:
+def train_together(runs: Sequence[Trainer], label: str) -> dict[Trainer, RunError]:
     """Trains runs that have equal steps and stand at the same point. Returns those that failed."""
-    failures: dict[Run, RunError] = {}
+    failures: dict[Trainer, RunError] = {}
     step, last = runs[0].progress.step, runs[0].config.train.steps
     bar = tqdm.tqdm(
         desc=label,
@@ -86,7 +86,7 @@ def _vmap_pays() -> bool:
 
 
 def stretch(
-    runs: Sequence[Run],
+    runs: Sequence[Trainer],
     must_stop: Callable[[int], bool],
     advanced: Callable[[int], object] = lambda count: None,
 ) -> Stretch:
@@ -125,7 +125,7 @@ def stretch(
     return Stretch(by_run, time.perf_counter() - began, stopped)
 
 
-def _inputs(runs: Sequence[Run], step: int, count: int) -> tuple[int, tuple]:
+def _inputs(runs: Sequence[Trainer], step: int, count: int) -> tuple[int, tuple]:
     """The capacity, and the count, knobs and batches of one dispatch, on the devices."""
     mesh, front = runs[0].plan.mesh, (runs[0].plan.slots, len(runs))
     knobs = Knobs.zeros(front)
@@ -140,7 +140,7 @@ def _inputs(runs: Sequence[Run], step: int, count: int) -> tuple[int, tuple]:
     return drawn[0][1], (*whole, sharding.place_local(sharding.by_rows(mesh, 2), stacked))
 
 
-def _mark(runs: Sequence[Run], status: str) -> None:
+def _mark(runs: Sequence[Trainer], status: str) -> None:
     for run in runs if cluster.is_primary() else ():
         # A full disk must not hide the error that it has already caused.
         with contextlib.suppress(*[OSError] * (status == "failed")):

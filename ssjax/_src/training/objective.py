@@ -9,8 +9,8 @@ import numpy as np
 from ssjax._src.core.completion import optimal_completion
 from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.feeds import Feed
-from ssjax._src.core.keys import stream_keys
 from ssjax._src.core.loss import Loss, sequence_loss
+from ssjax._src.core.randomness import stream_keys
 from ssjax._src.data.batches import Batch
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.tasks.oracle import oracle

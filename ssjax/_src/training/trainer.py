@@ -31,7 +31,7 @@ from ssjax._src.training.step import State
 _logger = logging.getLogger("ssjax")
 
 
-class Run:
+class Trainer:
     """Opens a run folder and resumes from it. `stack` releases the folder when it closes."""
 
     def __init__(self, plan: Plan, folder: RunFolder, stack: contextlib.ExitStack) -> None:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ssjax
-from ssjax._src.core.mixture import mixture
+from ssjax._src.methods.dagger import mixture
 from tests.core.toys import END, KEY, START, A, B, Z, bigram, chances, jit
 
 ROWS = 4000
