@@ -29,11 +29,12 @@ import torch
 
 from ssjax._src import sharding
 from ssjax._src.data.catalogue import open_corpus
-from ssjax._src.data.corpus import Corpus, Split
+from ssjax._src.data.corpus import Corpus, Split, describe_data
 from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.measures import programs
 from ssjax._src.measures.runner import Runner, Trained
-from ssjax._src.runs.folder import RunFolder, architecture_of, describe_data
+from ssjax._src.models.catalogue import open_model
+from ssjax._src.runs.folder import RunFolder
 from ssjax._src.settings.fields import build
 from ssjax._src.training import loop, runtime
 from ssjax._src.training.plan import Plan
@@ -86,7 +87,7 @@ def random_corpus(vocabulary: int = 9488, length: int = 20) -> Corpus:
 def open_run(corpus: Corpus, fields: dict[str, Any], stack: contextlib.ExitStack) -> Trainer:
     cadence = {"train.steps": 10**6, "train.checkpoint_every": 10**6, "train.eval_every": 0}
     config = build({"train.log_every": STEPS, "optimizer.warmup_steps": 0} | cadence | fields)
-    architecture = architecture_of(config, describe_data(corpus))
+    architecture = open_model(config, describe_data(corpus))
     plan = Plan(config, corpus, architecture, sharding.make_mesh(1, jax.devices()[:1]))
     return Trainer(plan, RunFolder(stack.enter_context(tempfile.TemporaryDirectory())), stack)
 

@@ -25,6 +25,7 @@ __all__ = [
 @dataclass(slots=True, kw_only=True)
 class Data:
     path: str = ""  # A prepared dataset. It takes the place of `task`.
+    tokeniser: str = "words"  # words, or your own as FILE.py:NAME.
     min_count: int = 5  # Rarer training words become <unk>.
     max_length: int = 20  # Longer training targets are cut, with a warning. Decoding stops here.
     memory_gb: float = 1.0  # A split with more source data than this is streamed from disk.
@@ -37,7 +38,9 @@ class Data:
 
 @dataclass(slots=True, kw_only=True)
 class Model:
-    kind: str = "lstm"  # lstm, attention_lstm or transformer.
+    kind: str = "lstm"  # lstm, attention_lstm, transformer, or your own as FILE.py:NAME.
+    # The options of your own model, as in --config.model.options.depth=3.
+    options: dict[str, Any] = field(default_factory=dict)
     width: int = 256
     layers: int = 1
     heads: int = 4  # Of attention.
@@ -85,6 +88,10 @@ class Dagger:
 
 @dataclass(slots=True, kw_only=True)
 class Method:
+    # "standard" is the method that the fields below describe. Your own is FILE.py:NAME.
+    kind: str = "standard"
+    # The options of any other kind, as in --config.method.options.alpha=0.5.
+    options: dict[str, Any] = field(default_factory=dict)
     feed: str = "teacher_forcing"  # teacher_forcing, coin_flip or soft_mix.
     # argmax, sample, uniform, softmax, gumbel or straight_through.
     # "auto" is sample for a coin, and softmax for soft_mix.
@@ -121,6 +128,9 @@ class Optimizer:
 class Train:
     steps: int = 1_000
     batch_size: int = 64  # The global batch, in captions.
+    init_from: str = ""  # A run folder, whose best checkpoint gives the first weights.
+    label_smoothing: float = 0.0  # This share of each label is spread evenly over all tokens.
+    patience: int = 0  # Stop after this many validations without a new best. 0 never stops early.
     log_every: int = 50
     checkpoint_every: int = 1_000
     eval_every: int = 1_000  # 0 turns validation off, and "best" is then the newest step.
@@ -136,6 +146,11 @@ class Train:
 class Eval:
     beams: int = 1
     length_penalty: float = 0.0  # Beams are ranked by log-probability / tokens**length_penalty.
+    # Setting any of these three draws the outputs, in place of a search.
+    temperature: float = 0.0  # Divides the logits. 0 leaves it unset.
+    top_k: int = 0  # Draw from this many of the likeliest tokens. 0 keeps all.
+    top_p: float = 1.0  # Draw from the fewest tokens that hold this share of the mass.
+    measures: str = ""  # Further measures, built in or FILE.py:NAME, with commas between them.
     batch_size: int = 128
     samples: int = 2_048  # Sequences behind each sampled measure.
     enumerate_limit: int = 20_000  # Measures are exact up to this many sequences.
@@ -154,6 +169,8 @@ class Sweep:
     methods: str = "teacher_forcing,scheduled_sampling"
     vary: str = ""  # field=v1,v2, with spaces between several.
     seeds: int = 3  # Counted from `seed`.
+    # Each seed first trains this many teacher-forced steps, and every arm goes on from there.
+    pretrain_steps: int = 0
     split: str = "test"  # The split that is reported. Use val while tuning.
     primary: str = ""  # method:measure. All other comparisons are then marked as exploratory.
     # Further names for `methods`, each with the fields that it sets on top of the method in its

@@ -26,3 +26,8 @@ def out_of_memory(error: BaseException) -> RunError | None:
         "model.width, model.layers or data.max_length. In evaluation, lower eval.batch_size, "
         "eval.beams or eval.samples"
     )
+
+
+def refuse_if(fault: object, complaint: str) -> None:
+    if fault:
+        raise UserError(complaint)

@@ -2,9 +2,9 @@ import importlib
 
 import pytest
 
+from ssjax._src.settings.checks import check_fields
 from ssjax._src.settings.fields import load_config, shipped_configs
 from ssjax._src.training import step
-from ssjax._src.training.checks import check_fields
 from tests.commands import flags, ssjax, train
 
 MISTAKES = [

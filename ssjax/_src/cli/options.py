@@ -9,8 +9,7 @@ from absl import flags as absl_flags
 from ssjax._src.errors import UserError
 from ssjax._src.settings.fields import (
     DEFAULTS,
-    build,
-    flatten,
+    changed,
     load_config,
     parse_value,
     require_field,
@@ -64,17 +63,10 @@ def define_config(flags: absl_flags.FlagValues) -> None:
 
 def parse_with_config(flags: absl_flags.FlagValues, arguments: Sequence[str]) -> list[str]:
     """Parses a command line. `flags.config` is then a `Settings`."""
-    from ml_collections import config_flags
-
     ours, overrides = _separate(arguments)
     inputs = flags(["ssjax", *ours])[1:]
-    name, own = flags.config, absl_flags.FlagValues()
-    argv = ["ssjax", *(f"--config.{field}={value}" for field, value in overrides.items())]
-    holder = config_flags.DEFINE_config_dataclass(
-        "config", load_config(name), "", flag_values=own, sys_argv=argv
-    )
-    own(argv)
-    flags["config"].value = Settings(name, build(flatten(holder.value)), overrides)
+    name = flags.config
+    flags["config"].value = Settings(name, changed(load_config(name), overrides), overrides)
     return inputs
 
 
@@ -87,7 +79,7 @@ class Settings(NamedTuple):
 
 
 def _separate(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
-    """Takes the overrides out and checks them, since ml_collections' own errors name no field."""
+    """Takes the overrides out, and gives each its field's type."""
     ours, overrides = [], {}
     rest = list(arguments)
     while rest:
@@ -98,11 +90,12 @@ def _separate(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
             continue
         negated, name, text = match.groups()
         require_field(name)
-        if text is None and isinstance(DEFAULTS[name], bool):
+        if text is None and isinstance(DEFAULTS.get(name), bool):
             text = "false" if negated else "true"
         elif text is None:
             if negated or not rest or rest[0].startswith("--"):
-                raise UserError(f"{argument} needs a value, as in --config.{name}={DEFAULTS[name]}")
+                example = DEFAULTS.get(name, 1)
+                raise UserError(f"{argument} needs a value, as in --config.{name}={example}")
             text = rest.pop(0)
         overrides[name] = parse_value(name, text)
     return ours, overrides

@@ -59,9 +59,9 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         raise UserError(f"--images: there is no folder {flags.images}")
     from ssjax._src import files
     from ssjax._src.reports.report import write_report
+    from ssjax._src.settings.checks import check_fields
     from ssjax._src.sweeps import execution, folder, grid, jobs
     from ssjax._src.training import runtime
-    from ssjax._src.training.checks import check_fields
 
     runtime.set_up()
     workdir, (path, config, overrides) = files.absolute(flags.workdir), flags.config

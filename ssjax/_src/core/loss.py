@@ -30,12 +30,15 @@ class Loss:
         tokens: The number of steps scored.
         kept: The number of choices that went to the reference, or its summed weight in blends.
         choices: The number of real choices, which leaves out the start token and padding.
+            A loss that makes no choices of input leaves both out.
+        extras: Further sums. The lab logs each under its name, divided by `tokens`.
     """
 
     total: Float[Array, ""]
     tokens: Float[Array, ""]
-    kept: Float[Array, ""]
-    choices: Float[Array, ""]
+    kept: Float[Array, ""] | float = 0.0
+    choices: Float[Array, ""] | float = 0.0
+    extras: dict[str, Float[Array, ""]] = dataclasses.field(default_factory=dict)
 
     @property
     def mean(self) -> Float[Array, ""]:

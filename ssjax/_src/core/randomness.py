@@ -46,8 +46,8 @@ def position_keys(
 GOLDEN = np.uint32(0x9E3779B9)
 
 
-# Bulk noise is an integer hash, which fuses into the arithmetic around it. On a CPU, a keyed draw is
-# a loop of its own, which inside a scan can cost as much as a small model's step.
+# Bulk noise is an integer hash, which fuses into the arithmetic around it. On a CPU, a keyed draw
+# is a loop of its own, which inside a scan can cost as much as a small model's step.
 def mix(x: UInt32[Array, "*n"]) -> UInt32[Array, "*n"]:
     """MurmurHash3's finaliser: each input bit flips each output bit about half the time."""
     x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)

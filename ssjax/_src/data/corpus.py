@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -96,3 +97,22 @@ class Corpus:
     def require(self, name: str) -> None:
         if name not in self.loaders:
             raise UserError(f"the dataset has no {name} split, only {', '.join(self.loaders)}")
+
+
+def describe_data(corpus: Corpus) -> dict[str, Any]:
+    """What a run must remember of its data, to know it again and to decode without it."""
+    return {
+        "fingerprint": corpus.fingerprint,
+        "source_kind": corpus.source_kind,
+        "source_shape": list(corpus.source_shape),
+        "length": corpus.length,
+        "backbone": corpus.backbone,
+        "vocabulary": corpus.vocabulary.words,
+        "source_vocabulary": corpus.source_vocabulary and corpus.source_vocabulary.words,
+    }
+
+
+def other_tokens(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | None:
+    """What keeps a model of one description from reading the other's data, if anything."""
+    keys = ("vocabulary", "source_vocabulary", "source_kind", "source_shape", "backbone")
+    return next((key.replace("_", " ") for key in keys if ours[key] != theirs[key]), None)

@@ -61,6 +61,9 @@ class Architecture:
         """Drawn on the host, each from its own name: no compilation, and the same on any mesh."""
         return {name: _initial(seed, name, leaf.shape) for name, leaf in self.shapes().items()}
 
+    def trains(self, name: str) -> bool:
+        return True
+
     def decoder(
         self,
         parameters: Parameters,

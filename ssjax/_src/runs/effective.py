@@ -7,6 +7,7 @@ from typing import Any
 from ssjax._src.files import absolute
 from ssjax._src.methods import method as methods
 from ssjax._src.methods.method import needs_checkpoint
+from ssjax._src.models.catalogue import model_fields
 from ssjax._src.settings.fields import DEFAULTS, changed, flatten
 from ssjax.config import Config, Schedule, Temperature
 
@@ -18,7 +19,7 @@ def resolved(config: Config) -> Config:
     flat = flatten(config)
     paths = ["data.path", "method.checkpoint", "eval.judge"]
     paths += ["data.task"] * config.data.task.endswith(".py")
-    numbers = {name: float(flat[name]) for name in flat if isinstance(DEFAULTS[name], float)}
+    numbers = {name: float(flat[name]) for name in flat if isinstance(DEFAULTS.get(name), float)}
     return changed(config, numbers | {n: str(absolute(flat[n])) for n in paths if flat[n]})
 
 
@@ -32,8 +33,7 @@ def effective(config: Config) -> dict[str, Any]:
         "data.task data.train_size data.eval_size data.seed": bool(config.data.path),
         "data.min_count data.max_length data.memory_gb eval.judge": not config.data.path,
         "eval.enumerate_limit": bool(config.data.path),
-        "model.heads": config.model.kind == "lstm",
-        "model.modulation": config.model.kind != "lstm",
+        "model": True,
         "method.pick method.schedule method.passes method.per_sequence method.gate": not chooses,
         "method.gate_threshold": not (chooses and method.gate),
         "method.temperature": not soft,
@@ -49,7 +49,8 @@ def effective(config: Config) -> dict[str, Any]:
     }
     prefixes = tuple(f"{name}." for names, idle in unused.items() if idle for name in names.split())
     flat = flatten(config) | {"method.pick": pick}
-    return {name: value for name, value in flat.items() if not f"{name}.".startswith(prefixes)}
+    read = {name: value for name, value in flat.items() if not f"{name}.".startswith(prefixes)}
+    return read | model_fields(config)
 
 
 def _unread(prefix: str, decay: Schedule | Temperature) -> str:

@@ -1,7 +1,6 @@
 """A run's folder: what it says about the run, and the models that it holds."""
 
 import contextlib
-import dataclasses
 import functools
 import importlib.metadata
 import logging
@@ -14,11 +13,12 @@ from jax.sharding import Mesh
 
 from ssjax._src import files, sharding
 from ssjax._src.data.catalogue import open_corpus
-from ssjax._src.data.corpus import Corpus
+from ssjax._src.data.corpus import Corpus, describe_data, other_tokens
 from ssjax._src.errors import UserError
 from ssjax._src.measures.runner import Trained
-from ssjax._src.measures.validation import logged_merits, selected
+from ssjax._src.measures.validation import logged_merits
 from ssjax._src.models.architecture import Architecture, Parameters
+from ssjax._src.models.catalogue import open_model
 from ssjax._src.runs.checkpoints import Checkpoints, Damaged, Progress, require_usable
 from ssjax._src.runs.effective import effective
 from ssjax._src.runs.logs import EVENTS, read_metrics
@@ -55,33 +55,9 @@ class Busy(UserError):
     """A run folder that another process is training in."""
 
 
-def architecture_of(config: Config, data: dict[str, Any]) -> Architecture:
-    """`data` is a result of `describe_data`."""
-    return Architecture(
-        **dataclasses.asdict(config.model),
-        vocabulary=len(data["vocabulary"]) + 3,
-        source_kind=data["source_kind"],
-        source_shape=tuple(data["source_shape"]),
-        precision=config.train.precision,
-    )
-
-
 def placed(teacher: Teacher, mesh: Mesh) -> Trained:
-    architecture = architecture_of(build(teacher.manifest["config"]), teacher.manifest["data"])
+    architecture = open_model(build(teacher.manifest["config"]), teacher.manifest["data"])
     return Trained(architecture, sharding.place_parameters(mesh, teacher.parameters))
-
-
-def describe_data(corpus: Corpus) -> dict[str, Any]:
-    """What a run must remember of its data, to know it again and to decode without it."""
-    return {
-        "fingerprint": corpus.fingerprint,
-        "source_kind": corpus.source_kind,
-        "source_shape": list(corpus.source_shape),
-        "length": corpus.length,
-        "backbone": corpus.backbone,
-        "vocabulary": corpus.vocabulary.words,
-        "source_vocabulary": corpus.source_vocabulary and corpus.source_vocabulary.words,
-    }
 
 
 def _differences(before: dict[str, Any], now: dict[str, Any], where: epath.Path) -> list[str]:
@@ -162,7 +138,7 @@ class RunFolder:
 
     @property
     def architecture(self) -> Architecture:
-        return architecture_of(self.config, self.manifest["data"])
+        return open_model(self.config, self.manifest["data"])
 
     def check(self, config: Config, corpus: Corpus) -> None:
         """Refuses to begin in a foreign folder, or to go on with other settings or data."""
@@ -269,8 +245,8 @@ class RunFolder:
     def _best_in_log(self, step: int, *, is_last: bool) -> tuple[int | None, float | None]:
         """The best step up to `step`, and its merit, if the log has every validation."""
         train = self.config.train
-        name = selected(self.manifest["data"]["source_kind"], train.select)
-        merits = logged_merits(read_metrics(self.path), name)
+        source_kind = self.manifest["data"]["source_kind"]
+        merits = logged_merits(read_metrics(self.path), self.config, source_kind)
         regular = range(train.eval_every, step + 1, train.eval_every)
         if not all(due in merits for due in regular) or (is_last and step not in merits):
             return None, None
@@ -369,12 +345,8 @@ class RunFolder:
 
     def require_peer(self, corpus: Corpus, role: str) -> None:
         """Refuses to teach or judge a model that has other tokens or another kind of source."""
-        theirs = describe_data(corpus)
-        for key in ("vocabulary", "source_vocabulary", "source_kind", "source_shape", "backbone"):
-            if self.manifest["data"][key] != theirs[key]:
-                raise UserError(
-                    f"{role}: {self.path} was trained with another {key.replace('_', ' ')}"
-                )
+        if other := other_tokens(self.manifest["data"], describe_data(corpus)):
+            raise UserError(f"{role}: {self.path} was trained with another {other}")
 
     @property
     def status(self) -> str:

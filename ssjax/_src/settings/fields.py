@@ -11,7 +11,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from ssjax._src.errors import UserError
+from ssjax._src.settings import user_code
 from ssjax.config import Config
+
+# Dictionaries whose entries count as fields of their own, as in `method.options.alpha`.
+_OPTIONS = ("model.options", "method.options")
+
+
+def is_option(name: str) -> bool:
+    group, _, last = name.rpartition(".")
+    return group in _OPTIONS and last.isidentifier()
 
 
 def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
@@ -20,6 +29,8 @@ def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
         value = getattr(config, field.name)
         if dataclasses.is_dataclass(value):
             flat |= flatten(value, f"{prefix}{field.name}.")
+        elif prefix + field.name in _OPTIONS and isinstance(value, dict):
+            flat |= {f"{prefix}{field.name}.{name}": each for name, each in value.items()}
         else:
             flat[prefix + field.name] = value
     return flat
@@ -34,7 +45,11 @@ def build(flat: Mapping[str, Any]) -> Config:
     for name, value in flat.items():
         require_field(name)
         *sections, last = name.split(".")
-        setattr(functools.reduce(getattr, sections, config), last, value)
+        group: Any = functools.reduce(getattr, sections, config)
+        if is_option(name):
+            group[last] = value
+        else:
+            setattr(group, last, value)
     return config
 
 
@@ -43,8 +58,10 @@ def changed(config: Config, changes: Mapping[str, Any]) -> Config:
 
 
 def require_field(name: str) -> None:
-    if name in DEFAULTS:
+    if name in DEFAULTS or is_option(name):
         return
+    if name in _OPTIONS:
+        raise UserError(f"{name} is a dictionary; set an entry, as in {name}.alpha=0.5")
     near = [known for known in DEFAULTS if f".{name}." in f".{known}."]
     near = near[:6] or difflib.get_close_matches(name, DEFAULTS, n=2)
     hint = f"; did you mean {' or '.join(near)}?" if near else ""
@@ -54,14 +71,10 @@ def require_field(name: str) -> None:
 def parse_value(name: str, text: str) -> Any:
     """The value of a field, from its text."""
     require_field(name)
-    kind = type(DEFAULTS[name])
+    kind = type(DEFAULTS.get(name, text))
     if kind is dict:
         raise UserError(f"{name} is a dictionary, so only a config file can set it")
-    truths = {"true": True, "1": True, "false": False, "0": False}
-    try:
-        return truths[text.lower()] if kind is bool else kind(text)
-    except (KeyError, ValueError):
-        raise UserError(f"{name} takes a value of type {kind.__name__}, got {text!r}") from None
+    return user_code.parse_as(kind, name, text)
 
 
 def shipped_configs() -> list[str]:
@@ -80,7 +93,8 @@ def load_config(name: str) -> Config:
     try:
         config = runpy.run_path(os.path.expanduser(name)).get("get_config", lambda: None)()
     except Exception as error:
-        raise UserError(f"--config: {name} failed with {type(error).__name__}: {error}") from error
+        cause = user_code.blame(error, name) or f"{name}: {type(error).__name__}: {error}"
+        raise UserError(f"--config: {cause}") from error
     if not isinstance(config, Config):
         raise UserError(
             f"--config: {name} must define get_config(), returning an ssjax.config.Config"

@@ -15,8 +15,8 @@ from typing import Any
 from ssjax._src.errors import UserError
 from ssjax._src.methods.method import SOFT_PICKS, needs_checkpoint
 from ssjax._src.runs.effective import effective
+from ssjax._src.settings.checks import check_fields
 from ssjax._src.settings.fields import changed, flatten, parse_value
-from ssjax._src.training.checks import check_fields
 from ssjax.config import Config
 
 MAX_RUNS = 10_000

@@ -10,7 +10,7 @@ from jax.experimental import topologies
 
 from ssjax._src import sharding
 from ssjax._src.errors import RunError, UserError
-from ssjax._src.training.checks import check_fields
+from ssjax._src.settings.checks import check_fields
 from ssjax._src.training.plan import Plan
 from ssjax.config import Config
 

@@ -17,6 +17,7 @@ from jax.sharding import Mesh
 
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError
+from ssjax._src.models.catalogue import fewest_parameters
 from ssjax._src.settings.fields import flatten
 from ssjax.config import Config
 
@@ -96,15 +97,6 @@ def needs(config: Config, corpus: Corpus, mesh: Mesh) -> Iterator[Need]:
     )
 
 
-def fewest_parameters(config: Config, corpus: Corpus) -> int:
-    """The large matrices of the decoder alone."""
-    model = config.model
-    layer = (12 if model.kind == "transformer" else 8) * model.width
-    tables = len(corpus.vocabulary) * (1 if model.tie_embeddings else 2)
-    modulation = 3 * model.modulation * _is_modulated(config)
-    return model.width * (model.layers * layer + tables + modulation)
-
-
 def _of_compiling(config: Config, corpus: Corpus) -> Iterator[Need]:
     """What the host needs merely to find the step's shapes, and to compile it."""
     if corpus.exact:
@@ -115,7 +107,7 @@ def _of_compiling(config: Config, corpus: Corpus) -> Iterator[Need]:
 
 def _of_state(config: Config, corpus: Corpus) -> Need:
     """A save copies the weights and both moments, whole, to every host."""
-    state = 12 * fewest_parameters(config, corpus)
+    state = 12 * fewest_parameters(config, corpus.vocabulary.size)
     fields = "model.width model.layers" + " model.modulation" * _is_modulated(config)
     return Need("the weights and their moments", fields, state, state // config.mesh.fsdp)
 

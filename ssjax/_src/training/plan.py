@@ -9,14 +9,16 @@ from jax.sharding import Mesh
 from ssjax._src import sharding
 from ssjax._src.data.batches import Batches
 from ssjax._src.data.catalogue import open_corpus
-from ssjax._src.data.corpus import Corpus, Split
+from ssjax._src.data.corpus import Corpus, Split, describe_data
 from ssjax._src.errors import UserError
 from ssjax._src.methods import method
 from ssjax._src.methods.method import needs_checkpoint
 from ssjax._src.models.architecture import Architecture
+from ssjax._src.models.catalogue import open_model
 from ssjax._src.runs.effective import horizon_warnings, resolved
-from ssjax._src.runs.folder import RunFolder, architecture_of, describe_data
-from ssjax._src.training.checks import check_config, check_fields
+from ssjax._src.runs.folder import RunFolder
+from ssjax._src.settings.checks import check_fields
+from ssjax._src.training.checks import check_config
 from ssjax._src.training.limits import check_sizes
 from ssjax._src.training.objective import Objective
 from ssjax._src.training.step import Step
@@ -46,7 +48,7 @@ class Plan:
         check_sizes(config, corpus, mesh, compile_only=compile_only)
         if config.eval.judge and not corpus.exact:
             RunFolder(config.eval.judge).require_peer(corpus, "eval.judge")
-        return cls(config, corpus, architecture_of(config, describe_data(corpus)), mesh)
+        return cls(config, corpus, open_model(config, describe_data(corpus)), mesh)
 
     def warnings(self) -> list[str]:
         """What is allowed, but probably not what was meant."""

@@ -16,7 +16,7 @@ from ssjax._src.data.corpus import Split
 from ssjax._src.errors import RunError, UserError
 from ssjax._src.measures import programs
 from ssjax._src.measures.runner import Oracle, Runner, Trained
-from ssjax._src.measures.validation import merit, selected, validate
+from ssjax._src.measures.validation import merit, validate
 from ssjax._src.methods import method
 from ssjax._src.methods.dagger import Store
 from ssjax._src.methods.method import needs_checkpoint
@@ -243,11 +243,11 @@ class Trainer:
 
     def _validate(self) -> dict[str, float]:
         """Scores the model as it stands, and notes if it is the best."""
-        scores = validate(self._runner("val"), self._model, self.plan.corpus, self.config.eval)
+        scores = validate(self._runner("val"), self._model, self.plan.corpus, self.config)
         if not np.isfinite(scores["nll"]):
             raise self._diverged(f"the validation loss of step {self.progress.step} is not finite")
         progress, train = self.progress, self.config.train
-        score = merit(scores, selected(self.plan.corpus.source_kind, train.select))
+        score = merit(scores, self.config, self.plan.corpus.source_kind)
         progress.best_step, progress.best_score = progress.regular_step, progress.regular_score
         if progress.best_score is None or score > progress.best_score:
             progress.best_step, progress.best_score = progress.step, score

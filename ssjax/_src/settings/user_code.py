@@ -1,0 +1,175 @@
+"""A user's own code, which a field names as `FILE.py:NAME`, and the options that it is given.
+
+A file is known by what it holds, not by where it lies. Equal files run once in a process.
+"""
+
+import contextlib
+import hashlib
+import inspect
+import json
+import math
+import sys
+import traceback
+import types
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from ssjax._src import files
+from ssjax._src.errors import UserError
+
+# The fields that can name a user's code. `eval.measures` holds several, between commas.
+FIELDS = ("data.tokeniser", "model.kind", "method.kind", "eval.measures")
+
+SCALARS = (bool, int, float, str)
+
+_modules: dict[str, types.ModuleType] = {}
+
+
+class Reference(NamedTuple):
+    path: str
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Reference | None":
+        """None for the name of something built in."""
+        if text.endswith(".py"):
+            raise UserError(f"{text} names a file but nothing in it; write {text}:NAME")
+        path, _, name = text.rpartition(":")
+        return cls(path, name) if path.endswith(".py") else None
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.name}"
+
+    @property
+    def source(self) -> bytes:
+        try:
+            return files.absolute(self.path).read_bytes()
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            raise UserError(f"{self}: there is no file {self.path}") from None
+
+    @property
+    def digest(self) -> str:
+        """Line ends do not count, since a checkout on another system may change them."""
+        return hashlib.sha256(self.source.replace(b"\r\n", b"\n")).hexdigest()[:16]
+
+    @property
+    def identity(self) -> str:
+        """What a result records. It holds no path."""
+        return f"{self.name}@{self.digest}"
+
+    @property
+    def has_run(self) -> bool:
+        return self.digest in _modules
+
+    def load(self) -> Any:
+        """Runs the file, unless an equal one has run, and returns what it calls `name`."""
+        digest = self.digest
+        if digest not in _modules:
+            module = types.ModuleType(f"ssjax_user_{digest}")
+            module.__file__ = str(files.absolute(self.path))
+            sys.modules[module.__name__] = module  # Dataclasses look their module up there.
+            try:
+                exec(compile(self.source, module.__file__, "exec"), vars(module))
+            except Exception as error:
+                raise blame(error, module.__file__) or error from error
+            _modules[digest] = module
+        if not hasattr(_modules[digest], self.name):
+            raise UserError(f"{self.path} defines no {self.name}")
+        return getattr(_modules[digest], self.name)
+
+
+def rewritten(flat: Mapping[str, Any], rewrite: Callable[[Reference], object]) -> dict[str, Any]:
+    """Flat fields, with each reference to a user's code replaced by `rewrite`'s text for it."""
+
+    def one(text: str) -> str:
+        reference = Reference.parse(text)
+        return str(rewrite(reference)) if reference else text
+
+    return dict(flat) | {
+        field: ",".join(map(one, _parts(field, flat[field]))) for field in FIELDS if field in flat
+    }
+
+
+def references(flat: Mapping[str, Any]) -> list[Reference]:
+    texts = (text for field in FIELDS for text in _parts(field, flat.get(field, "")))
+    return [reference for text in texts if (reference := Reference.parse(text))]
+
+
+def _parts(field: str, value: str) -> list[str]:
+    return [part.strip() for part in value.split(",")] if field == "eval.measures" else [value]
+
+
+def find(field: str, value: str, built_in: Mapping[str, Any]) -> Any:
+    """What a field names: one of `built_in`, or something in a user's file."""
+    if value in built_in:
+        return built_in[value]
+    if reference := Reference.parse(value):
+        return reference.load()
+    raise UserError(
+        f"{field} cannot be {value!r}; choose from {', '.join(built_in)}, or give FILE.py:NAME"
+    )
+
+
+def options_of(
+    make: Callable[..., Any], given: Mapping[str, Any], field: str, *, supplied: tuple[str, ...]
+) -> dict[str, Any]:
+    """The options of a class or function: its parameters' defaults, or the values in `given`.
+
+    The lab itself passes the parameters in `supplied`. Values that `make` does not take are left
+    out, since they may be meant for another arm of a sweep.
+    """
+    options = {}
+    for name, parameter in inspect.signature(make).parameters.items():
+        if name in supplied or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        if name in given:
+            options[name] = _typed(f"{field}.{name}", given[name], type(parameter.default))
+        elif parameter.default is parameter.empty:
+            raise UserError(f"{field}.{name} has no default, so it must be set")
+        elif type(parameter.default) in SCALARS:
+            options[name] = parameter.default
+    return options
+
+
+def _typed(name: str, value: Any, kind: type) -> Any:
+    """An option has the type of its default. Flags give text, since they cannot know that type."""
+    if kind not in SCALARS:  # With no such default, text is whatever it spells.
+        with contextlib.suppress(ValueError):
+            spelt = json.loads(value) if isinstance(value, str) else value
+            return spelt if type(spelt) in SCALARS else value
+        return value
+    if isinstance(value, str):
+        value = parse_as(kind, name, value)
+    if type(value) is not kind and (kind, type(value)) != (float, int):
+        raise UserError(f"{name} takes a value of type {kind.__name__}, got {value!r}")
+    if kind is float and not math.isfinite(value):
+        raise UserError(f"{name} must be a finite number, got {value}")
+    return kind(value)
+
+
+def parse_as(kind: type, name: str, text: str) -> Any:
+    truths = {"true": True, "1": True, "false": False, "0": False}
+    try:
+        return truths[text.lower()] if kind is bool else kind(text)
+    except (KeyError, ValueError):
+        raise UserError(f"{name} takes a value of type {kind.__name__}, got {text!r}") from None
+
+
+def call(make: Callable[..., Any], options: Mapping[str, Any], **offered: Any) -> Any:
+    """`make(**options)`, with those of `offered` that it has a parameter for."""
+    taken = inspect.signature(make).parameters
+    return make(**options, **{name: value for name, value in offered.items() if name in taken})
+
+
+def blame(error: BaseException, *paths: str) -> UserError | None:
+    """An error that came through a user's code, or through `paths`, with its file and line."""
+    known = {*paths, *(module.__file__ for module in _modules.values())}
+    places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
+    cause = str(error).split("\n\n")[0]
+    if isinstance(error, SyntaxError):
+        places, cause = [*places, (error.filename or "", error.lineno)], error.msg
+    kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
+    for path, line in reversed(places):
+        if path in known:
+            return UserError(f"{path}, line {line}: {kind}{cause}")
+    return None
