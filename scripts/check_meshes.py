@@ -4,6 +4,7 @@ python scripts/check_meshes.py --kinds=lstm,transformer --feeds=coin_flip,soft_m
 """
 
 import argparse
+import dataclasses
 import itertools
 import json
 import pathlib
@@ -16,7 +17,7 @@ import numpy as np
 
 from ssjax._src import sharding
 from ssjax._src.evaluation.evaluator import Evaluator, evaluate
-from ssjax._src.measures.runner import Oracle, Runner
+from ssjax._src.measures.runner import Runner
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.logs import read_metrics
 from ssjax._src.settings.fields import changed, load_config
@@ -50,7 +51,7 @@ def measure(fields: dict[str, Any], mesh: jax.sharding.Mesh, workdir: pathlib.Pa
     run = train(plan, folder)
     held = sum(leaf.addressable_shards[0].data.nbytes for leaf in jax.tree.leaves(run.state))
     runner = Runner(mesh=mesh, split=plan.corpus.split("test"), seed=0, batch_size=30)
-    evaluator = Evaluator(folder, plan.corpus, "test", runner, Oracle(len(plan.corpus.vocabulary)))
+    evaluator = dataclasses.replace(Evaluator.open(folder, "test"), runner=runner)
     scores = [x for x in evaluate(evaluator, 20).scores.values() if isinstance(x, float)]
     return np.array([line["loss"] for line in read_metrics(folder.path)]), np.array(scores), held
 

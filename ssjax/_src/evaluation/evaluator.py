@@ -21,6 +21,7 @@ from ssjax._src.measures.outputs import Outputs, score_outputs
 from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import EVALUATIONS, RunFolder
+from ssjax.config import Eval
 
 _SCORES, _CAPTIONS = "scores.json", "captions.json"
 
@@ -38,15 +39,26 @@ class Evaluator:
     split: str
     runner: Runner
     judge: ModelOrOracle | None
+    settings: Eval
     judged_by: int | str | None = None
     has_own_judge: bool = True
 
     @classmethod
     def open(
-        cls, folder: RunFolder, split: str, *, data: str | None = None, judge: str | None = None
+        cls,
+        folder: RunFolder,
+        split: str,
+        *,
+        data: str | None = None,
+        judge: str | None = None,
+        settings: Eval | None = None,
     ) -> "Evaluator":
-        """`data` is where the run's dataset is now, and `judge` a teacher-forced run's folder."""
+        """`data` is where the run's dataset is now, and `judge` a teacher-forced run's folder.
+
+        `settings` take the place of the run's own fields under `eval`.
+        """
         config, corpus = folder.config, folder.corpus(data)
+        config = dataclasses.replace(config, eval=settings or config.eval)
         runner = Runner(
             mesh=sharding.make_mesh(math.gcd(config.mesh.fsdp, jax.device_count())),
             split=corpus.split(split),
@@ -65,7 +77,7 @@ class Evaluator:
             step = other.find_step("best")
             truth, judged_by = other.model(step, runner.mesh), other.model_checksum(step)
         is_own = not judge or str(files.absolute(judge)) == config.eval.judge
-        return cls(folder, corpus, split, runner, truth, judged_by, is_own)
+        return cls(folder, corpus, split, runner, truth, config.eval, judged_by, is_own)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,11 +85,12 @@ class Evaluation:
     scores: dict[str, Any]
     items: dict[str, np.ndarray]
     outputs: Outputs
+    labels: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
 
 
 def evaluate(evaluator: Evaluator, step: int, beams: int | None = None) -> Evaluation:
     """Measures one checkpoint afresh, and saves the scores and outputs in the run's folder."""
-    runner, corpus, settings = evaluator.runner, evaluator.corpus, evaluator.folder.config.eval
+    runner, corpus, settings = evaluator.runner, evaluator.corpus, evaluator.settings
     split, beams = runner.split, beams or settings.beams
     checkpoint, model = (
         evaluator.folder.model_checksum(step),

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import logging
 import math
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ssjax._src.data.treebank import tokenise
+from ssjax._src.measures import bleu
 from ssjax._src.measures.references import check_references
 
 _ORDERS = (1, 2, 3, 4)
@@ -61,14 +63,13 @@ def caption_scores(candidates: Sequence[str], references: Sequence[Sequence[str]
         (_candidate(candidate), [_Caption(tokenise(text)) for text in texts])
         for candidate, texts in zip(candidates, references, strict=True)
     ]
-    counts = np.array([_bleu_counts(*item) for item in items], np.float64)
-    names = [f"bleu{n}" for n in _ORDERS]
+    counts = np.array([_bleu_counts(*item) for item in items])
     averaged = {"rouge_l": np.array([_rouge_l(*item) for item in items]), "cider": _cider(items)}
     return CaptionScores(
-        corpus=dict(zip(names, _bleu(counts.sum(0)).tolist(), strict=True))
+        corpus={f"bleu{n}": float(bleu.from_counts(counts.sum(0), order=n)) for n in _ORDERS}
         | {name: float(values.mean()) for name, values in averaged.items()},
-        items=dict(zip(names, _bleu(counts.T), strict=True)) | averaged,
-        bleu_statistics=counts[:, [0, 1, 2, 6, 3, 7, 4, 8, 5, 9]].astype(int),
+        items={f"bleu{n}": bleu.from_counts(counts, order=n) for n in _ORDERS} | averaged,
+        bleu_statistics=counts,
     )
 
 
@@ -88,17 +89,8 @@ def _bleu_counts(candidate: _Caption, references: list[_Caption]) -> list[int]:
         )
         for order, ngrams in enumerate(candidate.ngrams)
     ]
-    return [length, closest, *matches, *(ngrams.total() for ngrams in candidate.ngrams)]
-
-
-def _bleu(counts: np.ndarray) -> np.ndarray:
-    """BLEU-1 to 4 (Papineni et al. 2002) along the first axis, from `_bleu_counts` along it."""
-    length, closest, matches, totals = counts[0], counts[1], counts[2:6], counts[6:]
-    # The official scorer's smoothing. It shows in one item's score when an order has no match.
-    above, below = 1e-15, 1e-9
-    products = np.cumprod((matches + above) / (totals + below), axis=0)
-    brevity = np.exp(np.minimum(0, 1 - (closest + below) / (length + above)))
-    return np.stack([brevity * products[n - 1] ** (1 / n) for n in _ORDERS])
+    totals = [ngrams.total() for ngrams in candidate.ngrams]
+    return [length, closest, *itertools.chain(*zip(matches, totals, strict=True))]
 
 
 def _rouge_l(candidate: _Caption, references: list[_Caption]) -> float:
