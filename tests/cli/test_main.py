@@ -5,6 +5,7 @@ import pytest
 
 from ssjax._src.cli import score
 from ssjax._src.errors import RunError, UserError
+from ssjax._src.settings.user_code import Reference
 from tests.commands import ssjax
 from tests.prepare.samples import run, write, write_features, write_pictures
 
@@ -31,6 +32,23 @@ def test_running_out_of_memory_names_the_settings_to_lower(error, monkeypatch):
     (line,) = done.err.splitlines()
     assert all(name in line for name in ("out of memory", "train.batch_size", "eval.beams"))
     assert "new --workdir, lower train.batch_size" in line  # The old folder would refuse it.
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("1 / 0", "{}, line 3: ZeroDivisionError: division by zero"),
+        ("open('')", "{}, line 3: FileNotFoundError: [Errno 2] No such file or directory: ''"),
+        ("raise UserError('alpha is negative')", "{}, line 3: alpha is negative"),
+        ("raise UserError(__file__ + ' is wrong')", "{} is wrong"),
+    ],
+)
+def test_an_error_in_a_user_s_file_names_it_once(tmp_path, monkeypatch, body, message):
+    file = tmp_path / "mine.py"
+    file.write_text(f"from ssjax._src.errors import UserError\ndef run(*_):\n    {body}\n")
+    monkeypatch.setattr(score, "run", Reference(str(file), "run").load())
+    done = ssjax("score")
+    assert (done.status, done.err) == (2, f"ssjax: {message.format(file)}\n")
 
 
 def test_another_error_of_xla_is_not_called_a_lack_of_memory(monkeypatch):

@@ -13,6 +13,7 @@ WANTED = {
     "config": {"model.width": 8},
     "steps": 1000,
     "fingerprint": "f",
+    "start": "",
     "teacher": "",
     "judge": "",
 }
@@ -22,6 +23,11 @@ OTHERS = [
     ({"fingerprint": "g"}, "it is from other data"),
     ({"teacher": "00000001"}, "it learnt from another teacher"),
     ({"judge": "00000001"}, "it was scored with another judge"),
+    ({"start": "00000001"}, "it began from other weights"),
+    (
+        {"config": {"model.width": 8, "train.label_smoothing": 0.1}},
+        "it has train.label_smoothing=0.1, not 0.0",
+    ),
     (plain_run(0, kl=99, split="val"), "it was scored on val, not test"),
 ]
 
@@ -71,6 +77,38 @@ def test_a_student_stands_only_beside_the_baseline_that_taught_it(tmp_path):
     plan["arms"][1]["wanted"]["teacher"] = "baseline"
     path.write_text(json.dumps(plan))
     assert list(read_sweep(epath.Path(tmp_path)).arms[1].runs) == [0]
+
+
+@pytest.mark.parametrize(
+    ("wants", "stale"),
+    [
+        ({"train.label_smoothing": 0.0, "method.kind": "standard", "eval.top_k": 0}, {}),
+        ({"model.heads": 2}, {}),
+        ({"train.label_smoothing": 0.1}, {1: "it has train.label_smoothing=0.0, not 0.1"}),
+        ({"method.kind": "Mine@12ab"}, {1: "it has method.kind=standard, not Mine@12ab"}),
+        ({"method.options.alpha": 2}, {1: "it has method.options.alpha=unset, not 2"}),
+    ],
+)
+def test_a_result_from_before_a_field_existed_had_its_default(tmp_path, wants, stale):
+    config = WANTED["config"] | wants
+    write_sweep(tmp_path, {"a": [run(0, config=config), run(1)]}, wanted={"config": config})
+    assert read_sweep(epath.Path(tmp_path)).arms[0].stale == stale
+
+
+@pytest.mark.parametrize("start", ["aa", "pretrained"])
+def test_a_result_from_before_warm_starts_had_no_start(tmp_path, start):
+    write_sweep(tmp_path, {"a": [run(0, start="aa"), run(1, start=None)]}, wanted={"start": start})
+    (arm,) = read_sweep(epath.Path(tmp_path)).arms
+    assert arm.stale == {1: "it began from fresh weights, not from a trained start"}
+
+
+def test_a_pretrained_start_is_the_baseline_s_where_that_has_a_result(tmp_path):
+    baselines = [run(0, start="aa"), run(1, start="bb")]
+    others = [run(seed, start="aa") for seed in range(3)]
+    write_sweep(tmp_path, {"a": baselines, "b": others}, wanted={"start": "pretrained"})
+    first, second = read_sweep(epath.Path(tmp_path)).arms
+    assert (list(first.runs), list(second.runs)) == ([0, 1], [0, 2])
+    assert second.stale == {1: "it began from other weights than its baseline"}
 
 
 def test_a_report_of_no_standing_result_says_why(tmp_path):

@@ -5,6 +5,7 @@ A subcommand is a module of this package with a docstring (its help, with an exa
 It may define `parse(flags, arguments)`, and `TAKES_INPUTS` if it has positional arguments.
 """
 
+import contextlib
 import importlib
 import importlib.metadata
 import io
@@ -14,7 +15,7 @@ import re
 import sys
 import textwrap
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 
 from absl import flags as absl_flags
@@ -90,6 +91,24 @@ def _dispatch(argv: Sequence[str]) -> None:
     module.run(flags, inputs)
 
 
+@contextlib.contextmanager
+def _blaming_user_code() -> Iterator[None]:
+    """An error that came through a user's file becomes a message with that file and line."""
+    try:
+        yield
+    except Preempted:
+        raise
+    except Exception as error:
+        from ssjax._src.settings.user_code import blame
+
+        if not (blamed := blame(error)):
+            raise
+        file = str(blamed).partition(", line ")[0]
+        if isinstance(error, UserError | RunError) and file in str(error):
+            raise
+        raise blamed from error
+
+
 def execute(argv: Sequence[str]) -> int:
     """Runs one command line, without the program's name, and returns its exit status."""
     logger = logging.getLogger("ssjax")
@@ -98,7 +117,8 @@ def execute(argv: Sequence[str]) -> int:
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
     try:
-        _dispatch(argv)
+        with _blaming_user_code():
+            _dispatch(argv)
     except (UserError, absl_flags.Error) as error:
         _complain(error)
         return 2

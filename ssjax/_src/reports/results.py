@@ -28,19 +28,22 @@ _ARM = {
 _SWEEP = {
     "name!": str,
     "split!": str,
+    "pretrain_steps": int,
     "primary": {"method!": str, "measure!": str},
     "arms!": [_ARM],
     "pictures": str,
 }
 _CASES = {"cases!": [str]}
 _BY_DISTANCE = {kind: [float] for kind in CORRUPTIONS}
-_RUN = {
+_RUN: dict[str, Any] = {
     "seed!": int,
     **identity.SHAPE,
     "model": str,
     "model_in_folder": str,
     "teacher_is_baseline": bool,
+    "stopped_at": float,
     "train_seconds": float,
+    "measures": {str: {"label": str, "better": str, "note": str, "decimals": int}},
     "dose": {str: float},
     "training": [dict.fromkeys(("step", "loss", "epsilon", "reference_share"), float)],
     "validation": [dict.fromkeys(("step", *(measure.key for measure in SCORES)), float)],
@@ -49,6 +52,7 @@ _RUN = {
         "step": float,
         "split": str,
         "beams": int,
+        "decoding": str,
         "sacrebleu_signature": str,
         "loss_by_position": {str: [float]},
         "regret_by_position": {str: [float]},
@@ -113,6 +117,7 @@ class SweepResults:
     primary: dict[str, str] | None
     arms: list[ArmResults]
     pictures: dict[str, str]
+    pretrain_steps: int = 0
 
     @property
     def runs(self) -> list[Result]:
@@ -127,6 +132,18 @@ def _damaged(path: epath.Path, cause: str) -> DamagedFile:
     return DamagedFile(f"{path} is damaged: {cause}; delete it and run the sweep again")
 
 
+def _conform_run(content: dict[str, Any]) -> dict[str, Any]:
+    """A result's shape depends on the measures that it says it has."""
+    named = conform(content, {"measures": _RUN["measures"]}, "").get("measures", {})
+    numbers = dict.fromkeys(named, float)
+    shape = _RUN | {
+        "scores!": numbers | _RUN["scores!"],
+        "validation": [numbers | _RUN["validation"][0]],
+        "items": {key: [float] for key in named} | _RUN["items"],
+    }
+    return conform(content, shape, "")
+
+
 def _load(path: epath.Path, shape: dict[Any, Any], *, versioned: bool = True) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
@@ -134,7 +151,7 @@ def _load(path: epath.Path, shape: dict[Any, Any], *, versioned: bool = True) ->
             raise ValueError("it is not a JSON object")
         version = content.get("format") if versioned else FORMAT
         if version == FORMAT:
-            return conform(content, shape, "")
+            return _conform_run(content) if shape is _RUN else conform(content, shape, "")
         if not isinstance(version, int) or version < FORMAT:
             raise ValueError("it has no format number")
     except (ValueError, OverflowError, RecursionError, IsADirectoryError) as error:
@@ -283,7 +300,8 @@ def _read_sweep(workdir: epath.Path) -> SweepResults:
     ]
     name = plan.get("pictures", "pictures.json")
     pictures = _read_pictures(workdir / name) if name else {}
-    return SweepResults(plan["name"], plan["split"], plan.get("primary"), ordered, pictures)
+    primary, pretrain_steps = plan.get("primary"), plan.get("pretrain_steps", 0)
+    return SweepResults(plan["name"], plan["split"], primary, ordered, pictures, pretrain_steps)
 
 
 def why_empty(sweep: SweepResults) -> str:

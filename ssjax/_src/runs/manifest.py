@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ssjax._src.settings.fields import DEFAULTS
+from ssjax._src.settings.fields import DEFAULTS, is_option
 
 _KEYS = {"format_version": int, "config": dict, "data": dict, "teacher": int | None}
 _DATA = {
@@ -19,12 +19,12 @@ _ENTRIES = {"source_shape": int, "vocabulary": str, "source_vocabulary": str}
 
 
 def fault_in(manifest: Any) -> str | None:
-    """What keeps this from being the content of a `run.json`, if anything."""
+    """What keeps this from being the content of a `run.json`. Further keys are no fault."""
     name = _misfit(manifest, _KEYS) or _misfit(manifest["data"], _DATA)
     if not name:
         # Any other field may be missing, since it may be newer than the run.
         fields = ["model.kind", "train.steps", *manifest["config"]]
-        if unknown := [field for field in fields if field not in DEFAULTS]:
+        if unknown := [field for field in fields if not (field in DEFAULTS or is_option(field))]:
             return f"this ssjax has no config field {unknown[0]!r}"
         name = _misfit(manifest["config"], {field: _kind_of(field) for field in fields})
         for key, kind in _ENTRIES.items():
@@ -34,6 +34,8 @@ def fault_in(manifest: Any) -> str | None:
 
 
 def _kind_of(field: str) -> Any:
+    if is_option(field):
+        return bool | int | float | str
     return int | float if isinstance(DEFAULTS[field], float) else type(DEFAULTS[field])
 
 
