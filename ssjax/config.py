@@ -129,6 +129,9 @@ class Train:
     steps: int = 1_000
     batch_size: int = 64  # The global batch, in captions.
     init_from: str = ""  # A run folder, whose best checkpoint gives the first weights.
+    # Or a run folder whose last checkpoint this run goes on from: with its weights and moments, and
+    # at its place in the batches and in the learning rate's schedule.
+    continue_from: str = ""
     label_smoothing: float = 0.0  # This share of each label is spread evenly over all tokens.
     patience: int = 0  # Stop after this many validations without a new best. 0 never stops early.
     log_every: int = 50

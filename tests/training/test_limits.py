@@ -99,7 +99,7 @@ def test_an_accelerator_needs_room_for_its_own_share_only():
 def test_the_count_of_weights_is_below_the_true_one_and_near_it(fields):
     plan = Plan.of(config_of("scenes", **fields, **{"model.width": 1024, "model.layers": 2}))
     true = sum(math.prod(x.shape) for x in jax.tree.leaves(plan.architecture.shapes()))
-    assert true / 2 < limits.fewest_parameters(plan.config, plan.corpus) <= true
+    assert true / 2 < limits.fewest_parameters(plan.config, plan.corpus.vocabulary.size) <= true
 
 
 def test_the_bound_on_a_step_is_below_what_xla_allocates_for_a_thrifty_one():

@@ -31,7 +31,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     from ssjax._src.training import runtime
 
     runtime.set_up()
-    folder = RunFolder(workdir)
+    folder = RunFolder(workdir, flags.trust_code)
     step = folder.find_step(wanted)
     if flags.epsilon is not None and folder.config.method.feed == "teacher_forcing":
         raise UserError("--epsilon needs a run with a coin, and this one has none")

@@ -32,6 +32,12 @@ def workdir(flags: absl_flags.FlagValues) -> str:
 def define_checkpoint(flags: absl_flags.FlagValues, steps: str) -> None:
     define_workdir(flags, "A run's folder.")
     absl_flags.DEFINE_string("step", "best", f"The checkpoint: {steps}.", flag_values=flags)
+    define_trust(flags)
+
+
+def define_trust(flags: absl_flags.FlagValues) -> None:
+    description = "Execute a run folder's copy of the model, method or other code that it used."
+    absl_flags.DEFINE_bool("trust_code", False, description, flag_values=flags)
 
 
 def step(flags: absl_flags.FlagValues, *words: str) -> str:

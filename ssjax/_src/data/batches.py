@@ -16,12 +16,16 @@ _COVERAGE = (0.8, 0.995)
 
 
 class Batch(NamedTuple):
-    """Arrays, on the host or traced. `rows` numbers rows in the global batch, to key draws."""
+    """Arrays, on the host or traced. `rows` numbers rows in the global batch, to key draws.
+
+    `capacity` bounds the real tokens in these rows. It is set only where a method sees the batch.
+    """
 
     reference: Any
     source: Any
     rows: Any
-    arcs: Arcs | None
+    arcs: Arcs | None = None
+    capacity: int | None = None
 
 
 class Shape(NamedTuple):

@@ -8,7 +8,8 @@ from ssjax._src.files import absolute
 from ssjax._src.methods import method as methods
 from ssjax._src.methods.method import needs_checkpoint
 from ssjax._src.models.catalogue import model_fields
-from ssjax._src.settings.fields import DEFAULTS, changed, flatten
+from ssjax._src.settings import user_code
+from ssjax._src.settings.fields import DEFAULTS, build, flatten
 from ssjax.config import Config, Schedule, Temperature
 
 _logger = logging.getLogger("ssjax")
@@ -20,7 +21,8 @@ def resolved(config: Config) -> Config:
     paths = ["data.path", "method.checkpoint", "eval.judge"]
     paths += ["data.task"] * config.data.task.endswith(".py")
     numbers = {name: float(flat[name]) for name in flat if isinstance(DEFAULTS.get(name), float)}
-    return changed(config, numbers | {n: str(absolute(flat[n])) for n in paths if flat[n]})
+    flat = user_code.rewritten(flat, lambda code: code._replace(path=str(absolute(code.path))))
+    return build(flat | numbers | {n: str(absolute(flat[n])) for n in paths if flat[n]})
 
 
 def effective(config: Config) -> dict[str, Any]:
@@ -50,7 +52,7 @@ def effective(config: Config) -> dict[str, Any]:
     prefixes = tuple(f"{name}." for names, idle in unused.items() if idle for name in names.split())
     flat = flatten(config) | {"method.pick": pick}
     read = {name: value for name, value in flat.items() if not f"{name}.".startswith(prefixes)}
-    return read | model_fields(config)
+    return user_code.rewritten(read | model_fields(config), lambda code: code.identity)
 
 
 def _unread(prefix: str, decay: Schedule | Temperature) -> str:

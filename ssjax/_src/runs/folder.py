@@ -19,6 +19,7 @@ from ssjax._src.measures.runner import Trained
 from ssjax._src.measures.validation import logged_merits
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.catalogue import open_model
+from ssjax._src.runs import code
 from ssjax._src.runs.checkpoints import Checkpoints, Damaged, Progress, require_usable
 from ssjax._src.runs.effective import effective
 from ssjax._src.runs.logs import EVENTS, read_metrics
@@ -101,8 +102,10 @@ def refuse_changes(before: dict[str, Any], now: dict[str, Any], where: epath.Pat
 
 
 class RunFolder:
-    def __init__(self, path: epath.PathLike) -> None:
-        self.path = files.absolute(path)
+    """`trust_code` lets the folder's copies of a user's files run."""
+
+    def __init__(self, path: epath.PathLike, trust_code: bool = False) -> None:
+        self.path, self.trust_code = files.absolute(path), trust_code
         self.checkpoints = Checkpoints(self.path / "checkpoints")
 
     def exists(self) -> bool:
@@ -134,7 +137,10 @@ class RunFolder:
 
     @property
     def config(self) -> Config:
-        return build(self.manifest["config"])
+        return self._opened(self.manifest["config"])
+
+    def _opened(self, stored: dict[str, Any]) -> Config:
+        return build(code.opened(stored, self.path, trust=self.trust_code))
 
     @property
     def architecture(self) -> Architecture:
@@ -158,10 +164,11 @@ class RunFolder:
 
     def write(self, config: Config, corpus: Corpus, teacher: int | None) -> None:
         """`teacher` is the checksum of the frozen model that the method uses, if any."""
+        fields = {n: v for n, v in flatten(config).items() if not n.startswith("sweep.")}
         manifest = {
             "format_version": FORMAT_VERSION,
             "versions": {name: importlib.metadata.version(name) for name in _LIBRARIES},
-            "config": {n: v for n, v in flatten(config).items() if not n.startswith("sweep.")},
+            "config": code.keep(fields, self.path),
             "teacher": teacher,
             "data": describe_data(corpus),
         }

@@ -20,25 +20,29 @@ from ssjax._src.errors import UserError
 # The fields that can name a user's code. `eval.measures` holds several, between commas.
 FIELDS = ("data.tokeniser", "model.kind", "method.kind", "eval.measures")
 
+_WITHHELD = "untrusted:"
 SCALARS = (bool, int, float, str)
 
 _modules: dict[str, types.ModuleType] = {}
 
 
 class Reference(NamedTuple):
+    """`withheld` marks a run folder's copy that nobody has said to trust."""
+
     path: str
     name: str
+    withheld: bool = False
 
     @classmethod
     def parse(cls, text: str) -> "Reference | None":
         """None for the name of something built in."""
         if text.endswith(".py"):
             raise UserError(f"{text} names a file but nothing in it; write {text}:NAME")
-        path, _, name = text.rpartition(":")
-        return cls(path, name) if path.endswith(".py") else None
+        path, _, name = text.removeprefix(_WITHHELD).rpartition(":")
+        return cls(path, name, text.startswith(_WITHHELD)) if path.endswith(".py") else None
 
     def __str__(self) -> str:
-        return f"{self.path}:{self.name}"
+        return f"{_WITHHELD * self.withheld}{self.path}:{self.name}"
 
     @property
     def source(self) -> bytes:
@@ -57,14 +61,15 @@ class Reference(NamedTuple):
         """What a result records. It holds no path."""
         return f"{self.name}@{self.digest}"
 
-    @property
-    def has_run(self) -> bool:
-        return self.digest in _modules
-
     def load(self) -> Any:
         """Runs the file, unless an equal one has run, and returns what it calls `name`."""
         digest = self.digest
         if digest not in _modules:
+            if self.withheld:
+                raise UserError(
+                    f"opening this run would execute its copy of {self.path}. If you trust that "
+                    "file, pass --trust_code, or trust_code=True in Python"
+                )
             module = types.ModuleType(f"ssjax_user_{digest}")
             module.__file__ = str(files.absolute(self.path))
             sys.modules[module.__name__] = module  # Dataclasses look their module up there.
