@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from ssjax._src.core.completion import optimal_completion
     from ssjax._src.core.decoder import Decoder
     from ssjax._src.core.feeds import Feed, coin_flip, soft_mix, teacher_forcing
-    from ssjax._src.core.loss import sequence_loss
+    from ssjax._src.core.loss import Loss, log_probs, sequence_loss
     from ssjax._src.core.rollout import rollout
     from ssjax._src.core.search import beam_search, greedy_decode, sample_decode
     from ssjax._src.tasks.automaton import Task
@@ -17,11 +17,13 @@ if TYPE_CHECKING:
 __all__ = [
     "Decoder",
     "Feed",
+    "Loss",
     "Task",
     "beam_search",
     "check_decoder",
     "coin_flip",
     "greedy_decode",
+    "log_probs",
     "optimal_completion",
     "rollout",
     "sample_decode",
@@ -37,7 +39,7 @@ _HOMES = {
     "core.completion": ["optimal_completion"],
     "core.decoder": ["Decoder"],
     "core.feeds": ["Feed", "coin_flip", "soft_mix", "teacher_forcing"],
-    "core.loss": ["sequence_loss"],
+    "core.loss": ["Loss", "log_probs", "sequence_loss"],
     "core.rollout": ["rollout"],
     "core.search": ["beam_search", "greedy_decode", "sample_decode"],
     "tasks.automaton": ["Task"],

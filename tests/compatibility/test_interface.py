@@ -1,4 +1,7 @@
-"""Users' programs rely on everything in `interface.json`. Names may be added, and never removed."""
+"""Users' programs rely on every name in `interface.json`, the first release's, and in `added.json`.
+
+Names may be added, and never removed.
+"""
 
 import dataclasses
 import importlib
@@ -21,6 +24,8 @@ from ssjax._src.sweeps.grid import METHODS
 from tests import commands
 
 PINNED = json.loads((pathlib.Path(__file__).parent / "interface.json").read_text())
+ADDED = json.loads((pathlib.Path(__file__).parent / "added.json").read_text())
+NAMES = {g: PINNED["names"].get(g, []) + ADDED.get(g, []) for g in PINNED["names"] | ADDED}
 
 
 def flags_of(command):
@@ -47,13 +52,13 @@ def interface():
     }
 
 
-@pytest.mark.parametrize("group", PINNED["names"])
+@pytest.mark.parametrize("group", NAMES)
 def test_no_released_name_is_gone(group):
-    assert set(PINNED["names"][group]) <= set(interface()[group])
+    assert set(NAMES[group]) <= set(interface()[group])
 
 
 def test_nothing_is_exported_unpinned():
-    assert sorted(ssjax.__all__) == PINNED["names"]["ssjax"]
+    assert sorted(ssjax.__all__) == sorted(NAMES["ssjax"])
 
 
 def test_no_output_key_is_gone(tmp_path):

@@ -1,4 +1,4 @@
-"""Checks what `rollout` and `sequence_loss` are given, and puts it in the core's own form."""
+"""Checks what the rollout and the losses are given, and puts it in the core's own form."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Int
 
 from ssjax._src.core.decoder import Decoder, Specials, batch_size, vocabulary_size
 from ssjax._src.core.feeds import Feed, is_discrete
-from ssjax._src.core.guards import Sound, as_array, require, require_count, require_probability
+from ssjax._src.core.guards import Sound, one_number, require, require_count, require_probability
 from ssjax._src.core.padding import read_reference, with_own_padding
 from ssjax._src.errors import UserError
 
@@ -64,9 +64,7 @@ def _require_rows(decoder: Decoder, rows: int, role: str) -> None:
 
 
 def _require_temperature(temperature: ArrayLike) -> Sound:
-    value = as_array(temperature)
-    if value.size != 1:
-        raise UserError(f"temperature must be one number, got shape {value.shape}")
+    value = one_number("temperature", temperature)
     return require(
         (value > 0) & (value < np.inf), f"temperature must be finite and above 0, got {value}"
     )

@@ -2,7 +2,9 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from ssjax._src.core.guards import is_exactly
 
 
 @jax.custom_jvp
@@ -22,6 +24,17 @@ def _token_losses_jvp(primals: tuple[Array, Array], tangents: tuple) -> tuple[Ar
     chosen = jnp.take_along_axis(logits, labels[..., None], axis=-1)
     slope = weights * (1 / total) - (jnp.arange(logits.shape[-1]) == labels[..., None])
     return (jnp.log(total) + top - chosen)[..., 0], (slope * tangents[0]).sum(-1)
+
+
+def smoothed(
+    losses: Float[Array, "*n"], logits: Float[Array, "*n vocab"], share: ArrayLike
+) -> Float[Array, "*n"]:
+    """The losses once `share` of each label is spread evenly over the tokens that q can give."""
+    if is_exactly(share, 0):
+        return losses
+    possible = ~jnp.isneginf(logits)
+    even = jax.nn.logsumexp(logits, -1) - jnp.where(possible, logits, 0).sum(-1) / possible.sum(-1)
+    return (1 - share) * losses + share * even
 
 
 def distribution_losses(

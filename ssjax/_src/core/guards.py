@@ -57,6 +57,18 @@ def is_integer(value: Any) -> bool:
     return value.shape == () and jnp.issubdtype(value.dtype, jnp.integer)
 
 
+def is_exactly(value: Any, number: float) -> bool:
+    """Whether `value` is that plain number, so that the work it would switch on can be left out."""
+    return isinstance(value, numbers.Real) and value == number
+
+
+def one_number(name: str, value: ArrayLike) -> Any:
+    array = as_array(value)
+    if array.size != 1:
+        raise UserError(f"{name} must be one number, got shape {array.shape}")
+    return array.reshape(())
+
+
 def require_probability(name: str, value: ArrayLike) -> Sound:
     chance = as_array(value)
     inside = (chance >= -_ROUNDING) & (chance <= 1 + _ROUNDING)

@@ -9,15 +9,23 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from ssjax._src.core.arguments import admit
 from ssjax._src.core.choices import Choice, plan_turns, scored_positions
 from ssjax._src.core.decoder import Decoder, causal_pass, read_logits, shift_right
-from ssjax._src.core.entropy import distribution_losses, token_losses
+from ssjax._src.core.entropy import distribution_losses, smoothed, token_losses
 from ssjax._src.core.fast.choose_first import choose_by_passes, choose_by_scan
 from ssjax._src.core.fast.deferral import blended_losses
 from ssjax._src.core.fast.packing import Packing
-from ssjax._src.core.feeds import Feed, is_discrete, require_discrete
-from ssjax._src.core.guards import Sound, nan_unless, require_count
+from ssjax._src.core.feeds import Feed, is_discrete, require_discrete, teacher_forcing
+from ssjax._src.core.guards import (
+    Sound,
+    is_exactly,
+    nan_unless,
+    one_number,
+    require_count,
+    require_probability,
+)
 from ssjax._src.core.picks import draw
 from ssjax._src.core.randomness import position_keys
 from ssjax._src.core.rollout import parallel_passes, scan
+from ssjax._src.errors import UserError
 
 
 @jax.tree_util.register_dataclass
@@ -63,6 +71,8 @@ def sequence_loss(
     draw_labels: bool = False,
     capacity: int | None = None,
     remat: bool = False,
+    weights: Float[ArrayLike, "batch *time"] | None = None,
+    label_smoothing: ArrayLike = 0.0,
 ) -> Loss:
     """The cross-entropy of `rollout` with the same arguments, in value and in gradient.
 
@@ -79,6 +89,10 @@ def sequence_loss(
         capacity: A bound on the number of scored tokens in the batch. Less work then goes
             to padding. If the bound is too low, the loss is NaN.
         remat: Recompute a soft feed's steps in the backward pass, to save memory.
+        weights: A factor for each row, `[batch]`, or for each step, `[batch, time]`, of any sign.
+            They scale `total` and leave `tokens` alone. Those of unscored steps are ignored.
+        label_smoothing: The share of each label that is spread evenly over the tokens that the
+            model can give: not padding, the start token, or one whose logit is minus infinity.
     """
     open_ended = target is not None
     if open_ended:
@@ -94,6 +108,10 @@ def sequence_loss(
         passes=passes,
         target=target,
     )
+    if not is_exactly(label_smoothing, 0):
+        label_smoothing = one_number("label_smoothing", label_smoothing)
+        sound &= require_probability("label_smoothing", label_smoothing)
+    factors = None if weights is None else _by_step(weights, *reference.shape)
     turns = plan_turns(key, decoder, reference, feed, epsilon, open_ended=open_ended)
     real = turns.reference != decoder.pad
 
@@ -105,9 +123,12 @@ def sequence_loss(
                 if passes
                 else scan(decoder, feed, turns, temperature, remat=True)
             )
-            losses = jnp.where(real, token_losses(logits, turns.reference), 0)
+            losses = smoothed(token_losses(logits, turns.reference), logits, label_smoothing)
+            losses = jnp.where(real, losses, 0)
         else:
-            losses = blended_losses(decoder, feed, turns, temperature, packing)
+            losses = blended_losses(decoder, feed, turns, temperature, packing, label_smoothing)
+        if factors is not None:
+            losses *= jnp.where(real, factors, 0)
         return _summarise(losses, packing, turns.keep, sound)
 
     choice, states = Choice(turns.reference, turns.keep), None
@@ -133,7 +154,36 @@ def sequence_loss(
             losses = nan_unless(jnp.isfinite(wanted.max(-1)), token_losses(logits, labels))
         else:
             losses = distribution_losses(logits, wanted)
-    return _summarise(jnp.where(packing.pack(mask), losses, 0), packing, choice.kept, sound)
+    losses = jnp.where(packing.pack(mask), smoothed(losses, logits, label_smoothing), 0)
+    if factors is not None:
+        losses *= packing.pack(jnp.where(mask, factors, 0))
+    return _summarise(losses, packing, choice.kept, sound)
+
+
+def log_probs(decoder: Decoder, tokens: Int[Array, "batch time"]) -> Float[Array, "batch time"]:
+    """`ln q(token)` at each position, given the tokens before it, and zero on padding.
+
+    `tokens` are laid out as a reference is, and as the searches return them. The result has a
+    gradient. Tokens that make no sense raise a `ValueError`. If they are traced, it is NaN.
+    """
+    decoder, _, tokens, sound = admit(
+        decoder, tokens, feed=teacher_forcing(), epsilon=1.0, temperature=1.0, passes=0
+    )
+    packing = Packing.of(decoder.pad != tokens.T)
+    inputs = decoder.embed(packing.pack(shift_right(decoder, tokens.T)))
+    logits = read_logits(decoder, causal_pass(decoder, inputs, packing))
+    losses = packing.unpack(token_losses(logits, packing.pack(tokens.T)))
+    return nan_unless(sound, jnp.where(packing.mask, -losses, 0).T)
+
+
+def _by_step(weights: ArrayLike, batch: int, length: int) -> Float[Array, "time batch"]:
+    weights = jnp.asarray(weights)
+    if weights.shape not in ((batch,), (batch, length)):
+        raise UserError(
+            f"weights must have the shape ({batch},), one for each row, or ({batch}, {length}), "
+            f"one for each step, got {weights.shape}"
+        )
+    return jnp.broadcast_to(weights.T, (length, batch))
 
 
 def _summarise(losses: Array, packing: Packing, kept: Array, sound: Sound) -> Loss:

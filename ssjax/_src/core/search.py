@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ssjax._src.core import loops
 from ssjax._src.core.decoder import Decoder, batch_size, first_inputs, read_logits
-from ssjax._src.core.guards import require_count
+from ssjax._src.core.guards import is_exactly, nan_unless, one_number, require, require_count
 from ssjax._src.core.picks import draw
 from ssjax._src.core.randomness import position_keys
 from ssjax._src.errors import UserError
@@ -34,11 +34,61 @@ def greedy_decode(decoder: Decoder, *, length: int) -> Decoded:
     return _decode(decoder, length, lambda position, log_q: jnp.argmax(log_q, axis=-1))
 
 
-def sample_decode(key: PRNGKeyArray, decoder: Decoder, *, length: int) -> Decoded:
-    """Draws a sequence for each row. `key` is one key, or one for each row."""
+def sample_decode(
+    key: PRNGKeyArray,
+    decoder: Decoder,
+    *,
+    length: int,
+    temperature: ArrayLike = 1.0,
+    top_k: int = 0,
+    top_p: ArrayLike = 1.0,
+) -> Decoded:
+    """Draws a sequence for each row. `key` is one key, or one for each row.
+
+    The options apply in the order below. Of equally likely tokens, the lower ids are kept.
+    `log_prob` is always the model's own, as `log_probs` gives it, whatever the options.
+
+    Args:
+        temperature: Divides the logits. 0 takes a likeliest token. It may be traced.
+        top_k: Keeps this many of the likeliest tokens. 0 keeps all.
+        top_p: Keeps the fewest tokens that hold this share of the mass that is left (Holtzman
+            et al. 2020). It may be traced. A traced value out of range makes `log_prob` NaN.
+    """
     require_count("length", length, 1)
+    require_count("top_k", top_k, 0)
+    heat, share = one_number("temperature", temperature), one_number("top_p", top_p)
+    sound = require(
+        (heat >= 0) & (heat < math.inf), f"temperature must be finite and at least 0, got {heat}"
+    )
+    sound &= require((share > 0) & (share <= 1), f"top_p must be in (0, 1], got {share}")
     keys = position_keys(key, "pick", batch_size(decoder), length)
-    return _decode(decoder, length, lambda position, log_q: jax.vmap(draw)(keys[position], log_q))
+
+    def choose(position: Array, log_q: Array) -> Array:
+        logits = log_q if is_exactly(temperature, 1) else _tempered(log_q, heat)
+        if top_k or not is_exactly(top_p, 1):
+            logits = jnp.where(_likeliest(log_q, logits, int(top_k), share), logits, -jnp.inf)
+        return jax.vmap(draw)(keys[position], logits)
+
+    drawn = _decode(decoder, length, choose)
+    return Decoded(drawn.tokens, nan_unless(sound, drawn.log_prob))
+
+
+def _tempered(log_q: Float[Array, "n vocab"], temperature: ArrayLike) -> Float[Array, "n vocab"]:
+    gaps = log_q - log_q.max(-1, keepdims=True)
+    # Either would become NaN at a temperature that is, or rounds to, zero or infinity.
+    return jnp.where((gaps == 0) | jnp.isneginf(gaps), gaps, gaps / temperature)
+
+
+def _likeliest(
+    log_q: Float[Array, "n vocab"], logits: Float[Array, "n vocab"], top_k: int, top_p: ArrayLike
+) -> Bool[Array, "n vocab"]:
+    """The tokens that top-k and then top-p keep, ranked by `log_q` and weighed by `logits`."""
+    vocabulary = log_q.shape[-1]
+    values, tokens = jax.lax.top_k(log_q, min(top_k or vocabulary, vocabulary))
+    mass = jax.nn.softmax(jnp.take_along_axis(logits, tokens, 1))
+    last = ((mass.cumsum(1)[:, :-1] < top_p) | (top_p >= 1)).sum(1, keepdims=True)
+    value, token = jnp.take_along_axis(values, last, 1), jnp.take_along_axis(tokens, last, 1)
+    return (log_q > value) | ((log_q == value) & (jnp.arange(vocabulary) <= token))
 
 
 def _decode(decoder: Decoder, length: int, choose: Callable[[Array, Array], Array]) -> Decoded:

@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Float
 from ssjax._src.core import loops
 from ssjax._src.core.choices import Turn, blend_weights, choose_blend
 from ssjax._src.core.decoder import Decoder, first_inputs, read_logits
-from ssjax._src.core.entropy import token_losses
+from ssjax._src.core.entropy import smoothed, token_losses
 from ssjax._src.core.fast.closures import hoist
 from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.fast.products import times
@@ -24,13 +24,18 @@ from ssjax._src.core.feeds import Feed
 
 
 def blended_losses(
-    decoder: Decoder, feed: Feed, turns: Turn, temperature: ArrayLike, packing: Packing
+    decoder: Decoder,
+    feed: Feed,
+    turns: Turn,
+    temperature: ArrayLike,
+    packing: Packing,
+    smoothing: ArrayLike,
 ) -> Float[Array, "time batch"]:
     """Each step's loss against the reference. `packing` holds every position that is scored."""
 
     def step(state: Any, inputs: Array, position: Array) -> tuple[Any, Array]:
         state, features = decoder.step(state, inputs, position)
-        return state, loops.varying_like(features, turns, temperature)
+        return state, loops.varying_like(features, turns, temperature, smoothing)
 
     def plainly(carry: Any) -> Any:
         state, features = step(carry[0], carry[1], jnp.int32(0))
@@ -53,7 +58,8 @@ def blended_losses(
         logits = _tap(read(real, features), logit_tap)
         weights = blend_weights(feed, turn, logits, temperature).astype(logits.dtype)
         inputs = _tap(blend(real, weights), input_tap)
-        losses = jnp.where(real, token_losses(logits, turn.reference), 0)
+        losses = smoothed(token_losses(logits, turn.reference), logits, smoothing)
+        losses = jnp.where(real, losses, 0)
         return (state, inputs), (losses, (features, weights.astype(table.dtype)))
 
     def run(taps: Any) -> Any:
