@@ -1,0 +1,115 @@
+"""How outputs are made from a model: by a greedy or beam search, or by a draw."""
+
+import dataclasses
+import logging
+import numbers
+import sys
+from typing import Any
+
+from jaxtyping import Array, Int, Key
+
+from ssjax._src.core.decoder import Decoder
+from ssjax._src.core.search import beam_search, greedy_decode, sample_decode
+from ssjax._src.errors import UserError
+from ssjax.config import Eval
+
+_SAMPLING = ("temperature", "top_k", "top_p")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Decoding:
+    """The decoding options as they take effect. It draws if `temperature` is above 0.
+
+    Make it with `of`, which resets options that have no effect, so that equal ways compare equal.
+    """
+
+    beams: int = 1
+    length_penalty: float = 0.0
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+
+    @classmethod
+    def of(cls, settings: Eval, **overrides: Any) -> "Decoding":
+        """A run's settings, with the overrides that are not None on top.
+
+        Any of `temperature`, `top_k` and `top_p` asks for a draw, in place of the run's beams.
+        `beams` asks for a search, in place of the run's draws. A temperature of 0 never draws.
+        """
+        names = [field.name for field in dataclasses.fields(cls)]
+        for name in overrides.keys() - names:
+            raise UserError(f"{name} is no decoding option; choose from {', '.join(names)}")
+        given = {name: _checked(name, x) for name, x in overrides.items() if x is not None}
+        values = {name: _checked(name, getattr(settings, name)) for name in names} | given
+        asked = [name for name in _SAMPLING if name in given]
+        if asked:
+            values["beams"] = given.get("beams", 1)
+        elif "beams" not in given:
+            asked = [name for name in _SAMPLING if values[name] != getattr(cls, name)]
+        draws = bool(asked) and given.get("temperature") != 0
+        if draws and values["beams"] > 1:
+            raise UserError(
+                f"beams={values['beams']} searches for the likeliest output, and "
+                f"{asked[0]}={values[asked[0]]} draws one at random; set only one of them"
+            )
+        if values["beams"] > 1:
+            return cls(beams=values["beams"], length_penalty=values["length_penalty"])
+        if given.get("length_penalty"):
+            logging.getLogger("ssjax").warning(
+                "length_penalty ranks the beams of a search, so it has no effect with beams=1"
+            )
+        if not draws:
+            return cls()
+        return cls(
+            temperature=values["temperature"] or 1.0, top_k=values["top_k"], top_p=values["top_p"]
+        )
+
+    @property
+    def draws(self) -> bool:
+        return self.temperature > 0
+
+    @property
+    def label(self) -> str:
+        """In words, as in "beam search of width 3" or "sampling at temperature 0.7, top-k 5"."""
+        if self.draws:
+            top_k = f", top-k {self.top_k}" if self.top_k else ""
+            top_p = f", top-p {self.top_p:g}" if self.top_p < 1 else ""
+            return f"sampling at temperature {self.temperature:g}{top_k}{top_p}"
+        if self.beams == 1:
+            return "greedy decoding"
+        penalty = f", length penalty {self.length_penalty:g}" if self.length_penalty else ""
+        return f"beam search of width {self.beams}{penalty}"
+
+    def record(self) -> dict[str, Any]:
+        """What a score depends on. A search leaves the options of a draw out."""
+        fields = dataclasses.asdict(self)
+        return {name: x for name, x in fields.items() if self.draws or name not in _SAMPLING}
+
+
+def _checked(name: str, value: Any) -> Any:
+    """The value as a plain int or float."""
+    if name in ("beams", "top_k"):
+        least = int(name == "beams")
+        if isinstance(value, numbers.Integral) and int(value) >= least:
+            return int(value)
+        raise UserError(f"{name} must be a whole number of at least {least}, got {value!r}")
+    is_number = isinstance(value, numbers.Real)
+    if name == "top_p" and not (is_number and 0 < value <= 1):
+        raise UserError(f"top_p must be in (0, 1], got {value!r}")
+    if not (is_number and 0 <= float(value) <= sys.float_info.max):
+        raise UserError(f"{name} must be a finite number of at least 0, got {value!r}")
+    return float(value)
+
+
+def decode(
+    keys: Key[Array, " batch"], model: Decoder, *, length: int, decoding: Decoding
+) -> Int[Array, "batch time"]:
+    """A program for a `Runner`: each row's output."""
+    if decoding.draws:
+        options = {name: getattr(decoding, name) for name in _SAMPLING}
+        return sample_decode(keys, model, length=length, **options).tokens
+    if decoding.beams == 1:
+        return greedy_decode(model, length=length).tokens
+    return beam_search(
+        model, length=length, beams=decoding.beams, length_penalty=decoding.length_penalty
+    ).tokens
