@@ -1,9 +1,11 @@
 """Opens the corpus that a config names."""
 
 import functools
+from typing import Any
 
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.data.generated import generated_corpus
+from ssjax._src.data.tokenisers import find_tokeniser
 from ssjax._src.errors import UserError
 from ssjax.config import Data
 
@@ -14,7 +16,9 @@ def open_corpus(data: Data) -> Corpus:
         from ssjax._src.data.prepared import open_prepared
 
         fingerprint = open_prepared(data.path).fingerprint
-        return _stored(data.path, data.min_count, data.max_length, data.memory_gb, fingerprint)
+        kind, fields = find_tokeniser(data)
+        fields |= {"max_length": data.max_length, "memory_gb": data.memory_gb}
+        return _stored(data.path, fingerprint, kind, **fields)
     if not data.task:
         raise UserError(
             "data.path is not set: make a dataset with `ssjax prepare --out=DIR`, and pass "
@@ -28,7 +32,7 @@ _shipped = functools.lru_cache(maxsize=4)(generated_corpus)
 
 
 @functools.lru_cache(maxsize=2)
-def _stored(path: str, min_count: int, max_length: int, memory_gb: float, _: str) -> Corpus:
+def _stored(path: str, fingerprint: str, kind: Any, /, **fields: Any) -> Corpus:
     from ssjax._src.data.stored import stored_corpus
 
-    return stored_corpus(path, min_count=min_count, max_length=max_length, memory_gb=memory_gb)
+    return stored_corpus(path, kind, **fields)

@@ -8,6 +8,12 @@ from typing import Any
 import numpy as np
 
 from ssjax._src.core.decoder import Specials
+from ssjax._src.data.tokenisers import (
+    CheckedTokeniser,
+    describe_tokenisers,
+    stored_vocabulary,
+    task_tokeniser,
+)
 from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.errors import UserError
 from ssjax._src.tasks.automaton import Automaton
@@ -65,11 +71,13 @@ class Corpus:
     """A dataset, with its splits loaded on first use.
 
     Attributes:
+        vocabulary: The ids and names of the targets' tokens.
         source_kind: features, image, source (text) or none.
-        source_shape: One item's shape, or for text the size of the source vocabulary.
+        source_shape: One item's shape, or for text the number of source ids, padding included.
         length: The positions in a training row, and the limit for decoding.
         exact: Whether each split has a `truth`.
         join: Words to the text of an output.
+        learnt: The targets' tokeniser. An exact task learns none, since it has its words.
         backbone: What made the features, if `prepare` did.
     """
 
@@ -81,8 +89,13 @@ class Corpus:
     exact: bool
     loaders: Mapping[str, Callable[[], Split]]
     join: Callable[[Sequence[str]], str] = " ".join
-    source_vocabulary: Vocabulary | None = None
+    learnt: CheckedTokeniser | None = None
+    source_tokeniser: CheckedTokeniser | None = None
     backbone: dict | None = None
+
+    @functools.cached_property
+    def tokeniser(self) -> CheckedTokeniser:
+        return self.learnt or task_tokeniser(self.vocabulary)
 
     def split(self, name: str) -> Split:
         self.require(name)
@@ -101,6 +114,7 @@ class Corpus:
 
 def describe_data(corpus: Corpus) -> dict[str, Any]:
     """What a run must remember of its data, to know it again and to decode without it."""
+    source = corpus.source_tokeniser
     return {
         "fingerprint": corpus.fingerprint,
         "source_kind": corpus.source_kind,
@@ -108,11 +122,24 @@ def describe_data(corpus: Corpus) -> dict[str, Any]:
         "length": corpus.length,
         "backbone": corpus.backbone,
         "vocabulary": corpus.vocabulary.words,
-        "source_vocabulary": corpus.source_vocabulary and corpus.source_vocabulary.words,
-    }
+        "source_vocabulary": source and source.vocabulary.words,
+    } | describe_tokenisers(corpus.tokeniser, source)
 
 
 def other_tokens(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | None:
     """What keeps a model of one description from reading the other's data, if anything."""
-    keys = ("vocabulary", "source_vocabulary", "source_kind", "source_shape", "backbone")
+    for side in ("", "source_"):
+        if _token_map(ours, side) != _token_map(theirs, side):
+            return f"{side}vocabulary".replace("_", " ")
+    keys = ("source_kind", "source_shape", "backbone")
     return next((key.replace("_", " ") for key in keys if ours[key] != theirs[key]), None)
+
+
+def _token_map(data: Mapping[str, Any], side: str) -> object:
+    if data[f"{side}vocabulary"] is None:
+        return None
+    vocabulary = stored_vocabulary(data, side)
+    # Where two ids share a name, equal names do not show that the ids mean the same.
+    distinct = len(vocabulary.numbers) == len(vocabulary.words)
+    state = None if distinct else data.get(f"{side}tokeniser", {}).get("state")
+    return vocabulary.names, Specials.of(vocabulary), state

@@ -1,45 +1,45 @@
 """The corpus of a prepared dataset."""
 
 import functools
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from ssjax._src.core.decoder import END, PAD
+from ssjax._src.core.decoder import Specials
 from ssjax._src.data import sentences
 from ssjax._src.data.corpus import Corpus, Split
 from ssjax._src.data.prepared import open_prepared
-from ssjax._src.data.treebank import tokenise
-from ssjax._src.data.vocabulary import UNKNOWN, Vocabulary
+from ssjax._src.data.tokenisers import NOTABLE_SHARE, CheckedTokeniser, encode_rows, unit_of
+from ssjax._src.data.vocabulary import UNKNOWN
+from ssjax._src.data.words import Words
 from ssjax._src.errors import UserError
-
-# Of source words. A few in a hundred are rare in any corpus.
-NOTABLE_SHARE = 0.05
+from ssjax._src.settings import user_code
 
 
-def stored_corpus(path: str, *, min_count: int, max_length: int, memory_gb: float) -> Corpus:
-    """Opens a dataset, with vocabularies from its training split."""
-    prepared = open_prepared(path)
-    is_text = prepared.kind == "source"
-    split_words = sentences.split if is_text else tokenise
+def stored_corpus(path: str, kind: Any = Words, /, **fields: Any) -> Corpus:
+    """Opens a dataset, with tokenisers of this `kind` that are learnt from its training split.
+
+    `fields` are `max_length`, `memory_gb`, and those of `data` that the tokeniser takes.
+    """
+    prepared, max_length = open_prepared(path), fields["max_length"]
     texts = functools.cache(prepared.texts)
 
-    @functools.cache
-    def words_of(name: str) -> list[list[str]]:
-        return _split_all((text for item in texts(name).captions for text in item), split_words)
-
-    def source_words_of(name: str) -> list[list[str]]:
-        return _split_all(texts(name).sources or (), sentences.split)
+    def learn(training: Sequence[str]) -> CheckedTokeniser:
+        learn = functools.partial(kind.learn, training)
+        state = user_code.call(learn, {}, source_kind=prepared.kind, **fields)
+        return CheckedTokeniser(kind, state)
 
     if not prepared.splits.get("train"):
         raise UserError(f"{path} has no train split, only {', '.join(prepared.splits)}")
     prepared.check_arrays()
-    vocabulary = Vocabulary.count(words_of("train"), min_count)
-    source_vocabulary = Vocabulary.count(source_words_of("train"), min_count) if is_text else None
-    if len(vocabulary.words) == 1:
+    target = learn(_targets(texts("train").captions))
+    source = learn(list(texts("train").sources or ())) if prepared.kind == "source" else None
+    if target.ordinary.tolist() == [target.unknown]:
+        if "min_count" not in fields:
+            raise UserError(f"data.tokeniser learnt no token from the training targets of {path}")
         raise UserError(
-            f"no word in the training captions of {path} comes {min_count} times; "
+            f"no word in the training captions of {path} comes {fields['min_count']} times; "
             "lower data.min_count"
         )
 
@@ -47,34 +47,37 @@ def stored_corpus(path: str, *, min_count: int, max_length: int, memory_gb: floa
     def load(name: str) -> Split:
         streamed, source_lengths = False, None
         sources: Callable
-        if source_vocabulary is not None:
-            encoded = source_vocabulary.encode(source_words_of(name))
-            sources, source_lengths = encoded.__getitem__, np.sum(encoded != PAD, axis=1)
+        if source:
+            encoded = encode_rows(source, texts(name).sources or ())
+            sources, source_lengths = encoded.__getitem__, np.sum(encoded != source.pad, axis=1)
         else:
             arrays = prepared.arrays(name)
-            streamed = arrays.nbytes > memory_gb * 1e9
+            streamed = arrays.nbytes > fields["memory_gb"] * 1e9
             sources = arrays.take if streamed else arrays.load().__getitem__
+        limit = max_length if name == "train" else None
         return Split(
             ids=texts(name).ids,
             result_ids=texts(name).result_ids,
             captions=texts(name).captions,
-            tokens=vocabulary.encode(words_of(name), words=max_length if name == "train" else None),
+            tokens=encode_rows(target, _targets(texts(name).captions), limit=limit),
             sources=sources,
             streamed=streamed,
             source_texts=texts(name).sources,
             source_lengths=source_lengths,
+            specials=Specials.of(target),
         )
 
     return Corpus(
-        vocabulary=vocabulary,
-        source_vocabulary=source_vocabulary,
+        vocabulary=target.vocabulary,
+        learnt=target,
+        source_tokeniser=source,
         source_kind=prepared.kind,
-        source_shape=(len(source_vocabulary),) if source_vocabulary else tuple(prepared.shape),
+        source_shape=(max(source.size, source.pad + 1),) if source else tuple(prepared.shape),
         length=max_length + 1,
         fingerprint=prepared.fingerprint,
         exact=False,
         loaders={name: functools.partial(load, name) for name, n in prepared.splits.items() if n},
-        join=sentences.join if is_text else " ".join,
+        join=sentences.join if source else " ".join,
         backbone=prepared.backbone,
     )
 
@@ -82,36 +85,35 @@ def stored_corpus(path: str, *, min_count: int, max_length: int, memory_gb: floa
 def encoding_warnings(corpus: Corpus) -> list[str]:
     """What of a prepared dataset's text the model never sees."""
     found, train, limit = [], corpus.split("train"), corpus.length - 1
-    split_words = sentences.split if corpus.source_kind == "source" else tokenise
-    targets = [text for item in train.captions for text in item]
-    full = [len(split_words(targets[row])) for row in np.flatnonzero(train.lengths > limit)]
-    if cut := sum(words > limit for words in full):
+    target, source, targets = corpus.tokeniser, corpus.source_tokeniser, _targets(train.captions)
+    full = [len(target.encode(targets[row])) for row in np.flatnonzero(train.lengths > limit)]
+    if cut := sum(tokens > limit for tokens in full):
+        effect = "learns to end there" if target.ends_cut_rows else "never sees their ends"
         found.append(
             f"{cut:,} of {len(targets):,} training targets ({_percent(cut / len(targets))}) are "
-            f"cut at data.max_length={limit}, and the model learns to end there; "
-            f"the longest has {max(full):,} words"
+            f"cut at data.max_length={limit}, and the model {effect}; "
+            f"the longest has {max(full):,} {unit_of(target)}"
         )
-    if corpus.source_vocabulary is not None:
-        unknown = corpus.source_vocabulary.numbers[UNKNOWN]
-        shares = {name: _share_of(unknown, corpus.split(name)) for name in corpus.loaders}
+    if source and source.unknown is not None:
+        shares = {name: _unknown_share(source, corpus.split(name)) for name in corpus.loaders}
         if max(shares.values()) >= NOTABLE_SHARE:
             listed = ", ".join(f"{_percent(share)} in {name}" for name, share in shares.items())
-            found.append(
-                f"source words that training has fewer than data.min_count times become {UNKNOWN}: "
-                f"{listed}"
-            )
+            which = "tokens that data.tokeniser does not know"
+            if source.kind is Words:
+                which = "words that training has fewer than data.min_count times"
+            found.append(f"source {which} become {UNKNOWN}: {listed}")
     return found
 
 
-def _share_of(token: int, split: Split) -> float:
+def _targets(captions: Sequence[Sequence[str]]) -> list[str]:
+    return [text for item in captions for text in item]
+
+
+def _unknown_share(tokeniser: CheckedTokeniser, split: Split) -> float:
     sources = split.sources(np.arange(len(split.ids)))
-    return float(np.sum(sources == token) / max(1, np.sum((sources != PAD) & (sources != END))))
+    text = np.sum((sources != tokeniser.pad) & (sources != tokeniser.end))
+    return float(np.sum(sources == tokeniser.unknown) / max(1, text))
 
 
 def _percent(share: float) -> str:
     return "under 0.1%" if 0 < share < 0.001 else f"{share:.1%}"
-
-
-def _split_all(texts: Iterable[str], split: Callable[[str], list[str]]) -> list[list[str]]:
-    # Interning keeps one copy of each word, where a large dataset has millions.
-    return [[sys.intern(word) for word in split(text)] for text in texts]

@@ -1,6 +1,5 @@
-"""Words to token numbers and back."""
+"""The map between ids and tokens' names: all that a model needs to know of a tokeniser."""
 
-import collections
 import itertools
 from collections.abc import Iterable, Sequence
 
@@ -20,17 +19,21 @@ class Vocabulary:
         size: The number of ids that a model has logits for.
         pad: It has an id of its own, which may lie outside those.
         start: It may be the end token too.
+        reserved: Further ids that are not text.
         ordinary: The ids that are text.
     """
 
-    def __init__(self, words: Sequence[str], specials: Specials = _USUAL) -> None:
-        self.words = list(words)
+    def __init__(
+        self, words: Sequence[str], specials: Specials = _USUAL, reserved: Sequence[int] = ()
+    ) -> None:
+        self.words, self.reserved = list(words), list(reserved)
         self.pad, self.start, self.end = specials
-        free = (number for number in itertools.count() if number not in specials)
+        names = {number: f"<{number}>" for number in reserved}
+        names |= {self.pad: "<pad>", self.start: "<start>", self.end: "<end>"}
+        free = (number for number in itertools.count() if number not in names)
         self.ordinary = np.fromiter(free, np.int32, len(self.words))
-        self.size = max(self.start, self.end, int(self.ordinary.max(initial=0))) + 1
+        self.size = max(self.start, self.end, *reserved, int(self.ordinary.max(initial=0))) + 1
         self.numbers = dict(zip(self.words, self.ordinary.tolist(), strict=True))
-        names = {self.pad: "<pad>", self.start: "<start>", self.end: "<end>"}
         names |= zip(self.ordinary.tolist(), self.words, strict=True)
         if (
             self.pad == self.end
@@ -42,13 +45,6 @@ class Vocabulary:
                 "and the start and the end must leave no id unused"
             )
         self.names = [names[number] for number in range(self.size)]
-
-    @classmethod
-    def count(cls, sentences: Iterable[Sequence[str]], min_count: int) -> "Vocabulary":
-        """The unknown word, then those seen at least `min_count` times, commonest first."""
-        counts = collections.Counter(itertools.chain.from_iterable(sentences))
-        kept = [word for word, count in counts.items() if count >= min_count and word != UNKNOWN]
-        return cls([UNKNOWN, *sorted(kept, key=lambda word: (-counts[word], word))])
 
     def __len__(self) -> int:
         return self.size

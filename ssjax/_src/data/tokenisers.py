@@ -1,0 +1,233 @@
+"""The tokeniser seam: the protocol, the form in which the lab holds one, and those built in."""
+
+import dataclasses
+import inspect
+import itertools
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from ssjax._src.core.decoder import Specials
+from ssjax._src.data.vocabulary import UNKNOWN, Vocabulary
+from ssjax._src.data.words import Words, rule_for
+from ssjax._src.errors import UserError
+from ssjax._src.settings import user_code
+from ssjax.config import Config, Data
+
+BUILT_IN: dict[str, Any] = {
+    "words": Words,
+}
+
+# Of source tokens. A few in a hundred are rare in any corpus.
+NOTABLE_SHARE = 0.05
+
+
+class Tokeniser(Protocol):
+    """Text to ids and back.
+
+    `data.tokeniser` names a class. Its static method `learn(texts)` is given the training texts,
+    and returns a state that JSON can hold. The class is then called with that state. `learn` may
+    also take `source_kind`, and any field of `data` by its name, such as `min_count`.
+
+    Attributes:
+        size: Ids run from 0 to `size - 1`.
+        pad: If it is None, the start or the end, the lab pads with the id `size`.
+        start: The first input of a decoder. It may be the end token too.
+        end: Ends a text. The lab adds it, and `encode` does not.
+        ordinary: The ids that are text.
+
+    Two more are optional: `unknown`, the ordinary id that stands for text with no token, and
+    `names`, each id's name, for tokens that `decode` cannot tell apart one at a time.
+    """
+
+    size: int
+    pad: int
+    start: int
+    end: int
+    ordinary: np.ndarray
+
+    def encode(self, text: str) -> list[int]:
+        """Ordinary ids only."""
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text of any ordinary ids."""
+
+
+class CheckedTokeniser:
+    """Any tokeniser, as the lab holds it. It follows the protocol, with every optional part.
+
+    Padding has an id of its own, `ordinary` is sorted, and `decode` takes a model's row as it is.
+    """
+
+    def __init__(self, kind: Any, state: Any) -> None:
+        self.kind, self._name = kind, f"the tokeniser {kind.__name__}"
+        try:
+            # Built from what a run folder will hold, so that it is the same when opened again.
+            self.state = json.dumps(state, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"{self._name} must learn a state that JSON holds: {error}") from None
+        self._own = own = kind(json.loads(self.state))
+        for name in ("size", "start", "end", "ordinary", "encode", "decode"):
+            self._require(getattr(own, name, None) is not None, f"has no `{name}`")
+        self._require(isinstance(own.size, int | np.integer), "needs a whole number as `size`")
+        ids, ordinary = range(own.size), np.asarray(list(own.ordinary))
+        self._require(own.start in ids and own.end in ids, "needs `start` and `end` below `size`")
+        self.size, self.start, self.end = len(ids), int(own.start), int(own.end)
+        pad: Any = getattr(own, "pad", None)
+        self.pad = int(pad) if pad in ids and pad not in (self.start, self.end) else self.size
+        others = set(ids) - set(Specials.of(self))
+        self._text = set(ordinary.tolist())
+        self._require(
+            ordinary.dtype.kind in "iu" and self._text <= others,
+            "must list in `ordinary` some ids below `size`, and not its padding, start or end",
+        )
+        self.ordinary = np.unique(ordinary).astype(np.int32)
+        self.unknown: int | None = getattr(own, "unknown", None)
+        self._require(self.unknown in {None, *self._text}, "must list `unknown` in `ordinary`")
+        names = getattr(own, "names", None)
+        words = [own.decode([i]) if names is None else names[i] for i in self.ordinary.tolist()]
+        self._require(all(isinstance(word, str) for word in words), "must decode ids to a str")
+        reserved = sorted(others - self._text | {self.pad} & {self.size - 1})
+        self.vocabulary = Vocabulary(words, Specials.of(self), reserved)
+        self.names = self.vocabulary.names
+
+    def encode(self, text: str) -> list[int]:
+        ids = list(self._own.encode(text))
+        if not self._text.issuperset(ids):
+            stray = next(token for token in ids if token not in self._text)
+            raise UserError(
+                f"{self._name} encodes {text!r:.80} with the id {stray!r}, which is not in "
+                "`ordinary`; the lab adds the start and the end itself"
+            )
+        return ids
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text before the first end token or padding. Other special ids are left out."""
+        before = itertools.takewhile(lambda token: token not in (self.end, self.pad), map(int, ids))
+        return self._own.decode([token for token in before if token in self._text])
+
+    def _require(self, holds: bool, complaint: str) -> None:
+        if not holds:
+            raise UserError(f"{self._name} {complaint}")
+
+    @property
+    def ends_cut_rows(self) -> bool:
+        """Whether a text that is cut gets an end token all the same, as under `words`."""
+        return getattr(self._own, "ends_cut_rows", False)
+
+
+def encode_rows(
+    tokeniser: Tokeniser, texts: Iterable[str], *, limit: int | None = None
+) -> np.ndarray:
+    """A row for each text: its ids, the end token, and padding.
+
+    With `limit`, rows have `limit + 1` places. A text that does not fit fills them, with no end.
+    """
+    encoded = [tokeniser.encode(text) for text in texts]
+    limit = max(map(len, encoded), default=0) if limit is None else limit
+    kept = limit if getattr(tokeniser, "ends_cut_rows", False) else limit + 1
+    rows = np.full((len(encoded), limit + 1), tokeniser.pad, np.int32)
+    for row, ids in zip(rows, encoded, strict=True):
+        ids = [*ids[:kept], tokeniser.end][: limit + 1]
+        row[: len(ids)] = ids
+    return rows
+
+
+def unknown_warning(tokeniser: CheckedTokeniser, sources: Sequence[str]) -> str | None:
+    """What to tell a user if a notable share of these sources has no token."""
+    ids = [token for text in sources for token in tokeniser.encode(text)]
+    unknown = sum(token == tokeniser.unknown for token in ids)
+    if not unknown or unknown < NOTABLE_SHARE * len(ids):
+        return None
+    words = (word for text in sources for word in text.split())
+    first = next((word for word in words if tokeniser.unknown in tokeniser.encode(word)), " ")
+    return (
+        f"{unknown:,} of {len(ids):,} source {unit_of(tokeniser)} are not in the model's "
+        f"vocabulary, and become {UNKNOWN}; the first is {first!r:.80}"
+    )
+
+
+def unit_of(tokeniser: CheckedTokeniser) -> str:
+    return "words" if tokeniser.kind is Words else "tokens"
+
+
+def task_tokeniser(vocabulary: Vocabulary) -> CheckedTokeniser:
+    """An exact task's words, with spaces between them."""
+    state = {"rule": "spaces", "words": vocabulary.words, "specials": Specials.of(vocabulary)}
+    return CheckedTokeniser(Words, state)
+
+
+def find_tokeniser(data: Data) -> tuple[Any, dict[str, Any]]:
+    """The class that `data.tokeniser` names, and the fields of `data` that it learns with."""
+    kind = user_code.find("data.tokeniser", data.tokeniser, BUILT_IN)
+    if not (inspect.isclass(kind) and callable(getattr(kind, "learn", None))):
+        raise UserError(
+            f"data.tokeniser: {data.tokeniser} must be a class with a static method `learn(texts)`"
+        )
+    fields, parameters = dataclasses.asdict(data), inspect.signature(kind.learn).parameters
+    asked = list(parameters.values())[1:]
+    needed = [p.name for p in asked if p.default is p.empty and p.kind != p.VAR_KEYWORD]
+    if not parameters or set(needed) - {"source_kind", *fields}:
+        raise UserError(
+            f"data.tokeniser: `learn` of {data.tokeniser} must be a static method that takes the "
+            "texts, and then only `source_kind` or fields of `data`, such as `min_count`"
+        )
+    return kind, {p.name: fields[p.name] for p in asked if p.name in fields}
+
+
+def tokeniser_fields(config: Config) -> dict[str, Any]:
+    """The fields under `data` that the data and its tokeniser read, under their full names.
+
+    An exact task has words of its own, so it does not read `data.tokeniser`.
+    """
+    data = config.data
+    read = ["path", "task", "train_size", "eval_size", "seed"]
+    if data.path:
+        read = ["path", "tokeniser", "max_length", "memory_gb", *find_tokeniser(data)[1]]
+    return {f"data.{name}": x for name, x in dataclasses.asdict(data).items() if name in read}
+
+
+def describe_tokenisers(
+    target: CheckedTokeniser, source: CheckedTokeniser | None
+) -> dict[str, Any]:
+    """What a run folder needs besides the vocabularies. For `words`, that is nothing."""
+    return {
+        key: {
+            "specials": list(Specials.of(each)),
+            "reserved": each.vocabulary.reserved,
+            "state": each.state,
+        }
+        for key, each in (("tokeniser", target), ("source_tokeniser", source))
+        if each and each.kind is not Words
+    }
+
+
+def stored_vocabulary(data: Mapping[str, Any], side: str = "") -> Vocabulary:
+    """From a result of `describe_data`, without running any user's code. `side` may be source_."""
+    ids = data.get(f"{side}tokeniser", {})
+    specials = Specials(*ids.get("specials", ()))
+    return Vocabulary(data[f"{side}vocabulary"], specials, ids.get("reserved", ()))
+
+
+def stored_tokenisers(
+    config: Config, data: Mapping[str, Any]
+) -> tuple[CheckedTokeniser, CheckedTokeniser | None]:
+    """A run's tokenisers for targets and for sources, from its config and `describe_data`."""
+    if not config.data.path:
+        return task_tokeniser(stored_vocabulary(data)), None
+
+    def restored(side: str) -> CheckedTokeniser:
+        words, stored = data[f"{side}vocabulary"], data.get(f"{side}tokeniser")
+        if stored is None:
+            return CheckedTokeniser(Words, {"rule": rule_for(data["source_kind"]), "words": words})
+        tokeniser = CheckedTokeniser(find_tokeniser(config.data)[0], json.loads(stored["state"]))
+        if tokeniser.names != stored_vocabulary(data, side).names:
+            raise UserError(
+                f"data.tokeniser: {config.data.tokeniser} gives other ids than it did in training; "
+                "they must follow from its state alone, and not from the order of a set"
+            )
+        return tokeniser
+
+    return restored(""), None if data["source_vocabulary"] is None else restored("source_")
