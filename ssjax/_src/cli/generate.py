@@ -1,27 +1,32 @@
-"""Captions new pictures, or translates new sentences, with a trained run.
+"""Captions new pictures, translates new sentences, or draws samples, with a trained run.
 
 An INPUT is a picture or a folder of pictures. For a run on text, it is a sentence, or a file with
-one on each line. Prints one JSON object an input, with `input` and `caption`. A blank
-line gets an empty `caption`.
+one on each line. A model with no source takes none. Prints one JSON object an output, with `input`
+and `caption`, and with --samples also `sample`. A blank line gets an empty `caption`.
 
 Example:
   ssjax generate --workdir=runs/mine holiday.jpg more_pictures/
+  ssjax generate --workdir=runs/mine --samples=5 --top_p=0.9 holiday.jpg
 """
 
+import itertools
 import json
 from collections.abc import Sequence
 
 from absl import flags as absl_flags
 
-from ssjax._src.cli import options
-from ssjax._src.errors import UserError
+from ssjax._src.cli import decoding, options
 
 TAKES_INPUTS = True
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     options.define_checkpoint(flags, "best (on validation), latest, or a step")
-    options.define_beams(flags)
+    decoding.define_flags(flags)
+    description = "Draw this many outputs for each input, in place of a search."
+    absl_flags.DEFINE_integer("samples", None, description, 1, 10**7, flag_values=flags)
+    description = "The seed of the draws, by default the run's."
+    absl_flags.DEFINE_integer("seed", None, description, flag_values=flags)
     description = (
         "The model that made the run's features, if they came from a file or it has moved."
     )
@@ -29,17 +34,22 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 
 def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
-    workdir, wanted = options.workdir(flags), options.step(flags)
-    if not inputs:
-        raise UserError("there is no input; name pictures or sentences after the flags")
-    from ssjax._src.evaluation.generation import generate
-    from ssjax._src.runs.folder import RunFolder
+    workdir, step = options.workdir(flags), options.step(flags)
+    from ssjax._src.evaluation.inputs import expand
+    from ssjax._src.evaluation.loaded import load
     from ssjax._src.training import runtime
 
     runtime.set_up()
-    folder = RunFolder(workdir)
-    step = folder.find_step(wanted)
-    for name, text in generate(
-        folder, inputs, step=step, beams=flags.beams, backbone=flags.backbone
-    ):
-        print(json.dumps({"input": name, "caption": text}))
+    loaded = load(workdir, step, trust_code=flags.trust_code)
+    names = expand(inputs, loaded.source_kind)
+    texts = loaded.generate(
+        names or None,
+        samples=flags.samples,
+        seed=flags.seed,
+        backbone=flags.backbone,
+        **decoding.given(flags),
+    )
+    places = itertools.product(names or [None], range(flags.samples or 1))
+    for (name, sample), text in zip(places, texts, strict=True):
+        number = {"sample": sample} if flags.samples else {}
+        print(json.dumps({"input": name, **number, "caption": text}))

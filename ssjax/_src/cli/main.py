@@ -22,7 +22,18 @@ from absl import flags as absl_flags
 
 from ssjax._src.errors import Preempted, RunError, UserError, out_of_memory
 
-COMMANDS = ("prepare", "train", "sweep", "evaluate", "report", "score", "generate", "audit", "fit")
+COMMANDS = (
+    "prepare",
+    "train",
+    "sweep",
+    "evaluate",
+    "report",
+    "score",
+    "generate",
+    "export",
+    "audit",
+    "fit",
+)
 _HELP = {"--help", "-h", "-help"}
 # What a terminal obeys rather than shows: control characters but for the tab and the line break,
 # and those that reverse the order of text.

@@ -1,0 +1,32 @@
+"""Saves a run's weights as safetensors, with its tokeniser and settings.
+
+The files can be read without ssjax. An earlier export in --out is replaced, and no other file is.
+Prints one JSON object, with `out`, `step`, `parameters` and `files`.
+
+Example:
+  ssjax export --workdir=runs/mine --out=exports/mine
+"""
+
+import json
+from collections.abc import Sequence
+
+from absl import flags as absl_flags
+
+from ssjax._src.cli import options
+from ssjax._src.errors import UserError
+
+
+def define_flags(flags: absl_flags.FlagValues) -> None:
+    options.define_checkpoint(flags, "best (on validation), latest, or a step")
+    absl_flags.DEFINE_string("out", None, "The folder to write into.", flag_values=flags)
+
+
+def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
+    workdir, step = options.workdir(flags), options.step(flags)
+    if not flags.out:
+        raise UserError("--out is required: the folder to write into")
+    from ssjax._src.evaluation.loaded import load
+    from ssjax._src.training import runtime
+
+    runtime.set_up()
+    print(json.dumps(load(workdir, step, trust_code=flags.trust_code).export(flags.out)))

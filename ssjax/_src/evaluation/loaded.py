@@ -1,0 +1,247 @@
+"""A trained model, opened from its run folder for use in Python."""
+
+import dataclasses
+import json
+import logging
+import os
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from ssjax._src import files, sharding
+from ssjax._src.core.decoder import Decoder, PackedDecoder, Specials
+from ssjax._src.core.guards import nan_unless, require_count
+from ssjax._src.core.loss import log_probs
+from ssjax._src.data.corpus import Split
+from ssjax._src.data.tokenisers import encode_rows, stored_tokenisers
+from ssjax._src.errors import UserError
+from ssjax._src.evaluation.evaluator import Evaluator, evaluate
+from ssjax._src.evaluation.export import export
+from ssjax._src.evaluation.inputs import Reader, Sources, checked_texts
+from ssjax._src.measures.decoding import Decoding, decode
+from ssjax._src.measures.runner import Runner
+from ssjax._src.runs.folder import RunFolder
+
+
+def load(
+    workdir: str | os.PathLike[str], step: int | str = "best", *, trust_code: bool = False
+) -> "Run":
+    """Opens one checkpoint of a run: `step` is best (on validation), latest, or a number.
+
+    A folder that holds a user's own model or tokeniser runs that code, so it needs `trust_code`.
+    """
+    if step not in ("best", "latest") and not str(step).isdecimal():
+        raise UserError(f"step={step!r}: give best, latest or a number")
+    folder = RunFolder(workdir, trust_code=trust_code)
+    return Run(folder, folder.find_step(str(step)))
+
+
+class Run:
+    """One checkpoint of a run, as `load` returns it. Only `evaluate` needs the run's dataset.
+
+    `inputs` are one or a list of: sentences; pictures, as files or as uint8 arrays of
+    `[height, width, 3]`; or arrays of features. A model with no source takes none. `backbone` names
+    the model that makes features of pictures, if the run does not know it.
+
+    Attributes:
+        config: A copy of the run's settings.
+        step: The checkpoint's step.
+        parameters: The weights, as arrays by name.
+        tokeniser: The tokeniser of the model's outputs.
+        source_kind: What the model reads: image, features, source (text) or none.
+        length: The most tokens in an output, the end token included.
+    """
+
+    def __init__(self, folder: RunFolder, step: int) -> None:
+        self._folder, self._mesh, data = folder, sharding.make_mesh(), folder.manifest["data"]
+        self.config, self.step, self.length = folder.config, step, data["length"]
+        self.source_kind = data["source_kind"]
+        self._model = folder.model(step, self._mesh)
+        self.tokeniser, self._source_tokeniser = stored_tokenisers(self.config, data)
+        self._reader = Reader(data, self._source_tokeniser)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self._folder.path)!r}, step={self.step})"
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        return dict(self._model.parameters)
+
+    def decoder(
+        self,
+        inputs: Any = None,
+        *,
+        rows: int = 1,
+        length: int | None = None,
+        parameters: dict[str, Array] | None = None,
+        backbone: str | None = None,
+    ) -> Decoder:
+        """The model as an `ssjax.Decoder` with no dropout, with `rows` rows for each input in turn.
+
+        It holds `length` steps, by default the run's. Further ones are refused, or are NaN.
+        `parameters` take the place of the run's, for example to differentiate.
+        """
+        length = self.length if length is None else length
+        require_count("rows", rows, 1)
+        require_count("length", length, 1)
+        inputs = self._reader.listed(inputs)
+        if not inputs:
+            raise UserError("a decoder needs at least one input, and the list is empty")
+        source = self._reader.sources(inputs, backbone)(np.arange(len(inputs)).repeat(rows))
+        weights = self.parameters if parameters is None else parameters
+        model = self._model.architecture
+        return _limited(model.decoder(weights, jnp.asarray(source), length=length), length)
+
+    def generate(
+        self,
+        inputs: Any = None,
+        *,
+        samples: int | None = None,
+        seed: int | None = None,
+        beams: int | None = None,
+        length_penalty: float | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        backbone: str | None = None,
+    ) -> list[str]:
+        """A text for each input, or `samples` draws for each in turn. A blank sentence gives "".
+
+        Options that are left out are the run's, and so is the seed. `samples` draws even if the
+        run searches: at a temperature of 1, unless the run or the call sets another.
+        """
+        settings = self._folder.config.eval
+        if samples is not None:
+            require_count("samples", samples, 1)
+            top_k = settings.top_k if top_k is None else top_k  # Giving it asks for a draw.
+            if temperature == 0 or beams not in (None, 1):
+                search = "temperature=0" if temperature == 0 else f"beams={beams}"
+                raise UserError(
+                    f"samples={samples} draws outputs at random, and {search} searches for the "
+                    "likeliest; set only one of them"
+                )
+        decoding = Decoding.of(
+            settings,
+            beams=beams,
+            length_penalty=length_penalty,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+        )
+        inputs = self._reader.listed(inputs)
+        sources = self._reader.sources(inputs, backbone)
+        items = np.arange(len(inputs)).repeat(samples or 1)
+        # No model has trained on a blank source, so it would invent a sentence.
+        (wanted,) = np.nonzero([not _is_blank(inputs[item]) for item in items])
+        runner, texts = self._runner(sources, len(wanted), seed), [""] * len(items)
+        if len(wanted):
+            options: dict[str, Any] = {"length": self.length, "decoding": decoding}
+            tokens = runner(decode, [self._model], items[wanted], numbers=wanted, **options)
+            for place, row in zip(wanted, tokens, strict=True):
+                texts[place] = self.tokeniser.decode(row)
+        return texts
+
+    def log_prob(self, inputs: Any, texts: Any, *, backbone: str | None = None) -> np.ndarray:
+        """Each text's log-probability in nats, its end token included. No text is cut.
+
+        Give an input for each text, one for all, or None for a model with no source.
+        """
+        inputs, texts = self._reader.listed(inputs), checked_texts(texts, "text")
+        if len(inputs) not in (1, len(texts)):
+            raise UserError(
+                f"there are {len(inputs)} inputs and {len(texts)} texts; give an input for each "
+                "text, or one for all"
+            )
+        if not texts:
+            return np.zeros(0)
+        tokens = encode_rows(self.tokeniser, texts)
+        if strange := int((tokens == self.tokeniser.unknown).any(1).sum()):
+            logging.getLogger("ssjax").warning(
+                f"{strange:,} of {len(texts):,} texts hold something that is not in the model's "
+                "vocabulary, and are scored with the unknown token in its place"
+            )
+        runner = self._runner(self._reader.sources(inputs, backbone), len(texts), None)
+        items = np.arange(len(texts)) % len(inputs)
+        by_token = runner.along(_log_probs, [self._model], items, tokens)
+        return by_token.sum(1, np.float64, where=tokens != self.tokeniser.pad)
+
+    def evaluate(
+        self,
+        split: str = "test",
+        *,
+        data: str | os.PathLike[str] | None = None,
+        judge: str | os.PathLike[str] | None = None,
+        **decoding: Any,
+    ) -> dict[str, Any]:
+        """The scores that `ssjax evaluate` prints. They are saved in the run's folder too.
+
+        Args:
+            split: val or test.
+            data: The run's dataset, if it has moved.
+            judge: On real text, a teacher-forced run's folder, whose model stands for the truth.
+            decoding: `beams`, `length_penalty`, `temperature`, `top_k` or `top_p`.
+        """
+        if split not in ("val", "test"):
+            raise UserError(f"split={split!r}: give val or test")
+        way = Decoding.of(self._folder.config.eval, **decoding)
+        data, judge = (None if path is None else os.fspath(path) for path in (data, judge))
+        evaluator = Evaluator.open(self._folder, split, data=data, judge=judge)
+        return json.loads(files.to_json(evaluate(evaluator, self.step, way).scores))
+
+    def export(self, out: str | os.PathLike[str]) -> dict[str, Any]:
+        """Writes the weights, tokeniser and settings into the folder `out`, and lists the files."""
+        tokenisers = {"target": self.tokeniser, "source": self._source_tokeniser}
+        return export(self._folder, self.step, self.parameters, tokenisers, files.absolute(out))
+
+    def _runner(self, sources: Sources, rows: int, seed: int | None) -> Runner:
+        config = self._folder.config
+        seed = config.seed if seed is None else seed
+        if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**31):
+            raise UserError(f"seed must be a whole number from 0 to 2**31 - 1, got {seed!r}")
+        split = Split(
+            ids=[],
+            result_ids=[],
+            captions=[],
+            tokens=np.empty(0),
+            sources=sources,
+            specials=Specials.of(self.tokeniser),
+        )
+        size = min(config.eval.batch_size, rows)
+        return Runner(mesh=self._mesh, split=split, seed=seed, batch_size=size)
+
+
+def _is_blank(source: Any) -> bool:
+    return isinstance(source, str) and not source.strip()
+
+
+def _log_probs(
+    keys: Array, model: Decoder, tokens: Int[Array, "batch time"]
+) -> Float[Array, "batch time"]:
+    return log_probs(model, tokens)
+
+
+def _limited(decoder: Decoder, length: int) -> Decoder:
+    """Past its cache, a Transformer would go on with wrong numbers, since JAX clamps indices."""
+
+    def require_within(steps: int) -> None:
+        if steps > length:
+            raise UserError(f"this decoder holds {length} steps; build it with length={steps}")
+
+    def step(state: Any, inputs: Array, position: Array, *rest: Any) -> tuple[Any, Array]:
+        state, features = decoder.step(state, inputs, position, *rest)
+        return state, nan_unless(position < length, features)
+
+    def sequence(inputs: Array) -> Array:
+        require_within(inputs.shape[1])
+        return decoder.sequence(inputs)  # type: ignore[misc]
+
+    def packed(inputs: Array, packing: Any, states: Any) -> Array:
+        require_within(len(packing.mask))
+        return decoder.packed(inputs, packing, states)  # type: ignore[attr-defined]
+
+    changes: dict[str, Any] = {"step": step, "sequence": decoder.sequence and sequence}
+    if isinstance(decoder, PackedDecoder):
+        changes["packed"] = packed
+    return dataclasses.replace(decoder, **changes)
