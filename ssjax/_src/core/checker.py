@@ -11,8 +11,8 @@ from jaxtyping import Array
 
 from ssjax._src.core.decoder import Decoder, batch_size, causal_pass, first_inputs
 from ssjax._src.core.fast.packing import Packing
-from ssjax._src.core.guards import require_count
 from ssjax._src.core.search import beam_search
+from ssjax._src.core.soundness import require_count
 from ssjax._src.errors import UserError
 
 

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
+from ssjax._src.core.arguments import read_reference
 from ssjax._src.core.decoder import END, PAD, START, Decoder, Specials
-from ssjax._src.core.guards import nan_unless, require_count
-from ssjax._src.core.padding import read_reference
+from ssjax._src.core.soundness import nan_unless, require_count
 
 
 def optimal_completion(

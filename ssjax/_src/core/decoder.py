@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ssjax._src.core import loops
 from ssjax._src.core.fast.packing import Packing
-from ssjax._src.core.guards import Sound, is_integer, require
+from ssjax._src.core.soundness import Sound, is_integer, require
 from ssjax._src.errors import UserError
 
 PAD, START, END = 0, 1, 2

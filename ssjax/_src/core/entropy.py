@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ssjax._src.core.guards import is_exactly
+from ssjax._src.core.soundness import is_exactly
 
 
 @jax.custom_jvp

@@ -14,7 +14,10 @@ from ssjax._src.core.fast.choose_first import choose_by_passes, choose_by_scan
 from ssjax._src.core.fast.deferral import blended_losses
 from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.feeds import Feed, is_discrete, require_discrete, teacher_forcing
-from ssjax._src.core.guards import (
+from ssjax._src.core.picks import draw
+from ssjax._src.core.randomness import position_keys
+from ssjax._src.core.rollout import parallel_passes, scan
+from ssjax._src.core.soundness import (
     Sound,
     is_exactly,
     nan_unless,
@@ -22,9 +25,6 @@ from ssjax._src.core.guards import (
     require_count,
     require_probability,
 )
-from ssjax._src.core.picks import draw
-from ssjax._src.core.randomness import position_keys
-from ssjax._src.core.rollout import parallel_passes, scan
 from ssjax._src.errors import UserError
 
 

@@ -20,7 +20,7 @@ from ssjax._src.core.choices import (
 from ssjax._src.core.decoder import Decoder, causal_pass, first_inputs, read_logits, shift_right
 from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.feeds import Feed, is_discrete, require_discrete
-from ssjax._src.core.guards import nan_unless
+from ssjax._src.core.soundness import nan_unless
 
 
 @jax.tree_util.register_dataclass

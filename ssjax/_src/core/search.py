@@ -11,9 +11,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ssjax._src.core import loops
 from ssjax._src.core.decoder import Decoder, batch_size, first_inputs, read_logits
-from ssjax._src.core.guards import is_exactly, nan_unless, one_number, require, require_count
 from ssjax._src.core.picks import draw
 from ssjax._src.core.randomness import position_keys
+from ssjax._src.core.soundness import is_exactly, nan_unless, one_number, require, require_count
 from ssjax._src.errors import UserError
 
 _BLOCK = 64

@@ -12,8 +12,8 @@ from jaxtyping import Array, Float, Int
 
 from ssjax._src import files, sharding
 from ssjax._src.core.decoder import Decoder, PackedDecoder, Specials
-from ssjax._src.core.guards import nan_unless, require_count
 from ssjax._src.core.loss import log_probs
+from ssjax._src.core.soundness import nan_unless, require_count
 from ssjax._src.data.corpus import Split
 from ssjax._src.data.tokenisers import encode_rows, stored_tokenisers
 from ssjax._src.errors import UserError

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from ssjax._src.core.decoder import Decoder, Specials, read_logits
-from ssjax._src.core.guards import nan_unless, require_probability
 from ssjax._src.core.randomness import host_random
 from ssjax._src.core.search import sample_decode
+from ssjax._src.core.soundness import nan_unless, require_probability
 from ssjax._src.data.batches import Batch, Batches
 from ssjax._src.measures.programs import Keys
 from ssjax._src.measures.runner import ModelOrOracle, Runner

@@ -9,8 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from ssjax._src.core.fast.packing import Packing
-from ssjax._src.core.fast.products import times
-from ssjax._src.core.fast.skipping import on_real_rows
+from ssjax._src.core.fast.products import on_real_rows, times
 
 
 class State(NamedTuple):

@@ -18,8 +18,7 @@ from ssjax._src.core.decoder import Decoder, first_inputs, read_logits
 from ssjax._src.core.entropy import smoothed, token_losses
 from ssjax._src.core.fast.closures import hoist
 from ssjax._src.core.fast.packing import Packing
-from ssjax._src.core.fast.products import times
-from ssjax._src.core.fast.skipping import frozen_on_real_rows
+from ssjax._src.core.fast.products import frozen_on_real_rows, times
 from ssjax._src.core.feeds import Feed
 
 
