@@ -111,7 +111,7 @@ def test_follow_goes_on_when_a_step_is_deleted_under_it(run, tmp_path):
         return Evaluator.open(folder, "val")
 
     assert [
-        x["step"] for x in following.follow(folder, open_evaluator, beams=None, patience=9)
+        x["step"] for x in following.follow(folder, open_evaluator, decoding={}, patience=9)
     ] == [10]
 
 

@@ -13,10 +13,8 @@ from ssjax._src import sharding
 from ssjax._src.data.generated import generated_corpus
 from ssjax._src.measures import ensembles
 from ssjax._src.measures.audit import Replay, audit
-from ssjax._src.measures.distribution import measure_distribution
-from ssjax._src.measures.exposure import exposure_gap, reference_losses
-from ssjax._src.measures.recovery import corruption_loss
 from ssjax._src.measures.runner import Oracle, Runner, Trained
+from tests.measures.subjects import OF_THE_DISTRIBUTION, scores_of, subject_of
 
 # A table with zeros has infinite regret after a slip.
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value")
@@ -67,9 +65,8 @@ def walker(error):
 
 def measure(task, model=None, *, limit=20_000, samples=4096, batch_size=2048):
     corpus, runner, oracle = setting(task, batch_size)
-    return measure_distribution(
-        runner, model or oracle, oracle, corpus, samples=samples, limit=limit
-    )
+    subject = subject_of(corpus, runner, model or oracle, samples=samples, enumerate_limit=limit)
+    return scores_of(subject, "recovery", *OF_THE_DISTRIBUTION)
 
 
 @pytest.mark.parametrize("task", ["copy", "brackets", "scenes"])
@@ -134,20 +131,20 @@ def test_measures_do_not_depend_on_the_batch_size():
 
 @pytest.mark.parametrize(("epsilon", "gap"), [(0.75, 0.973), (0.5, 0.549), (0.25, 0.255), (0, 0)])
 def test_the_exposure_gap_of_copy_s_optimum_is_the_published_one(epsilon, gap):
-    _, runner, _ = setting("copy")
+    corpus, runner, _ = setting("copy")
     same = (1 + epsilon) / 2
-    clean = reference_losses(runner, copier(same))
-    assert clean.mean(0) == pytest.approx([math.log(2), -math.log(same), 0], abs=1e-5)
-    scores = exposure_gap(runner, copier(same), clean)
+    subject = subject_of(corpus, runner, copier(same))
+    scores = scores_of(subject, "exposure_gap", "exposure_gap_sampled")
+    clean = scores["loss_by_position"]["reference"]
+    assert clean == pytest.approx([math.log(2), -math.log(same), 0], abs=1e-5)
     assert 3 * scores["exposure_gap_sampled"] == pytest.approx(gap, abs=0.04)
     assert 3 * scores["exposure_gap"] == pytest.approx(gap, abs=0.04)
 
 
 def test_the_corruption_loss_is_the_extra_loss_on_the_reference():
     corpus, runner, _ = setting("copy")
-    data = ensembles.references(runner, 100)
-    headline, _ = corruption_loss(runner, copier(0.75), corpus.vocabulary, data)
-    assert headline.value == pytest.approx(math.log(0.75 / 0.25), abs=1e-5)
+    scores = scores_of(subject_of(corpus, runner, copier(0.75), samples=100), "corruption_loss")
+    assert scores["corruption_loss"] == pytest.approx(math.log(0.75 / 0.25), abs=1e-5)
 
 
 def replay(feed, epsilon, target="reference", judge=None):

@@ -15,14 +15,11 @@ from ssjax._src.data.corpus import Corpus, Split, Truth
 from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.measures import ensembles
 from ssjax._src.measures.audit import Replay, audit
-from ssjax._src.measures.distribution import measure_distribution
-from ssjax._src.measures.exposure import exposure_gap, reference_losses
-from ssjax._src.measures.outputs import score_outputs
-from ssjax._src.measures.recovery import corruption_loss, recovery
 from ssjax._src.measures.runner import Oracle, Runner, Trained
 from ssjax._src.tasks.automaton import Automaton
 from ssjax._src.tasks.oracle import tabulate
 from tests.core.toys import unoptimised
+from tests.measures.subjects import OF_THE_DISTRIBUTION, scores_of, subject_of
 
 WORDS, LENGTH = ["a", "b", "c"], 5
 RANDOM = np.random.RandomState(0)
@@ -64,8 +61,6 @@ class Table:
 
 def setting(specials, words):
     vocabulary = Vocabulary(words, specials)
-    # Damage picks a word by its place in this list, so every layout lists them alike.
-    vocabulary.ordinary = np.array([vocabulary.numbers[word] for word in WORDS])
     split = Split(
         ids=range(64),
         result_ids=range(64),
@@ -86,6 +81,8 @@ def setting(specials, words):
         exact=True,
         loaders={"test": lambda: split},
     )
+    # Damage picks a word by its place in this list, so every layout lists them alike.
+    corpus.tokeniser.ordinary = np.array([vocabulary.numbers[word] for word in WORDS])
     usual = [Vocabulary(WORDS).names.index(name) for name in vocabulary.names]
     model = Trained(Table(specials), TABLE[:, usual][:, :, usual])
     runner = Runner(mesh=sharding.make_mesh(), split=corpus.split("test"), seed=0, batch_size=512)
@@ -98,26 +95,22 @@ def measures(specials, words):
     """What must agree to rounding, and what rests on draws, whose noise goes by id."""
     corpus, runner, model = setting(specials, words)
     vocabulary, oracle = corpus.vocabulary, Oracle(corpus.vocabulary.size)
-    data, clean = ensembles.references(runner, 64), reference_losses(runner, model)
-    exposure = exposure_gap(runner, model, clean)
-    outputs = score_outputs(runner, model, corpus, beams=3, length_penalty=2.0)
-    exact = {
-        "nll": clean.sum() / runner.split.lengths.sum(),
-        "exposure_gap": exposure["exposure_gap"],
-        "outputs": outputs.scores,
-        "recovery": recovery(runner, model, oracle, vocabulary, data)[1],
-        "corruption_loss": corruption_loss(runner, model, vocabulary, data)[1],
-    }
-    texts = outputs.texts
+    data, names = ensembles.references(runner, 64), OF_THE_DISTRIBUTION
+    search = {"beams": 3, "length_penalty": 2.0}
+    subject = subject_of(corpus, runner, model, samples=64, enumerate_limit=1000, **search)
+    plain = ("nll", "exposure_gap", "length", "valid", *names)
+    # A sample of the truth would differ between layouts, so the references are damaged.
+    subject._kept[ensembles.sample_of_truth] = data
+    whole = scores_of(subject, *plain, "recovery", "corruption_loss")
+    exact = {name: whole[name] for name in plain}
+    exact |= {name: whole[f"{name}_by_distance"] for name in ("recovery", "corruption_loss")}
+    texts = list(subject.outputs)
     for target, judge in (("optimal_completion", oracle), ("reference", model)):
         replay = Replay(ssjax.coin_flip("argmax"), 0, target, None, 0.5, 1.0, 1.0)
         found = audit(runner, model, judge, vocabulary, replay, presented=data, clean=data)
         exact[target] = [found[key] for key in ("contradictory", "threshold", "by_position")]
     texts += sorted(f"{pair['prefix']}: {pair['target']}" for pair in found["worst"])
-    names = ("kl", "invalid_mass", "token_error", "pair_error", "regret", "excess_error")
-    whole = measure_distribution(runner, model, oracle, corpus, samples=64, limit=1000)
-    drawn = measure_distribution(runner, model, oracle, corpus, samples=2048, limit=0)
-    exact |= {name: whole[name] for name in names}
+    drawn = scores_of(subject_of(corpus, runner, model, samples=2048, enumerate_limit=0), *names)
     errors = {name: drawn["estimates"][name]["standard_error"] for name in names}
     return exact, texts, {name: (drawn[name], errors[name]) for name in names}
 
@@ -136,7 +129,7 @@ def test_other_ids_give_the_same_measures(layout):
 def test_a_model_or_a_split_with_other_ids_than_the_vocabulary_s_is_refused():
     corpus, runner, _ = setting(*LAYOUTS["permuted"])
     with pytest.raises(ValueError, match="the model has pad=0 where pad=4 is in use"):
-        reference_losses(runner, Trained(Table(Specials()), TABLE))
+        scores_of(subject_of(corpus, runner, Trained(Table(Specials()), TABLE)), "nll")
     with pytest.raises(ValueError, match="the test split has"):
         dataclasses.replace(corpus, vocabulary=Vocabulary(WORDS)).split("test")
 

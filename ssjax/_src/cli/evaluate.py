@@ -1,9 +1,11 @@
 """Scores a run's checkpoints, from its folder alone.
 
-Prints one JSON object a checkpoint. Saves it, and the outputs as COCO results, under evaluations/.
+Prints one JSON object a checkpoint. Saves it under evaluations/, with the outputs as COCO results
+and as plain lines.
 
 Example:
   ssjax evaluate --workdir=runs/coin --step=best --split=test --beams=3
+  ssjax evaluate --workdir=runs/coin --top_p=0.9 --measures=repeats.py:REPEATS
 """
 
 import functools
@@ -11,14 +13,16 @@ from collections.abc import Sequence
 
 from absl import flags as absl_flags
 
-from ssjax._src.cli import options
+from ssjax._src.cli import decoding, options
 from ssjax._src.errors import UserError
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     options.define_checkpoint(flags, "best (on validation), latest, all, or a step")
     options.define_evaluation(flags, "test, or with --follow, val")
-    options.define_beams(flags)
+    decoding.define_flags(flags)
+    description = "Further measures, built in or FILE.py:NAME, with commas between them."
+    absl_flags.DEFINE_multi_string("measures", [], description, flag_values=flags)
     absl_flags.DEFINE_bool(
         "follow", False, "Score each checkpoint of a live run, until it ends.", flag_values=flags
     )
@@ -34,19 +38,28 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     from ssjax._src import files
     from ssjax._src.evaluation.evaluator import Evaluator, evaluate_each
     from ssjax._src.evaluation.following import follow
+    from ssjax._src.measures.decoding import Decoding
     from ssjax._src.runs.folder import RunFolder
     from ssjax._src.training import runtime
 
     runtime.set_up()
-    folder, split = RunFolder(workdir), flags.split or ("val" if flags.follow else "test")
+    folder, overrides = RunFolder(workdir, flags.trust_code), decoding.given(flags)
     open_evaluator = functools.partial(
-        Evaluator.open, folder, split, data=flags.data, judge=flags.judge
+        Evaluator.open,
+        folder,
+        flags.split or ("val" if flags.follow else "test"),
+        data=flags.data,
+        judge=flags.judge,
+        measures=",".join(flags.measures),
     )
     if flags.follow:
-        results = follow(folder, open_evaluator, beams=flags.beams, patience=flags.patience)
+        results = follow(
+            folder, open_evaluator, decoding=overrides, patience=flags.patience, progress=True
+        )
     else:
         step = folder.find_step("latest" if wanted == "all" else wanted)
         steps = folder.checkpoints.steps() if wanted == "all" else [step]
-        results = evaluate_each(open_evaluator(), steps, flags.beams)
+        way = Decoding.of(folder.config.eval, **overrides)
+        results = evaluate_each(open_evaluator(), steps, way, progress=True)
     for scores in results:
         print(files.to_json(scores), flush=True)

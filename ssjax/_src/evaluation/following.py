@@ -2,12 +2,13 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ssjax._src import files
 from ssjax._src.errors import RunError
 from ssjax._src.evaluation.evaluator import Evaluator, evaluate
+from ssjax._src.measures.decoding import Decoding
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.logs import METRICS
@@ -19,12 +20,14 @@ def follow(
     folder: RunFolder,
     open_evaluator: Callable[[], Evaluator],
     *,
-    beams: int | None,
+    decoding: Mapping[str, Any],
     patience: float,
+    progress: bool = False,
 ) -> Iterator[dict[str, Any]]:
     """Ends with the run, or when the run has shown no sign of life for `patience` seconds.
 
-    A run that was preempted or killed has not ended: it may be started again.
+    A run that was preempted or killed has not ended: it may be started again. `decoding`
+    overrides options of the run's own.
     """
     if not folder.exists():
         logging.getLogger("ssjax").info("waiting for a run to begin in %s", folder.path)
@@ -38,7 +41,8 @@ def follow(
             evaluator = evaluator or open_evaluator()
             done.add(steps[0])
             try:
-                yield evaluate(evaluator, steps[0], beams).scores
+                way = Decoding.of(evaluator.settings, **decoding)
+                yield evaluate(evaluator, steps[0], way, progress=progress).scores
             except Damaged as error:
                 time.sleep(_POLL_SECONDS)  # A deletion that is under way then finishes.
                 gone = steps[0] not in folder.checkpoints.steps()

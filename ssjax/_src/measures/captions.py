@@ -12,6 +12,7 @@ import numpy as np
 from ssjax._src.data.treebank import tokenise
 from ssjax._src.measures import bleu
 from ssjax._src.measures.references import check_references
+from ssjax._src.measures.seam import Conditions, Measure, Subject, always
 
 _ORDERS = (1, 2, 3, 4)
 _ROUGE_BETA = 1.2
@@ -149,3 +150,33 @@ def _cider(items: list[_Item]) -> np.ndarray:
                     total += penalty * overlap / (our_norm * norm(theirs))
         scores[index] = 10 * total / (len(_ORDERS) * len(references))
     return scores
+
+
+def _scores(subject: Subject) -> CaptionScores:
+    return caption_scores(subject.outputs, subject.references)
+
+
+def _on_pictures(on: Conditions) -> bool:
+    return on.source_kind in ("image", "features")
+
+
+def _measure(key: str, label: str, *, pooled: bool = False) -> Measure:
+    def compute(subject: Subject) -> float | np.ndarray:
+        scores = subject.once(_scores)
+        return scores.corpus[key] if pooled else scores.items[key]
+
+    counts = {"bleu_statistics": lambda subject: subject.once(_scores).bleu_statistics}
+    return Measure(
+        key,
+        label,
+        "higher",
+        compute,
+        applies=_on_pictures,
+        validated=always,
+        counts=counts if pooled else {},
+    )
+
+
+BLEU = tuple(_measure(f"bleu{n}", f"BLEU-{n}", pooled=True) for n in _ORDERS)
+ROUGE_L = _measure("rouge_l", "ROUGE-L")
+CIDER = _measure("cider", "CIDEr")

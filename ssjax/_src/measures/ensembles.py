@@ -10,6 +10,7 @@ from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.measures import programs
 from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
+from ssjax._src.measures.seam import Subject
 
 _BLOCKS = 32
 
@@ -81,15 +82,17 @@ def references(runner: Runner, samples: int) -> Ensemble:
     return Ensemble(split.items[rows], split.tokens[rows], np.full(len(rows), 1 / len(rows)), False)
 
 
-def of_truth(runner: Runner, corpus: Corpus, *, samples: int, limit: int) -> Ensemble:
-    """An exact task's whole support if it has at most `limit` sequences."""
-    assert runner.split.truth is not None
+def of_truth(subject: Subject) -> Ensemble:
+    """An exact task's whole support if that is small enough, else a sample. Or the references."""
+    runner, corpus, settings = subject.runner, subject.corpus, subject.settings
+    if runner.split.truth is None:
+        return references(runner, settings.samples)
     automata = runner.split.truth.automata
     items, sentences, chances = [], [], []
     for item, automaton in enumerate(automata):
-        support = automaton.support(limit // len(automata))
+        support = automaton.support(settings.enumerate_limit // len(automata))
         if support is None:
-            return sampled(runner, Oracle(corpus.vocabulary.size), corpus, samples)
+            return subject.once(sample_of_truth)
         items += [item] * len(support)
         sentences += list(support)
         chances += list(support.values())
@@ -97,14 +100,22 @@ def of_truth(runner: Runner, corpus: Corpus, *, samples: int, limit: int) -> Ens
     return Ensemble(np.array(items), tokens, np.array(chances) / len(automata), exact=True)
 
 
-def of_model(
-    runner: Runner, model: ModelOrOracle, corpus: Corpus, *, samples: int, limit: int
-) -> Ensemble:
-    """Everything that a model with no source can say, if that is at most `limit` sequences."""
-    specials, length = Specials.of(corpus.vocabulary), corpus.length
-    words = [token for token in range(corpus.vocabulary.size) if token not in specials]
-    if corpus.source_kind != "none" or sum(len(words) ** n for n in range(length + 1)) > limit:
-        return sampled(runner, model, corpus, samples)
+def sample_of_truth(subject: Subject) -> Ensemble:
+    runner, corpus, samples = subject.runner, subject.corpus, subject.settings.samples
+    if corpus.exact:
+        return sampled(runner, Oracle(corpus.tokeniser.size), corpus, samples)
+    return references(runner, samples)
+
+
+def of_model(subject: Subject) -> Ensemble:
+    """Everything that the model can say, on an exact task where that is little. Else a sample."""
+    corpus, limit = subject.corpus, subject.settings.enumerate_limit
+    if not corpus.exact or corpus.source_kind != "none":
+        return subject.once(sample_of_model)
+    specials, length = Specials.of(corpus.tokeniser), corpus.length
+    words = [token for token in range(corpus.tokeniser.size) if token not in specials]
+    if sum(len(words) ** n for n in range(length + 1)) > limit:
+        return subject.once(sample_of_model)
     tokens = np.array(
         [
             (*said, specials.end, *[specials.pad] * length)[:length]
@@ -114,7 +125,27 @@ def of_model(
         np.int32,
     )
     items = np.zeros(len(tokens), int)
-    losses = runner(programs.losses, [model], items, tokens)
+    losses = subject.runner(programs.losses, [subject.model], items, tokens)
     weights = np.exp(-losses.sum(1, dtype=np.float64))
     possible = weights > 0
     return Ensemble(items[possible], tokens[possible], weights[possible] / weights.sum(), True)
+
+
+def sample_of_model(subject: Subject) -> Ensemble:
+    return sampled(subject.runner, subject.model, subject.corpus, subject.settings.samples)
+
+
+def judged_truth(subject: Subject) -> tuple[Ensemble, programs.Judged]:
+    """The true sequences, and what the model and the judge make of each token."""
+    return _judged(subject, subject.once(of_truth))
+
+
+def judged_model(subject: Subject) -> tuple[Ensemble, programs.Judged]:
+    """The same for the model's own sequences."""
+    return _judged(subject, subject.once(of_model))
+
+
+def _judged(subject: Subject, ensemble: Ensemble) -> tuple[Ensemble, programs.Judged]:
+    assert subject.judge is not None
+    models = [subject.model, subject.judge]
+    return ensemble, subject.runner.along(programs.compare, models, ensemble.items, ensemble.tokens)

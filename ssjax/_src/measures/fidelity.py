@@ -1,29 +1,36 @@
 """How far a model's distribution is from the truth: KL, invalid mass, and frequency errors."""
 
+import functools
+
 import numpy as np
 
-from ssjax._src.measures.ensembles import Ensemble, Estimate, estimate, mean
-from ssjax._src.measures.programs import Judged
+from ssjax._src.measures import ensembles
+from ssjax._src.measures.ensembles import Estimate, estimate, mean
+from ssjax._src.measures.seam import Measure, Subject
 
 
-def kl(truth: Ensemble, on_truth: Judged) -> Estimate:
+def _kl(subject: Subject) -> Estimate:
     """KL(P ‖ q) in nats a sequence, by the chain rule: the summed KL along P's prefixes."""
+    truth, on_truth = subject.once(ensembles.judged_truth)
     return mean(on_truth.divergence.sum(1, dtype=np.float64), truth)
 
 
-def invalid_mass(
-    truth: Ensemble, on_truth: Judged, own: Ensemble, on_own: Judged, *, end: int
-) -> Estimate:
+def _invalid_mass(subject: Subject) -> Estimate:
     """The model's mass on sequences that are impossible, or that do not end in time."""
-    if truth.exact:
+    if subject.once(ensembles.of_truth).exact:
+        truth, on_truth = subject.once(ensembles.judged_truth)
         valid = np.exp(on_truth.log_q.sum(1, dtype=np.float64)).sum() / len(set(truth.items))
         return Estimate(max(1 - valid, 0.0))
-    valid = np.isfinite(on_own.log_p).all(1) & (own.tokens == end).any(1)
+    own, on_own = subject.once(ensembles.judged_model)
+    valid = np.isfinite(on_own.log_p).all(1) & (own.tokens == subject.tokeniser.end).any(1)
     return mean(1.0 - valid, own)
 
 
-def frequency_error(data: Ensemble, own: Ensemble, ordinary: np.ndarray, *, order: int) -> Estimate:
+def _frequency_error(order: int, subject: Subject) -> Estimate:
     """The total variation between the frequencies of words (1) or of adjacent pairs (2)."""
+    own, ordinary = subject.once(ensembles.of_model), subject.tokeniser.ordinary
+    # A sample is set beside one drawn with the same keys, so that most of their noise cancels.
+    data = subject.once(ensembles.of_truth if own.exact else ensembles.sample_of_truth)
     base = int(max(data.tokens.max(), own.tokens.max())) + 1
     found = [_ngrams(ensemble.tokens, ordinary, order, base) for ensemble in (data, own)]
     kinds = np.unique(np.concatenate([codes for _, codes in found]))
@@ -48,3 +55,18 @@ def _ngrams(
     runs = np.lib.stride_tricks.sliding_window_view(tokens, order, axis=1)
     rows, places = np.nonzero(np.isin(runs, ordinary).all(-1))
     return rows, runs[rows, places].astype(np.int64) @ base ** np.arange(order)
+
+
+KL = Measure(
+    "kl",
+    "KL",
+    "lower",
+    _kl,
+    note="KL: from the true distribution to the model's, in nats a sequence.",
+    applies=lambda on: on.exact,
+)
+INVALID_MASS = Measure(
+    "invalid_mass", "invalid mass", "lower", _invalid_mass, applies=lambda on: on.exact
+)
+TOKEN_ERROR = Measure("token_error", "token error", "lower", functools.partial(_frequency_error, 1))
+PAIR_ERROR = Measure("pair_error", "pair error", "lower", functools.partial(_frequency_error, 2))

@@ -1,54 +1,51 @@
-"""Decodes a split, and scores the text against its references."""
-
-import dataclasses
-from typing import Any
+"""What the decoded outputs are like, whatever their references say."""
 
 import numpy as np
 
-from ssjax._src.data.corpus import Corpus
+from ssjax._src.data.tokenisers import unit_of
 from ssjax._src.measures import programs
-from ssjax._src.measures.captions import caption_scores
-from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
+from ssjax._src.measures.seam import Measure, Subject, with_source
 
 
-@dataclasses.dataclass(frozen=True)
-class Outputs:
-    """One output an item, the split's scores, and the values by item that intervals need."""
-
-    texts: list[str]
-    valid: np.ndarray | None
-    scores: dict[str, Any]
-    items: dict[str, np.ndarray]
+def validity(subject: Subject) -> np.ndarray:
+    """Whether an exact task allows each output."""
+    assert subject.judge is not None
+    items = np.arange(len(subject.ids))
+    losses = subject.runner(programs.losses, [subject.judge], items, subject.tokens)
+    return np.isfinite(losses).all(1) & (subject.tokens == subject.tokeniser.end).any(1)
 
 
-def score_outputs(
-    runner: Runner, model: ModelOrOracle, corpus: Corpus, *, beams: int, length_penalty: float
-) -> Outputs:
-    split = runner.split
-    items = np.arange(len(split.ids))
-    search: dict[str, Any] = {
-        "length": corpus.length,
-        "beams": beams,
-        "length_penalty": length_penalty,
-    }
-    tokens = runner(programs.decode, [model], items, **search)
-    words = [corpus.vocabulary.decode(row) for row in tokens]
-    texts = [corpus.join(sentence) for sentence in words]
-    scores: dict[str, Any] = {"length": np.mean([len(sentence) for sentence in words])}
-    by_item, valid = {}, None
-    if corpus.exact:
-        losses = runner(programs.losses, [Oracle(corpus.vocabulary.size)], items, tokens)
-        valid = np.isfinite(losses).all(1) & (tokens == corpus.vocabulary.end).any(1)
-        scores["valid"] = valid.mean()
-    if corpus.source_kind != "none":
-        scores["distinct"] = len(set(texts)) / len(texts)
-    if corpus.source_kind == "source":
-        from ssjax._src.measures.translation import translation_scores
+def _length(subject: Subject) -> float:
+    """A word is a token of the `words` tokeniser, and otherwise what stands between spaces."""
+    if unit_of(subject.tokeniser) == "words":
+        return np.isin(subject.tokens, subject.tokeniser.ordinary).sum(1).mean()
+    return float(np.mean([len(text.split()) for text in subject.outputs]))
 
-        scores |= translation_scores(texts, split.captions)
-    elif corpus.source_kind != "none":
-        captions = caption_scores(texts, split.captions)
-        scores |= captions.corpus
-        by_item = {name: captions.items[name] for name in ("cider", "rouge_l")}
-        by_item["bleu_statistics"] = captions.bleu_statistics
-    return Outputs(texts, valid, scores, by_item)
+
+LENGTH = Measure(
+    "length",
+    "length",
+    None,
+    _length,
+    note="Length: mean words of an output.",
+    decimals=2,
+    validated=with_source,
+)
+VALID = Measure(
+    "valid",
+    "valid",
+    "higher",
+    lambda subject: subject.once(validity).mean(),
+    note="Valid: the share of decoded outputs that the task allows.",
+    applies=lambda on: on.exact,
+    validated=with_source,
+)
+DISTINCT = Measure(
+    "distinct",
+    "distinct",
+    None,
+    lambda subject: len(set(subject.outputs)) / len(subject.outputs),
+    note="Distinct: the share of outputs that are distinct.",
+    applies=with_source,
+    validated=with_source,
+)

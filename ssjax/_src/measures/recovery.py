@@ -8,11 +8,11 @@ import numpy as np
 
 from ssjax._src.core.decoder import Decoder, next_token_log_probs
 from ssjax._src.core.randomness import host_random
-from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.measures import programs
 from ssjax._src.measures.corruption import KINDS, Damage, WrongWord, corrupt
-from ssjax._src.measures.ensembles import Ensemble, Estimate
-from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
+from ssjax._src.measures.ensembles import Estimate, references, sample_of_truth
+from ssjax._src.measures.runner import Runner
+from ssjax._src.measures.seam import Measure, Subject
 
 DISTANCES = 3
 
@@ -20,18 +20,19 @@ DISTANCES = 3
 Profile = tuple[Estimate, dict[str, list[float]]]
 
 
-def recovery(
-    runner: Runner, model: ModelOrOracle, oracle: Oracle, vocabulary: Vocabulary, data: Ensemble
-) -> Profile:
+def _recovery(subject: Subject) -> Profile:
     """The mass on valid tokens, after words that are impossible where they stand.
 
     After a substitution, valid means under the slip rule. After an insertion or a deletion, it
     means valid after the same prefix without the damage.
     """
-    clean = np.pad(data.tokens, [(0, 0), (0, 1)], constant_values=vocabulary.pad)
+    assert subject.judge is not None
+    runner, model, oracle = subject.runner, subject.model, subject.judge
+    tokeniser, data = subject.tokeniser, subject.once(sample_of_truth)
+    clean = np.pad(data.tokens, [(0, 0), (0, 1)], constant_values=tokeniser.pad)
 
     def impossible_words(items: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-        return runner(_impossible, [oracle], items, tokens)[..., vocabulary.ordinary]
+        return runner(_impossible, [oracle], items, tokens)[..., tokeniser.ordinary]
 
     open_to_error = impossible_words(data.items, clean).sum(-1) > 0
 
@@ -40,7 +41,7 @@ def recovery(
     ) -> np.ndarray:
         counts = impossible_words(data.items[rows], tokens)[np.arange(len(rows)), at].cumsum(1)
         place = (counts > (chance * counts[:, -1])[:, None]).argmax(1)
-        return np.where(counts[:, -1] > 0, vocabulary.ordinary[place], vocabulary.pad)
+        return np.where(counts[:, -1] > 0, tokeniser.ordinary[place], tokeniser.pad)
 
     def valid_mass(damage: Damage) -> np.ndarray:
         judged = clean[damage.rows] if damage.shift else damage.tokens
@@ -51,14 +52,14 @@ def recovery(
     return _profile(runner, clean, open_to_error, wrong_word, valid_mass)
 
 
-def corruption_loss(
-    runner: Runner, model: ModelOrOracle, vocabulary: Vocabulary, data: Ensemble
-) -> Profile:
+def _corruption_loss(subject: Subject) -> Profile:
     """The extra loss on the reference, after words drawn uniformly from the vocabulary."""
-    clean = np.pad(data.tokens, [(0, 0), (0, 1)], constant_values=vocabulary.pad)
+    runner, model = subject.runner, subject.model
+    tokeniser, data = subject.tokeniser, references(runner, subject.settings.samples)
+    clean = np.pad(data.tokens, [(0, 0), (0, 1)], constant_values=tokeniser.pad)
     before = runner.along(programs.losses, [model], data.items, clean)
-    words = vocabulary.ordinary
-    places = np.full(vocabulary.size, len(words))
+    words = tokeniser.ordinary
+    places = np.full(tokeniser.size, len(words))
     places[words] = np.arange(len(words))
 
     def wrong_word(
@@ -112,3 +113,23 @@ def _valid_mass(
 ) -> jax.Array:
     valid = jnp.roll(jnp.isfinite(next_token_log_probs(oracle, judged)), shifts[0], axis=1)
     return jnp.where(valid, jnp.exp(next_token_log_probs(model, fed)), 0).sum(-1)
+
+
+RECOVERY = Measure(
+    "recovery",
+    "recovery",
+    "higher",
+    lambda subject: subject.once(_recovery)[0],
+    note="Recovery: the mass on valid tokens after a corrupted prefix.",
+    applies=lambda on: on.exact,
+    details={"recovery_by_distance": lambda subject: subject.once(_recovery)[1]},
+)
+CORRUPTION_LOSS = Measure(
+    "corruption_loss",
+    "corruption loss",
+    "lower",
+    lambda subject: subject.once(_corruption_loss)[0],
+    note="Corruption loss: the extra nats after a corrupted prefix.",
+    applies=lambda on: not on.exact,
+    details={"corruption_loss_by_distance": lambda subject: subject.once(_corruption_loss)[1]},
+)

@@ -41,13 +41,15 @@ class Runner:
     """A row's key comes from its number, so results do not depend on the batch size or the mesh.
 
     A program is a pure function `(keys, *decoders, *inputs, **options)`, with one decoder for each
-    party. Its inputs and results have one row for each of `items`, which name the rows' sources.
+    model. Its inputs and results have one row for each of `items`, which name the rows' sources.
+    `on_batch` is told how many of a call's rows have been sent off, and how many there are.
     """
 
     mesh: Mesh
     split: Split
     seed: int
     batch_size: int
+    on_batch: Callable[[int, int], object] | None = None
 
     def __call__(
         self,
@@ -85,6 +87,8 @@ class Runner:
             batch = sharding.place_local(sharding.by_rows(self.mesh), batch)
             results.append(run(weights, seed, batch))
             jax.block_until_ready(results[-3:-2])  # A large split must not queue up in memory.
+            if self.on_batch:
+                self.on_batch(min(first + size, len(items)), len(items))
         return jax.tree.map(lambda *x: np.concatenate(x)[: len(items)], *sharding.to_host(results))
 
     def along(

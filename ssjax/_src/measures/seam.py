@@ -17,6 +17,8 @@ from ssjax._src.errors import UserError
 
 if TYPE_CHECKING:
     from ssjax._src.data.corpus import Corpus
+    from ssjax._src.data.tokenisers import CheckedTokeniser
+    from ssjax._src.measures.decoding import Decoding
     from ssjax._src.measures.runner import ModelOrOracle, Runner
     from ssjax.config import Eval
 
@@ -36,13 +38,13 @@ class Conditions(NamedTuple):
     exact: bool
     judged: bool
 
-    @property
-    def has_source(self) -> bool:
-        return self.source_kind != "none"
-
 
 def always(on: Conditions) -> bool:
     return True
+
+
+def with_source(on: Conditions) -> bool:
+    return on.source_kind != "none"
 
 
 def never(on: Conditions) -> bool:
@@ -120,8 +122,13 @@ class Subject:
     corpus: Corpus
     model: ModelOrOracle
     judge: ModelOrOracle | None
+    decoding: Decoding
     settings: Eval
     _kept: dict[Callable[..., Any], Any] = dataclasses.field(default_factory=dict, init=False)
+
+    @property
+    def tokeniser(self) -> CheckedTokeniser:
+        return self.corpus.tokeniser
 
     @functools.cached_property
     def ids(self) -> tuple[str, ...]:
@@ -132,6 +139,16 @@ class Subject:
     def references(self) -> tuple[tuple[str, ...], ...]:
         """Each item's reference texts."""
         return tuple(map(tuple, self.runner.split.captions))
+
+    @property
+    def reference_tokens(self) -> np.ndarray:
+        """Every reference as a row of ids, with its end token and then padding."""
+        return _read_only(self.runner.split.tokens)
+
+    @property
+    def reference_items(self) -> np.ndarray:
+        """The number of the item that each of those rows belongs to."""
+        return _read_only(self.runner.split.items)
 
     @functools.cached_property
     def sources(self) -> tuple[str, ...] | np.ndarray | None:
@@ -146,16 +163,11 @@ class Subject:
     @functools.cached_property
     def tokens(self) -> np.ndarray:
         """The outputs as `[items, time]` ids, each with its end token and then padding."""
-        from ssjax._src.measures import programs
+        from ssjax._src.measures.decoding import decode
 
-        items, settings = np.arange(len(self.ids)), self.settings
-        search: dict[str, Any] = {
-            "beams": settings.beams,
-            "length_penalty": settings.length_penalty,
-        }
-        return _read_only(
-            self.runner(programs.decode, [self.model], items, length=self.corpus.length, **search)
-        )
+        items, length = np.arange(len(self.ids)), self.corpus.length
+        tokens = self.runner(decode, [self.model], items, length=length, decoding=self.decoding)
+        return _read_only(tokens)
 
     @functools.cached_property
     def outputs(self) -> tuple[str, ...]:
@@ -165,10 +177,9 @@ class Subject:
     @functools.cached_property
     def samples(self) -> tuple[str, ...]:
         """`eval.samples` texts drawn from the model as it is, spread evenly over the items."""
-        from ssjax._src.measures import ensembles
+        from ssjax._src.measures.ensembles import sample_of_model
 
-        drawn = ensembles.sampled(self.runner, self.model, self.corpus, self.settings.samples)
-        return self._texts(drawn.tokens)
+        return self._texts(self.once(sample_of_model).tokens)
 
     def run(
         self,
@@ -208,7 +219,7 @@ class Subject:
         return self._kept[function]
 
     def _texts(self, tokens: np.ndarray) -> tuple[str, ...]:
-        return tuple(self.corpus.join(self.corpus.vocabulary.decode(row)) for row in tokens)
+        return tuple(map(self.tokeniser.decode, tokens))
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

@@ -1,12 +1,11 @@
 """Corpus BLEU for translation, computed by sacreBLEU (Post 2018)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
-
-from sacrebleu.metrics import BLEU
 
 from ssjax._src.data.vocabulary import UNKNOWN
 from ssjax._src.measures.references import check_references
+from ssjax._src.measures.seam import Measure, Subject, always
 
 
 def translation_scores(
@@ -18,6 +17,8 @@ def translation_scores(
     `sacrebleu_tokenised` splits on spaces alone, as papers on tokenised corpora do.
     `<unk>` is one token, and matches nothing, not even itself.
     """
+    from sacrebleu.metrics import BLEU  # Slow to load, and most runs have no use for it.
+
     check_references(candidates, references)
     # sacreBLEU would split it into `<`, `unk` and `>`, so a plain word stands in on each side.
     absent = _absent_word([*candidates, *(text for texts in references for text in texts)])
@@ -43,3 +44,28 @@ def _absent_word(texts: Sequence[str]) -> str:
     while word in everything:
         word += "x"
     return word
+
+
+def _scores(subject: Subject) -> dict[str, Any]:
+    return translation_scores(subject.outputs, subject.references)
+
+
+def _entry(key: str) -> Callable[[Subject], Any]:
+    return lambda subject: subject.once(_scores)[key]
+
+
+def _measure(key: str, label: str, *details: str) -> Measure:
+    return Measure(
+        key,
+        label,
+        "higher",
+        _entry(key),
+        decimals=2,
+        applies=lambda on: on.source_kind == "source",
+        validated=always,
+        details={name: _entry(name) for name in details},
+    )
+
+
+SACREBLEU = _measure("sacrebleu", "SacreBLEU", "sacrebleu_signature")
+SACREBLEU_TOKENISED = _measure("sacrebleu_tokenised", "tokenised BLEU")

@@ -1,60 +1,97 @@
 """The scores that are taken during training, and which of them chooses the best checkpoint."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError
-from ssjax._src.measures.exposure import reference_losses
-from ssjax._src.measures.outputs import score_outputs
-from ssjax._src.measures.runner import Runner, Trained
+from ssjax._src.measures.catalogue import BUILT_IN, available, further_measures, require_applicable
+from ssjax._src.measures.decoding import Decoding
+from ssjax._src.measures.likelihood import NLL
+from ssjax._src.measures.runner import Oracle, Runner, Trained
+from ssjax._src.measures.scoring import read
+from ssjax._src.measures.seam import Conditions, Measure, Subject
 from ssjax.config import Config
 
 
 def validate(runner: Runner, model: Trained, corpus: Corpus, config: Config) -> dict[str, float]:
-    """A model whose `nll` is not finite is not decoded."""
-    settings = config.eval
-    scores = {"nll": reference_losses(runner, model).sum() / runner.split.lengths.sum()}
-    if corpus.source_kind != "none" and np.isfinite(scores["nll"]):
-        scores |= score_outputs(
-            runner, model, corpus, beams=settings.beams, length_penalty=settings.length_penalty
-        ).scores
-    return {name: float(x) for name, x in scores.items() if not isinstance(x, str)}
+    """A model whose `nll` is not finite is measured no further. Real text has no judge here."""
+    subject = Subject(
+        runner=runner,
+        corpus=corpus,
+        model=model,
+        judge=Oracle(corpus.tokeniser.size) if corpus.exact else None,
+        decoding=Decoding.of(config.eval),
+        settings=config.eval,
+    )
+    scores = {NLL.key: read(NLL, subject).value}
+    if math.isfinite(scores[NLL.key]):
+        on, select = _conditions(corpus), selected(config, corpus.source_kind)
+        for key, measure in _measurable(config, corpus).items():
+            if key == select or measure.validated(on):
+                scores[key] = read(measure, subject).value
+    return scores
+
+
+def _conditions(corpus: Corpus) -> Conditions:
+    return Conditions(corpus.source_kind, corpus.exact, judged=corpus.exact)
+
+
+def _measurable(config: Config, corpus: Corpus) -> dict[str, Measure]:
+    measures = available(further_measures(config.eval.measures))
+    return {key: each for key, each in measures.items() if each.applies(_conditions(corpus))}
 
 
 def check_measures(config: Config, corpus: Corpus) -> None:
-    """Refuses measures, and a choice of checkpoint, that do not fit the data."""
-    known = _selectable(corpus.source_kind)
-    if config.train.select not in ("auto", *known):
-        raise UserError(
-            f"train.select={config.train.select} is not measured on this data; choose from "
-            + ", ".join(known)
-        )
-
-
-def _selectable(source_kind: str) -> tuple[str, ...]:
-    """The scores that can choose a checkpoint, the default first."""
-    by_source = {"none": (), "source": ("sacrebleu",)}
-    return (*by_source.get(source_kind, ("cider", "bleu4", "rouge_l")), "nll")
+    """Refuses measures, a way of decoding and a choice of checkpoint that do not fit the data."""
+    try:
+        Decoding.of(config.eval)
+    except UserError as error:
+        raise UserError(f"eval: {error}") from None
+    on = _conditions(corpus)
+    in_evaluation = on._replace(judged=on.exact or bool(config.eval.judge))
+    require_applicable(config.eval.measures, in_evaluation)
+    select, measures = selected(config, corpus.source_kind), _measurable(config, corpus)
+    if select in measures and measures[select].better:
+        return
+    known = available(further_measures(config.eval.measures))
+    if select in measures:
+        fault = "does not rank models, since neither higher nor lower is better"
+    elif select not in known:
+        fault = "is not the key of a measure that is built in or in eval.measures"
+    elif known[select].applies(on._replace(judged=True)):
+        fault = "needs a judge, and validation has none on real text"
+    else:
+        fault = "is not measured on this data"
+    ranking = ", ".join(key for key, measure in measures.items() if measure.better)
+    raise UserError(f"train.select={select} {fault}; choose from {ranking}")
 
 
 def selected(config: Config, source_kind: str) -> str:
     """The key of the score that `train.select` stands for."""
-    select = config.train.select
-    return _selectable(source_kind)[0] if select == "auto" else select
+    if config.train.select != "auto":
+        return config.train.select
+    return {"none": "nll", "source": "sacrebleu"}.get(source_kind, "cider")
 
 
 def merit(scores: Mapping[str, float], config: Config, source_kind: str) -> float:
     """Higher for a better checkpoint."""
-    name = selected(config, source_kind)
-    return -scores[name] if name == "nll" else scores[name]
+    key = selected(config, source_kind)
+    if not math.isfinite(scores[key]):
+        raise UserError(
+            f"train.select={key} is {scores[key]} on validation, so it cannot choose a checkpoint; "
+            "select by a measure that is a finite number for every model, however poor"
+        )
+    # A user's code runs only if the choice rests on it.
+    measure = BUILT_IN.get(key) or further_measures(config.eval.measures)[key].measure
+    return -scores[key] if measure.better == "lower" else scores[key]
 
 
 def logged_merits(
     lines: Iterable[Mapping[str, Any]], config: Config, source_kind: str
 ) -> dict[int, float]:
-    """By step, from the lines of a run's log."""
-    scored = [line for line in lines if line.get(selected(config, source_kind)) is not None]
+    """By step, from the lines of a run's log. Those of updates have a `loss`."""
+    key = selected(config, source_kind)
+    scored = [line for line in lines if "loss" not in line and line.get(key) is not None]
     return {line["step"]: merit(line, config, source_kind) for line in scored}

@@ -1,0 +1,123 @@
+"""The built-in measures, and those that `eval.measures` names."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ssjax._src.errors import UserError
+from ssjax._src.measures import (
+    captions,
+    exposure,
+    fidelity,
+    likelihood,
+    outputs,
+    recovery,
+    regret,
+    translation,
+)
+from ssjax._src.measures.seam import Conditions, Measure
+from ssjax._src.settings import user_code
+
+BUILT_IN = {
+    measure.key: measure
+    for measure in (
+        likelihood.NLL,
+        outputs.LENGTH,
+        outputs.VALID,
+        outputs.DISTINCT,
+        *captions.BLEU,
+        captions.ROUGE_L,
+        captions.CIDER,
+        translation.SACREBLEU,
+        translation.SACREBLEU_TOKENISED,
+        exposure.GAP,
+        exposure.SAMPLED_GAP,
+        recovery.RECOVERY,
+        recovery.CORRUPTION_LOSS,
+        fidelity.TOKEN_ERROR,
+        fidelity.PAIR_ERROR,
+        regret.REGRET,
+        regret.EXCESS_ERROR,
+        fidelity.KL,
+        fidelity.INVALID_MASS,
+    )
+}
+
+_FIELD = "eval.measures"
+# What else stands beside a measure's key: in scores, in the log, and in a report's columns.
+_RESERVED = re.compile(
+    "auto|step|split|beams|decoding|estimates|depends_on"
+    "|loss|epsilon|reference_share|replaced_tokens|learning_rate"
+    "|arm|method|seed|steps|train_seconds|audit_(contradictory|base_rate|epsilon)"
+    r"|(recovery|corruption_loss)_(substitute|insert|delete|burst)_\d"
+)
+
+
+class Further(NamedTuple):
+    """A measure that is given only on request. `identity` is what a result records of its code."""
+
+    measure: Measure
+    identity: str
+
+
+def _named(names: str, field: str) -> dict[str, Measure]:
+    parts = filter(None, map(str.strip, names.split(",")))
+    found = {name: user_code.find(field, name, BUILT_IN) for name in parts}
+    for name, measure in found.items():
+        if not isinstance(measure, Measure):
+            raise UserError(
+                f"{field}: {name} must be a lab.Measure(key, label, better, compute), and is of "
+                f"type {type(measure).__name__}"
+            )
+    return found
+
+
+def require_applicable(names: str, on: Conditions, field: str = _FIELD) -> None:
+    """What is asked for by name is never left out in silence."""
+    for name, measure in _named(names, field).items():
+        if measure.applies(on):
+            continue
+        if measure.applies(on._replace(judged=True)):
+            raise UserError(f"{field}: {name} needs a judge; name a run in eval.judge or --judge")
+        raise UserError(f"{field}: {name} is not measured on this data; leave it out")
+
+
+def further_measures(names: str, field: str = _FIELD) -> dict[str, Further]:
+    """By key, the measures in `names`, less those that `evaluate` gives anyway."""
+    found: dict[str, Further] = {}
+    for name, measure in _named(names, field).items():
+        others = [each.measure for each in found.values()]
+        if measure in others:
+            continue
+        if reference := user_code.Reference.parse(name):
+            _require_own_keys(measure, others, f"{field}: {name}")
+            found[measure.key] = Further(measure, reference.identity)
+        elif not measure.evaluated:
+            found[measure.key] = Further(measure, "built in")
+    return found
+
+
+def _require_own_keys(measure: Measure, others: list[Measure], where: str) -> None:
+    taken = {key for other in (*BUILT_IN.values(), *others) for key in _keys(other)}
+    for key in _keys(measure):
+        if key in taken or _RESERVED.fullmatch(key):
+            raise UserError(
+                f"{where} has the key {key}, which means something else in results already; "
+                f"choose another, such as my_{key}"
+            )
+        taken.add(key)
+
+
+def _keys(measure: Measure) -> tuple[str, ...]:
+    return (measure.key, *measure.details, *measure.counts)
+
+
+def available(further: Mapping[str, Further]) -> dict[str, Measure]:
+    """By key: every built-in measure, and then the user's."""
+    return BUILT_IN | {key: each.measure for key, each in further.items()}
+
+
+def evaluated(further: Mapping[str, Further], on: Conditions) -> list[Measure]:
+    """The measures that `evaluate` gives."""
+    wanted = (each for key, each in available(further).items() if each.evaluated or key in further)
+    return [measure for measure in wanted if measure.applies(on)]

@@ -1,0 +1,63 @@
+"""Takes measures of a subject, and checks what they return."""
+
+import dataclasses
+import reprlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ssjax._src.errors import UserError
+from ssjax._src.measures.ensembles import Estimate
+from ssjax._src.measures.seam import Measure, Subject
+
+
+class Reading(NamedTuple):
+    """A measure's value, and where they exist, each item's value and how it was estimated."""
+
+    value: float
+    by_item: np.ndarray | None = None
+    estimate: Estimate | None = None
+
+
+def read(measure: Measure, subject: Subject) -> Reading:
+    result = measure.compute(subject)
+    if isinstance(result, Estimate):
+        return Reading(float(result.value), estimate=result)
+    count = len(subject.ids)
+    try:
+        values = np.asarray(result)
+    except ValueError:  # Its rows differ in length.
+        values = np.asarray(None)
+    is_numeric = values.dtype.kind in "biuf"
+    if not is_numeric or values.shape not in ((), (count,)):
+        got = f"numbers of the shape {values.shape}" if is_numeric else reprlib.repr(result)
+        raise UserError(
+            f"the measure {measure.key} must return one number, or one for each of the {count} "
+            f"items, and returned {got}"
+        )
+    values = values.astype(np.float64)
+    return Reading(float(values.mean()), values if values.ndim else None)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scored:
+    """`scores` has the values, their details and `estimates`. `items` has a row for each item."""
+
+    scores: dict[str, Any]
+    items: dict[str, np.ndarray]
+    labels: dict[str, dict[str, Any]]
+
+
+def score(measures: Iterable[Measure], subject: Subject) -> Scored:
+    values, details, estimates, items, labels = {}, {}, {}, {}, {}
+    for measure in measures:
+        reading = read(measure, subject)
+        values[measure.key], labels[measure.key] = reading.value, measure.description()
+        if reading.by_item is not None:
+            items[measure.key] = reading.by_item
+        if reading.estimate:
+            estimates[measure.key] = reading.estimate.method()
+        details |= {key: compute(subject) for key, compute in measure.details.items()}
+        items |= {key: compute(subject) for key, compute in measure.counts.items()}
+    return Scored({**values, **details, "estimates": estimates}, items, labels)
