@@ -59,6 +59,7 @@ SMALL, LARGE = {}, {"vocabulary": 4096, "batch": 64, "width": 64}  # Large takes
         (SMALL, None, {"feed": ssjax.coin_flip(), "passes": 2}),
         (SMALL, "model", {"feed": ssjax.soft_mix("gumbel")}),
         (SMALL, None, {"feed": ssjax.soft_mix(), "remat": True}),
+        (SMALL, None, {"feed": ssjax.soft_mix(), "weights": True, "label_smoothing": 0.1}),
         (SMALL, None, {"feed": ssjax.soft_mix(), "passes": 2}),
         (LARGE, None, {"feed": ssjax.coin_flip("argmax"), "capacity": 160}),
         (LARGE, None, {"feed": ssjax.soft_mix(), "capacity": 160}),
@@ -70,6 +71,8 @@ def test_a_loss_and_its_gradient_are_the_same_under_shard_map(sizes, model_axis,
         model, options = decoder(weights, source, model_axis), dict(settings)
         if "target" in options:
             options["target"] = ssjax.optimal_completion(reference, vocabulary_size=6)
+        if "weights" in options:
+            options["weights"] = source[:, 0]
         return ssjax.sequence_loss(keys, model, reference, epsilon=0.5, **options).total
 
     def summed(weights, batch):
@@ -91,6 +94,8 @@ def test_searches_and_rollouts_are_the_same_under_shard_map():
         return (
             ssjax.greedy_decode(model, length=4),
             ssjax.sample_decode(keys, model, length=4),
+            ssjax.sample_decode(keys, model, length=4, temperature=2.0, top_k=3, top_p=0.8),
+            ssjax.log_probs(model, reference),
             ssjax.beam_search(model, length=4, beams=3),
             ssjax.rollout(keys, model, reference, feed=ssjax.coin_flip(), epsilon=0.5),
         )
