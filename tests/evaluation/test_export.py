@@ -1,11 +1,13 @@
 """What `ssjax export` writes, read with nothing of ssjax, and what it leaves alone."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 import safetensors.numpy
 
+from ssjax._src.runs import code
 from ssjax._src.runs.folder import RunFolder
 from tests.commands import contents, ssjax
 from tests.compatibility.test_formats import FOLDER
@@ -33,6 +35,17 @@ def test_an_export_holds_the_checkpoints_weights_and_the_runs_tokens(tmp_path):
     assert len(weights["embed/embedding"]) == len(tokens["target"]["tokens"])
     config = json.loads((tmp_path / "new/out/config.json").read_text())
     assert (config["step"], config["config"]) == (2, stored["config"])
+
+
+def test_an_export_takes_a_users_file_along(tmp_path):
+    folder = RunFolder(shutil.copytree(RUN, tmp_path / "run"))
+    (tmp_path / "mine.py").write_text("raise SystemExit")
+    fields = folder.manifest["config"] | {"eval.measures": f"{tmp_path}/mine.py:score"}
+    manifest = folder.manifest | {"config": code.keep(fields, folder.path)}
+    (folder.path / "run.json").write_text(json.dumps(manifest))
+    assert export(tmp_path / "out", folder.path).status == 0
+    named = json.loads((tmp_path / "out/config.json").read_text())["config"]["eval.measures"]
+    assert (tmp_path / "out" / named.removesuffix(":score")).read_text() == "raise SystemExit"
 
 
 def test_an_export_replaces_an_earlier_one_unless_it_was_edited(tmp_path):

@@ -12,7 +12,9 @@ from PIL import Image
 
 import ssjax
 from ssjax._src.data.prepared import open_prepared
+from ssjax._src.evaluation.inputs import Reader
 from ssjax._src.evaluation.loaded import load
+from ssjax._src.prepare.images import load_image
 from tests import commands
 from tests.compatibility.test_formats import EXPECTED, FOLDER
 from tests.core import toys
@@ -117,14 +119,19 @@ def test_a_model_with_no_source_takes_no_input(walk):
 
 
 def test_a_picture_is_read_alike_from_a_file_and_from_an_array(tmp_path):
-    assert commands.train(tmp_path / "run", "scenes").status == 0
-    run, path = load(tmp_path / "run", 10), tmp_path / "new.png"
+    reader = Reader({"source_kind": "image", "source_shape": [8, 8, 3], "backbone": None}, None)
     picture = np.random.RandomState(0).randint(256, size=(40, 30, 3), dtype=np.uint8)
-    Image.fromarray(picture).save(path)
-    scores = run.log_prob([path, str(path), picture, ~picture], ["a"] * 4)
-    assert scores[0] == scores[1] == scores[2] != scores[3]
+    Image.fromarray(picture).save(path := tmp_path / "new.png")
+
+    def read(inputs):
+        inputs = reader.listed(inputs)
+        return reader.sources(inputs, None)(np.arange(len(inputs))).tolist()
+
+    as_prepared = load_image(path, 8).tolist()
+    assert read(path) == read(str(path)) == read(picture) == [as_prepared]
+    assert read([path, picture]) == read(np.stack([picture] * 2)) == [as_prepared] * 2
     with pytest.raises(ValueError, match=r"uint8 arrays .* got float64 \[40, 30, 3\]"):
-        run.generate([picture / 255])
+        read(picture / 255)
 
 
 @pytest.mark.parametrize(
@@ -147,7 +154,9 @@ def test_a_mistake_is_named(translator, call, complaint):
         call(translator)
 
 
-def test_a_text_with_an_unknown_word_is_warned_of(translator, source, caplog):
+def test_an_unknown_word_and_an_idle_seed_are_warned_of(translator, source, caplog):
+    translator.generate("", seed=1)
+    assert "no effect on greedy decoding" in caplog.text
     translator.log_prob(source, ["", "xylophone"])
     assert "1 of 2 texts hold something" in caplog.text
 

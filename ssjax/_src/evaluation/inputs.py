@@ -97,6 +97,11 @@ class Reader:
         if self.kind == "source":
             return checked_texts(inputs, "sentence")
         is_one = isinstance(inputs, str | bytes) or _is_picture(inputs) or self._fits(inputs)
+        if not is_one and hasattr(inputs, "shape") and np.asarray(inputs).dtype.kind in "fiub":
+            inputs = np.asarray(inputs)
+            first = inputs[0] if inputs.ndim and len(inputs) else None
+            if not (_is_picture(first) or self._fits(first)):
+                self._require_picture(inputs)
         return _listed(inputs, is_one=is_one)
 
     def sources(self, inputs: Sequence[Any], backbone: str | None) -> Sources:
@@ -126,6 +131,8 @@ class Reader:
             if not np.isfinite(features).all():
                 raise UserError("the features hold a value that is not finite")
             return features
+        if any(map(self._fits, inputs)):
+            raise UserError("some inputs are features and some are not; give one kind in a call")
         for each in inputs:
             self._require_picture(each)
         name = backbone or self._made_by

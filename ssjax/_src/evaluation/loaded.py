@@ -24,6 +24,8 @@ from ssjax._src.measures.decoding import Decoding, decode
 from ssjax._src.measures.runner import Runner
 from ssjax._src.runs.folder import RunFolder
 
+_log = logging.getLogger("ssjax")
+
 
 def load(
     workdir: str | os.PathLike[str], step: int | str = "best", *, trust_code: bool = False
@@ -130,11 +132,14 @@ class Run:
             top_k=top_k,
             top_p=top_p,
         )
+        if seed is not None and not decoding.draws:
+            _log.warning(f"the seed has no effect on {decoding.label}; set samples or temperature")
         inputs = self._reader.listed(inputs)
         sources = self._reader.sources(inputs, backbone)
         items = np.arange(len(inputs)).repeat(samples or 1)
         # No model has trained on a blank source, so it would invent a sentence.
-        (wanted,) = np.nonzero([not _is_blank(inputs[item]) for item in items])
+        blank = np.array([self.source_kind == "source" and not x.strip() for x in inputs], bool)
+        (wanted,) = np.nonzero(~blank[items])
         runner, texts = self._runner(sources, len(wanted), seed), [""] * len(items)
         if len(wanted):
             options: dict[str, Any] = {"length": self.length, "decoding": decoding}
@@ -158,7 +163,7 @@ class Run:
             return np.zeros(0)
         tokens = encode_rows(self.tokeniser, texts)
         if strange := int((tokens == self.tokeniser.unknown).any(1).sum()):
-            logging.getLogger("ssjax").warning(
+            _log.warning(
                 f"{strange:,} of {len(texts):,} texts hold something that is not in the model's "
                 "vocabulary, and are scored with the unknown token in its place"
             )
@@ -173,6 +178,7 @@ class Run:
         *,
         data: str | os.PathLike[str] | None = None,
         judge: str | os.PathLike[str] | None = None,
+        measures: str = "",
         **decoding: Any,
     ) -> dict[str, Any]:
         """The scores that `ssjax evaluate` prints. They are saved in the run's folder too.
@@ -181,13 +187,14 @@ class Run:
             split: val or test.
             data: The run's dataset, if it has moved.
             judge: On real text, a teacher-forced run's folder, whose model stands for the truth.
+            measures: Further ones, built in or FILE.py:NAME, with commas between them.
             decoding: `beams`, `length_penalty`, `temperature`, `top_k` or `top_p`.
         """
         if split not in ("val", "test"):
             raise UserError(f"split={split!r}: give val or test")
         way = Decoding.of(self._folder.config.eval, **decoding)
         data, judge = (None if path is None else os.fspath(path) for path in (data, judge))
-        evaluator = Evaluator.open(self._folder, split, data=data, judge=judge)
+        evaluator = Evaluator.open(self._folder, split, data=data, judge=judge, measures=measures)
         return json.loads(files.to_json(evaluate(evaluator, self.step, way).scores))
 
     def export(self, out: str | os.PathLike[str]) -> dict[str, Any]:
@@ -210,10 +217,6 @@ class Run:
         )
         size = min(config.eval.batch_size, rows)
         return Runner(mesh=self._mesh, split=split, seed=seed, batch_size=size)
-
-
-def _is_blank(source: Any) -> bool:
-    return isinstance(source, str) and not source.strip()
 
 
 def _log_probs(
