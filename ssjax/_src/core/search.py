@@ -80,7 +80,7 @@ def _tempered(log_q: Float[Array, "n vocab"], temperature: ArrayLike) -> Float[A
 
 
 def _likeliest(
-    log_q: Float[Array, "n vocab"], logits: Float[Array, "n vocab"], top_k: int, top_p: ArrayLike
+    log_q: Float[Array, "n vocab"], logits: Float[Array, "n vocab"], top_k: int, top_p: Array
 ) -> Bool[Array, "n vocab"]:
     """The tokens that top-k and then top-p keep, ranked by `log_q` and weighed by `logits`."""
     vocabulary = log_q.shape[-1]
