@@ -49,7 +49,8 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         backbone=flags.backbone,
         **decoding.given(flags),
     )
-    places = itertools.product(names or [None], range(flags.samples or 1))
+    shown: list[str | None] = [*names] or [None]
+    places = itertools.product(shown, range(flags.samples or 1))
     for (name, sample), text in zip(places, texts, strict=True):
         number = {"sample": sample} if flags.samples else {}
         print(json.dumps({"input": name, **number, "caption": text}))

@@ -169,7 +169,7 @@ def log_probs(decoder: Decoder, tokens: Int[Array, "batch time"]) -> Float[Array
     decoder, _, tokens, sound = admit(
         decoder, tokens, feed=teacher_forcing(), epsilon=1.0, temperature=1.0, passes=0
     )
-    packing = Packing.of(decoder.pad != tokens.T)
+    packing = Packing.of(jnp.not_equal(tokens.T, decoder.pad))
     inputs = decoder.embed(packing.pack(shift_right(decoder, tokens.T)))
     logits = read_logits(decoder, causal_pass(decoder, inputs, packing))
     losses = packing.unpack(token_losses(logits, packing.pack(tokens.T)))

@@ -181,5 +181,5 @@ class Reader:
 
 
 def _is_picture(value: Any) -> bool:
-    shape = getattr(value, "shape", ())
+    shape: tuple[int, ...] = getattr(value, "shape", ())
     return len(shape) == 3 and shape[2] == 3 and 0 not in shape and value.dtype == np.uint8
