@@ -41,6 +41,7 @@ def test_a_block_is_replaced_and_the_rest_is_kept(tmp_path, newline, encoding):
         ("<!-- ssjax: figure audit -->\n<!-- /ssjax -->", "line 6: name a figure"),
         ("<!-- ssjax: table -->\n<!-- /ssjax -->", "line 6: a block is"),
         ("<!-- ssjax: aim -->\nMy own words\n" + PAGE, "line 6: each"),
+        ("<!-- ssjax: oracle_share kl=nan -->\n<!-- /ssjax -->", "line 6: a pass mark is"),
         ("<!-- ssjax: aim -->", "line 6: each"),
     ],
 )

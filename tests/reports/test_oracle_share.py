@@ -1,8 +1,11 @@
+import re
+
 import pytest
 from etils import epath
 
-from ssjax._src.reports.oracle_share import oracle_share_table
 from ssjax._src.reports.results import read_sweep
+from ssjax._src.reports.tables import PassMark, oracle_share_table
+from tests.commands import ssjax
 from tests.reports.invented_sweeps import plain_run, write_sweep
 
 
@@ -23,6 +26,29 @@ def runs(kl, substitute, insert=0.5):
 def test_the_share_is_of_the_oracle_s_gain_over_the_baseline(tmp_path, kl, recovery, oracle, cells):
     arms = {"forced": runs(0.1, 0.2), "gated": runs(kl, recovery), "oracle": runs(0, oracle, 0.4)}
     write_sweep(tmp_path, arms, oracle="oracle")
-    row = oracle_share_table(read_sweep(epath.Path(tmp_path))).rows[0]
+    row = oracle_share_table(read_sweep(epath.Path(tmp_path)), PassMark(0.05, 0.9)).rows[0]
     assert (row.name, [row.cells[i] for i in (1, 2, -1)]) == ("gated", cells)
     assert row.cells[3] == "n/a"  # The oracle loses after an insertion.
+
+
+@pytest.mark.parametrize(
+    ("block", "ending"),
+    [
+        ("oracle_share", "| 0.95 | n/a | n/a | n/a |"),
+        ("oracle_share share=0.99 kl=.1", "| n/a | misses recovery |"),
+        ("oracle_share kl=0.1 share=0.5", "| n/a | met |"),
+        ("aim", "| n/a | misses KL |"),
+    ],
+)
+def test_only_a_page_that_asks_for_a_pass_mark_gets_a_verdict(tmp_path, no_figures, block, ending):
+    arms = {"forced": runs(0.1, 0.2), "gated": runs(0.16, 0.96), "oracle": runs(0, 1, 0.4)}
+    write_sweep(tmp_path, arms, oracle="oracle")
+    page = tmp_path / "page.md"
+    page.write_text(f"<!-- ssjax: {block} -->\n<!-- /ssjax -->\n")
+    assert ssjax("report", f"--workdir={tmp_path}", f"--page={page}").status == 0
+    (row,) = [line for line in page.read_text().splitlines() if line.startswith("| gated")]
+    assert row.endswith(ending)
+    for name in ("report.md", "report.html"):
+        text = (tmp_path / name).read_text()
+        assert "share, substitute" in text
+        assert not re.search(r"\b([Aa]im|misses|met)\b", text)

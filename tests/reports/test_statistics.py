@@ -5,6 +5,7 @@ import pytest
 import sacrebleu
 from scipy import stats
 
+from ssjax._src.measures import bleu
 from ssjax._src.reports import statistics
 
 
@@ -91,7 +92,7 @@ def test_bleu_from_counts_equals_sacrebleus(lengths, order):
     matches, totals = [70, 41, 20, 9], [90, 80, 70, 60]
     expected = sacrebleu.BLEU.compute_bleu(matches, totals, *lengths, max_ngram_order=order)
     counts = np.array([*lengths, *np.column_stack([matches, totals]).ravel()], float)
-    assert statistics.bleu(counts, order=order) == pytest.approx(expected.score / 100)
+    assert bleu.from_counts(counts, order=order) == pytest.approx(expected.score / 100)
 
 
 def test_the_jackknife_of_bleu_has_the_bootstraps_standard_error():
@@ -100,7 +101,7 @@ def test_the_jackknife_of_bleu_has_the_bootstraps_standard_error():
     columns = [length, length + rng.integers(0, 3, 300)]
     for n in range(4):
         columns += [rng.binomial(length - n, skill ** (n + 1)), length - n]
-    counts, bleu4 = np.column_stack(columns), functools.partial(statistics.bleu, order=4)
+    counts, bleu4 = np.column_stack(columns), functools.partial(bleu.from_counts, order=4)
     resampled = bleu4(counts[rng.integers(300, size=(2000, 300))].sum(axis=1))
     found = stats.sem(statistics.pseudo_values(counts, bleu4))
     assert found == pytest.approx(resampled.std(), rel=0.05)

@@ -6,8 +6,9 @@ import logging
 
 import numpy as np
 
+from ssjax._src.measures import bleu
 from ssjax._src.reports import statistics
-from ssjax._src.reports.measures import COMPARED, Measure, Result
+from ssjax._src.reports.measures import Measure, Result, compared
 from ssjax._src.reports.results import ArmResults, SweepResults
 
 
@@ -23,8 +24,7 @@ class Comparison:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        mean, margin = self.difference.mean, self.difference.margin
-        return None if margin is None else (mean - margin, mean + margin)
+        return self.difference.interval
 
     @property
     def covers(self) -> str:
@@ -50,9 +50,9 @@ def _item_counts(run: Result, key: str) -> tuple[np.ndarray, statistics.Statisti
     """What each item adds to a corpus score, and the score as a function of the totals."""
     items = run.get("items", {})
     statistic: statistics.Statistic = statistics.ratio
-    if key.startswith("bleu"):
+    if key in ("bleu1", "bleu2", "bleu3", "bleu4"):
         rows, width = items.get("bleu_statistics", []), 10
-        statistic = functools.partial(statistics.bleu, order=int(key[-1]))
+        statistic = functools.partial(bleu.from_counts, order=int(key[-1]))
     elif key == "nll":
         pairs = zip(items.get("nll_sum", []), items.get("nll_tokens", []), strict=False)
         rows, width = list(pairs), 2
@@ -63,18 +63,18 @@ def _item_counts(run: Result, key: str) -> tuple[np.ndarray, statistics.Statisti
     return np.array(rows, float), statistic
 
 
-def _item_values(arm: ArmResults, seed: int, measure: Measure) -> np.ndarray | None:
-    run = arm.runs[seed]
-    if (found := _item_counts(run, measure.key)) is None:
+def item_values(run: Result, measure: Measure, name: str) -> np.ndarray | None:
+    """Each item's part in a run's score, if the run has that. `name` is the run's, for warnings."""
+    if measure.path[0] != "scores" or not (found := _item_counts(run, str(measure.path[1]))):
         return None
     counts, statistic = found
     with np.errstate(all="ignore"):
         score, values = statistic(counts.sum(axis=0)), statistics.pseudo_values(counts, statistic)
     if not np.isclose(score, measure.values([run])[0], rtol=1e-3, atol=1e-4):
         logging.getLogger("ssjax").warning(
-            "%s, seed %d: the per-item values give %s %.4f, not its score of %.4f; "
+            "%s: the per-item values give %s %.4f, not its score of %.4f; "
             "its interval leaves out test items",
-            *(arm.name, seed, measure.key, score, measure.of(run)),
+            *(name, measure.key, score, measure.of(run)),
         )
         return None
     return values if np.isfinite(values).all() else None
@@ -91,7 +91,11 @@ def _compare(
     if not pairs:
         return None
     by_seed = np.array([ours - theirs for ours, theirs in pairs.values()], float)
-    sides = [_item_values(side, seed, measure) for side in (arm, baseline) for seed in pairs]
+    sides = [
+        item_values(side.runs[seed], measure, f"{side.name}, seed {seed}")
+        for side in (arm, baseline)
+        for seed in pairs
+    ]
     rows = [row for row in sides if row is not None]
     by_item = None
     if len(rows) == len(sides) and len({len(row) for row in rows}) == 1:
@@ -108,7 +112,7 @@ def _role(sweep: SweepResults, arm: ArmResults, measure: Measure) -> str:
     named = [other.name for other in sweep.arms if other.name == method] or [
         other.name for other in sweep.arms if other.method == method
     ]
-    is_primary = named == [arm.name] and measure.key == sweep.primary["measure"]
+    is_primary = named == [arm.name] and measure.is_named(sweep.primary["measure"])
     return "primary" if is_primary else "exploratory"
 
 
@@ -119,6 +123,6 @@ def compare(sweep: SweepResults) -> list[Comparison]:
         _compare(arm, arms[arm.baseline], measure, _role(sweep, arm, measure))
         for arm in sweep.arms
         if arm.baseline is not None and arm.baseline != arm.name
-        for measure in COMPARED
+        for measure in compared(sweep.runs)
     )
     return [comparison for comparison in found if comparison is not None]

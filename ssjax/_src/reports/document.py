@@ -3,18 +3,16 @@
 import re
 import urllib.parse
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from etils import epath
 
 from ssjax._src import files
 from ssjax._src.errors import UserError
-from ssjax._src.reports import drawing, figures, markdown, overview, tables
+from ssjax._src.reports import drawing, figures, measures, notes, tables, text
 from ssjax._src.reports.comparisons import compare
-from ssjax._src.reports.measures import COMPARED, MEASURES, Measure
-from ssjax._src.reports.oracle_share import oracle_share_table
-from ssjax._src.reports.overview import Cases
-from ssjax._src.reports.results import SweepResults
+from ssjax._src.reports.measures import Measure, Result
+from ssjax._src.reports.results import Cases, SweepResults, arm_names
 
 _MARK = re.compile(r"^\ufeff?[ \t]*<!-- *(?:ssjax:(.*?)|/ssjax) *-->[ \t]*(?=\r?$)", re.MULTILINE)
 _SIGNATURE = b"<!-- drawn by ssjax, checksum "
@@ -26,12 +24,12 @@ def fill(path: epath.Path, cases: Cases) -> None:
     A sweep without cases is given as the case "". Nothing is written unless every block is right.
     """
     try:
-        text = path.read_bytes().decode()
+        page = path.read_bytes().decode()
     except (FileNotFoundError, IsADirectoryError):
         raise UserError(f"--page: there is no file {path}") from None
     except UnicodeDecodeError:
         raise UserError(f"--page: {path} is not UTF-8 text") from None
-    marks, newline = list(_MARK.finditer(text)), "\r\n" if "\r\n" in text else "\n"
+    marks, newline = list(_MARK.finditer(page)), "\r\n" if "\r\n" in page else "\n"
     if not marks:
         raise UserError(f"--page: {path} has no block, such as <!-- ssjax: means nll -->")
     parts, done, drawn = [], 0, dict[epath.Path, bytes]()
@@ -41,13 +39,13 @@ def fill(path: epath.Path, cases: Cases) -> None:
                 raise UserError("each <!-- ssjax: ... --> needs one <!-- /ssjax --> after it")
             block = _block(opening[1].split(), cases, path, drawn)
         except UserError as error:
-            line = text.count("\n", 0, opening.start()) + 1
+            line = page.count("\n", 0, opening.start()) + 1
             raise UserError(f"{path}, line {line}: {error}") from None
-        parts += [text[done : opening.end()], f"\n\n{block}\n\n".replace("\n", newline)]
+        parts += [page[done : opening.end()], f"\n\n{block}\n\n".replace("\n", newline)]
         done = closing.start()
     for figure_path, svg in drawn.items():
         files.write_bytes(figure_path, svg)
-    files.write_text(path, "".join([*parts, text[done:]]))
+    files.write_text(path, "".join([*parts, page[done:]]))
 
 
 def _block(words: list[str], cases: Cases, path: epath.Path, drawn: dict[epath.Path, bytes]) -> str:
@@ -60,10 +58,10 @@ def _block(words: list[str], cases: Cases, path: epath.Path, drawn: dict[epath.P
         drawn[file] = _signed(drawing.draw(figure, labels)[1])
         return f"![{figure.title}]({urllib.parse.quote(file.name)})"
     if words == ["setting"]:
-        return markdown.bullets(overview.settings(cases))
+        return text.bullets(notes.settings(cases))
     with_notes = names[-1:] == ["+notes"]
     found = _tables(kind, names[: len(names) - with_notes], cases)
-    return "\n\n".join(markdown.excerpt(table, notes=with_notes) for table in found)
+    return "\n\n".join(text.excerpt(table, with_notes=with_notes) for table in found)
 
 
 def _signed(svg: bytes) -> bytes:
@@ -83,34 +81,47 @@ def _is_own_figure(file: epath.Path) -> bool:
 def _tables(kind: str, names: Sequence[str], cases: Cases) -> list[tables.Table]:
     def of_each(make: Callable[[SweepResults], tables.Table]) -> list[tables.Table]:
         found = {case: make(sweep) for case, sweep in cases.items()}
-        return [found[""] if "" in found else overview.stacked(found)]
+        return [found[""] if "" in found else tables.stacked(found)]
 
+    runs = [run for sweep in cases.values() for run in sweep.runs]
     if kind == "means":
-        chosen = _measures(names, MEASURES, cases)
+        chosen = _measures(names, measures.every(runs), runs)
         if "" in cases:
             return [tables.means_table(cases[""], chosen)]
-        return [overview.by_case(cases, measure) for measure in chosen]
+        return [tables.by_case(cases, measure) for measure in chosen]
     if kind == "differences":
-        chosen = _measures(names, {measure.key: measure for measure in COMPARED}, cases)
+        chosen = _measures(names, measures.compared(runs), runs)
         return of_each(lambda sweep: tables.differences_table(sweep, compare(sweep), chosen))
-    if kind == "aim" and not names:
-        return of_each(oracle_share_table)
+    if kind == "oracle_share":
+        mark = _pass_mark(names) if names else None
+        return of_each(lambda sweep: tables.oracle_share_table(sweep, mark))
+    if kind == "aim" and not names:  # As pages written for version 0.1.0 have it.
+        return _tables("oracle_share", ["kl=0.05", "share=0.9"], cases)
     raise UserError(
-        "a block is `means MEASURES`, `differences MEASURES`, `aim`, `setting` or `figure NAME`"
+        "a block is `means MEASURES`, `differences MEASURES`, `oracle_share`, `setting` or "
+        "`figure NAME`"
     )
 
 
-def _measures(names: Sequence[str], known: Mapping[str, Measure], cases: Cases) -> list[Measure]:
-    runs = [run for sweep in cases.values() for run in sweep.runs]
-    present = [key for key, measure in known.items() if measure.values(runs)]
+def _pass_mark(words: Sequence[str]) -> tables.PassMark:
+    number = r"(-?\d*\.?\d+(?:e-?\d+)?)"
+    if not (match := re.fullmatch(f"kl={number} share={number}", " ".join(sorted(words)))):
+        raise UserError("a pass mark is two numbers, as in `oracle_share kl=0.1 share=0.8`")
+    return tables.PassMark(*map(float, match.groups()))
+
+
+def _measures(
+    names: Sequence[str], known: Sequence[Measure], runs: Sequence[Result]
+) -> list[Measure]:
+    present = {measure.key: measure for measure in measures.measured(known, runs)}
     if not names or not set(names) <= set(present):
         raise UserError(f"name measures of this sweep, from: {' '.join(present)}")
-    return [known[name] for name in names]
+    return [present[name] for name in names]
 
 
 def _figure(name: str, cases: Cases) -> tuple[figures.Figure, list[str]]:
-    planned = figures.plan(cases[""]) if "" in cases else [overview.trade(cases)]
+    planned = figures.plan(cases[""]) if "" in cases else [figures.trade_by_case(cases)]
     known = {figure.name: figure for figure in planned if figure.panels}
     if name not in known:
         raise UserError(f"name a figure of this sweep, from: {' '.join(known)}")
-    return known[name], overview.arm_names(cases)
+    return known[name], arm_names(cases)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ssjax._src.reports.measures import CORRUPTIONS, MEASURES, Result, lookup, measured
-from ssjax._src.reports.results import ArmResults, SweepResults
+from ssjax._src.reports.measures import CORRUPTIONS, MEASURES, Result, further, lookup, measured
+from ssjax._src.reports.results import ArmResults, Cases, SweepResults, arm_names
 
 Curve = dict[float, float]
 _NATS = "nats a token"
@@ -105,11 +105,9 @@ def _learning(sweep: SweepResults) -> Figure:
         _curves(sweep, "Training loss", "step", _NATS, _logged("training", "loss")),
         _curves(sweep, "Validation NLL", "step", _NATS, _logged("validation", "nll")),
     ]
-    for key in ("cider", "sacrebleu", "kl"):
-        label = MEASURES[key].label
-        panels.append(
-            _curves(sweep, f"Validation {label}", "step", label, _logged("validation", key))
-        )
+    for measure in [*(MEASURES[key] for key in ("cider", "sacrebleu", "kl")), *further(sweep.runs)]:
+        read = _logged("validation", str(measure.path[1]))
+        panels.append(_curves(sweep, f"Validation {measure.label}", "step", measure.label, read))
     caption = (
         "Training loss is on each method's own inputs and targets, so it does not compare methods. "
         "Validation NLL is always teacher-forced."
@@ -203,3 +201,15 @@ def plan(sweep: SweepResults) -> list[Figure]:
         dataclasses.replace(figure, panels=[panel for panel in figure.panels if panel.series])
         for figure in figures
     ]
+
+
+def trade_by_case(cases: Cases) -> Figure:
+    """Fidelity against recovery, with a panel a case. Series are keyed as in `arm_names`."""
+    names, panels = arm_names(cases), []
+    for case, sweep in cases.items():
+        figure = trade(sweep)
+        panel = figure.panels[0]
+        series = {names.index(sweep.arms[i].name): each for i, each in panel.series.items()}
+        if series:
+            panels.append(dataclasses.replace(panel, title=case, series=series))
+    return dataclasses.replace(figure, panels=panels)

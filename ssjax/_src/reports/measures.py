@@ -1,4 +1,7 @@
-"""The measures that a report knows: their names, and where a run's result file keeps them."""
+"""A report's measures: their names, and where a run's result file keeps them.
+
+Those listed here have a fixed place in the tables. Any other is known from the results alone.
+"""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -20,23 +23,31 @@ def lookup(record: Any, *path: str | int) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Measure:
-    """One number a run. `key` names it in CSV files and `label` everywhere else."""
+    """One number a run. `key` names it in CSV files and `label` everywhere else.
+
+    `note` stands under a table that shows it.
+    """
 
     key: str
     label: str
     path: tuple[str | int, ...]
     decimals: int = 3
+    note: str = ""
 
     def of(self, run: Result) -> float | None:
         return lookup(run, *self.path)
+
+    def is_named(self, name: str | None) -> bool:
+        """Whether `sweep.primary` means this measure. It may give the key in the scores."""
+        return name == self.key or self.path == ("scores", name)
 
     def values(self, runs: Iterable[Result]) -> list[float]:
         """Its values in the runs where it is defined."""
         return [value for run in runs if (value := self.of(run)) is not None]
 
 
-def _score(key: str, label: str, decimals: int = 3) -> Measure:
-    return Measure(key, label, ("scores", key), decimals)
+def _score(key: str, label: str, decimals: int = 3, *, note: str = "") -> Measure:
+    return Measure(key, label, ("scores", key), decimals, note)
 
 
 OVERLAP = (
@@ -47,30 +58,46 @@ OVERLAP = (
     _score("sacrebleu_tokenised", "tokenised BLEU", 2),
 )
 OUTPUTS = (
-    _score("valid", "valid"),
-    _score("length", "length", 2),
-    _score("distinct", "distinct"),
+    _score("valid", "valid", note="Valid: the share of decoded outputs that the task allows."),
+    _score("length", "length", 2, note="Length: mean words of an output."),
+    _score("distinct", "distinct", note="Distinct: the share of outputs that are distinct."),
 )
 FIDELITY = (
-    _score("nll", "NLL"),
-    _score("kl", "KL"),
+    _score("nll", "NLL", note="NLL: teacher-forced, in nats a token."),
+    _score("kl", "KL", note="KL: from the true distribution to the model's, in nats a sequence."),
     _score("invalid_mass", "invalid mass"),
     _score("token_error", "token error"),
     _score("pair_error", "pair error"),
 )
 EXPOSURE = (
-    _score("recovery", "recovery"),
-    _score("corruption_loss", "corruption loss"),
+    _score(
+        "recovery", "recovery", note="Recovery: the mass on valid tokens after a corrupted prefix."
+    ),
+    _score(
+        "corruption_loss",
+        "corruption loss",
+        note="Corruption loss: the extra nats after a corrupted prefix.",
+    ),
     _score("regret", "regret"),
     _score("excess_error", "excess error"),
-    _score("exposure_gap", "exposure gap"),
+    _score(
+        "exposure_gap",
+        "exposure gap",
+        note="Exposure gap: loss on the model's own history minus loss on the reference's, in nats "
+        "a token. It does not rank methods: a model that ignores its prefix has none.",
+    ),
     _score("exposure_gap_sampled", "exposure gap, sampled"),
 )
 DOSE = (
     Measure("step", "evaluated step", ("scores", "step"), 0),
-    Measure("steps", "trained steps", ("steps",), 0),
+    Measure("steps", "trained steps", ("trained_steps",), 0),
     Measure("epsilon", "ε at that step", ("dose", "epsilon")),
-    Measure("reference_share", "reference share", ("dose", "reference_share")),
+    Measure(
+        "reference_share",
+        "reference share",
+        ("dose", "reference_share"),
+        note="Reference share and replaced tokens count up to the evaluated step.",
+    ),
     Measure("replaced_tokens", "replaced tokens", ("dose", "replaced_tokens"), 0),
     Measure("train_seconds", "training seconds", ("train_seconds",), 1),
 )
@@ -92,6 +119,40 @@ BY_DISTANCE = tuple(
 SCORES = (*OVERLAP, *OUTPUTS, *FIDELITY, *EXPOSURE)
 COMPARED = (*SCORES, AUDIT[0])
 MEASURES = {measure.key: measure for measure in (*SCORES, *DOSE, *AUDIT, *BY_DISTANCE)}
+# The other columns of runs.csv.
+_COLUMNS = "arm method split beams decoding seed data model settings warnings"
+
+
+def further(runs: Sequence[Result]) -> list[Measure]:
+    """The measures that the results describe, and that this file does not list."""
+    described: dict[str, dict[str, Any]] = {}
+    for run in runs:
+        for key, entry in run.get("measures", {}).items():
+            described.setdefault(key, entry)
+    found = list[Measure]()
+    for key, entry in described.items():
+        if any(measure.key == key for measure in SCORES):
+            continue
+        label = entry.get("label", "").strip() or key
+        if any(label == other.label for other in (*MEASURES.values(), *found)):
+            label += f" ({key})"
+        better = {"higher": "Higher is better", "lower": "Lower is better"}.get(entry.get("better"))
+        said = [entry.get("note", "").strip().removeprefix(f"{label}: "), better]
+        note = " ".join(text + "." * (text[-1] not in ".!?") for text in said if text)
+        name = f"scores.{key}" if key in (*MEASURES, *_COLUMNS.split()) else key
+        decimals = min(max(entry.get("decimals", 3), 0), 12)
+        found.append(Measure(name, label, ("scores", key), decimals, note and f"{label}: {note}"))
+    return found
+
+
+def compared(runs: Sequence[Result]) -> list[Measure]:
+    """The measures on which a difference can be given."""
+    return [*COMPARED, *further(runs)]
+
+
+def every(runs: Sequence[Result]) -> list[Measure]:
+    """All that some run defines."""
+    return measured([*MEASURES.values(), *further(runs)], runs)
 
 
 def measured(measures: Iterable[Measure], runs: Sequence[Result]) -> list[Measure]:
@@ -105,12 +166,17 @@ def main_differences(main: Sequence[Measure]) -> list[Measure]:
 
 
 def main_measures(runs: Sequence[Result], *, first: str | None = None) -> list[Measure]:
-    """The few measures of the main table, the most needed first."""
-    known = {measure.key for measure in measured(COMPARED, runs)}
-    if not known & {"kl", "invalid_mass", "recovery"}:
+    """The few measures of the main table, the most needed first, and then the further ones."""
+    known = {measure.key: measure for measure in measured(compared(runs), runs)}
+    if not known.keys() & {"kl", "invalid_mass", "recovery"}:
         keys = "sacrebleu sacrebleu_tokenised cider bleu4 rouge_l nll corruption_loss exposure_gap"
     elif "cider" in known:
         keys = "cider valid invalid_mass recovery nll exposure_gap"
     else:
         keys = "kl valid invalid_mass recovery nll exposure_gap"
-    return [MEASURES[key] for key in dict.fromkeys([first or "", *keys.split()]) if key in known]
+    order = [
+        *(key for key, measure in known.items() if measure.is_named(first)),
+        *keys.split(),
+        *(key for key in known if key not in MEASURES),
+    ]
+    return [known[key] for key in dict.fromkeys(order) if key in known]

@@ -1,25 +1,19 @@
-"""The sentences that must travel with a table for its numbers to be read rightly."""
+"""The sentences that must travel with a table for its numbers to be read rightly.
+
+They say what its measures mean, what they were measured on and with, and which runs are missing.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from ssjax._src.reports.comparisons import Comparison
+from ssjax._src.reports.identity import BASELINE, PRETRAINED, default_text, is_newer
 from ssjax._src.reports.measures import Measure, lookup
-from ssjax._src.reports.results import SweepResults
+from ssjax._src.reports.results import ArmResults, Cases, SweepResults
+from ssjax._src.settings.fields import is_option
 
-_MEANINGS = {
-    "valid": "Valid: the share of decoded outputs that the task allows.",
-    "length": "Length: mean words of an output.",
-    "distinct": "Distinct: the share of outputs that are distinct.",
-    "nll": "NLL: teacher-forced, in nats a token.",
-    "kl": "KL: from the true distribution to the model's, in nats a sequence.",
-    "recovery": "Recovery: the mass on valid tokens after a corrupted prefix.",
-    "corruption_loss": "Corruption loss: the extra nats after a corrupted prefix.",
-    "exposure_gap": (
-        "Exposure gap: loss on the model's own history minus loss on the reference's, in nats a "
-        "token. It does not rank methods: a model that ignores its prefix has none."
-    ),
-    "reference_share": "Reference share and replaced tokens count up to the evaluated step.",
-}
+_MODELS = {BASELINE: "its baseline", PRETRAINED: "pretrained by the sweep"}
+# An arm's description gives the other fields of the standard method.
+_UNDESCRIBED = ("method.temperature.", "method.dagger.", "method.gumbel_noise")
 
 
 def _estimate(sweep: SweepResults, measure: Measure) -> str:
@@ -35,7 +29,7 @@ def _estimate(sweep: SweepResults, measure: Measure) -> str:
 
 def on_measures(sweep: SweepResults, measures: Sequence[Measure]) -> list[str]:
     """Units, how exact measures were obtained, and what a short cell means."""
-    notes = [_MEANINGS[measure.key] for measure in measures if measure.key in _MEANINGS]
+    notes = [measure.note for measure in measures if measure.note]
     if estimates := [text for measure in measures if (text := _estimate(sweep, measure))]:
         notes.append(f"Estimates: {'; '.join(estimates)}.")
     for key, name, path in (
@@ -102,3 +96,91 @@ def _missing(what: str, reasons: Mapping[int, str]) -> Iterator[str]:
         seeds = [str(seed) for seed in reasons if reasons[seed] == reason]
         why = reason and f" (what is there does not stand: {reason})"
         yield f"Missing: {what}, seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}{why}"
+
+
+def _fields(arm: ArmResults) -> dict[str, str]:
+    fields = dict(arm.wanted.get("config", {}))
+    if "steps" in arm.wanted:
+        fields["train.steps"] = str(arm.wanted["steps"])
+    for role in ("start", "teacher", "judge"):
+        if model := arm.wanted.get(role):
+            fields[role] = _MODELS.get(model, model)
+    return fields
+
+
+def _listing(fields: Mapping[str, str]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in fields.items())
+
+
+def _data(arm: ArmResults) -> str:
+    task = arm.wanted.get("config", {}).get("data.task")
+    parts = [arm.data.get("name") or task]
+    for split, size in arm.data.get("sizes", {}).items():
+        texts = f" with {size['texts']:,} texts" * (size["texts"] != size["items"])
+        parts.append(f"{size['items']:,} {split} items{texts}")
+    if fingerprint := arm.wanted.get("fingerprint"):
+        parts.append(f"fingerprint {fingerprint[:12]}")
+    return ", ".join(filter(None, parts))
+
+
+def setting_columns(sweep: SweepResults, arm: ArmResults) -> dict[str, str]:
+    """One arm's whole setting, for a spreadsheet."""
+    fields = _fields(arm)
+    if sweep.pretrain_steps:
+        fields["sweep.pretrain_steps"] = str(sweep.pretrain_steps)
+    model = {name: value for name, value in fields.items() if name.startswith("model.")}
+    return {
+        "data": _data(arm),
+        "model": _listing(model),
+        "settings": _listing({name: fields[name] for name in fields if name not in model}),
+        "warnings": "; ".join(arm.warnings),
+    }
+
+
+def setting(sweep: SweepResults) -> list[str]:
+    """The setting of the first arm, then how each other arm departs from it, then the warnings."""
+    # An arm that lacks a newer field has its default, which goes without saying in the first arm.
+    fields = [_fields(arm) for arm in sweep.arms]
+    defaults = {name: default_text(name) for own in fields for name in own if is_newer(name)}
+    first: dict[str, str] = {}
+    data = next(filter(None, map(_data, sweep.arms)), "")
+    departures = []
+    for arm, given in zip(sweep.arms, fields, strict=True):
+        own = {
+            name: value
+            for name, value in (given | defaults | given).items()
+            if name in defaults or name.startswith(_UNDESCRIBED) or not name.startswith("method.")
+            if first.setdefault(name, value) != value and (name in given or not is_option(name))
+        }
+        parts = [_listing(own), _data(arm) * (_data(arm) != data)]
+        departures.append((f"For {arm.name}", "; ".join(filter(None, parts))))
+    first = {name: value for name, value in first.items() if value != defaults.get(name)}
+    start = (
+        f"each seed first trained {sweep.pretrain_steps:,} teacher-forced steps, and every arm "
+        "went on from there; an arm's steps are counted after those"
+    )
+
+    def group(prefix: str) -> str:
+        return _listing({name: first.pop(name) for name in list(first) if name.startswith(prefix)})
+
+    found = [
+        ("Data", "; ".join(filter(None, [data, group("data.")]))),
+        ("Model", group("model.")),
+        ("Start", start * bool(sweep.pretrain_steps)),
+        ("Settings", group("")),
+        *departures,
+    ]
+    for warning in dict.fromkeys(text for arm in sweep.arms for text in arm.warnings):
+        names = [arm.name for arm in sweep.arms if warning in arm.warnings]
+        scope = "" if len(names) == len(sweep.arms) else f" for {', '.join(names)}"
+        found.append((f"Warning{scope}", warning))
+    return [f"{label}: {text}" for label, text in found if text]
+
+
+def settings(cases: Cases) -> list[str]:
+    """Each case's setting, since cases can have been run with different flags."""
+    return [
+        f"{case}. {line}" if case else line
+        for case, sweep in cases.items()
+        for line in setting(sweep)
+    ]

@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from ssjax._src.reports import notes, setting
+from ssjax._src.reports import notes
 from ssjax._src.reports.figures import Figure
 from ssjax._src.reports.measures import lookup
 from ssjax._src.reports.results import SweepResults
@@ -55,7 +55,7 @@ def render(
     worst = _first_seed(sweep, "audit", "worst")
     return environment.from_string(source).render(
         name=sweep.name,
-        setting=setting.lines(sweep),
+        setting=notes.setting(sweep),
         unfinished=notes.unfinished(sweep),
         means=means,
         differences=differences,

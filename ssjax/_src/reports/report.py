@@ -12,20 +12,16 @@ from ssjax._src.reports import (
     drawing,
     figures,
     latex,
-    markdown,
     measures,
     notes,
-    overview,
     ownership,
     page,
-    setting,
     spreadsheets,
     tables,
-    terminal,
+    text,
 )
 from ssjax._src.reports.comparisons import compare
-from ssjax._src.reports.oracle_share import oracle_share_table
-from ssjax._src.reports.results import SweepResults, read_cases, why_empty
+from ssjax._src.reports.results import Cases, SweepResults, arm_names, read_cases, why_empty
 
 _GROUPS = {
     "Agreement with the references": measures.OVERLAP,
@@ -53,7 +49,7 @@ def _write(folder: epath.Path, sweep: SweepResults) -> tuple[str, dict[str, str]
     """Returns the terminal's text, and the names that the files were given."""
     labels = [": ".join(filter(None, [a.name, tables.describe(sweep, a)])) for a in sweep.arms]
     pdfs, drawn = _draw(figures.plan(sweep), labels)
-    about = setting.lines(sweep)
+    about = notes.setting(sweep)
     comparisons, unfinished = compare(sweep), notes.unfinished(sweep)
     main = measures.main_measures(sweep.runs, first=(sweep.primary or {}).get("measure"))
     means = tables.means_table(sweep, main)
@@ -63,39 +59,40 @@ def _write(folder: epath.Path, sweep: SweepResults) -> tuple[str, dict[str, str]
         for title, group in _GROUPS.items()
         if (present := measures.measured(group, sweep.runs))
     ]
-    others += [aim] if (aim := oracle_share_table(sweep)).rows else []
+    others += [shares] if (shares := tables.oracle_share_table(sweep)).rows else []
     texts = {
         "report.csv": spreadsheets.arms(sweep),
         "runs.csv": spreadsheets.runs(sweep),
         "differences.csv": spreadsheets.differences(comparisons),
-        "report.md": markdown.render([means, differences], others, about, unfinished),
+        "report.md": text.markdown([means, differences], others, about, unfinished),
         "report.tex": latex.render(means, differences, [*about, *unfinished]),
         "report.html": page.render(
             sweep,
             means=means,
             differences=differences,
-            all_differences=tables.differences_table(sweep, comparisons, measures.COMPARED),
+            all_differences=tables.differences_table(
+                sweep, comparisons, measures.compared(sweep.runs)
+            ),
             others=others,
             figures=drawn,
         ),
     }
-    places = ownership.write_own(folder, pdfs | {n: text.encode() for n, text in texts.items()})
-    return terminal.render(sweep, main, differences), places
+    places = ownership.write_own(folder, pdfs | {n: each.encode() for n, each in texts.items()})
+    return text.for_terminal(sweep, main, differences), places
 
 
-def _write_overview(
-    folder: epath.Path, cases: overview.Cases, missing: list[str]
-) -> dict[str, str]:
+def _write_overview(folder: epath.Path, cases: Cases, missing: list[str]) -> dict[str, str]:
     runs = [run for sweep in cases.values() for run in sweep.runs]
-    shown = measures.measured(measures.MEASURES.values(), runs)
-    found = [overview.by_case(cases, measure) for measure in shown]
-    aim = overview.stacked({case: oracle_share_table(sweep) for case, sweep in cases.items()})
-    unfinished = [f"{n}. {line}" for n, sweep in cases.items() for line in notes.unfinished(sweep)]
-    text = markdown.render(
-        [aim] * bool(aim.rows), found, overview.settings(cases), [*unfinished, *missing]
+    found = [tables.by_case(cases, measure) for measure in measures.every(runs)]
+    shares = tables.stacked(
+        {case: tables.oracle_share_table(sweep) for case, sweep in cases.items()}
     )
-    pdfs, _ = _draw([overview.trade(cases)], overview.arm_names(cases))
-    return ownership.write_own(folder, pdfs | {"report.md": text.encode()})
+    unfinished = [f"{n}. {line}" for n, sweep in cases.items() for line in notes.unfinished(sweep)]
+    content = text.markdown(
+        [shares] * bool(shares.rows), found, notes.settings(cases), [*unfinished, *missing]
+    )
+    pdfs, _ = _draw([figures.trade_by_case(cases)], arm_names(cases))
+    return ownership.write_own(folder, pdfs | {"report.md": content.encode()})
 
 
 def _missing_case(name: str, sweep: SweepResults | None) -> str:

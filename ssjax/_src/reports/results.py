@@ -5,6 +5,7 @@ import dataclasses
 import json
 import re
 import textwrap
+from collections.abc import Mapping
 from typing import Any
 
 from etils import epath
@@ -124,6 +125,14 @@ class SweepResults:
         return [run for arm in self.arms for run in arm.runs.values()]
 
 
+# A sweep's cases by name. A sweep without cases is the case "".
+Cases = Mapping[str, SweepResults]
+
+
+def arm_names(cases: Cases) -> list[str]:
+    return list(dict.fromkeys(arm.name for sweep in cases.values() for arm in sweep.arms))
+
+
 class DamagedFile(UserError):
     """A sweep's file that is not what ssjax writes under that name."""
 
@@ -137,7 +146,7 @@ def _conform_run(content: dict[str, Any]) -> dict[str, Any]:
     named = conform(content, {"measures": _RUN["measures"]}, "").get("measures", {})
     numbers = dict.fromkeys(named, float)
     shape = _RUN | {
-        "scores!": numbers | _RUN["scores!"],
+        "scores!": _RUN["scores!"] | numbers,
         "validation": [numbers | _RUN["validation"][0]],
         "items": {key: [float] for key in named} | _RUN["items"],
     }
@@ -167,6 +176,7 @@ def read_result(workdir: epath.Path, folder: str, seed: int, baseline: str | Non
     run = _load(path, _RUN)
     if run["seed"] != seed:
         raise _damaged(path, f"it holds seed {run['seed']}")
+    run["trained_steps"] = run.get("stopped_at", run.get("steps"))
     return run | unrecorded.from_run_folder(run, workdir / "runs" / folder / path.stem, baseline)
 
 

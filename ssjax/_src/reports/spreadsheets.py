@@ -5,9 +5,9 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-from ssjax._src.reports import setting
+from ssjax._src.reports import notes
 from ssjax._src.reports.comparisons import Comparison
-from ssjax._src.reports.measures import MEASURES, Result, lookup, measured
+from ssjax._src.reports.measures import Result, every, lookup
 from ssjax._src.reports.results import ArmResults, SweepResults
 from ssjax._src.reports.statistics import mean_and_sd
 
@@ -30,9 +30,9 @@ def _csv(columns: Sequence[str], rows: Sequence[dict[str, Any]]) -> str:
     return text.getvalue()
 
 
-def _every_column(rows: Sequence[tuple[ArmResults, dict[str, Any]]]) -> str:
+def _every_column(sweep: SweepResults, rows: Sequence[tuple[ArmResults, dict[str, Any]]]) -> str:
     """The arm's setting comes last, since its cells are long."""
-    settings = [setting.columns(arm) for arm, _ in rows]
+    settings = [notes.setting_columns(sweep, arm) for arm, _ in rows]
     parts = [*(row for _, row in rows), *settings]
     whole = [row | own for (_, row), own in zip(rows, settings, strict=True)]
     return _csv(list(dict.fromkeys(column for part in parts for column in part)), whole)
@@ -40,8 +40,12 @@ def _every_column(rows: Sequence[tuple[ArmResults, dict[str, Any]]]) -> str:
 
 def _identity(sweep: SweepResults, arm: ArmResults) -> dict[str, Any]:
     varied = {f"varied.{field}": arm.varied.get(field) for a in sweep.arms for field in a.varied}
-    beams = next((run["scores"].get("beams") for run in arm.runs.values()), None)
-    return {"arm": arm.name, "method": arm.method, **varied, "split": sweep.split, "beams": beams}
+    scores: dict[str, Any] = next((run["scores"] for run in arm.runs.values()), {})
+    row = {"arm": arm.name, "method": arm.method, **varied, "split": sweep.split}
+    row["beams"] = scores.get("beams")
+    if any("decoding" in run["scores"] for run in sweep.runs):
+        row["decoding"] = scores.get("decoding")
+    return row
 
 
 def _estimate(run: Result, key: str) -> dict[str, Any]:
@@ -50,7 +54,7 @@ def _estimate(run: Result, key: str) -> dict[str, Any]:
 
 def arms(sweep: SweepResults) -> str:
     """One row an arm, with each measure's mean, standard deviation and number of seeds."""
-    rows, measures = [], measured(MEASURES.values(), sweep.runs)
+    rows, measures = [], every(sweep.runs)
     for arm in sweep.arms:
         row = _identity(sweep, arm)
         row.update(description=arm.description, baseline=arm.baseline)
@@ -62,12 +66,12 @@ def arms(sweep: SweepResults) -> str:
             if methods := {_estimate(run, key).get("method") for run in arm.runs.values()} - {None}:
                 row[f"{key}_estimate"] = " and ".join(sorted(map(str, methods)))
         rows.append((arm, row))
-    return _every_column(rows)
+    return _every_column(sweep, rows)
 
 
 def runs(sweep: SweepResults) -> str:
     """One row a finished run."""
-    rows, measures = [], measured(MEASURES.values(), sweep.runs)
+    rows, measures = [], every(sweep.runs)
     for arm in sweep.arms:
         for seed, run in arm.runs.items():
             row = {**_identity(sweep, arm), "seed": seed}
@@ -77,7 +81,7 @@ def runs(sweep: SweepResults) -> str:
                     row[f"{measure.key}_estimate"] = estimate["method"]
                     row[f"{measure.key}_standard_error"] = estimate.get("standard_error")
             rows.append((arm, row))
-    return _every_column(rows)
+    return _every_column(sweep, rows)
 
 
 def differences(comparisons: Sequence[Comparison]) -> str:

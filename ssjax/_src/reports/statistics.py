@@ -39,14 +39,6 @@ def ratio(totals: Totals) -> Float[np.ndarray, "*sets"]:
     return totals[..., 0] / totals[..., 1]
 
 
-def bleu(totals: Totals, *, order: int) -> Float[np.ndarray, "*sets"]:
-    """Corpus BLEU from (candidate length, reference length, matches 1, total 1, ...)."""
-    # The two small constants are the official scorer's.
-    quotients = (totals[..., 0::2] + 1e-15) / (totals[..., 1::2] + 1e-9)
-    brevity = np.exp(np.minimum(0.0, 1 - 1 / quotients[..., 0]))
-    return brevity * np.prod(quotients[..., 1 : order + 1], axis=-1) ** (1 / order)
-
-
 def pseudo_values(
     counts: Float[np.ndarray, "items counts"], statistic: Statistic
 ) -> Float[np.ndarray, " items"]:
@@ -99,6 +91,10 @@ class Difference:
         if self._error <= 1e-6 * abs(self.mean) + 1e-12:
             return None
         return float(self._margin_at(self.seed_variance))
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return None if self.margin is None else (self.mean - self.margin, self.mean + self.margin)
 
     @functools.cached_property
     def detectable(self) -> float | None:
