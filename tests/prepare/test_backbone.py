@@ -143,6 +143,11 @@ def test_real_features_match_pytorch(real_data):
     assert errors.max() < 0.01  # so every cosine is above 0.9999
 
 
+def test_a_folder_in_the_home_of_no_user_is_refused_by_name():
+    with pytest.raises(UserError, match="~nouser/model"):
+        load_backbone("~nouser/model/folder")
+
+
 @pytest.mark.parametrize("grid", [-1, 0, 3, 8])
 def test_a_grid_must_divide_the_patches(tmp_path, grid):
     write_model(tmp_path)

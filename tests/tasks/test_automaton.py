@@ -69,7 +69,7 @@ def test_moves_that_share_a_word_add_up():
         (0, {0: [("a", 1, [1])]}.get, "hashable next state"),
         (0, {0: [0.5]}.get, "the move 0.5"),
         ([], lambda state: [], "start must be hashable"),
-        (0, lambda state: 1 / state, "failed in state 0 with ZeroDivisionError"),
+        (0, lambda state: 1 / state, r"in state 0 at .*py, line \d+: ZeroDivisionError"),
         (0, lambda state: [("a", 0.5, 0), (None, 0.5, 0)], "has a loop"),
         (0, lambda state: [("a", 1, state + 1)], "more than 20000 states"),
     ],
@@ -91,7 +91,8 @@ def test_a_task_loads_from_a_users_file(tmp_path):
         ("wlak", None, "unknown task .* choose from scenes, copy, walk"),
         ("mine.py", None, "there is no file"),
         ("mine.py", "TASK = 3", "must define TASK"),
-        ("mine.py", "TASK = (", "failed with SyntaxError"),
+        ("mine.py", "TASK = (", "mine.py, line 1: SyntaxError"),
+        ("mine.py", "a = 1\nTASK = b", "mine.py, line 2: NameError"),
     ],
 )
 def test_a_task_that_cannot_be_loaded_is_named(tmp_path, name, text, named):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import pathlib
 
 import huggingface_hub
@@ -45,7 +46,7 @@ def load_dinov2(name_or_folder: str, *, image_size: int) -> Dinov2:
 
 
 def _find(name_or_folder: str, filename: str) -> pathlib.Path:
-    folder = pathlib.Path(name_or_folder).expanduser()
+    folder = pathlib.Path(os.path.expanduser(name_or_folder))
     if name_or_folder and folder.is_dir():
         if not (folder / filename).is_file():
             raise UserError(f"{folder} has no {filename}; {_WAY_OUT}")

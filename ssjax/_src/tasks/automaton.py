@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ssjax._src.errors import UserError
+from ssjax._src.settings import user_code
 
 Move = tuple[str | None, float, Hashable]
 Sentence = tuple[str, ...]
@@ -112,7 +113,10 @@ def _checked_moves(task: Task, state: Hashable) -> list[Move]:
     try:
         moves = list(task.moves(state) or ()) or [(None, 1.0, None)]
     except Exception as error:
-        raise UserError(f"the task's moves failed in state {state!r} with {error!r}") from error
+        file = getattr(getattr(task.moves, "__code__", None), "co_filename", "")
+        place = user_code.blame(error, file)
+        cause = f"at {place}" if place else f"with {error!r}"
+        raise UserError(f"the task's moves failed in state {state!r} {cause}") from error
     for move in moves:
         if not _is_move(move):
             raise UserError(

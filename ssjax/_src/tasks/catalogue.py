@@ -4,6 +4,7 @@ import pathlib
 import runpy
 
 from ssjax._src.errors import UserError
+from ssjax._src.settings import user_code
 from ssjax._src.tasks.automaton import Move, Task
 
 
@@ -113,7 +114,8 @@ def find_task(name: str) -> Task:
     try:
         task = runpy.run_path(name).get("TASK")
     except Exception as error:
-        raise UserError(f"data.task: {name} failed with {error!r}") from error
+        cause = user_code.blame(error, name) or f"{name} failed with {error!r}"
+        raise UserError(f"data.task: {cause}") from error
     if not isinstance(task, Task):
         raise UserError(f"data.task: {name} must define TASK = ssjax.Task(start=..., moves=...)")
     return task
