@@ -23,7 +23,7 @@ SOURCES = {
     "none": ((), np.zeros(4, np.int32)),
     "features": ((3, 6), RANDOM.randn(4, 3, 6).astype(np.float16)),
     "image": ((6, 6, 3), RANDOM.randint(256, size=(4, 6, 6, 3)).astype(np.uint8)),
-    "source": ((6,), toys.references([2, 4, 1, 3], 4)),
+    "source": ((), toys.references([2, 4, 1, 3], 4)),
 }
 # Each kind with a source and a depth, so that few compilations reach every part.
 KINDS = {"lstm": ("image", 2), "attention_lstm": ("features", 1), "transformer": ("features", 1)}
@@ -42,6 +42,7 @@ def plan_of(kind, source_kind=None, **changes):
         vocabulary=7,
         source_kind=source_kind,
         source_shape=SOURCES[source_kind][0],
+        source_vocabulary=6,
     )
     return dataclasses.replace(plan, **changes)
 

@@ -1,1 +1,1 @@
-"""Flax NNX encoders and decoders."""
+"""The model seam, and the encoders and decoders that are built in."""

@@ -1,68 +1,67 @@
-"""A whole model: its description, its parameters as a flat dictionary, and its `Decoder`."""
+"""Any model, as the lab holds it: its code, fields and options, and what it knows of the data."""
 
 import dataclasses
 import functools
-import math
-import zlib
+import inspect
+import json
+from collections.abc import Callable
 from typing import Any
 
+import flax
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Key
 
-from ssjax._src.core.decoder import PackedDecoder
-from ssjax._src.core.fast.products import times
-from ssjax._src.core.randomness import host_random
+from ssjax._src.core.decoder import Decoder, Specials
 from ssjax._src.errors import UserError
-from ssjax._src.models.dropout import Dropout
-from ssjax._src.models.encoders import Encoded, FeatureEncoder, PixelEncoder, SentenceEncoder
-from ssjax._src.models.recurrent import RecurrentNetwork
-from ssjax._src.models.transformer import TransformerNetwork
+from ssjax._src.models import recurrent, transformer
+from ssjax._src.models.flax_modules import LinenModel, NnxModel
+from ssjax._src.models.seam import FIELDS, ModelContext, Parameters, require_decoder
+from ssjax._src.settings import user_code
 
-# Arrays by path, as in "network/layers/0/input/kernel". Checkpoints store these names.
-Parameters = dict[str, Any]
+BUILT_IN: dict[str, Any] = {
+    "lstm": recurrent.LSTMModel,
+    "attention_lstm": recurrent.AttentionLSTMModel,
+    "transformer": transformer.TransformerModel,
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Architecture:
+class Architecture(ModelContext):
     """Everything that fixes a model's shapes and arithmetic. It can key a compilation cache.
 
-    `source_kind` is features, image, source (text) or none. `source_shape` is one item's shape,
-    or for text the size of the source vocabulary.
+    Attributes:
+        kind: The name of a built-in model, or a user's class.
+        options: The class's options, as JSON, in which 1, 1.0 and true differ.
+        hidden: The fields of `model` that are no part of the run, so the model must not read them.
     """
 
-    kind: str
-    width: int
-    layers: int
-    heads: int
-    dropout: float
-    tie_embeddings: bool
-    vocabulary: int
-    source_kind: str
-    source_shape: tuple[int, ...]
-    modulation: int = 0
-    precision: str = "float32"
+    kind: Any
+    options: str = "{}"
+    hidden: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.kind == "attention_lstm" and self.source_kind == "none":
-            raise UserError("model.kind=attention_lstm needs a source to attend to; use lstm")
-        if self.kind == "lstm" and self.modulation and self.source_kind == "none":
-            raise UserError("model.modulation needs a source, and this task has none")
-        if self.kind != "lstm" and (self.heads < 1 or self.width % self.heads):
-            raise UserError(f"model.heads={self.heads} must divide model.width={self.width}")
+        _model(self)  # A constructor refuses what makes no sense.
 
     def shapes(self) -> Parameters:
-        _, leaves = _skeleton(self)
-        return {_name(path): jax.ShapeDtypeStruct(leaf.shape, jnp.float32) for path, leaf in leaves}
+        return dict(_shapes(self))
 
     def initial_parameters(self, seed: int) -> Parameters:
-        """Drawn on the host, each from its own name: no compilation, and the same on any mesh."""
-        return {name: _initial(seed, name, leaf.shape) for name, leaf in self.shapes().items()}
+        """On the host, so that they are the same on any mesh."""
+        parameters = {}
+        for name, like in _shapes(self).items():
+            parameters[name] = value = np.array(_model(self).initial(seed, name), like.dtype)
+            if value.shape != like.shape:
+                raise UserError(
+                    f"`initial` gives {name} the shape {value.shape}, and `shapes` {like.shape}"
+                )
+        return parameters
 
     def trains(self, name: str) -> bool:
-        return True
+        model = _model(self)
+        return bool(model.trains(name)) if hasattr(model, "trains") else True
 
     def decoder(
         self,
@@ -71,74 +70,94 @@ class Architecture:
         *,
         length: int,
         dropout_keys: Key[Array, " batch"] | None = None,
-    ) -> PackedDecoder:
+    ) -> Decoder:
         """Encodes a batch of sources, for at most `length` steps. No keys means no dropout."""
-        graph, leaves = _skeleton(self)
-        values = {path: parameters[_name(path)].astype(self.precision) for path, _ in leaves}
-        model = nnx.merge(graph, nnx.from_flat_state(values))
-        return model.decoder(source, Dropout.of(self.dropout, dropout_keys), length)
+        weights = {name: jnp.asarray(parameters[name], self.precision) for name in _shapes(self)}
+        build = functools.partial(_model(self).decoder, weights, jnp.asarray(source))
+        decoder = user_code.call(build, {}, length=length, dropout_keys=dropout_keys)
+        specials: dict[str, Any] = Specials.of(self)._asdict()
+        return dataclasses.replace(require_decoder(decoder), **specials)
 
 
-class Network(nnx.Module):
-    def __init__(self, plan: Architecture, rngs: nnx.Rngs) -> None:
-        width, has_source = plan.width, plan.source_kind != "none"
-        self.encoder = _encoder(plan, rngs)
-        self.embed = nnx.Embed(plan.vocabulary, width, rngs=rngs)
-        self.network: TransformerNetwork | RecurrentNetwork
-        if plan.kind == "transformer":
-            self.network = TransformerNetwork(width, plan.layers, plan.heads, has_source, rngs)
-        elif plan.kind == "attention_lstm":
-            self.network = RecurrentNetwork(width, plan.layers, rngs, heads=plan.heads)
-        else:
-            self.network = RecurrentNetwork(width, plan.layers, rngs, modulation=plan.modulation)
-        self.unembed = None if plan.tie_embeddings else nnx.Embed(plan.vocabulary, width, rngs=rngs)
-        self.bias = nnx.Param(jnp.zeros(plan.vocabulary))
+def constructor_of(kind: Any) -> Callable[..., Any]:
+    """Something with the signature of `kind`, which the metaclass of an NNX module hides."""
+    return functools.partial(kind.__init__, None) if inspect.isclass(kind) else kind
 
-    def decoder(self, source: Array, dropout: Dropout, length: int) -> PackedDecoder:
-        table = self.embed.embedding[...]
-        width = table.shape[1]
-        if self.encoder:
-            encoded = self.encoder(source, dropout)
-        else:
-            encoded = Encoded(jnp.zeros((len(source), width), table.dtype))
-        state, step, packed = self.network.bind(encoded, dropout, length)
-        read_out = times((self.unembed or self.embed).embedding[...], transpose=True)
-        return PackedDecoder(
-            state=state,
-            embed=lambda tokens: table[tokens] * width**0.5,
-            step=step,
-            readout=lambda features: read_out(features) + self.bias[...],
-            packed=packed,
+
+def supplied_to(kind: Any) -> tuple[str, ...]:
+    """The parameters of a constructor that are not options."""
+    if _is_a(kind, nnx.Module):
+        return ("context", "rngs")
+    return ("context", "parent", "name") if _is_a(kind, flax.linen.Module) else ("context",)
+
+
+def _is_a(kind: Any, base: type) -> bool:
+    return inspect.isclass(kind) and issubclass(kind, base)
+
+
+@functools.lru_cache(maxsize=256)
+def _model(architecture: Architecture) -> Any:
+    kind, context = BUILT_IN.get(architecture.kind, architecture.kind), _context(architecture)
+    taken = inspect.signature(constructor_of(kind)).parameters
+
+    def make(**offered: Any) -> Any:
+        return kind(
+            **json.loads(architecture.options), **{n: offered[n] for n in offered & taken.keys()}
         )
 
-
-def _encoder(
-    plan: Architecture, rngs: nnx.Rngs
-) -> FeatureEncoder | PixelEncoder | SentenceEncoder | None:
-    if plan.source_kind == "none":
-        return None
-    attended = plan.kind != "lstm"
-    width = plan.width if attended else plan.modulation or plan.width
-    if plan.source_kind == "source":
-        return SentenceEncoder(plan.source_shape[0], width, rngs)
-    kind = FeatureEncoder if plan.source_kind == "features" else PixelEncoder
-    return kind(plan.source_shape, width, attended, rngs)
+    if _is_a(kind, nnx.Module):
+        _require_methods(kind, "decoder")
+        return NnxModel(lambda rngs: make(context=context, rngs=rngs))
+    if _is_a(kind, flax.linen.Module):
+        _require_methods(kind, "decoder")
+        return LinenModel(make(context=context), context)
+    model = make(context=context)
+    _require_methods(model, "shapes", "initial", "decoder")
+    return model
 
 
-@functools.cache
-def _skeleton(plan: Architecture) -> tuple[Any, list]:
-    graph, state = nnx.split(nnx.eval_shape(lambda: Network(plan, nnx.Rngs(0))))
-    return graph, list(nnx.to_flat_state(state))
+def _require_methods(owner: Any, *names: str) -> None:
+    for name in names:
+        if not callable(getattr(owner, name, None)):
+            raise UserError(
+                f"the model has no method `{name}`; a Flax module needs `decoder`, and any other "
+                "class `shapes` and `initial` too"
+            )
 
 
-def _name(path: tuple) -> str:
-    return "/".join(map(str, path))
+@functools.lru_cache(maxsize=256)
+def _shapes(architecture: Architecture) -> Parameters:
+    shapes = _model(architecture).shapes()
+    if not isinstance(shapes, dict) or not shapes:
+        raise UserError("the model needs at least one weight, in a dictionary of shapes by name")
+    for name, like in shapes.items():
+        dtype = getattr(like, "dtype", int)
+        if not (isinstance(name, str) and jnp.issubdtype(dtype, jnp.floating)):
+            raise UserError(
+                f"the weight {name!r} must be named by a text, and be an array of floats, as in "
+                f"jax.ShapeDtypeStruct((3, 4), 'float32'); got {like!r:.80}"
+            )
+    # Updates need single precision. A frozen weight may stay as narrow as it is stored.
+    return {
+        name: jax.ShapeDtypeStruct(x.shape, jnp.float32 if architecture.trains(name) else x.dtype)
+        for name, x in shapes.items()
+    }
 
 
-def _initial(seed: int, name: str, shape: tuple[int, ...]) -> np.ndarray:
-    role = name.rsplit("/", 1)[-1]
-    if role in ("bias", "scale"):
-        return np.full(shape, role == "scale", np.float32)
-    fan_in = shape[-1] if role == "embedding" else math.prod(shape[:-1])
-    random = host_random(seed, "init", zlib.crc32(name.encode()))
-    return (random.uniform(-1, 1, shape) * math.sqrt(3 / fan_in)).astype(np.float32)
+def _context(architecture: Architecture) -> ModelContext:
+    """A field that a run does not record could change unseen, so reading it is an error."""
+
+    class Context(ModelContext):
+        __eq__, __hash__, __repr__ = object.__eq__, object.__hash__, object.__repr__
+
+        def __getattribute__(self, name: str) -> Any:
+            if name in architecture.hidden:
+                reads = tuple(f for f in FIELDS if f == name or f not in architecture.hidden)
+                raise UserError(
+                    f"the model reads model.{name}, which the lab did not expect; "
+                    f"give its class the attribute `reads = {reads}`"
+                )
+            return super().__getattribute__(name)
+
+    fields = dataclasses.fields(ModelContext)
+    return Context(**{field.name: getattr(architecture, field.name) for field in fields})

@@ -8,6 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from ssjax._src.core.fast.packing import Packing
+from ssjax._src.errors import UserError
 
 
 class Memory(NamedTuple):
@@ -16,6 +17,11 @@ class Memory(NamedTuple):
     keys: Float[Array, "batch heads places depth"]
     values: Float[Array, "batch heads places depth"]
     visible: Bool[Array, "..."]
+
+
+def require_heads(width: int, heads: int) -> None:
+    if heads < 1 or width % heads:
+        raise UserError(f"model.heads={heads} must divide model.width={width}")
 
 
 class Attention(nnx.Module):

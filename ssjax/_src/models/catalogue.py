@@ -1,41 +1,81 @@
-"""The model that a config names."""
+"""The model that a config names, and the fields that it reads."""
 
-import dataclasses
+import ast
+import inspect
+import json
 from typing import Any
 
+from ssjax._src.core.decoder import Specials
+from ssjax._src.data.tokenisers import stored_vocabulary
 from ssjax._src.errors import UserError
-from ssjax._src.models.architecture import Architecture
+from ssjax._src.models.architecture import BUILT_IN, Architecture, constructor_of, supplied_to
+from ssjax._src.models.checks import blamed, check_model
+from ssjax._src.models.seam import FIELDS
+from ssjax._src.settings import user_code
 from ssjax.config import Config
 
-_KINDS = ("lstm", "attention_lstm", "transformer")
+__all__ = ["check_model", "fewest_parameters", "model_fields", "open_model"]
 
 
 def open_model(config: Config, data: dict[str, Any]) -> Architecture:
     """`data` is a result of `describe_data`. Equal models share their compiled programs."""
-    fields = dataclasses.asdict(config.model)
-    del fields["options"]
-    return Architecture(
-        **fields,
-        vocabulary=len(data["vocabulary"]) + 3,
-        source_kind=data["source_kind"],
-        source_shape=tuple(data["source_shape"]),
-        precision=config.train.precision,
-    )
+    kind, fields, options = _find(config)
+    kind = config.model.kind if config.model.kind in BUILT_IN else kind
+    vocabulary = stored_vocabulary(data)
+    known: dict[str, Any] = fields | Specials.of(vocabulary)._asdict()
+    if data["source_kind"] == "source":
+        known["source_vocabulary"] = data["source_shape"][0]
+        known["source_pad"] = stored_vocabulary(data, "source_").pad
+    else:
+        known["source_shape"] = tuple(data["source_shape"])
+    with blamed(kind):
+        return Architecture(
+            kind=kind,
+            options=json.dumps(options, sort_keys=True),
+            hidden=tuple(name for name in FIELDS if name not in fields),
+            vocabulary=vocabulary.size,
+            source_kind=data["source_kind"],
+            precision=config.train.precision,
+            **known,
+        )
 
 
 def model_fields(config: Config) -> dict[str, Any]:
     """The fields and options under `model` that this kind reads, under their full names."""
-    model = config.model
-    if model.kind not in _KINDS:
-        raise UserError(f"model.kind cannot be {model.kind!r}; choose from {', '.join(_KINDS)}")
-    unread = ("options", "heads" if model.kind == "lstm" else "modulation")
-    return {f"model.{n}": x for n, x in dataclasses.asdict(model).items() if n not in unread}
+    _, fields, options = _find(config)
+    read = {"kind": config.model.kind} | fields | {f"options.{n}": x for n, x in options.items()}
+    return {f"model.{name}": value for name, value in read.items()}
 
 
 def fewest_parameters(config: Config, vocabulary: int) -> int:
-    """A lower bound, by arithmetic alone: the large matrices of the decoder."""
+    """A lower bound, by arithmetic alone. It is 0 for a model that states none."""
+    bound = getattr(_find(config)[0], "fewest_parameters", None)
+    return bound(config.model, vocabulary) if bound else 0
+
+
+def _find(config: Config) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    """The model's class, the fields that it reads, and its options."""
     model = config.model
-    layer = (12 if model.kind == "transformer" else 8) * model.width
-    tables = vocabulary * (1 if model.tie_embeddings else 2)
-    modulation = 3 * model.modulation * (model.kind == "lstm")
-    return model.width * (model.layers * layer + tables + modulation)
+    kind = user_code.find("model.kind", model.kind, BUILT_IN)
+    if not (inspect.isclass(kind) or inspect.isfunction(kind)):
+        raise UserError(f"model.kind: {model.kind} must be a class, which the lab will call")
+    make = constructor_of(kind)
+    options = user_code.options_of(make, model.options, "model.options", supplied=supplied_to(kind))
+    reads = getattr(kind, "reads", None)
+    if reads is None:
+        has_context = "context" in inspect.signature(make).parameters
+        reads = _fields_named_in(model.kind) if has_context else ()
+    if not isinstance(reads, tuple | list | set) or not set(reads) <= set(FIELDS):
+        raise UserError(
+            f"model.kind: `reads` of {model.kind} must be a tuple of some of {', '.join(FIELDS)}"
+        )
+    return kind, {name: getattr(model, name) for name in FIELDS if name in reads}, options
+
+
+def _fields_named_in(kind: str) -> set[str]:
+    """The fields that a user's file takes of anything but `self`. `Architecture` hides the rest."""
+    reference = user_code.Reference.parse(kind)
+    if reference is None:
+        return set(FIELDS)
+    taken = (node for node in ast.walk(ast.parse(reference.source)) if type(node) is ast.Attribute)
+    return {node.attr for node in taken if getattr(node.value, "id", "") != "self"} & set(FIELDS)

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Bool, Float, Int, UInt8
+from jaxtyping import Array, Bool, Float, Int, Key, UInt8
 
-from ssjax._src.core.decoder import PAD
 from ssjax._src.models.dropout import Drop, Dropout
 from ssjax._src.models.lstm import LSTM
 
@@ -21,6 +20,24 @@ class Encoded(NamedTuple):
     summary: Float[Array, "batch width"]
     vectors: Float[Array, "batch places width"] | None = None
     mask: Bool[Array, "batch places"] | None = None
+
+
+class Encoder(nnx.Module):
+    rate = 0.0
+
+    def __call__(self, source: Array, dropout_keys: Key[Array, " batch"] | None = None) -> Encoded:
+        return self.encode(source, Dropout.of(self.rate, dropout_keys))
+
+    def encode(self, source: Array, dropout: Dropout) -> Encoded:
+        raise NotImplementedError
+
+
+class NoSource(Encoder):
+    def __init__(self, width: int, precision: str) -> None:
+        self.width, self.precision = width, precision
+
+    def encode(self, source: Array, dropout: Dropout) -> Encoded:
+        return Encoded(jnp.zeros((len(source), self.width), self.precision))
 
 
 def _drop_places(dropout: Dropout, batch: int, places: int) -> Drop:
@@ -39,7 +56,7 @@ class _Places(nnx.Module):
         return Encoded(summary, vectors, jnp.ones(vectors.shape[:2], bool))
 
 
-class FeatureEncoder(nnx.Module):
+class FeatureEncoder(Encoder):
     """Normalises each vector. The summary reads the first (a class token) and the mean."""
 
     def __init__(self, shape: tuple[int, ...], width: int, attended: bool, rngs: nnx.Rngs) -> None:
@@ -47,7 +64,7 @@ class FeatureEncoder(nnx.Module):
         self.summarise = nnx.Linear(2 * depth, width, rngs=rngs)
         self.places = _Places(places, depth, width, rngs) if attended else None
 
-    def __call__(self, features: Float[Array, "batch places depth"], dropout: Dropout) -> Encoded:
+    def encode(self, features: Float[Array, "batch places depth"], dropout: Dropout) -> Encoded:
         vectors = features.astype(jnp.float32)
         vectors = jax.nn.standardize(vectors, variance=vectors.var(-1, keepdims=True))
         vectors = vectors.astype(self.summarise.kernel.dtype)
@@ -56,7 +73,7 @@ class FeatureEncoder(nnx.Module):
         return self.places(summary, vectors) if self.places else Encoded(summary)
 
 
-class PixelEncoder(nnx.Module):
+class PixelEncoder(Encoder):
     """Strided convolutions, down to a grid of at most 4 by 4."""
 
     def __init__(self, shape: tuple[int, ...], width: int, attended: bool, rngs: nnx.Rngs) -> None:
@@ -69,7 +86,7 @@ class PixelEncoder(nnx.Module):
         self.summarise = nnx.Linear(rows * columns * depth, width, rngs=rngs)
         self.places = _Places(rows * columns, depth, width, rngs) if attended else None
 
-    def __call__(self, pictures: UInt8[Array, "batch rows columns 3"], dropout: Dropout) -> Encoded:
+    def encode(self, pictures: UInt8[Array, "batch rows columns 3"], dropout: Dropout) -> Encoded:
         grid = pictures.astype(self.summarise.kernel.dtype) / 128 - 0.25
         for convolution in self.convolutions:
             grid = jax.nn.relu(convolution(_windows(grid)))
@@ -89,19 +106,20 @@ def _windows(grid: Float[Array, "batch rows columns depth"]) -> Array:
     return jnp.concatenate([cells[:, r, i, c, j] for r, i in taps for c, j in taps], axis=-1)
 
 
-class SentenceEncoder(nnx.Module):
+class SentenceEncoder(Encoder):
     """A bidirectional LSTM. The result does not depend on how much padding follows."""
 
-    def __init__(self, vocabulary: int, width: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, vocabulary: int, pad: int, width: int, rngs: nnx.Rngs) -> None:
+        self.pad = pad
         self.embed = nnx.Embed(vocabulary, width, rngs=rngs)
         self.forwards = LSTM(width, width // 2, rngs)
         self.backwards = LSTM(width, width - width // 2, rngs)
         self.norm = nnx.LayerNorm(width, rngs=rngs)
         self.summarise = nnx.Linear(width, width, rngs=rngs)
 
-    def __call__(self, tokens: Int[Array, "batch places"], dropout: Dropout) -> Encoded:
+    def encode(self, tokens: Int[Array, "batch places"], dropout: Dropout) -> Encoded:
         drop = _drop_places(dropout, *tokens.shape)
-        mask = tokens != PAD
+        mask = tokens != self.pad
         words = drop(self.embed.embedding[...][tokens] * self.embed.features**0.5, _SITE)
         inputs = words.swapaxes(0, 1)
         forwards = self.forwards.masked(inputs, mask.T)

@@ -1,5 +1,6 @@
 """The LSTM decoder, with or without attention over the source."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,10 +10,45 @@ from flax import nnx
 from jaxtyping import Array
 
 from ssjax._src.core.fast.packing import Packing
-from ssjax._src.models.attention import Attention
+from ssjax._src.errors import UserError
+from ssjax._src.models.attention import Attention, require_heads
 from ssjax._src.models.dropout import Drop, Dropout
 from ssjax._src.models.encoders import Encoded
 from ssjax._src.models.lstm import LSTM
+from ssjax._src.models.network import NetworkModel, table_parameters
+from ssjax._src.models.seam import ModelContext
+
+
+class LSTMModel(NetworkModel):
+    reads = (*NetworkModel.reads, "modulation")
+
+    def __init__(self, context: ModelContext) -> None:
+        units = context.modulation
+        if units and context.source_kind == "none":
+            raise UserError("model.modulation needs a source, and this task has none")
+        make = functools.partial(RecurrentNetwork, context.width, context.layers, modulation=units)
+        super().__init__(context, make, attended=False, summary=units)
+
+    @staticmethod
+    def fewest_parameters(model: Any, vocabulary: int) -> int:
+        plain = AttentionLSTMModel.fewest_parameters(model, vocabulary)
+        return plain + 3 * model.modulation * model.width
+
+
+class AttentionLSTMModel(NetworkModel):
+    reads = (*NetworkModel.reads, "heads")
+
+    def __init__(self, context: ModelContext) -> None:
+        if context.source_kind == "none":
+            raise UserError("model.kind=attention_lstm needs a source to attend to; use lstm")
+        width, heads = context.width, context.heads
+        require_heads(width, heads)
+        make = functools.partial(RecurrentNetwork, width, context.layers, heads=heads)
+        super().__init__(context, make, attended=True)
+
+    @staticmethod
+    def fewest_parameters(model: Any, vocabulary: int) -> int:
+        return 8 * model.layers * model.width**2 + table_parameters(model, vocabulary)
 
 
 class RecurrentNetwork(nnx.Module):

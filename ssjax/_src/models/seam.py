@@ -3,13 +3,20 @@
 import dataclasses
 from typing import Any, Protocol
 
+import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jaxtyping import Array, Key
 
 from ssjax._src.core.decoder import Decoder
+from ssjax._src.errors import UserError
+from ssjax._src.models import encoders
 
 # Arrays by path, as in "network/layers/0/input/kernel". Checkpoints store these names.
 Parameters = dict[str, Any]
+
+# The fields of the config's `model` that a context passes on.
+FIELDS = ("width", "layers", "heads", "dropout", "tie_embeddings", "modulation")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,11 +51,36 @@ class ModelContext:
     modulation: int = 0
     precision: str = "float32"
 
+    def encoder(
+        self, width: int, *, rngs: nnx.Rngs, attended: bool = False, dropout: float = 0.0
+    ) -> encoders.Encoder:
+        """The built-in encoder for this kind of source, as an NNX module.
+
+        Called with `(source, dropout_keys=None)`, it gives `summary [batch, width]`, which is zero
+        if there is no source. With `attended`, a source also has `vectors [batch, places, width]`,
+        and `mask [batch, places]`, which is false on padding.
+        """
+        encoder: encoders.Encoder
+        if self.source_kind == "none":
+            encoder = encoders.NoSource(width, self.precision)
+        elif self.source_kind == "source":
+            encoder = encoders.SentenceEncoder(self.source_vocabulary, self.source_pad, width, rngs)
+        elif self.source_kind == "features":
+            encoder = encoders.FeatureEncoder(self.source_shape, width, attended, rngs)
+        else:
+            encoder = encoders.PixelEncoder(self.source_shape, width, attended, rngs)
+        encoder.rate = dropout
+        return encoder
+
 
 class Model(Protocol):
     """Named weights, and a `Decoder` for any values of them. It holds no weights itself.
 
-    It may also have `trains(name) -> bool`, which is false for weights that stay as they start.
+    `model.kind` names the class, whose parameters other than `context` are `model.options`. It may
+    also have `trains(name) -> bool`, which is false for weights that stay as they start, and
+    `reads`, the names of the fields of `model` that it takes from its context.
+
+    A Flax module needs only `decoder(source, length, dropout_keys)`, and the lab adds the rest.
     """
 
     def shapes(self) -> Parameters:
@@ -65,4 +97,21 @@ class Model(Protocol):
         length: int,
         dropout_keys: Key[Array, " batch"] | None = None,
     ) -> Decoder:
-        """Encodes a batch of sources, for at most `length` steps. No keys means no dropout."""
+        """Encodes a batch of sources, for at most `length` steps. No keys means no dropout.
+
+        The lab sets the result's special ids.
+        """
+
+
+def require_decoder(result: Any) -> Decoder:
+    if not isinstance(result, Decoder):
+        raise UserError(f"`decoder` must return an ssjax.Decoder, not {type(result).__name__}")
+    return result
+
+
+def blank_source(context: ModelContext, rows: int = 2) -> Array:
+    """A batch with the shape and the dtype of a real one."""
+    if context.source_kind == "source":
+        return jnp.zeros((rows, 2), jnp.int32)
+    dtype = {"features": jnp.float16, "image": jnp.uint8}.get(context.source_kind, jnp.int32)
+    return jnp.zeros((rows, *context.source_shape), dtype)

@@ -11,9 +11,25 @@ from flax import nnx
 from jaxtyping import Array
 
 from ssjax._src.core.fast.packing import Packing
-from ssjax._src.models.attention import Attention, Memory
+from ssjax._src.models.attention import Attention, Memory, require_heads
 from ssjax._src.models.dropout import Drop, Dropout
 from ssjax._src.models.encoders import Encoded
+from ssjax._src.models.network import NetworkModel, table_parameters
+from ssjax._src.models.seam import ModelContext
+
+
+class TransformerModel(NetworkModel):
+    reads = (*NetworkModel.reads, "heads")
+
+    def __init__(self, context: ModelContext) -> None:
+        width, heads, has_source = context.width, context.heads, context.source_kind != "none"
+        require_heads(width, heads)
+        make = functools.partial(TransformerNetwork, width, context.layers, heads, has_source)
+        super().__init__(context, make, attended=True)
+
+    @staticmethod
+    def fewest_parameters(model: Any, vocabulary: int) -> int:
+        return 12 * model.layers * model.width**2 + table_parameters(model, vocabulary)
 
 
 class Block(nnx.Module):

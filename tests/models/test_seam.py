@@ -1,0 +1,222 @@
+"""A user's model, from its file to a checked decoder."""
+
+import textwrap
+
+import jax
+import numpy as np
+import pytest
+
+from ssjax._src.core.decoder import Specials, next_token_log_probs
+from ssjax._src.data.corpus import Corpus, Split, describe_data
+from ssjax._src.data.vocabulary import Vocabulary
+from ssjax._src.errors import UserError
+from ssjax._src.models.catalogue import check_model, model_fields, open_model
+from ssjax._src.settings.fields import build
+from tests.core.toys import run
+
+SPECIALS = Specials(pad=5, start=4, end=4)
+TOKENS = np.array([[0, 1, 4], [2, 4, 5], [3, 3, 4]])
+FEATURES = np.random.RandomState(0).randn(3, 1, 4).astype(np.float16)
+SPLIT = Split(
+    ids="abc",
+    result_ids="abc",
+    captions=[[""]] * 3,
+    tokens=TOKENS,
+    sources=FEATURES.__getitem__,
+    specials=SPECIALS,
+)
+CORPUS = Corpus(
+    vocabulary=Vocabulary("wxyz", SPECIALS),
+    source_kind="features",
+    source_shape=(1, 4),
+    length=3,
+    fingerprint="",
+    exact=False,
+    loaders={"train": lambda: SPLIT},
+)
+DATA = describe_data(CORPUS) | {"tokeniser": {"specials": list(SPECIALS)}}
+
+IMPORTS = "import jax, jax.numpy as jnp, numpy as np, ssjax; from flax import linen, nnx"
+# Three spellings of one model: a running sum of the source and the inputs, read out linearly.
+PLAIN = """
+class Mine:
+    def __init__(self, context, scale=1.0):
+        self.size, self.scale = context.vocabulary, scale
+
+    def shapes(self):
+        shapes = {"embed/embedding": (self.size, 4), "readout/kernel": (4, self.size)}
+        return {name: jax.ShapeDtypeStruct(shape, "float32") for name, shape in shapes.items()}
+
+    def initial(self, seed, name):
+        shape = self.shapes()[name].shape
+        return np.random.RandomState(seed).randn(*shape) * (name == "embed/embedding")
+
+    def decoder(self, weights, source, *, length, dropout_keys=None):
+        first = source[:, 0].astype("float32")
+        return ssjax.Decoder(
+            state=first,
+            embed=lambda tokens: weights["embed/embedding"][tokens],
+            step=lambda total, inputs, position: (total + inputs, total + inputs),
+            sequence=lambda inputs: first[:, None] + inputs.cumsum(1),
+            readout=lambda features: self.scale * features @ weights["readout/kernel"],
+        )
+"""
+DECODER = """
+    def decoder(self, source):
+        step = lambda total, inputs, position: (total + inputs, total + inputs)
+        first = source[:, 0].astype("float32")
+        return ssjax.Decoder(state=first, embed=self.embed, step=step, readout=self.readout)
+"""
+NNX = f"""
+class Mine(nnx.Module):
+    def __init__(self, context, rngs, fill=0.5):
+        self.embed = nnx.Embed(context.vocabulary, 4, rngs=rngs)
+        start = {{"kernel_init": nnx.initializers.constant(fill), "use_bias": False}}
+        self.readout = nnx.Linear(4, context.vocabulary, **start, rngs=rngs)
+{DECODER}"""
+LINEN = f"""
+class Mine(linen.Module):
+    context: object
+    fill: float = 0.5
+
+    def setup(self):
+        self.embed = linen.Embed(self.context.vocabulary, 4)
+        start = linen.initializers.constant(self.fill)
+        self.readout = linen.Dense(self.context.vocabulary, use_bias=False, kernel_init=start)
+{DECODER}"""
+
+
+@pytest.fixture
+def configure(tmp_path):
+    def configure(code, old="", new="", *, name="mine.py", **fields):
+        assert old in code
+        (tmp_path / name).write_text(IMPORTS + textwrap.dedent(code.replace(old, new)))
+        fields = {f"model.{field.replace('__', '.')}": x for field, x in fields.items()}
+        return build({"model.kind": f"{tmp_path / name}:Mine"} | fields)
+
+    return configure
+
+
+@pytest.mark.parametrize("code", [PLAIN, NNX, LINEN], ids=["plain", "nnx", "linen"])
+def test_each_spelling_of_a_model_gives_the_distribution_that_numpy_gives(configure, code):
+    model, random = open_model(configure(code), DATA), np.random.RandomState(1)
+    check_model(model, CORPUS)
+    table, kernel = random.randn(5, 4), random.randn(4, 5)
+    weights = {"embed/embedding": table, "readout/kernel": kernel}
+    found = run(
+        lambda w: next_token_log_probs(model.decoder(w, FEATURES, length=3), TOKENS), weights
+    )
+    fed = np.concatenate([np.full((3, 1), 4), TOKENS[:, :2]], axis=1)
+    # Under the usual ids, which the user's file leaves in place, 0 and 1 would have no mass.
+    logits = (FEATURES + table[fed].cumsum(1)) @ kernel
+    expected = logits - np.log(np.exp(logits).sum(-1, keepdims=True))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("code", [NNX, LINEN], ids=["nnx", "linen"])
+def test_a_flax_module_keeps_its_initialisers_under_the_run_s_seed(configure, code):
+    model = open_model(configure(code, options__fill="0.25"), DATA)
+    first, other, again = (model.initial_parameters(seed) for seed in (0, 1, 0))
+    assert (first["readout/kernel"] == 0.25).all()
+    assert (first["embed/embedding"] == again["embed/embedding"]).all()
+    assert (first["embed/embedding"] != other["embed/embedding"]).all()
+
+
+def test_a_linen_module_can_use_the_built_in_encoder(configure):
+    code = LINEN.replace('source[:, 0].astype("float32")', "self.encoder(source).summary")
+    line = "def setup(self):\n        self.encoder = nnx.bridge.to_linen(self.context.encoder, 4)"
+    model = open_model(configure(code, "def setup(self):", line), DATA)
+    check_model(model, CORPUS)
+    assert model.shapes()["encoder/summarise/kernel"].shape == (8, 4)
+
+
+def test_equal_code_fields_and_options_make_one_model_wherever_the_file_lies(configure):
+    model = open_model(configure(NNX), DATA)
+    same = open_model(configure(NNX, name="copy.py", options__fill="0.5", layers=7), DATA)
+    assert len({model, same}) == 1
+    assert model != open_model(configure(NNX, options__fill=1), DATA)
+    assert model != open_model(configure(NNX, "4, rngs", "4,  rngs"), DATA)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "read"),
+    [
+        ("", "", []),
+        (", 4, rngs", ", context.width, rngs", ["width"]),
+        ("start =", "self.layers = context.heads; start =", ["heads"]),
+        ("    def decoder", "    reads = ('layers',)\n    def decoder", ["layers"]),
+    ],
+)
+def test_a_model_s_fields_are_those_that_its_file_reads(configure, old, new, read):
+    fields = model_fields(configure(NNX, old, new, options__fill="2", options__other=1))
+    assert fields.pop("model.kind").endswith("mine.py:Mine")
+    assert repr(fields.pop("model.options.fill")) == "2.0"
+    assert list(fields) == [f"model.{name}" for name in read]
+
+
+def test_frozen_weights_are_named_by_the_module(configure):
+    method = "    def trains(self, name): return 'embed' not in name\n    def decoder"
+    model = open_model(configure(NNX, "    def decoder", method), DATA)
+    assert [name for name in model.shapes() if model.trains(name)] == ["readout/kernel"]
+
+
+def test_bfloat16_reaches_a_user_s_model_as_its_weights(configure):
+    config = configure(PLAIN)
+    config.train.precision = "bfloat16"
+    model = open_model(config, DATA)
+    table = jax.eval_shape(
+        lambda w: model.decoder(w, FEATURES, length=3).embed(TOKENS[0]), model.shapes()
+    )
+    assert table.dtype.name == "bfloat16"
+    assert {x.dtype.name for x in model.initial_parameters(0).values()} == {"float32"}
+
+
+FAULTS = {
+    "sequence must give the features that step gives": (PLAIN, "inputs.cumsum(1)", "inputs"),
+    r"logits of shape \(3, 6\) .* 5 tokens": (PLAIN, "(4, self.size)", "(4, self.size + 1)"),
+    "one row's input reach other rows": (PLAIN, ", total + inputs)", ", total + inputs.mean(0))"),
+    "readout mixes its rows": (PLAIN, "* features @", "* (features - features.mean(0)) @"),
+    "^the model Mine: a row's .* other rows": (
+        PLAIN,
+        "source[:, 0]",
+        "(source - source.mean(0))[:, 0]",
+    ),
+    "with dropout keys, .* other rows": (
+        PLAIN,
+        '"float32")\n        return ssjax',
+        '"float32") + (0 if dropout_keys is None else jax.random.normal(dropout_keys[0], (3, 4)))'
+        "\n        return ssjax",
+    ),
+    "must not depend on `length`": (PLAIN, "source[:, 0]", "(source[:, 0] * length)"),
+    "must keep the state's layout": (PLAIN, '.astype("float32")', ""),
+    "`embed` must take all 5 ids": (NNX, "Embed(context.vocabulary", "Embed(3"),
+    r"`initial` gives embed/embedding the shape \(\)": (PLAIN, "randn(*shape)", "randn()"),
+    "no method `initial`": (PLAIN, "def initial", "def first"),
+    "must return an ssjax.Decoder, not dict": (NNX, "ssjax.Decoder(", "dict("),
+    r"mine.py, line 15: NameError: name 'sauce'": (PLAIN, "source[:, 0]", "sauce"),
+    r"mine.py, line 4: ZeroDivisionError": (PLAIN, "context.vocabulary", "1 / 0"),
+    r"line 4: .* `reads = \('layers',\)`": (
+        PLAIN,
+        "context.vocabulary",
+        "getattr(context, 'layers')",
+    ),
+    "model.options.scale has no default": (PLAIN, "scale=1.0", "scale"),
+    r"norm/mean \(BatchStat\)": (
+        NNX,
+        "start =",
+        "self.norm = nnx.BatchNorm(4, rngs=rngs); start =",
+    ),
+    "drop/rngs.*dropout_keys": (NNX, "start =", "self.drop = nnx.Dropout(0.5, rngs=rngs); start ="),
+    "holds clock": (NNX, "start =", "self.clock = jnp.arange(3.0); start ="),
+    r"seen \(counts\)": (
+        LINEN,
+        "start =",
+        "self.variable('counts', 'seen', jnp.zeros, 1); start =",
+    ),
+}
+
+
+@pytest.mark.parametrize("complaint", FAULTS)
+def test_a_model_that_would_give_wrong_numbers_or_none_is_refused_by_name(configure, complaint):
+    with pytest.raises(UserError, match=complaint):
+        check_model(open_model(configure(*FAULTS[complaint]), DATA), CORPUS)
