@@ -1,10 +1,12 @@
 """The settings of an experiment. A config file defines `get_config()`, which returns a `Config`.
 
 Any field can be set on the command line, as in `--config.method.schedule.epsilon=0.5`.
+`ssjax train --helpfields` lists them all.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 __all__ = [
     "Config",
@@ -22,89 +24,169 @@ __all__ = [
 ]
 
 
+class _Range(NamedTuple):
+    text: str
+    holds: Callable[[Any], bool]
+
+
+_NOT_NEGATIVE = _Range("at least 0", lambda x: x >= 0)
+_POSITIVE = _Range("above 0", lambda x: x > 0)
+_SEVERAL = _Range("at least 2", lambda x: x >= 2)
+_SHARE = _Range("in [0, 1]", lambda x: 0 <= x <= 1)
+_BELOW_ONE = _Range("in [0, 1)", lambda x: 0 <= x < 1)
+_SOME = _Range("in (0, 1]", lambda x: 0 < x <= 1)
+_SEED = _Range("from 0 to 2**31 - 1", lambda x: 0 <= x < 2**31)
+
+
+def _field(default: Any, meaning: str, allowed: _Range | tuple[str, ...] = ()) -> Any:
+    """`allowed` is a number's range, by default at least 0, or a text's choices, by default any."""
+    is_number = type(default) in (int, float)
+    values = {"range": allowed or _NOT_NEGATIVE} if is_number else {"choices": allowed}
+    return field(default=default, metadata={"meaning": meaning, **values})
+
+
 @dataclass(slots=True, kw_only=True)
 class Data:
-    path: str = ""  # A prepared dataset. It takes the place of `task`.
-    tokeniser: str = "words"  # words, or your own as FILE.py:NAME.
-    min_count: int = 5  # Rarer training words become <unk>.
-    max_length: int = 20  # Longer training targets are cut, with a warning. Decoding stops here.
-    memory_gb: float = 1.0  # A split with more source data than this is streamed from disk.
+    path: str = _field("", "A prepared dataset. It takes the place of data.task.")
+    tokeniser: str = _field(
+        "words", "What cuts text into tokens: words, or your own as FILE.py:NAME."
+    )
+    min_count: int = _field(5, "Rarer training words become <unk>.", _POSITIVE)
+    max_length: int = _field(
+        20,
+        "Longer training targets are cut, with a warning. Decoding stops here.",
+        _Range("from 1 to 2,000", lambda x: 1 <= x <= 2000),
+    )
+    memory_gb: float = _field(1.0, "A split with more source data than this is streamed from disk.")
 
-    task: str = ""  # scenes, copy, walk, leaps, recall, brackets, or a Python file with a TASK.
-    train_size: int = 10_000  # Generated items.
-    eval_size: int = 1_000  # Generated items in each of val and test.
-    seed: int = 0  # Of the generated items, which all runs share.
+    task: str = _field(
+        "", "scenes, copy, walk, leaps, recall, brackets, or a Python file with a TASK."
+    )
+    train_size: int = _field(10_000, "Generated items in the training split.", _POSITIVE)
+    eval_size: int = _field(1_000, "Generated items in each of val and test.", _POSITIVE)
+    seed: int = _field(0, "The seed of the generated items, which all runs share.", _SEED)
 
 
 @dataclass(slots=True, kw_only=True)
 class Model:
-    kind: str = "lstm"  # lstm, attention_lstm, transformer, or your own as FILE.py:NAME.
-    # The options of your own model, as in --config.model.options.depth=3.
-    options: dict[str, Any] = field(default_factory=dict)
-    width: int = 256
-    layers: int = 1
-    heads: int = 4  # Of attention.
-    dropout: float = 0.0
-    tie_embeddings: bool = False  # Read out through the embedding table.
-    # lstm: if above 0, the source becomes gains and shifts through this many hidden units.
-    modulation: int = 0
+    kind: str = _field("lstm", "lstm, attention_lstm, transformer, or your own as FILE.py:NAME.")
+    options: dict[str, Any] = field(
+        default_factory=dict,
+        metadata={
+            "meaning": "The options of your own model, as in --config.model.options.depth=3."
+        },
+    )
+    width: int = _field(256, "The size of the embeddings and hidden states.", _SEVERAL)
+    layers: int = _field(1, "The decoder's layers.", _POSITIVE)
+    heads: int = _field(4, "Attention heads.", _POSITIVE)
+    dropout: float = _field(0.0, "The share of activations that training drops.", _BELOW_ONE)
+    tie_embeddings: bool = _field(False, "Read out through the embedding table.")
+    modulation: int = _field(
+        0, "lstm: if above 0, the source becomes gains and shifts through this many hidden units."
+    )
 
 
 @dataclass(slots=True, kw_only=True)
 class _Decay:
-    kind: str = "constant"  # constant, linear, exponential, inverse_sigmoid or staircase.
-    unit: str = "steps"  # What k counts in the formulas below: steps or epochs.
-    begin: float = 0.0  # linear: the decay runs from `begin` to `end`.
-    end: float = 1000.0
-    rate: float = 0.999  # exponential: rate**k.
-    scale: float = 100.0  # inverse_sigmoid: scale / (scale + exp(k / scale)).
-    every: float = 100.0  # staircase: 1 - drop * floor(k / every).
-    drop: float = 0.05
+    kind: str = _field(
+        "constant",
+        "How the value falls as training goes on.",
+        ("constant", "linear", "exponential", "inverse_sigmoid", "staircase"),
+    )
+    unit: str = _field(
+        "steps", "What k, the time in the schedule's formula, counts.", ("steps", "epochs")
+    )
+    begin: float = _field(0.0, "linear: the k at which the decay begins.")
+    end: float = _field(1000.0, "linear: the k at which it reaches the floor.")
+    rate: float = _field(0.999, "exponential: rate**k.")
+    scale: float = _field(100.0, "inverse_sigmoid: scale / (scale + exp(k / scale)).")
+    every: float = _field(100.0, "staircase: 1 - drop * floor(k / every).")
+    drop: float = _field(0.05, "staircase: the fall at each stair.")
 
 
 @dataclass(slots=True, kw_only=True)
 class Schedule(_Decay):
     """Epsilon: the probability, or the weight, of the reference token."""
 
-    epsilon: float = 0.75  # The constant's value, and the floor of every other kind.
-    position_rate: float = 1.0  # Choice t, from 0, uses epsilon * position_rate**t.
+    epsilon: float = _field(
+        0.75,
+        "The probability, or the weight, of the reference token: the constant's value, and the "
+        "floor of every other kind.",
+        _SHARE,
+    )
+    position_rate: float = _field(1.0, "Choice t, from 0, uses epsilon * position_rate**t.", _SHARE)
 
 
 @dataclass(slots=True, kw_only=True)
 class Temperature(_Decay):
     """The temperature of a soft pick."""
 
-    value: float = 1.0  # The constant's value, and the floor of every other kind.
-    initial: float = 2.0  # Every other kind is multiplied by this.
+    value: float = _field(
+        1.0,
+        "A soft pick's temperature: the constant's value, and the floor of every other kind.",
+        _POSITIVE,
+    )
+    initial: float = _field(2.0, "Every kind but the constant is multiplied by this.", _POSITIVE)
 
 
 @dataclass(slots=True, kw_only=True)
 class Dagger:
-    every: int = 250  # Steps in a round.
-    episodes: int = 1_000  # Sequences collected at the start of each round.
-    beta: float = 0.5  # In round i, from 0, a move is the expert's with probability beta**i.
-    capacity: int = 20_000  # The store keeps a uniform sample of this many sequences.
+    every: int = _field(250, "Steps in a round of DAgger.", _POSITIVE)
+    episodes: int = _field(1_000, "Sequences collected at the start of each round.", _POSITIVE)
+    beta: float = _field(
+        0.5, "In round i, from 0, a move is the expert's with probability beta**i.", _SHARE
+    )
+    capacity: int = _field(
+        20_000, "The store keeps a uniform sample of this many sequences.", _POSITIVE
+    )
 
 
 @dataclass(slots=True, kw_only=True)
 class Method:
-    # "standard" is the method that the fields below describe. Your own is FILE.py:NAME.
-    kind: str = "standard"
-    # The options of any other kind, as in --config.method.options.alpha=0.5.
-    options: dict[str, Any] = field(default_factory=dict)
-    feed: str = "teacher_forcing"  # teacher_forcing, coin_flip or soft_mix.
-    # argmax, sample, uniform, softmax, gumbel or straight_through.
-    # "auto" is sample for a coin, and softmax for soft_mix.
-    pick: str = "auto"
-    gumbel_noise: bool = False  # For straight_through.
-    per_sequence: bool = False  # One coin for a sequence, not one for each token.
-    gate: bool = False  # Swap only picks whose probability is below `gate_threshold`.
-    gate_threshold: float = 0.02
-    passes: int = 0  # 0 for the scan, or the number of parallel passes.
-    target: str = "reference"  # reference, oracle, checkpoint or optimal_completion.
-    draw_labels: bool = False  # Label with one token drawn from the target.
-    sequences: str = "data"  # What is trained on: data, dagger, or samples from `checkpoint`.
-    checkpoint: str = ""  # A frozen model's run folder. A sweep uses its teacher-forced run.
+    kind: str = _field(
+        "standard",
+        "standard is the method that the other fields under method describe. Your own is "
+        "FILE.py:NAME.",
+    )
+    options: dict[str, Any] = field(
+        default_factory=dict,
+        metadata={
+            "meaning": "The options of any other kind, as in --config.method.options.alpha=0.5."
+        },
+    )
+    feed: str = _field(
+        "teacher_forcing",
+        "What the decoder is fed in training: the reference token, by a coin either that or its "
+        "own pick, or a blend of the two.",
+        ("teacher_forcing", "coin_flip", "soft_mix"),
+    )
+    pick: str = _field(
+        "auto",
+        "How the model's own input is made from its prediction. auto is sample for a coin, and "
+        "softmax for soft_mix.",
+        ("auto", "argmax", "sample", "uniform", "softmax", "gumbel", "straight_through"),
+    )
+    gumbel_noise: bool = _field(False, "straight_through: add Gumbel noise to the logits.")
+    per_sequence: bool = _field(False, "One coin for a sequence, not one for each token.")
+    gate: bool = _field(False, "Swap only picks whose probability is below method.gate_threshold.")
+    gate_threshold: float = _field(
+        0.02, "The probability below which the gate lets a pick through.", _SOME
+    )
+    passes: int = _field(0, "0 for the scan, or the number of parallel passes.")
+    target: str = _field(
+        "reference",
+        "Where each position's label comes from.",
+        ("reference", "oracle", "checkpoint", "optimal_completion"),
+    )
+    draw_labels: bool = _field(False, "Label with one token drawn from the target.")
+    sequences: str = _field(
+        "data",
+        "What is trained on: the data, DAgger's store, or samples from method.checkpoint.",
+        ("data", "dagger", "samples"),
+    )
+    checkpoint: str = _field(
+        "", "A frozen model's run folder. A sweep uses its teacher-forced run."
+    )
     schedule: Schedule = field(default_factory=Schedule)
     temperature: Temperature = field(default_factory=Temperature)
     dagger: Dagger = field(default_factory=Dagger)
@@ -114,78 +196,135 @@ class Method:
 class Optimizer:
     """AdamW, with a linear warm-up and then a cosine decay."""
 
-    learning_rate: float = 1e-3
-    warmup_steps: int = 100
-    decay_steps: int = 0  # The step at which the decay ends. 0 keeps the rate constant.
-    final_fraction: float = 0.02  # Of the learning rate, from `decay_steps` on.
-    weight_decay: float = 0.01  # On matrices only.
-    clip_norm: float = 1.0  # Of the whole gradient. 0 turns clipping off.
-    beta1: float = 0.9
-    beta2: float = 0.99
+    learning_rate: float = _field(1e-3, "AdamW's rate at the end of the warm-up.", _POSITIVE)
+    warmup_steps: int = _field(100, "The rate rises linearly over this many steps.")
+    decay_steps: int = _field(
+        0, "The step at which the cosine decay ends. 0 keeps the rate constant."
+    )
+    final_fraction: float = _field(
+        0.02, "The share of the learning rate that is left from decay_steps on.", _SHARE
+    )
+    weight_decay: float = _field(0.01, "AdamW's weight decay, on matrices only.")
+    clip_norm: float = _field(1.0, "The largest norm of the whole gradient. 0 turns clipping off.")
+    beta1: float = _field(0.9, "The decay of Adam's mean of the gradients.", _BELOW_ONE)
+    beta2: float = _field(0.99, "The decay of Adam's mean of the squared gradients.", _BELOW_ONE)
 
 
 @dataclass(slots=True, kw_only=True)
 class Train:
-    steps: int = 1_000
-    batch_size: int = 64  # The global batch, in captions.
-    init_from: str = ""  # A run folder, whose best checkpoint gives the first weights.
-    # Or a run folder whose last checkpoint this run goes on from: with its weights and moments, and
-    # at its place in the batches and in the learning rate's schedule.
-    continue_from: str = ""
-    label_smoothing: float = 0.0  # This share of each label is spread evenly over all tokens.
-    patience: int = 0  # Stop after this many validations without a new best. 0 never stops early.
-    log_every: int = 50
-    checkpoint_every: int = 1_000
-    eval_every: int = 1_000  # 0 turns validation off, and "best" is then the newest step.
-    # What the best checkpoint is chosen by: nll, cider, bleu4, rouge_l or sacrebleu.
-    # "auto" is cider for pictures, sacrebleu for text sources, and nll where there is no source.
-    select: str = "auto"
-    precision: str = "float32"  # Or bfloat16. Weights and the loss stay in float32.
-    accumulate: int = 1  # Split each device's batch into this many parts, to save memory.
-    remat: bool = False  # Recompute a soft feed's steps in the backward pass, to save memory.
+    steps: int = _field(
+        1_000, "The updates to do. Raise it to train a finished run further.", _POSITIVE
+    )
+    batch_size: int = _field(64, "The global batch, in captions.", _POSITIVE)
+    init_from: str = _field("", "A run folder, whose best checkpoint gives the first weights.")
+    continue_from: str = _field(
+        "",
+        "A run folder whose last checkpoint this run goes on from: with its weights and moments, "
+        "and at its place in the batches and in the learning rate's schedule.",
+    )
+    label_smoothing: float = _field(
+        0.0, "This share of each label is spread evenly over all tokens.", _BELOW_ONE
+    )
+    patience: int = _field(
+        0, "Stop after this many validations without a new best. 0 never stops early."
+    )
+    log_every: int = _field(50, "Steps between lines of the log.", _POSITIVE)
+    checkpoint_every: int = _field(1_000, "Steps between checkpoints.", _POSITIVE)
+    eval_every: int = _field(
+        1_000, "Steps between validations. 0 turns them off, and the best step is then the newest."
+    )
+    select: str = _field(
+        "auto",
+        "The measure that chooses the best checkpoint: nll, cider, bleu4, rouge_l, sacrebleu, or "
+        "the key of one in eval.measures. auto is cider for pictures, sacrebleu for text sources, "
+        "and nll where there is no source.",
+    )
+    precision: str = _field(
+        "float32",
+        "The type of the model's arithmetic. Weights and the loss stay in float32.",
+        ("float32", "bfloat16"),
+    )
+    accumulate: int = _field(
+        1, "Split each device's batch into this many parts, to save memory.", _POSITIVE
+    )
+    remat: bool = _field(
+        False, "Recompute a soft feed's steps in the backward pass, to save memory."
+    )
 
 
 @dataclass(slots=True, kw_only=True)
 class Eval:
-    beams: int = 1
-    length_penalty: float = 0.0  # Beams are ranked by log-probability / tokens**length_penalty.
-    # Setting any of these three draws the outputs, in place of a search.
-    temperature: float = 0.0  # Divides the logits. 0 leaves it unset.
-    top_k: int = 0  # Draw from this many of the likeliest tokens. 0 keeps all.
-    top_p: float = 1.0  # Draw from the fewest tokens that hold this share of the mass.
-    measures: str = ""  # Further measures, built in or FILE.py:NAME, with commas between them.
-    batch_size: int = 128
-    samples: int = 2_048  # Sequences behind each sampled measure.
-    enumerate_limit: int = 20_000  # Measures are exact up to this many sequences.
-    judge: str = ""  # A teacher-forced run folder, for regret and the audit on real text.
+    beams: int = _field(1, "The beam width. 1 is greedy.", _POSITIVE)
+    length_penalty: float = _field(
+        0.0, "Beams are ranked by log-probability / tokens**length_penalty."
+    )
+    temperature: float = _field(
+        0.0,
+        "Draw the outputs, in place of a search, with the logits divided by this. 0 leaves it "
+        "unset.",
+    )
+    top_k: int = _field(
+        0, "Draw the outputs, each token from this many of the likeliest. 0 keeps all."
+    )
+    top_p: float = _field(
+        1.0,
+        "Draw the outputs, each token from the fewest that hold this share of the mass. 1 keeps "
+        "all.",
+        _SOME,
+    )
+    measures: str = _field(
+        "", "Further measures, built in or FILE.py:NAME, with commas between them."
+    )
+    batch_size: int = _field(128, "Rows that are decoded or scored at once.", _POSITIVE)
+    samples: int = _field(2_048, "Sequences behind each sampled measure.", _SEVERAL)
+    enumerate_limit: int = _field(20_000, "Measures are exact up to this many sequences.")
+    judge: str = _field("", "A teacher-forced run folder, for regret and the audit on real text.")
 
 
 @dataclass(slots=True, kw_only=True)
 class Mesh:
-    fsdp: int = 1  # Devices that share each parameter.
+    fsdp: int = _field(1, "Devices that share each parameter.", _POSITIVE)
 
 
 @dataclass(slots=True, kw_only=True)
 class Sweep:
     """The grid that `ssjax sweep` runs when its flags name no other."""
 
-    methods: str = "teacher_forcing,scheduled_sampling"
-    vary: str = ""  # field=v1,v2, with spaces between several.
-    seeds: int = 3  # Counted from `seed`.
-    # Each seed first trains this many teacher-forced steps, and every arm goes on from there.
-    pretrain_steps: int = 0
-    split: str = "test"  # The split that is reported. Use val while tuning.
-    primary: str = ""  # method:measure. All other comparisons are then marked as exploratory.
-    # Further names for `methods`, each with the fields that it sets on top of the method in its
-    # "like": {"gentle": {"like": "gated", "method.schedule.epsilon": 0.9, "sweep.seeds": 2}}.
-    variants: dict[str, dict[str, Any]] = field(default_factory=dict)
-    # Settings under each of which the whole grid is run: {"deep": {"model.layers": 4}}.
-    cases: dict[str, dict[str, Any]] = field(default_factory=dict)
+    methods: str = _field(
+        "teacher_forcing,scheduled_sampling", "The methods' short names, with commas between them."
+    )
+    vary: str = _field("", "The fields to vary, each as field=v1,v2, with spaces between several.")
+    seeds: int = _field(3, "How many seeds each arm has, counted from seed.", _POSITIVE)
+    pretrain_steps: int = _field(
+        0,
+        "Each seed first trains this many teacher-forced steps, and every arm goes on from there.",
+    )
+    split: str = _field(
+        "test", "The split that is reported. Use val while tuning.", ("val", "test")
+    )
+    primary: str = _field(
+        "", "The planned comparison, as method:measure. All others are then marked as exploratory."
+    )
+    variants: dict[str, dict[str, Any]] = field(
+        default_factory=dict,
+        metadata={
+            "meaning": "Further names for methods, each with the fields that it sets on top of the method in its "
+            '"like": {"gentle": {"like": "gated", "method.schedule.epsilon": 0.9, "sweep.seeds": 2}}.'
+        },
+    )
+    cases: dict[str, dict[str, Any]] = field(
+        default_factory=dict,
+        metadata={
+            "meaning": 'Settings under each of which the whole grid is run: {"deep": {"model.layers": 4}}.'
+        },
+    )
 
 
 @dataclass(slots=True, kw_only=True)
 class Config:
-    seed: int = 0
+    seed: int = _field(
+        0, "Fixes the first weights, the order of the batches and every draw.", _SEED
+    )
     data: Data = field(default_factory=Data)
     model: Model = field(default_factory=Model)
     method: Method = field(default_factory=Method)

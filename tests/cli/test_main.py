@@ -1,10 +1,14 @@
 import json
+import re
+import subprocess
+import sys
 
 import jax
 import pytest
 
 from ssjax._src.cli import score
 from ssjax._src.errors import RunError, UserError
+from ssjax._src.settings.fields import DEFAULTS
 from ssjax._src.settings.user_code import Reference
 from tests.commands import ssjax
 from tests.prepare.samples import run, write, write_features, write_pictures
@@ -105,3 +109,22 @@ def test_a_path_may_begin_with_a_tilde(tmp_path, monkeypatch, line, start):
     write_features(folder / f"{prefix}f.npz", names)
     assert run(*line.replace("@", start).split()).result
     assert (folder / f"{prefix}data/ssjax.json").exists() == line.startswith("prepare")
+
+
+@pytest.mark.parametrize("command", ["train", "sweep", "fit"])
+def test_the_help_leads_to_every_field_with_its_type_default_and_meaning(command):
+    assert "--helpfields" in ssjax(command, "--help").out
+    text = ssjax(command, "--helpfields").out
+    assert text == ssjax(command, "--help=fields").out
+    listed = re.findall(r"^  (\S+) \((\w+).*; default: (.*)\)\n      \w+.* \S", text, re.M)
+    fields = DEFAULTS | {"model.options": {}, "method.options": {}}
+    assert set(listed) == {(name, type(x).__name__, repr(x)) for name, x in fields.items()}
+    assert "method.schedule.epsilon (float, in [0, 1]; default: 0.75)" in text
+    assert "One of val, test." in text
+
+
+def test_the_help_imports_nothing_heavy():
+    program = "import sys, ssjax._src.cli.main as m; m.execute(['--help']); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "usage:" in done.stdout
+    assert not {"jax", "scipy", "matplotlib", "sacrebleu"} & set(done.stdout.split())

@@ -21,6 +21,7 @@ from types import ModuleType
 from absl import flags as absl_flags
 
 from ssjax._src.errors import Preempted, RunError, UserError, out_of_memory
+from ssjax._src.settings.declared import fields_help
 
 COMMANDS = (
     "prepare",
@@ -60,9 +61,8 @@ def _module(command: str) -> ModuleType:
 
 def _overview() -> str:
     rows = [f"  {name:<9} {(_module(name).__doc__ or '').splitlines()[0]}" for name in COMMANDS]
-    return "\n".join(
-        ["usage: ssjax COMMAND [FLAGS]", "", *rows, "", "`ssjax COMMAND --help` lists its flags."]
-    )
+    more = "`ssjax COMMAND --help` lists its flags, and `ssjax train --helpfields` the fields."
+    return "\n".join(["usage: ssjax COMMAND [FLAGS]", "", *rows, "", more])
 
 
 def _command_help(module: ModuleType, flags: absl_flags.FlagValues) -> str:
@@ -72,6 +72,8 @@ def _command_help(module: ModuleType, flags: absl_flags.FlagValues) -> str:
         default = "" if flag.default in (None, "", []) else f" (default: {flag.default})"
         lines.append(f"  --{name}")
         lines.append(textwrap.indent(textwrap.fill(f"{flag.help}{default}", 90), "      "))
+    if "config" in flags:
+        lines += ["  --helpfields", "      List the config's fields, with their meanings."]
     return "\n".join(lines)
 
 
@@ -90,6 +92,9 @@ def _dispatch(argv: Sequence[str]) -> None:
     module = _module(command)
     flags = absl_flags.FlagValues()
     module.define_flags(flags)
+    if "config" in flags and {"--helpfields", "--help=fields"}.intersection(arguments):
+        print(fields_help())
+        return
     if _HELP.intersection(arguments):
         print(_command_help(module, flags))
         return
