@@ -116,11 +116,10 @@ def require_same_loss(case: str, run: Trainer, model: torch.nn.Module, loss: Cal
     """The two sides draw other coins, so a coin is compared where it always keeps the reference."""
     batch, capacity = run.plan.batches(run.plan.corpus.split("train"))[0]
     epsilon = EPSILON if case == "soft_mix" else 1.0
-    knobs, objective = run.knobs(0)._replace(epsilon=epsilon), run.plan.step.objective
+    now, objective = run.numbers(0), run.step.objective
+    now.knobs["epsilon"] = epsilon
     with jax.default_matmul_precision("highest"):
-        ours = jax.jit(objective, static_argnums=4)(
-            run.state.parameters, {}, knobs, batch, capacity
-        )
+        ours = jax.jit(objective, static_argnums=4)(run.state.parameters, {}, now, batch, capacity)
     arrays = (
         theirs.on_device(model, batch.source),
         theirs.on_device(model, batch.reference).long(),

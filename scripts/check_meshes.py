@@ -22,7 +22,7 @@ from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.logs import read_metrics
 from ssjax._src.settings.fields import changed, load_config
 from ssjax._src.training import runtime
-from ssjax._src.training.loop import train
+from ssjax._src.training.loop import carry_out
 from ssjax._src.training.plan import Plan
 
 _TOLERANCE = 1e-4
@@ -48,7 +48,7 @@ def measure(fields: dict[str, Any], mesh: jax.sharding.Mesh, workdir: pathlib.Pa
         Plan.of(changed(load_config("scenes"), _FIELDS | fields), mesh),
         RunFolder(workdir),
     )
-    run = train(plan, folder)
+    run = carry_out(plan, folder)
     held = sum(leaf.addressable_shards[0].data.nbytes for leaf in jax.tree.leaves(run.state))
     runner = Runner(mesh=mesh, split=plan.corpus.split("test"), seed=0, batch_size=30)
     evaluator = dataclasses.replace(Evaluator.open(folder, "test"), runner=runner)

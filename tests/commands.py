@@ -88,7 +88,7 @@ def wait_for_step(workdir, step, *processes):
 def newest_state(workdir):
     """The bytes of the newest checkpoint's weights and moments."""
     folder = RunFolder(workdir)
-    like = State.initial(folder.architecture.shapes())._asdict()
+    like = State.shapes(folder.architecture).items()
     state = folder.checkpoints.restore(folder.find_step("latest"), like)
     return [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(state)]
 

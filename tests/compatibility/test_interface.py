@@ -19,8 +19,8 @@ from ssjax._src.cli.main import COMMANDS
 from ssjax._src.core.loss import Loss
 from ssjax._src.core.rollout import Rollout
 from ssjax._src.core.search import Decoded
+from ssjax._src.methods.catalogue import SHORT_NAMES
 from ssjax._src.settings.fields import DEFAULTS, shipped_configs
-from ssjax._src.sweeps.grid import METHODS
 from tests import commands
 
 PINNED = json.loads((pathlib.Path(__file__).parent / "interface.json").read_text())
@@ -48,7 +48,7 @@ def interface():
         **{f"ssjax {command}": flags_of(command) for command in COMMANDS},
         "fields": list(DEFAULTS),
         "configs": shipped_configs(),
-        "methods": list(METHODS),
+        "methods": list(SHORT_NAMES),
     }
 
 

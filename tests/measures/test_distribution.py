@@ -12,9 +12,10 @@ import ssjax
 from ssjax._src import sharding
 from ssjax._src.data.generated import generated_corpus
 from ssjax._src.measures import ensembles
-from ssjax._src.measures.audit import Replay, audit
+from ssjax._src.measures.audit import audit
 from ssjax._src.measures.runner import Oracle, Runner, Trained
 from tests.measures.subjects import OF_THE_DISTRIBUTION, scores_of, subject_of
+from tests.methods.replays import coin_replay
 
 # A table with zeros has infinite regret after a slip.
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value")
@@ -147,10 +148,10 @@ def test_the_corruption_loss_is_the_extra_loss_on_the_reference():
     assert scores["corruption_loss"] == pytest.approx(math.log(0.75 / 0.25), abs=1e-5)
 
 
-def replay(feed, epsilon, target="reference", judge=None):
+def replay(epsilon, target="reference", judge=None):
     corpus, runner, oracle = setting("copy")
     data = ensembles.references(runner, 8192)
-    method = Replay(feed, 0, target, None, epsilon, 1.0, 1.0)
+    method = coin_replay("sample", epsilon, target, oracle=oracle)
     return audit(
         runner, copier(0.9), judge or oracle, corpus.vocabulary, method, presented=data, clean=data
     )
@@ -158,20 +159,20 @@ def replay(feed, epsilon, target="reference", judge=None):
 
 @pytest.mark.parametrize("epsilon", [0.75, 0.25])
 def test_the_audit_of_copy_finds_the_share_that_theory_gives(epsilon):
-    found = replay(COIN, epsilon)
+    found = replay(epsilon)
     assert found["by_position"] == pytest.approx([0, (1 - epsilon) / 2, 0], abs=0.02)
     assert found["contradictory"] == pytest.approx((1 - epsilon) / 6, abs=0.007)
     assert {(pair["prefix"], pair["target"]) for pair in found["worst"]} == {("0", "1"), ("1", "0")}
 
 
 def test_the_audit_finds_nothing_under_teacher_forcing_or_oracle_targets():
-    for found in (replay(ssjax.teacher_forcing(), 1.0), replay(COIN, 0.0, "oracle")):
+    for found in (replay(1.0), replay(0.0, "oracle")):
         assert (found["contradictory"], found["worst"]) == (0, [])
 
 
 def test_a_model_judges_by_the_probability_that_few_clean_targets_fall_below():
     # Clean targets get 0.5, 0.99 and 1 from this judge, and a contradicted second bit gets 0.01.
-    found = replay(COIN, 0.5, judge=copier(0.99))
+    found = replay(0.5, judge=copier(0.99))
     assert found["threshold"] == pytest.approx(0.5)
     assert found["base_rate"] == 0
     assert found["by_position"] == pytest.approx([0, 0.25, 0], abs=0.02)

@@ -14,12 +14,13 @@ from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Corpus, Split, Truth
 from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.measures import ensembles
-from ssjax._src.measures.audit import Replay, audit
+from ssjax._src.measures.audit import audit
 from ssjax._src.measures.runner import Oracle, Runner, Trained
 from ssjax._src.tasks.automaton import Automaton
 from ssjax._src.tasks.oracle import tabulate
 from tests.core.toys import unoptimised
 from tests.measures.subjects import OF_THE_DISTRIBUTION, scores_of, subject_of
+from tests.methods.replays import coin_replay
 
 WORDS, LENGTH = ["a", "b", "c"], 5
 RANDOM = np.random.RandomState(0)
@@ -106,7 +107,7 @@ def measures(specials, words):
     exact |= {name: whole[f"{name}_by_distance"] for name in ("recovery", "corruption_loss")}
     texts = list(subject.outputs)
     for target, judge in (("optimal_completion", oracle), ("reference", model)):
-        replay = Replay(ssjax.coin_flip("argmax"), 0, target, None, 0.5, 1.0, 1.0)
+        replay = coin_replay("argmax", 0.5, target)
         found = audit(runner, model, judge, vocabulary, replay, presented=data, clean=data)
         exact[target] = [found[key] for key in ("contradictory", "threshold", "by_position")]
     texts += sorted(f"{pair['prefix']}: {pair['target']}" for pair in found["worst"])

@@ -1,7 +1,8 @@
 import pytest
 
-from ssjax._src.methods import method
+from ssjax._src.methods.opening import open_method
 from ssjax._src.settings.fields import build
+from ssjax._src.training.step import learning_rate
 from ssjax.config import Optimizer
 
 
@@ -9,22 +10,22 @@ def test_the_staircase_in_epochs_has_a_mean_of_seven_eighths_over_30_epochs():
     fields = {"kind": "staircase", "unit": "epochs", "every": 5, "drop": 0.05, "epsilon": 0.75}
     config = build({f"method.schedule.{name}": value for name, value in fields.items()})
     config.method.feed, config.train.batch_size = "coin_flip", 10
-    epsilon = method.epsilon_schedule(config, captions=490)
-    assert sum(map(epsilon, range(30 * 49))) / (30 * 49) == pytest.approx(0.875)
+    knobs = open_method(config, epochs_a_step=10 / 490).knobs
+    assert sum(knobs(k)["epsilon"] for k in range(30 * 49)) / (30 * 49) == pytest.approx(0.875)
 
 
 def test_teacher_forcing_has_epsilon_one_whatever_the_schedule():
-    assert method.epsilon_schedule(build({"method.schedule.epsilon": 0.1}), 100)(7) == 1
+    assert open_method(build({"method.schedule.epsilon": 0.1})).knobs(7)["epsilon"] == 1
 
 
 def test_the_temperature_decays_from_its_initial_value_to_its_floor():
     fields = {"kind": "linear", "end": 10, "initial": 2.0, "value": 0.5}
     config = build({f"method.temperature.{name}": value for name, value in fields.items()})
-    temperature = method.temperature_schedule(config, 100)
-    assert [temperature(k) for k in (0, 5, 10, 99)] == pytest.approx([2, 1.25, 0.5, 0.5])
+    found = [open_method(config).knobs(k)["temperature"] for k in (0, 5, 10, 99)]
+    assert found == pytest.approx([2, 1.25, 0.5, 0.5])
 
 
 def test_the_learning_rate_warms_up_and_then_follows_a_cosine():
     optimizer = Optimizer(learning_rate=2.0, warmup_steps=4, decay_steps=14, final_fraction=0.1)
-    rates = [method.learning_rate(optimizer, k) for k in (0, 3, 4, 9, 14, 99)]
+    rates = [learning_rate(optimizer, k) for k in (0, 3, 4, 9, 14, 99)]
     assert rates == pytest.approx([0.5, 2, 2, 1.1, 0.2, 0.2])

@@ -7,8 +7,8 @@ import pytest
 
 from ssjax._src import files
 from ssjax._src.errors import UserError
+from ssjax._src.runs.changes import refuse_changes
 from ssjax._src.runs.effective import effective
-from ssjax._src.runs.folder import refuse_changes
 from ssjax._src.settings.fields import build
 from tests.commands import contents, ssjax, train, updates
 

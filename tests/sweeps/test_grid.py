@@ -4,10 +4,11 @@ import random
 import pytest
 
 from ssjax._src.cli.main import execute
+from ssjax._src.methods.catalogue import SHORT_NAMES
 from ssjax._src.runs.effective import effective
 from ssjax._src.settings.fields import changed, load_config
 from ssjax._src.sweeps import grid
-from ssjax._src.sweeps.grid import METHODS, make_arms, parse_varied
+from ssjax._src.sweeps.grid import make_arms, parse_varied
 
 
 def arms(methods, *varied, **fields):
@@ -55,7 +56,7 @@ def test_a_varied_path_cannot_lead_out_of_the_sweep_s_folder():
 def test_the_help_lists_every_method(capsys):
     execute(["sweep", "--help"])
     text = capsys.readouterr().out
-    assert [name for name in METHODS if name not in text] == []
+    assert [name for name in SHORT_NAMES if name not in text] == []
 
 
 @pytest.mark.parametrize("varied", ["method.pick", "seed=1,2", "train.steps=1,x", "train.step=1"])
@@ -132,7 +133,7 @@ def test_a_grid_has_the_arms_of_its_whole_product_in_their_order(seed):
     others = chance.sample(["scheduled_sampling", "gated", "distillation", "free_running"], 2)
     methods, config, expected = ["teacher_forcing", *others], load_config("scenes"), []
     for method, *chosen in itertools.product(methods, *varied.values()):
-        fields = {f"method.{name}": value for name, value in METHODS[method].items()}
+        fields = {f"method.{name}": value for name, value in SHORT_NAMES[method].items()}
         read = effective(changed(config, fields | dict(zip(varied, chosen, strict=True))))
         expected += [read] * (read not in expected)
     assert [effective(arm.config) for arm in make_arms(config, methods, varied)] == expected

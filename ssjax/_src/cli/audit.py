@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from absl import flags as absl_flags
 
 from ssjax._src.cli import options
-from ssjax._src.errors import UserError
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -33,7 +32,5 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     runtime.set_up()
     folder = RunFolder(workdir, flags.trust_code)
     step = folder.find_step(wanted)
-    if flags.epsilon is not None and folder.config.method.feed == "teacher_forcing":
-        raise UserError("--epsilon needs a run with a coin, and this one has none")
     evaluator = Evaluator.open(folder, flags.split or "val", data=flags.data, judge=flags.judge)
     print(files.to_json(audit_run(evaluator, step, flags.epsilon)))

@@ -7,14 +7,14 @@ Example:
       --vary=method.schedule.kind=linear,exponential --seeds=3 --workdir=runs/schedules
 """
 
-import os
 import pathlib
 from collections.abc import Sequence
+from typing import Any
 
 from absl import flags as absl_flags
 
 from ssjax._src.cli import options
-from ssjax._src.errors import RunError, UserError
+from ssjax._src.methods.catalogue import SHORT_NAMES
 
 parse = options.parse_with_config
 
@@ -25,9 +25,8 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_list(
         "methods",
         None,
-        "By default the config's sweep.methods. From: teacher_forcing, scheduled_sampling, "
-        "free_running, soft_mix, uniform, gumbel, straight_through, gated, gated_uniform, oracle, "
-        "distillation, optimal_completion, dagger, whole_samples, and the config's sweep.variants.",
+        f"By default the config's sweep.methods. From: {', '.join(SHORT_NAMES)}, the config's "
+        "sweep.variants, and your own as FILE.py:NAME.",
         flag_values=flags,
     )
     absl_flags.DEFINE_list(
@@ -54,44 +53,27 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 
 def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
-    options.workdir(flags)
-    if flags.images and not os.path.isdir(flags.images):
-        raise UserError(f"--images: there is no folder {flags.images}")
-    from ssjax._src import files
-    from ssjax._src.reports.report import write_report
-    from ssjax._src.settings.checks import check_fields
-    from ssjax._src.sweeps import execution, folder, grid, jobs
+    workdir, (path, config, overrides) = options.workdir(flags), flags.config
+    from ssjax._src.sweeps.grid import parse_varied
+    from ssjax._src.sweeps.sweep import SweepFailed, sweep
     from ssjax._src.training import runtime
 
     runtime.set_up()
-    workdir, (path, config, overrides) = files.absolute(flags.workdir), flags.config
-    name = pathlib.PurePath(path).stem
-    check_fields(config)
-    grids, varied = {}, dict[str, object]()
-    for case, settings in grid.case_configs(config, overrides, flags.cases).items():
-        check_fields(settings)
-        methods = settings.sweep.methods.split(",") if flags.methods is None else flags.methods
-        values = grid.parse_varied(flags.vary or settings.sweep.vary.split())
-        grids[case] = (settings, [method.strip() for method in methods], values, flags.seeds)
-        varied |= {field: first for field, (first, *_) in values.items()}
-    grid.require_within_limit(sum(grid.count_runs(*each) for each in grids.values()))
-    if config.sweep.cases:
-        folder.check_folder(workdir, config)
-    by_case, descriptions = {}, {}
-    for case, each in grids.items():
-        arms = grid.make_arms(*each)
-        folder.check_folder(workdir / case, each[0])
-        by_case[case] = jobs.make_jobs(workdir / case, arms)
-        descriptions[case] = folder.describe_sweep(f"{name} {case}".strip(), arms, by_case[case])
-    everyone = [job for each in by_case.values() for job in each]
-    mine = jobs.share(everyone, flags.shard_index, flags.shard_count)
-    jobs.warn_of_oversights(everyone, varied, overrides)
-
-    folder.write_cases(workdir, name, config)
-    for case, (first, *_) in by_case.items():
-        folder.write_plan(first, descriptions[case], flags.images)
-    failed = execution.run_jobs(mine, everyone)
-    if any(job.result() for job in everyone):
-        print(write_report(str(workdir)))
-    if failed:
-        raise RunError(f"{len(failed)} of {len(everyone)} runs failed; run again to retry them")
+    same = ("methods", "seeds", "cases", "shard_index", "shard_count", "images")
+    given: dict[str, Any] = {name: flags[name].value for name in same}
+    tables = ""
+    try:
+        tables = sweep(
+            config,
+            workdir,
+            vary=parse_varied(flags.vary or ()),
+            name=pathlib.PurePath(path).stem,
+            overrides=overrides,
+            **given,
+        )
+    except SweepFailed as error:
+        tables = error.tables
+        raise
+    finally:
+        if tables:
+            print(tables)

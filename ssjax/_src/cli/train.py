@@ -6,7 +6,6 @@ Example:
   ssjax train --config=scenes --config.method.feed=coin_flip --workdir=runs/coin
 """
 
-import logging
 from collections.abc import Sequence
 
 from absl import flags as absl_flags
@@ -42,20 +41,11 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         if not 0 <= flags.process_id < flags.num_processes:
             raise UserError(f"--process_id must be from 0 to {flags.num_processes - 1}")
     from ssjax._src import cluster, files
-    from ssjax._src.runs import effective
-    from ssjax._src.runs.folder import RunFolder
     from ssjax._src.training import loop, runtime
-    from ssjax._src.training.plan import Plan
 
     runtime.set_up()
     if flags.distributed or flags.coordinator:
         cluster.join(*by_hand)
-    plan, folder = Plan.of(flags.config.config), RunFolder(workdir)
+    result = loop.train(flags.config.config, workdir, overrides=flags.config.overrides)
     if cluster.is_primary():
-        effective.warn_of_idle_overrides(flags.config.overrides, [flags.config.config])
-        for warning in plan.warnings():
-            logging.getLogger("ssjax").warning(warning)
-    done = loop.train(plan, folder)
-    if cluster.is_primary():
-        result = {"step": done.progress.step, "resumed_from": done.resumed_from}
-        print(files.to_json(result | {"best_step": folder.require_best()}))
+        print(files.to_json(result))

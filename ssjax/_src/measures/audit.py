@@ -1,15 +1,13 @@
 """Replays a feed, and asks a judge whether each target can follow the prefix that was presented."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssjax._src.core.completion import optimal_completion
-from ssjax._src.core.decoder import Decoder, Specials, next_token_log_probs
-from ssjax._src.core.feeds import Feed
-from ssjax._src.core.rollout import rollout
+from ssjax._src.core.decoder import Decoder, next_token_log_probs
 from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.measures import programs
 from ssjax._src.measures.ensembles import Ensemble
@@ -21,15 +19,15 @@ WORST = 10
 
 
 class Replay(NamedTuple):
-    """A method at one moment of its schedule. `teacher` labels, unless the target needs none."""
+    """A method at one moment of its schedule.
 
-    feed: Feed
-    passes: int
-    target: str
-    teacher: ModelOrOracle | None
-    epsilon: float
-    position_rate: float
-    temperature: float
+    `method.show(keys, decoders by role, reference, knobs)` gives a `Rollout`, and the decoder that
+    labels it or None for the reference. `others` are the roles besides "model".
+    """
+
+    method: Any
+    others: Mapping[str, ModelOrOracle]
+    knobs: Mapping[str, float]
 
 
 class _Verdict(NamedTuple):
@@ -57,21 +55,21 @@ def audit(
         log_p = -losses[clean.tokens != vocabulary.pad]
         threshold = np.quantile(log_p, BASE_RATE)
         base_rate = np.mean(log_p < threshold)
-    numbers = (replay.epsilon, replay.position_rate, replay.temperature, threshold)
+    numbers = np.array([threshold, *replay.knobs.values()], np.float32)
     verdict = runner(
         _replay,
-        [model, judge, replay.teacher or judge],
+        [judge, model, *replay.others.values()],
         presented.items,
         presented.tokens,
-        np.tile(np.array(numbers, np.float32), (len(presented.items), 1)),
-        feed=replay.feed,
-        passes=replay.passes,
-        target=replay.target,
+        np.tile(numbers, (len(presented.items), 1)),
+        method=replay.method,
+        roles=("model", *replay.others),
+        knobs=tuple(replay.knobs),
     )
     mass, count = (verdict.contradictory * verdict.mask).sum(0, np.float64), verdict.mask.sum(0)
     return {
         "judge": "oracle" if isinstance(judge, Oracle) else "checkpoint",
-        "epsilon": replay.epsilon,
+        "epsilon": replay.knobs.get("epsilon"),
         "contradictory": mass.sum() / count.sum(),
         "base_rate": base_rate,
         "threshold": np.exp(threshold),
@@ -83,40 +81,30 @@ def audit(
 
 def _replay(
     keys: programs.Keys,
-    model: Decoder,
     judge: Decoder,
-    teacher: Decoder,
-    reference: jax.Array,
-    numbers: jax.Array,
-    *,
-    feed: Feed,
-    passes: int,
-    target: str,
+    *rest: Any,
+    method: Any,
+    roles: tuple[str, ...],
+    knobs: tuple[str, ...],
 ) -> _Verdict:
-    epsilon, position_rate, temperature, threshold = numbers[0]
-    shown = rollout(
+    *decoders, reference, numbers = rest
+    threshold, *values = numbers[0]
+    shown, target = method.show(
         # Apart from the keys that drew `reference`, if a model drew it.
         jax.vmap(jax.random.fold_in, (0, None))(keys, 1),
-        model,
+        dict(zip(roles, decoders, strict=True)),
         reference,
-        feed=feed,
-        epsilon=epsilon * position_rate ** jnp.arange(reference.shape[1] - 1),
-        temperature=temperature,
-        passes=passes,
-        open_ended=target != "reference",
+        dict(zip(knobs, values, strict=True)),
     )
     prefix = jnp.roll(shown.fed, -1, axis=1)
     log_p = next_token_log_probs(judge, prefix)
-    if target == "reference":
+    if target is None:
         label = jax.nn.one_hot(reference, log_p.shape[-1])
     else:
-        if target == "optimal_completion":
-            specials = Specials.of(model)._asdict()
-            teacher = optimal_completion(reference, vocabulary_size=log_p.shape[-1], **specials)
-        label = jnp.exp(next_token_log_probs(teacher, prefix))
+        label = jnp.exp(next_token_log_probs(target, prefix))
     ruled_out = jnp.where((log_p < threshold) | jnp.isneginf(log_p), label, 0)
     worst = ruled_out.argmax(-1)
-    log_worst = programs.at_tokens(log_p, worst, model.pad)
+    log_worst = programs.at_tokens(log_p, worst, judge.pad)
     return _Verdict(prefix, shown.mask, ruled_out.sum(-1), worst, log_worst)
 
 

@@ -1,6 +1,5 @@
 """DAgger (Ross, Gordon and Bagnell 2011): collect sequences in rounds, and train on all so far."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -12,60 +11,72 @@ from ssjax._src.core.decoder import Decoder, Specials, read_logits
 from ssjax._src.core.randomness import host_random
 from ssjax._src.core.search import sample_decode
 from ssjax._src.core.soundness import nan_unless, require_probability
-from ssjax._src.data.batches import Batch, Batches
-from ssjax._src.measures.programs import Keys
-from ssjax._src.measures.runner import ModelOrOracle, Runner
-from ssjax.config import Dagger
+from ssjax._src.errors import refuse_if
+from ssjax._src.methods.feeding import Feeding
+from ssjax._src.methods.seam import Decoders, Keys, MethodContext, Sampler
 
 
-def roll_in(
-    keys: Keys, expert: Decoder, learner: Decoder, beta: jax.Array, *, length: int
-) -> jax.Array:
-    """A program for a `Runner`: sequences whose moves are the expert's with probability `beta`."""
-    return sample_decode(keys, mixture(expert, learner, beta[0]), length=length).tokens
+class Dagger(Feeding):
+    """The expert labels an episode whenever it is replayed, which equals storing the labels."""
+
+    def __init__(self, context: MethodContext) -> None:
+        refuse_if(
+            context.settings.target not in ("oracle", "checkpoint"),
+            "method.sequences=dagger needs an expert; set method.target to oracle or checkpoint",
+        )
+        super().__init__(context)
+        self.rounds = context.settings.dagger
+        self.fields += [f"method.dagger.{x}" for x in ("every", "episodes", "beta", "capacity")]
+        self.held_sequences = {
+            "method.dagger.capacity": self.rounds.capacity,
+            "method.dagger.episodes": self.rounds.episodes,
+        }
+
+    def sequences(
+        self, sampler: Sampler, items: np.ndarray, step: int, numbers: np.ndarray | None = None
+    ) -> np.ndarray:
+        """In round i, from 0, a move is the expert's with probability `beta**i`."""
+        beta = np.full(len(items), self.rounds.beta ** (step // self.rounds.every), np.float32)
+        return sampler(_roll_in, items, beta, numbers=numbers)
+
+    def store(self, sampler: Sampler) -> "Reservoir":
+        return Reservoir(self, sampler)
+
+    def _describe_inputs(self) -> list[str]:
+        return ["DAgger"]
 
 
-@dataclasses.dataclass
-class Store:
-    """A uniform sample of every round's episodes, by reservoir sampling.
+class Reservoir:
+    """A uniform sample of every round's episodes: their `tokens`, `items` and `numbers`."""
 
-    The expert labels an episode's states whenever it is replayed, which equals storing the labels.
-    `arrays` has each episode's `tokens`, `items` and `numbers`, and is saved with the model.
-    """
+    def __init__(self, method: Dagger, sampler: Sampler) -> None:
+        self._method, self._sampler, self.every = method, sampler, method.rounds.every
+        items, numbers = np.zeros((2, method.rounds.capacity), np.int32)
+        tokens = np.zeros((len(items), sampler.length), np.int32)
+        self.arrays = {"tokens": tokens, "items": items, "numbers": numbers}
 
-    settings: Dagger
-    batches: Batches
-    arrays: dict[str, np.ndarray]
-
-    @classmethod
-    def empty(cls, settings: Dagger, batches: Batches) -> "Store":
-        tokens = np.zeros((settings.capacity, batches.split.tokens.shape[1]), np.int32)
-        items, numbers = np.zeros((2, settings.capacity), np.int32)
-        return cls(settings, batches, {"tokens": tokens, "items": items, "numbers": numbers})
-
-    def collect(
-        self, step: int, runner: Runner, expert: ModelOrOracle, learner: ModelOrOracle
-    ) -> None:
-        """Adds the episodes of the round that begins at `step`."""
-        count, round_ = self.settings.episodes, step // self.settings.every
-        random = host_random(self.batches.seed, "collect", round_)
-        numbers = round_ * count + np.arange(count)
-        items = random.randint(len(self.batches.split.ids), size=count)
-        beta = np.full(count, self.settings.beta**round_, np.float32)
-        length = self.arrays["tokens"].shape[1]
-        tokens = runner(roll_in, [expert, learner], items, beta, numbers=numbers, length=length)
-        slots = np.where(numbers < self.settings.capacity, numbers, random.randint(numbers + 1))
-        for row in np.nonzero(slots < self.settings.capacity)[0]:
+    def collect(self, step: int) -> None:
+        rounds, round_ = self._method.rounds, step // self.every
+        random = host_random(self._sampler.seed, "collect", round_)
+        numbers = round_ * rounds.episodes + np.arange(rounds.episodes)
+        items = random.randint(self._sampler.item_count, size=rounds.episodes)
+        tokens = self._method.sequences(self._sampler, items, step, numbers)
+        slots = np.where(numbers < rounds.capacity, numbers, random.randint(numbers + 1))
+        for row in np.nonzero(slots < rounds.capacity)[0]:
             for name, values in (("tokens", tokens), ("items", items), ("numbers", numbers)):
                 self.arrays[name][slots[row]] = values[row]
 
-    def batch(self, step: int) -> tuple[Batch, int]:
-        settings, batches = self.settings, self.batches
-        held = min((step // settings.every + 1) * settings.episodes, settings.capacity)
-        slots = host_random(batches.seed, "data", step, 2).randint(held, size=batches.size)
-        slots = slots[batches.rows]
-        batch = batches.assemble(self.arrays["tokens"][slots], self.arrays["items"][slots])
-        return batch._replace(rows=self.arrays["numbers"][slots]), batches.shapes[-1].capacity
+    def draw(self, step: int, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rounds, arrays = self._method.rounds, self.arrays
+        held = min((step // self.every + 1) * rounds.episodes, rounds.capacity)
+        slots = host_random(self._sampler.seed, "data", step, 2).randint(held, size=size)
+        return arrays["tokens"][slots], arrays["items"][slots], arrays["numbers"][slots]
+
+
+def _roll_in(keys: Keys, decoders: Decoders, beta: Array, *, length: int) -> Array:
+    expert = decoders.teacher or decoders.oracle
+    assert expert
+    return sample_decode(keys, mixture(expert, decoders.model, beta[0]), length=length).tokens
 
 
 def mixture(expert: Decoder, learner: Decoder, beta: ArrayLike) -> Decoder:

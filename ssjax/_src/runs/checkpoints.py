@@ -6,11 +6,9 @@ A step holds whole arrays, so that it opens on any mesh, as separate items: `par
 
 import dataclasses
 import fnmatch
-import functools
 import json
 import logging
 import re
-import sys
 import time
 import zlib
 from collections.abc import Iterator, Mapping
@@ -42,7 +40,7 @@ class Progress:
 
     A run's last step is validated even between two multiples of `train.eval_every`, and may be its
     best. A longer run never validates that step, so it goes on from the `regular` best, which is
-    the best of the multiples. `loss` and `reference_share` are those of the newest update.
+    the best of the multiples. `loss`, `reference_share` and `extras` are the newest update's.
     """
 
     step: int = 0
@@ -55,9 +53,13 @@ class Progress:
     regular_score: float | None = None
     loss: float | None = None
     reference_share: float = 1.0
+    extras: dict[str, float] = dataclasses.field(default_factory=dict)
 
     def dose(self) -> dict[str, float]:
-        share = self.kept / self.choices if self.choices else 1.0
+        """Empty for a method that does not say what it chose to feed."""
+        if not self.choices:
+            return {}
+        share = self.kept / self.choices
         return {"reference_share": share, "replaced_tokens": self.choices - self.kept}
 
 
@@ -126,18 +128,6 @@ def _in_words(error: Exception) -> str:
     )
 
 
-@functools.cache
-def _hush_abandoned_work() -> None:
-    """After one array fails, Orbax closes its event loop, and the others each print a traceback."""
-    report = sys.unraisablehook
-
-    def hook(unraisable: Any) -> None:
-        if str(unraisable.exc_value) != "Event loop is closed":
-            report(unraisable)
-
-    sys.unraisablehook = hook
-
-
 def _blames_the_bytes(error: BaseException) -> bool:
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         return True
@@ -185,7 +175,6 @@ class Checkpoints:
 
     def save(self, progress: Progress, items: Mapping[str, Any]) -> None:
         """Returns once the step has been read back whole. Only then are older steps deleted."""
-        _hush_abandoned_work()
         record = _sealed(progress, {name: checksum(tree) for name, tree in items.items()})
         options = ocp.CheckpointManagerOptions(
             enable_async_checkpointing=False, cleanup_tmp_directories=True
@@ -230,7 +219,6 @@ class Checkpoints:
         Raises `Damaged` only if two readings both show damage. What proves nothing about the
         bytes, such as a time-out, is a `RunError`. It waits for no other process.
         """
-        _hush_abandoned_work()
         try:
             return {name: self._item(step, name, tree) for name, tree in like.items()}
         except Damaged:

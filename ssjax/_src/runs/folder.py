@@ -6,7 +6,7 @@ import importlib.metadata
 import logging
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from etils import epath
 from jax.sharding import Mesh
@@ -20,11 +20,13 @@ from ssjax._src.measures.validation import logged_merits
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.runs import code
+from ssjax._src.runs.changes import differences, refuse_changes
 from ssjax._src.runs.checkpoints import Checkpoints, Damaged, Progress, require_usable
-from ssjax._src.runs.effective import effective
+from ssjax._src.runs.effective import STARTS, effective
 from ssjax._src.runs.logs import EVENTS, read_metrics
 from ssjax._src.runs.manifest import fault_in
 from ssjax._src.runs.teacher import TEACHER, Teacher
+from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import build, changed, flatten
 from ssjax.config import Config
 
@@ -35,70 +37,19 @@ EVALUATIONS = "evaluations"
 _MANIFEST = "run.json"
 _STATUS = "status.json"
 _STATUSES = ("running", "finished", "failed", "stopped")
+_BUILDERS = ("data.tokeniser", "model.kind", "method.kind")
 _LIBRARIES = ("ssjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
-# These change where and how a run is computed or watched, not what it learns.
-FREE_FIELDS = (
-    "train.steps",
-    "train.log_every",
-    "train.checkpoint_every",
-    "train.accumulate",
-    "train.remat",
-    "mesh.fsdp",
-    "data.memory_gb",
-    "eval.batch_size",
-    # Checked by what they hold, so that they can move.
-    "data.path",
-    "method.checkpoint",
-)
 
 
 class Busy(UserError):
     """A run folder that another process is training in."""
 
 
-def placed(teacher: Teacher, mesh: Mesh) -> Trained:
-    architecture = open_model(build(teacher.manifest["config"]), teacher.manifest["data"])
-    return Trained(architecture, sharding.place_parameters(mesh, teacher.parameters))
+class Origin(NamedTuple):
+    """The checksum of a run's first weights, and the steps that it counts before its own."""
 
-
-def _differences(before: dict[str, Any], now: dict[str, Any], where: epath.Path) -> list[str]:
-    names = [n for n in before if n in now and n not in FREE_FIELDS and before[n] != now[n]]
-    searched = (before.get("eval.beams"), now.get("eval.beams")) != (1, 1)
-    decoding = [
-        name for name in names if searched and name in ("eval.beams", "eval.length_penalty")
-    ]
-    chose = decoding if decoding and _decoding_chose(before, where) else []
-    return [name for name in names if not name.startswith("eval.") or name in chose]
-
-
-def _decoding_chose(fields: dict[str, Any], where: epath.Path) -> bool:
-    """Whether a decoded score has had a say in which checkpoint is the best."""
-    # Of the generated tasks, only `scenes` has a source, and so a score of its outputs.
-    sourceless = "data.train_size" in fields and fields.get("data.task") != "scenes"
-    if sourceless or fields.get("train.select", "nll") == "nll":
-        return False
-    folder = RunFolder(where)
-    if not folder.exists():
-        return True
-    try:
-        return any(folder.checkpoints.progress(s).best_step for s in folder.checkpoints.steps())
-    except Damaged:
-        return True
-
-
-def refuse_changes(before: dict[str, Any], now: dict[str, Any], where: epath.Path) -> None:
-    """Both are results of `effective`. `where` is a run's folder, or a finished run's result.
-
-    Fields under `eval` may change, unless they have chosen a checkpoint.
-    """
-    names = _differences(before, now, where)
-    if names:
-        listing = ", ".join(
-            f"{name} was {before[name]!r} and is now {now[name]!r}" for name in names
-        )
-        raise UserError(
-            f"{where} holds a different run: {listing}; undo that, or use a new --workdir"
-        )
+    checksum: int
+    earlier_steps: int
 
 
 class RunFolder:
@@ -137,10 +88,7 @@ class RunFolder:
 
     @property
     def config(self) -> Config:
-        return self._opened(self.manifest["config"])
-
-    def _opened(self, stored: dict[str, Any]) -> Config:
-        return build(code.opened(stored, self.path, trust=self.trust_code))
+        return build(code.opened(self.manifest["config"], self.path, trust=self.trust_code))
 
     @property
     def architecture(self) -> Architecture:
@@ -159,10 +107,22 @@ class RunFolder:
                         "name another folder"
                     )
             return
-        refuse_changes(effective(self.config), effective(config), self.path)
+        now = effective(config)
+        # The folder's copies of a user's files are run only if they equal the files now named.
+        stored = user_code.rewritten(flatten(self.config), lambda reference: reference.identity)
+        refuse_changes({name: stored[name] for name in _BUILDERS}, now, self.path)
+        refuse_changes(effective(self.config), now, self.path)
+        for name in STARTS:
+            if bool(stored[name]) != bool(now[name]):
+                raise UserError(
+                    f"{self.path} holds a different run: {name} was {stored[name]!r} and is now "
+                    f"{now[name]!r}; undo that, or use a new --workdir"
+                )
         self._require_data(config, corpus)
 
-    def write(self, config: Config, corpus: Corpus, teacher: int | None) -> None:
+    def write(
+        self, config: Config, corpus: Corpus, teacher: int | None, start: Origin | None
+    ) -> None:
         """`teacher` is the checksum of the frozen model that the method uses, if any."""
         fields = {n: v for n, v in flatten(config).items() if not n.startswith("sweep.")}
         manifest = {
@@ -170,10 +130,21 @@ class RunFolder:
             "versions": {name: importlib.metadata.version(name) for name in _LIBRARIES},
             "config": code.keep(fields, self.path),
             "teacher": teacher,
+            "start": start and start._asdict(),
             "data": describe_data(corpus),
         }
         files.write_json(self.path / _MANIFEST, manifest)
         self.manifest = manifest
+
+    @property
+    def origin(self) -> Origin | None:
+        """The weights that the run began from, unless they were drawn."""
+        match self.manifest.get("start"):
+            case None:
+                return None
+            case {"checksum": int(checksum), "earlier_steps": int(steps)}:
+                return Origin(checksum, steps)
+        raise UserError(f"{self.path / _MANIFEST} has a damaged 'start'; restore it from a copy")
 
     def corpus(self, moved_to: str | None = None) -> Corpus:
         """The data that the run was trained on."""
@@ -220,7 +191,9 @@ class RunFolder:
     def _best(self, steps: list[int]) -> int:
         train, newest = self.config.train, steps[-1]
         with contextlib.suppress(UserError):
-            newest = max(newest, train.steps) if self.status == "finished" else newest
+            if self.status == "finished":
+                stopped_at = files.read_json(self.path / _STATUS).get("stopped_at")
+                newest = max(newest, stopped_at if type(stopped_at) is int else train.steps)
         best = newest
         if train.eval_every:
             logged = functools.partial(self._best_in_log, newest, is_last=newest == train.steps)
@@ -285,9 +258,11 @@ class RunFolder:
             raise self._with_advice(error, step) from error
 
     def parameters(self, step: int) -> Parameters:
-        like = {"parameters": self.architecture.shapes()}
+        return self.restore(step, {"parameters": self.architecture.shapes()})["parameters"]
+
+    def restore(self, step: int, like: dict[str, Any]) -> dict[str, Any]:
         try:
-            return self.checkpoints.restore(step, like)["parameters"]
+            return self.checkpoints.restore(step, like)
         except Damaged as error:
             raise self._with_advice(error, step) from error
 
@@ -296,12 +271,12 @@ class RunFolder:
 
     def teacher(self, mesh: Mesh) -> Trained | None:
         """The frozen model that the run began with, if its method has one."""
-        return None if self.manifest["teacher"] is None else placed(self.kept_teacher(), mesh)
+        return None if self.manifest["teacher"] is None else self.kept_teacher().on(mesh)
 
     def kept_teacher(self, moved_to: str | None = None) -> Teacher:
         """From the run's own copy, or else from the step of the teacher's folder that matches."""
         expected, origin = self.manifest["teacher"], self.config.method.checkpoint
-        if teacher := Teacher.read(self.path, expected):
+        if teacher := Teacher.read(self.path, expected, trust_code=self.trust_code):
             return teacher
         for source in map(RunFolder, dict.fromkeys([moved_to or origin, origin])):
             for step in source.checkpoints.steps():
@@ -318,7 +293,12 @@ class RunFolder:
     def as_teacher(self, step: int, student: "RunFolder") -> Teacher:
         place = os.path.relpath(self.path, student.path)
         return Teacher(
-            parameters=self.parameters(step), manifest=self.manifest, step=step, place=place
+            parameters=self.parameters(step),
+            manifest=self.manifest,
+            step=step,
+            place=place,
+            folder=self.path,
+            trust_code=student.trust_code,
         )
 
     def require_same_teacher(self, kept: Teacher, named: "RunFolder") -> None:
@@ -333,9 +313,7 @@ class RunFolder:
                 if named.model_checksum(named.find_step("best")) == self.manifest["teacher"]:
                     return
             was, now = kept.manifest, named.manifest
-            changes = _differences(
-                effective(build(was["config"])), effective(named.config), named.path
-            )
+            changes = differences(_comparable(was), _comparable(now), named.path)
             alike = not changes and was["data"] == now["data"] and was["teacher"] == now["teacher"]
             same = alike and steps[-1] >= kept.step and (in_place or not origin.exists())
             news = "has another best model by now"
@@ -366,8 +344,10 @@ class RunFolder:
                 return status
         raise UserError(f"{path} is damaged; run the command that trained it, which writes it anew")
 
-    def mark(self, status: str) -> None:
-        files.write_json(self.path / _STATUS, {"status": status})
+    def mark(self, status: str, stopped_at: int | None = None) -> None:
+        """`stopped_at` is the step at which `train.patience` ended the run."""
+        early = {"stopped_at": stopped_at} if stopped_at else {}
+        files.write_json(self.path / _STATUS, {"status": status, **early})
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -380,3 +360,9 @@ class RunFolder:
                 except BlockingIOError:
                     raise Busy(f"another process is training in {self.path}") from None
             yield
+
+
+def _comparable(manifest: dict[str, Any]) -> dict[str, Any]:
+    """The fields that a run read, or all of them where finding out would run a user's code."""
+    stored = manifest["config"]
+    return stored if user_code.references(stored) else effective(build(stored))

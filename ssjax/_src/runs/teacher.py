@@ -8,10 +8,15 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 from etils import epath
+from jax.sharding import Mesh
 
-from ssjax._src import files
+from ssjax._src import files, sharding
+from ssjax._src.measures.runner import Trained
 from ssjax._src.models.architecture import Parameters
+from ssjax._src.models.catalogue import open_model
+from ssjax._src.runs import code
 from ssjax._src.runs.checkpoints import checksum
+from ssjax._src.settings.fields import build
 
 TEACHER = "teacher.safetensors"
 
@@ -21,14 +26,28 @@ class Teacher:
     """A step of another run.
 
     `manifest` is that run's `run.json`, and `place` the way to its folder from the student's.
+    `folder` holds the copy of its model's file, if that is a user's.
     """
 
     parameters: Parameters
     manifest: dict[str, Any]
     step: int
     place: str
+    folder: epath.Path
+    trust_code: bool
+
+    def on(self, mesh: Mesh) -> Trained:
+        model = open_model(build(self._fields_of_model()), self.manifest["data"])
+        return Trained(model, sharding.place_parameters(mesh, self.parameters))
+
+    def _fields_of_model(self) -> dict[str, Any]:
+        """Its method's file is not needed."""
+        wanted = ("model.", "data.", "train.precision")
+        stored = {n: x for n, x in self.manifest["config"].items() if n.startswith(wanted)}
+        return code.opened(stored, self.folder, trust=self.trust_code)
 
     def write(self, folder: epath.Path) -> None:
+        code.keep(self._fields_of_model(), folder)
         origin = json.dumps({"manifest": self.manifest, "step": self.step, "place": self.place})
         arrays: Parameters = {
             "origin": np.frombuffer(origin.encode(), np.uint8),
@@ -37,7 +56,9 @@ class Teacher:
         files.write_bytes(folder / TEACHER, safetensors.numpy.save(self.parameters | arrays))
 
     @classmethod
-    def read(cls, folder: epath.Path, expected: int) -> "Teacher | None":
+    def read(
+        cls, folder: epath.Path, expected: int, *, trust_code: bool = False
+    ) -> "Teacher | None":
         """None unless the copy is there and whole, with weights of the `expected` checksum."""
         try:
             arrays = safetensors.numpy.load((folder / TEACHER).read_bytes())
@@ -46,4 +67,4 @@ class Teacher:
             return None
         if zlib.crc32(origin) != stored or checksum(arrays) != expected:
             return None
-        return cls(parameters=arrays, **json.loads(origin))
+        return cls(parameters=arrays, folder=folder, trust_code=trust_code, **json.loads(origin))

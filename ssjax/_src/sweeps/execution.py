@@ -2,23 +2,25 @@
 
 import collections
 import contextlib
+import dataclasses
 import itertools
 import logging
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ssjax._src import files
 from ssjax._src.errors import Preempted, RunError, UserError, out_of_memory
 from ssjax._src.evaluation.evaluator import Evaluator
 from ssjax._src.evaluation.replay import audit_run
-from ssjax._src.methods.method import needs_checkpoint
 from ssjax._src.reports import unrecorded
 from ssjax._src.reports.identity import BASELINE, model_name
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import Busy
-from ssjax._src.sweeps.jobs import Job, unfinished
+from ssjax._src.settings import user_code
+from ssjax._src.sweeps.jobs import Job, Training, unfinished
 from ssjax._src.sweeps.summary import judge_name, summarise
 from ssjax._src.training.loop import train_together
+from ssjax._src.training.step import State
 from ssjax._src.training.trainer import Trainer
 
 _logger = logging.getLogger("ssjax")
@@ -52,14 +54,16 @@ def run_jobs(mine: Sequence[Job], everyone: Sequence[Job]) -> list[Job]:
 
 def _groups(jobs: Sequence[Job]) -> Iterator[list[Job]]:
     """Small runs that differ only in seed or schedule are trained side by side."""
-    alike = collections.defaultdict(list)
+    alike: dict[object, dict[Training, list[Job]]] = collections.defaultdict(dict)
     for job in jobs:
-        config = job.plan.config
-        together = job.plan.slots > 1 and not needs_checkpoint(config.method)
-        shared = (config.data, config.train, config.method.dagger)
-        alike[(job.plan.step, repr(shared)) if together else job].append(job)
-    for group in alike.values():
-        yield from (group[first : first + _TOGETHER] for first in range(0, len(group), _TOGETHER))
+        plan, config = job.plan, job.plan.config
+        together = plan.slots > 1 and "teacher" not in plan.method.needs
+        train = dataclasses.replace(config.train, continue_from="")
+        kind = (plan.step(None), repr((config.data, train))) if together else job.run
+        alike[kind].setdefault(job.run, []).append(job)
+    for runs in (list(group.values()) for group in alike.values()):
+        for first in range(0, len(runs), _TOGETHER):
+            yield [job for sharers in runs[first : first + _TOGETHER] for job in sharers]
 
 
 def _finish(group: Sequence[Job]) -> _Errors:
@@ -68,33 +72,69 @@ def _finish(group: Sequence[Job]) -> _Errors:
     for job in [job for job, error in errors.items() if isinstance(error, Damaged)]:
         del errors[job]
         with _isolated([job], errors):
-            _set_aside(job, "a checkpoint that it needs is damaged or gone")
+            cause = "a checkpoint that it needs is damaged or gone"
+            _set_aside(job, job.run, cause)
+            if job.start and not _is_whole(job.start):
+                _set_aside(job, job.start, cause)
             again.append(job)
     return errors | _attempt(again)
+
+
+def _is_whole(start: Training) -> bool:
+    try:
+        start.folder.restore(
+            start.plan.config.train.steps, State.shapes(start.plan.architecture).items()
+        )
+    except Damaged:
+        return False
+    return True
 
 
 def _attempt(group: Sequence[Job]) -> _Errors:
     """Trains and evaluates. An earlier result stays until the new one replaces it."""
     errors: _Errors = {}
+    for job in group:
+        with _isolated([job], errors):
+            _prepare(job)
+    unbegun = [job for job in group if not job.folder.checkpoints.steps()]
     with contextlib.ExitStack() as stack:
-        by_step: dict[int, dict[Trainer, Job]] = collections.defaultdict(dict)
-        for job in group:
-            with _isolated([job], errors):
-                _prepare(job)
-                run = Trainer(job.plan, job.folder, stack)
-                by_step[run.resumed_from][run] = job
-        for jobs in by_step.values():
-            first, *others = jobs.values()
-            label = first.label + (f" and {len(others)} more" if others else "")
-            with _isolated([first, *others], errors):
-                errors |= {jobs[run]: e for run, e in train_together(list(jobs), label).items()}
+        starts = {job: job.start for job in unbegun if job.start and not job.start.last_model()}
+        _train(starts, errors, stack)
+    with contextlib.ExitStack() as stack:
+        _train({job: job.run for job in group}, errors, stack)
         for job in group:
             if job not in errors:
                 with _isolated([job], errors):
-                    result = summarise(Evaluator.open(job.folder, job.plan.config.sweep.split))
+                    result = summarise(_evaluator(job), job.config)
                     result["teacher_is_baseline"] = job.arm.learns_from_baseline
                     files.write_json(job.result_file, result, indent=None)
     return errors
+
+
+def _train(runs: Mapping[Job, Training], errors: _Errors, stack: contextlib.ExitStack) -> None:
+    """Trains each distinct run once. If it fails, so do all the jobs that wanted it."""
+    sharers = collections.defaultdict(list)
+    for job, run in runs.items():
+        if job not in errors:
+            sharers[run].append(job)
+    alike: dict[tuple, dict[Trainer, Training]] = collections.defaultdict(dict)
+    for run, jobs in sharers.items():
+        with _isolated(jobs, errors):
+            trainer = Trainer(run.plan, run.folder, stack)
+            alike[trainer.resumed_from, trainer.step][trainer] = run
+    for group in alike.values():
+        first, *others = group.values()
+        label = first.label + (f" and {len(others)} more" if others else "")
+        with _isolated([job for run in group.values() for job in sharers[run]], errors):
+            for trainer, error in train_together(list(group), label).items():
+                errors.update(dict.fromkeys(sharers[group[trainer]], error))
+
+
+def _evaluator(job: Job, judge: str | None = None) -> Evaluator:
+    config = job.config
+    return Evaluator.open(
+        job.folder, config.sweep.split, data=config.data.path, judge=judge, settings=config.eval
+    )
 
 
 def _prepare(job: Job) -> None:
@@ -113,12 +153,16 @@ def _prepare(job: Job) -> None:
         if any(key not in raw for key in keys):
             files.write_json(job.result_file, raw | {key: result[key] for key in keys}, indent=None)
     if job.folder.exists() and model_name(job.folder.manifest["teacher"]) != teacher:
-        _set_aside(job, "it began with another teacher")
+        _set_aside(job, job.run, "it began with another teacher")
+    start = job.start.last_model() if job.start else job.wanted["start"]
+    origin = job.folder.origin if job.folder.exists() else None
+    if start and origin and model_name(origin.checksum) != start:
+        _set_aside(job, job.run, "it began from other weights")
 
 
-def _set_aside(job: Job, cause: str) -> None:
-    """Moves a run's folder out of the way, with a copy of its result."""
-    folder, parent = job.folder, job.workdir / "set_aside" / job.arm.folder
+def _set_aside(job: Job, run: Training, cause: str) -> None:
+    """Moves a run's folder out of the way, with a copy of the job's result."""
+    folder, parent = run.folder, job.workdir / "set_aside" / run.path.parent.name
     if not folder.exists():
         return
     places = (parent / f"seed{job.seed}-{count}" for count in itertools.count(1))
@@ -128,20 +172,19 @@ def _set_aside(job: Job, cause: str) -> None:
         if job.result_file.exists():
             files.write_bytes(place / "result.json", job.result_file.read_bytes())
         folder.path.rename(place / "run")
-    _logger.warning("%s starts again, since %s. The old run is in %s", job.label, cause, place)
+    _logger.warning("%s starts again, since %s. The old run is in %s", run.label, cause, place)
 
 
 def _audit(job: Job) -> None:
     if not (job.lacks_audit() and job.holds_model()):
         return
-    config = job.plan.config
-    judge = None if job.plan.corpus.exact else config.eval.judge
+    judge = None
     if job.baseline and job.wanted["auditor"] == BASELINE:
         if not job.baseline.holds_model():
             return
         judge = str(job.baseline.folder.path)
     result = files.read_json(job.result_file)
-    evaluator = Evaluator.open(job.folder, config.sweep.split, data=config.data.path, judge=judge)
+    evaluator = _evaluator(job, judge)
     audit = audit_run(evaluator, result["scores"]["step"]) | {"auditor": judge_name(evaluator)}
     if files.read_json(job.result_file) == result:  # Else another shard has replaced it meanwhile.
         files.write_json(job.result_file, result | {"audit": audit}, indent=None)
@@ -154,7 +197,7 @@ def _isolated(jobs: Sequence[Job], errors: _Errors) -> Iterator[None]:
     except Preempted:
         raise
     except Exception as error:
-        cause = out_of_memory(error) or error
+        cause = out_of_memory(error) or user_code.blame(error) or error
         if not isinstance(cause, UserError | RunError | OSError):
             traceback.print_exc()
         # Its frames would keep the failed run's arrays on the devices.

@@ -7,7 +7,6 @@ from etils import epath
 
 from ssjax._src import files
 from ssjax._src.errors import UserError
-from ssjax._src.methods.method import describe
 from ssjax._src.reports import ownership, results
 from ssjax._src.reports.measures import COMPARED
 from ssjax._src.sweeps import summary
@@ -62,13 +61,14 @@ def write_plan(job: Job, description: dict[str, Any], images: str | None) -> Non
 def describe_sweep(name: str, arms: Sequence[Arm], jobs: Sequence[Job]) -> dict[str, Any]:
     """The content of `sweep.json`. `name` is the config's, and the case's."""
     settings, by_arm = arms[0].config.sweep, {job.arm.name: job for job in jobs}
-    data = list(dict.fromkeys(_data_name(arm.config) for arm in arms))
+    data = list(dict.fromkeys(data_name(arm.config) for arm in arms))
     if not set(data) <= set(name.split()):
         name = f"{' and '.join(data)} (config {name})"
     return {
         "format": results.FORMAT,
         "name": name,
         "split": settings.split,
+        "pretrain_steps": settings.pretrain_steps,
         "primary": _primary(settings, arms),
         "arms": [
             {
@@ -76,20 +76,20 @@ def describe_sweep(name: str, arms: Sequence[Arm], jobs: Sequence[Job]) -> dict[
                 "folder": arm.folder,
                 "method": arm.method,
                 "varied": arm.varied,
-                "description": describe(arm.config.method),
+                "description": by_arm[arm.name].plan.method.label,
                 "baseline": arm.baseline and arm.baseline.name,
                 "oracle": arm.oracle and arm.oracle.name,
                 "seeds": list(arm.seeds),
                 "wanted": by_arm[arm.name].wanted,
                 "data": _describe_data(by_arm[arm.name].plan),
-                "warnings": by_arm[arm.name].plan.warnings(),
+                "warnings": by_arm[arm.name].warnings(),
             }
             for arm in arms
         ],
     }
 
 
-def _data_name(config: Config) -> str:
+def data_name(config: Config) -> str:
     return files.absolute(config.data.path or config.data.task).name
 
 
@@ -97,7 +97,7 @@ def _describe_data(plan: Plan) -> dict[str, Any]:
     used = ["train", *["val"] * bool(plan.config.train.eval_every), plan.config.sweep.split]
     splits = {name: plan.corpus.split(name) for name in used}
     sizes = {name: {"items": len(s.ids), "texts": len(s.tokens)} for name, s in splits.items()}
-    return {"name": _data_name(plan.config), "sizes": sizes}
+    return {"name": data_name(plan.config), "sizes": sizes}
 
 
 def _primary(settings: Sweep, arms: Sequence[Arm]) -> dict[str, str] | None:

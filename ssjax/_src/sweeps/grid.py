@@ -4,7 +4,9 @@ A sweep of several cases, such as tasks, is an ordinary sweep for each, in a fol
 """
 
 import collections
+import contextlib
 import dataclasses
+import functools
 import hashlib
 import itertools
 import math
@@ -12,11 +14,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ssjax._src.errors import UserError
-from ssjax._src.methods.method import SOFT_PICKS, needs_checkpoint
+from ssjax._src.errors import UserError, refuse_if
+from ssjax._src.methods.catalogue import SHORT_NAMES, fields_of_short_name
+from ssjax._src.methods.opening import open_method
 from ssjax._src.runs.effective import effective
 from ssjax._src.settings.checks import check_fields
 from ssjax._src.settings.fields import changed, flatten, parse_value
+from ssjax._src.settings.user_code import Reference
 from ssjax.config import Config
 
 MAX_RUNS = 10_000
@@ -24,41 +28,26 @@ _OWN_FIELDS = ("sweep.seeds", "data.train_size")  # All that a variant may set i
 # For each varied field, its values in groups, each under its first value.
 _Kinds = dict[str, dict[Any, list[Any]]]
 
-_COIN = {"feed": "coin_flip", "sequences": "data"}
-_REFERENCE = {"target": "reference", "draw_labels": False}
-_FORCED = {"feed": "teacher_forcing", "sequences": "data", **_REFERENCE}
-# What each name sets under `method`. Other fields stay as the config has them.
-METHODS: dict[str, dict[str, Any]] = {
-    "teacher_forcing": _FORCED,
-    "scheduled_sampling": _COIN,
-    "free_running": {**_COIN, "schedule.kind": "constant", "schedule.epsilon": 0.0},
-    "soft_mix": {**_FORCED, "feed": "soft_mix", "gate": False, "per_sequence": False},
-    "uniform": {**_COIN, "pick": "uniform"},
-    "gumbel": {**_COIN, **_REFERENCE, "pick": "gumbel", "gate": False},
-    "straight_through": {**_COIN, **_REFERENCE, "pick": "straight_through", "gate": False},
-    "gated": {**_COIN, "gate": True},
-    "gated_uniform": {**_COIN, "pick": "uniform", "gate": True},
-    "oracle": {**_COIN, "target": "oracle"},
-    "distillation": {**_COIN, "target": "checkpoint"},
-    "optimal_completion": {**_COIN, "target": "optimal_completion"},
-    "dagger": {"feed": "teacher_forcing", "sequences": "dagger", "target": "oracle"},
-    "whole_samples": {**_FORCED, "sequences": "samples"},
-}
-
 
 @dataclasses.dataclass
 class Arm:
     """One setting, to be run under each seed.
 
     `baseline` is teacher forcing under the same varied values, and `oracle` the same coin with
-    oracle targets and no gate, where the sweep has them.
+    oracle targets and no gate, where the sweep has them. `given` is its entry in `--methods`, and
+    `unvaried` its config but for the varied fields under `eval`.
     """
 
-    method: str
+    given: str
     varied: dict[str, Any]
     config: Config
+    unvaried: Config
     baseline: "Arm | None" = None
     oracle: "Arm | None" = None
+
+    @property
+    def method(self) -> str:
+        return _without_path(self.given)
 
     @property
     def seeds(self) -> range:
@@ -66,19 +55,33 @@ class Arm:
 
     @property
     def name(self) -> str:
-        values = [f"{name.removeprefix('method.')}={value}" for name, value in self.varied.items()]
-        return " ".join([self.method, *values])
+        return name_of(self.method, self.varied)
 
     @property
     def folder(self) -> str:
-        plain = self.name.replace(" ", ",")
-        if re.fullmatch(r"[\w.,=+-]{1,120}", plain, re.ASCII):
-            return plain
-        return f"{self.method},{hashlib.sha256(self.name.encode()).hexdigest()[:12]}"
+        return folder_of(self.name)
 
-    @property
+    @functools.cached_property
     def learns_from_baseline(self) -> bool:
-        return needs_checkpoint(self.config.method) and not self.config.method.checkpoint
+        return "teacher" in open_method(self.config).needs and not self.config.method.checkpoint
+
+
+def name_of(method: str, varied: Mapping[str, Any]) -> str:
+    values = [f"{name.removeprefix('method.')}={_without_path(x)}" for name, x in varied.items()]
+    return " ".join([method, *values])
+
+
+def folder_of(name: str) -> str:
+    plain = name.replace(" ", ",")
+    if re.fullmatch(r"[\w.,=+-]{1,120}", plain, re.ASCII):
+        return plain
+    method = re.sub(r"[^\w.-]", "_", name.split()[0], flags=re.ASCII)
+    return f"{method},{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+
+
+def _without_path(value: Any) -> Any:
+    """`FILE.py:NAME` goes by its name."""
+    return value.rpartition(":")[2] if isinstance(value, str) and ".py:" in value else value
 
 
 def parse_varied(specifications: Sequence[str]) -> dict[str, list[Any]]:
@@ -90,10 +93,17 @@ def parse_varied(specifications: Sequence[str]) -> dict[str, list[Any]]:
             raise UserError(f"--vary={specification}: expected field=value1,value2")
         if name in varied:
             raise UserError(f"--vary names {name} twice; list its values once")
+        varied[name] = [parse_value(name, value.strip()) for value in values.split(",")]
+    return checked_varied(varied)
+
+
+def checked_varied(varied: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:
+    for name, values in varied.items():
         if name == "seed" or name.startswith("sweep."):
             raise UserError(f"--vary cannot vary {name}; use --seeds, or the sweep's own flags")
-        varied[name] = [parse_value(name, value.strip()) for value in values.split(",")]
-    return varied
+        if not isinstance(values, list | tuple | range) or not values:
+            raise UserError(f"vary: {name} needs a list of values, got {values!r}")
+    return {name: list(values) for name, values in varied.items()}
 
 
 def count_runs(
@@ -129,19 +139,23 @@ def make_arms(
     for arm in _sketch(config, methods, kinds, seeds).values():
         flat = flatten(arm.config)
         choices = [kinds[n][flat[n]] if n in arm.varied else [flat[n]] for n in varied]
-        points += [(arm.method, *values) for values in itertools.product(*choices)]
+        points += [(arm.given, *values) for values in itertools.product(*choices)]
     axes = [methods, *varied.values()]
     points.sort(key=lambda point: [axis.index(x) for axis, x in zip(axes, point, strict=True)])
     arms = _distinct(config, list(varied), points, seeds)
     _add_teachers(arms, config, seeds)
+    for name, count in collections.Counter(arm.name for arm in arms.values()).items():
+        refuse_if(count > 1, f"two arms would be called {name}; rename one of their classes")
     for arm in arms.values():
         baseline = arms.get(_identity(_forced(config, arm, seeds)))
         arm.baseline = None if baseline is arm else baseline
         if arm.baseline and not set(arm.seeds) <= set(arm.baseline.seeds):
             raise UserError(f"{arm.name} has seeds that its baseline, {arm.baseline.name}, lacks")
-        if arm.config.method.feed == "coin_flip" and arm.config.method.target != "oracle":
+        read = effective(arm.config)
+        if read.get("method.feed") == "coin_flip" and read.get("method.target") != "oracle":
             twin = changed(arm.config, {"method.target": "oracle", "method.gate": False})
-            arm.oracle = arms.get(_identity(twin))
+            with contextlib.suppress(UserError):  # A soft pick takes no oracle.
+                arm.oracle = arms.get(_identity(twin))
     return list(arms.values())
 
 
@@ -179,7 +193,7 @@ def _distinct(
     arms: dict[tuple, Arm] = {}
     for method, *values in points:
         chosen = dict(zip(names, values, strict=True))
-        _add(arms, method, chosen, _settings(config, method, chosen, seeds))
+        _add(arms, config, method, chosen, _settings(config, method, chosen, seeds))
     return arms
 
 
@@ -187,7 +201,7 @@ def _add_teachers(arms: dict[tuple, Arm], config: Config, seeds: int | None) -> 
     for arm in list(arms.values()):
         if arm.learns_from_baseline:
             shared = {n: value for n, value in arm.varied.items() if not n.startswith("method.")}
-            _add(arms, "teacher_forcing", shared, _forced(config, arm, seeds))
+            _add(arms, config, "teacher_forcing", shared, _forced(config, arm, seeds))
 
 
 def _settings(config: Config, method: str, chosen: dict[str, Any], seeds: int | None) -> Config:
@@ -195,27 +209,40 @@ def _settings(config: Config, method: str, chosen: dict[str, Any], seeds: int | 
 
 
 def _forced(config: Config, arm: Arm, seeds: int | None) -> Config:
-    return _with_method(_settings(config, "teacher_forcing", arm.varied, seeds), "teacher_forcing")
+    return with_method(_settings(config, "teacher_forcing", arm.varied, seeds), "teacher_forcing")
 
 
-def _add(arms: dict[tuple, Arm], method: str, varied: dict[str, Any], config: Config) -> None:
+def _add(
+    arms: dict[tuple, Arm], base: Config, method: str, varied: dict[str, Any], config: Config
+) -> None:
     check_fields(config)
-    read = effective(config)
-    arm = Arm(method, {name: value for name, value in varied.items() if name in read}, config)
-    arms.setdefault(_identity(config), arm)
+    try:
+        read = effective(config)
+    except UserError as error:
+        raise UserError(f"{_without_path(method)}: {error}") from error
+    varied = {name: value for name, value in varied.items() if name in read}
+    before = flatten(_with_name(base, method))
+    unvaried = changed(config, {name: before[name] for name in varied if name.startswith("eval.")})
+    arms.setdefault(tuple(read.items()), Arm(method, varied, config, unvaried))
 
 
 def _with_name(config: Config, name: str) -> Config:
-    """The config under one of `METHODS`, or under one of its own variants."""
-    known = [*METHODS, *(variant for variant in config.sweep.variants if variant not in METHODS)]
-    if name not in known:
-        raise UserError(f"--methods: unknown method {name!r}; choose from {', '.join(known)}")
-    fields = dict(config.sweep.variants.get(name, {}))
+    """The config under a short name, a user's `FILE.py:NAME`, or one of its own variants."""
+    variants = config.sweep.variants
+    if name not in variants:
+        if name not in SHORT_NAMES and not Reference.parse(name):
+            known = ", ".join({**SHORT_NAMES, **variants})
+            raise UserError(
+                f"--methods: unknown method {name!r}; choose from {known}, or give FILE.py:NAME"
+            )
+        return with_method(config, name)
+    fields = dict(variants[name])
     like = fields.pop("like", name)
-    if like not in list(METHODS) or not re.fullmatch(r"[\w.-]{1,60}", name, re.ASCII):
+    is_method = isinstance(like, str) and (like in SHORT_NAMES or Reference.parse(like))
+    if not is_method or not re.fullmatch(r"[\w.-]{1,60}", name, re.ASCII):
         raise UserError(
             f'sweep.variants: {name!r} needs a name of letters, digits and _, and a "like" from '
-            + ", ".join(METHODS)
+            f"{', '.join(SHORT_NAMES)}, or FILE.py:NAME"
         )
     for field in fields:
         # A paired difference means nothing unless both arms are scored on the same tokens.
@@ -223,14 +250,13 @@ def _with_name(config: Config, name: str) -> Config:
             raise UserError(
                 f"sweep.variants: {name} must share {field} with its baseline; set it in a case"
             )
-    return changed(_with_method(config, like), fields)
+    return changed(with_method(config, like), fields)
 
 
-def _with_method(config: Config, name: str) -> Config:
-    fields = METHODS[name]
-    if name == "soft_mix" and config.method.pick not in SOFT_PICKS:
-        fields = fields | {"pick": "softmax"}
-    return changed(config, {f"method.{field}": value for field, value in fields.items()})
+def with_method(config: Config, name: str) -> Config:
+    if name in SHORT_NAMES:
+        return changed(config, fields_of_short_name(name, config.method.pick))
+    return changed(config, {"method.kind": name})
 
 
 def _identity(config: Config) -> tuple:

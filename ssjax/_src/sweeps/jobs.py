@@ -9,31 +9,63 @@ from etils import epath
 
 from ssjax._src import files
 from ssjax._src.errors import UserError
-from ssjax._src.evaluation.replay import is_auditable, is_teacher_forced
 from ssjax._src.reports import identity, results
-from ssjax._src.reports.identity import BASELINE, NO_AUDIT, model_name
+from ssjax._src.reports.identity import BASELINE, NO_AUDIT, PRETRAINED, model_name
 from ssjax._src.reports.measures import Result
 from ssjax._src.reports.schema import conform
+from ssjax._src.runs.changes import refuse_changes
+from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.effective import effective, warn_of_idle_overrides
-from ssjax._src.runs.folder import RunFolder, refuse_changes
-from ssjax._src.settings.fields import changed
+from ssjax._src.runs.folder import RunFolder
+from ssjax._src.settings.fields import changed, flatten
+from ssjax._src.sweeps import sharing
 from ssjax._src.sweeps.grid import Arm
 from ssjax._src.sweeps.summary import recorded_fields
 from ssjax._src.training.plan import Plan
+from ssjax.config import Config
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """A run to train, which several jobs may share. Two in one place are the same."""
+
+    path: epath.Path
+    plan: Plan = dataclasses.field(compare=False)
+    label: str = dataclasses.field(compare=False)
+
+    @property
+    def folder(self) -> RunFolder:
+        """Opened afresh, since the run may have been set aside."""
+        return RunFolder(self.path)
+
+    def last_model(self) -> str:
+        """The name of its model once it has finished, and until then nothing."""
+        try:
+            steps = self.plan.config.train.steps
+            return model_name(self.folder.model_checksum(steps))
+        except Damaged:
+            return ""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Job:
-    """`baseline` is the teacher-forced job of the same seed, if the sweep has one.
+    """An arm under one seed: a `run` to train, from a shared `start` if any, and then to evaluate.
 
-    `wanted` is the identity that its result must have.
+    `config` is the run's but for its fields under `eval`. `baseline` is the teacher-forced job of
+    the same seed, if the sweep has one. `wanted` is the identity that its result must have.
     """
 
     arm: Arm
-    plan: Plan
+    config: Config
+    run: Training
+    start: Training | None
     workdir: epath.Path
     baseline: "Job | None"
     wanted: identity.Identity
+
+    @property
+    def plan(self) -> Plan:
+        return self.run.plan
 
     @property
     def seed(self) -> int:
@@ -45,8 +77,7 @@ class Job:
 
     @property
     def folder(self) -> RunFolder:
-        """Opened afresh, since the run may have been set aside."""
-        return RunFolder(self.workdir / "runs" / self.arm.folder / f"seed{self.seed}")
+        return self.run.folder
 
     @property
     def result_file(self) -> epath.Path:
@@ -62,7 +93,9 @@ class Job:
         return results.read_result(self.workdir, self.arm.folder, self.seed, baseline)
 
     def standing(self, result: Result) -> identity.Standing:
-        uses_baseline = BASELINE in (self.wanted["teacher"], self.wanted["auditor"])
+        if self.start and self.start.last_model() not in ("", result.get("start")):
+            return identity.Standing("it began from another start")
+        uses_baseline = self.start or BASELINE in (self.wanted["teacher"], self.wanted["auditor"])
         baseline = self.baseline.result() if self.baseline and uses_baseline else None
         wanted = conform(self.wanted, results.WANTED, "")
         return identity.standing(result, wanted, self.plan.config.sweep.split, baseline)
@@ -90,48 +123,75 @@ class Job:
                 folder.kept_teacher()
         except UserError:
             return False
-        return (step, name) == (result["scores"].get("step"), result.get("model", name)) and bool(
-            folder.config.eval.judge
-        ) == bool(self.plan.config.eval.judge)
+        return (step, name) == (result["scores"].get("step"), result.get("model", name))
+
+    def warnings(self) -> list[str]:
+        start = self.plan.start
+        if self.start:
+            return self.plan.warnings(self.start.plan.config.train.steps)
+        return self.plan.warnings(start.origin.earlier_steps if start else 0)
 
 
-def make_jobs(workdir: epath.Path, arms: Sequence[Arm]) -> list[Job]:
+def make_jobs(workdir: epath.Path, base: Config, arms: Sequence[Arm]) -> list[Job]:
     """Baselines come first, since other jobs may learn from them or be judged by them."""
     jobs: dict[tuple[str, int], Job] = {}
+    runs = sharing.runs_of(workdir, arms)
     for arm in sorted(arms, key=lambda arm: arm.baseline is not None):
-        wanted = None
+        wanted, shared_start = None, sharing.start_of(workdir, base, arm)
         for seed in arm.seeds:
             baseline = jobs[arm.baseline.name, seed] if arm.baseline else None
-            changes: dict[str, Any] = {"seed": seed}
+            changes: dict[str, Any] = {}
             if baseline and arm.learns_from_baseline:
-                changes["method.checkpoint"] = str(baseline.folder.path)
+                changes["method.checkpoint"] = str(baseline.run.path)
             try:
-                plan = Plan.of(changed(arm.config, changes))
-                plan.corpus.require(plan.config.sweep.split)
-                wanted = wanted or _wanted(arm, plan)
+                start = shared_start and _training(shared_start, seed, "the start", {})
+                if start:
+                    changes |= {"train.init_from": "", "train.continue_from": str(start.path)}
+                run = _training(runs[arm.name], seed, arm.name, changes)
+                own = run.plan
+                if runs[arm.name].config is not arm.config:
+                    own = Plan.of(changed(arm.config, changes | {"seed": seed}))
+                own.corpus.require(own.config.sweep.split)
+                wanted = wanted or _wanted(arm, own, run.plan, start)
             except UserError as error:
-                raise UserError(f"{arm.name}: {error}") from None
-            job = jobs[arm.name, seed] = Job(arm, plan, workdir, baseline, wanted)
-            job.folder.check(plan.config, plan.corpus)
+                raise UserError(f"{arm.name}: {error}") from error
+            job = jobs[arm.name, seed] = Job(arm, own.config, run, start, workdir, baseline, wanted)
             _refuse_another_experiment(job)
+            for each in filter(None, (start, run)):
+                each.folder.check(each.plan.config, each.plan.corpus)
+            if start and start.folder.exists():
+                before = {"sweep.pretrain_steps": start.folder.config.train.steps}
+                refuse_changes(before, flatten(base), start.path)
     for job in unfinished(list(jobs.values())):
         _refuse_fewer_steps(job, max(job.folder.checkpoints.steps(), default=0))
     return list(jobs.values())
 
 
-def _wanted(arm: Arm, plan: Plan) -> identity.Identity:
+def _training(shared: sharing.Shared, seed: int, name: str, changes: dict[str, Any]) -> Training:
+    plan = Plan.of(changed(shared.config, changes | {"seed": seed}))
+    return Training(shared.folder / f"seed{seed}", plan, f"{name}, seed {seed}")
+
+
+def _wanted(arm: Arm, plan: Plan, trained: Plan, start: Training | None) -> identity.Identity:
     def best_model(folder: RunFolder | None) -> str:
         return model_name(folder.model_checksum(folder.require_best())) if folder else ""
 
-    config, is_real = plan.config, not plan.corpus.exact
+    config, method, is_real = plan.config, plan.method, not plan.corpus.exact
     judge = best_model(RunFolder(config.eval.judge) if is_real and config.eval.judge else None)
-    auditor = judge if is_auditable(config.method) else NO_AUDIT
-    if is_real and not auditor and not is_teacher_forced(config.method):
+    auditor = NO_AUDIT if method.why_no_audit else judge
+    if is_real and not auditor and not method.is_teacher_forced:
         auditor = BASELINE if arm.baseline else NO_AUDIT
+    first = start.plan if start else plan
+    trained.check_code()
+    if first.start:
+        first.start.require_fit(first.config, first.corpus)
+    named_start = model_name(first.start.origin.checksum if first.start else None)
+    fields = recorded_fields(config, trained.config, plan.corpus)
     return {
-        "config": {name: x for name, x in recorded_fields(config).items() if name != "seed"},
+        "config": {name: value for name, value in fields.items() if name != "seed"},
         "steps": config.train.steps,
         "fingerprint": plan.corpus.fingerprint,
+        "start": PRETRAINED if start else named_start,
         "teacher": BASELINE if arm.learns_from_baseline else best_model(plan.teacher),
         "judge": judge,
         "auditor": auditor,
@@ -144,7 +204,9 @@ def _refuse_another_experiment(job: Job) -> None:
     if not result or not job.standing(result).stale:
         return
     before = files.read_json(job.result_file).get("config") or {}
-    refuse_changes(before, effective(job.plan.config), job.result_file)
+    pretrained = {"sweep.pretrain_steps": job.config.sweep.pretrain_steps}
+    before = {"sweep.pretrain_steps": 0} | before
+    refuse_changes(before, effective(job.config) | pretrained, job.result_file)
     if result.get("fingerprint") not in (None, job.plan.corpus.fingerprint):
         raise UserError(f"{job.result_file} is from another dataset; use a new --workdir")
     _refuse_fewer_steps(job, result.get("steps") or 0)
@@ -174,10 +236,11 @@ def unfinished(jobs: Sequence[Job]) -> list[Job]:
 
 
 def share(jobs: Sequence[Job], index: int, count: int) -> list[Job]:
-    """One shard's jobs. A job that learns from its baseline goes to the same shard."""
-    if index >= count:
+    """One shard's jobs. Those that share a start or a run, or learn from one, stay together."""
+    if not 0 <= index < count:
         raise UserError(f"--shard_index={index} must be below --shard_count={count}")
-    leaders = {job: job.baseline if job.arm.learns_from_baseline else job for job in jobs}
+    teachers = {job: job.baseline if job.arm.learns_from_baseline else None for job in jobs}
+    leaders = {job: (teachers[job] or job).start or (teachers[job] or job).run for job in jobs}
     places = {leader: place for place, leader in enumerate(dict.fromkeys(leaders.values()))}
     return [job for job in jobs if places[leaders[job]] % count == index]
 
@@ -188,6 +251,6 @@ def warn_of_oversights(jobs: Sequence[Job], *given: Mapping[str, Any]) -> None:
     for fields in given:
         own = {name: value for name, value in fields.items() if not name.startswith("sweep.")}
         warn_of_idle_overrides(own, configs)
-    plans = {(job.workdir, job.arm.name): job.plan for job in jobs}.values()
-    for warning in dict.fromkeys(text for plan in plans for text in plan.warnings()):
+    firsts = {(job.workdir, job.arm.name): job for job in jobs}.values()
+    for warning in dict.fromkeys(text for job in firsts for text in job.warnings()):
         logging.getLogger("ssjax").warning(warning)

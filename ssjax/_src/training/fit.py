@@ -39,7 +39,8 @@ def trace_largest(plan: Plan) -> jax.stages.Traced:
     shapes = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct((plan.slots, 1, size, *x.shape[1:]), x.dtype), one
     )
-    return plan.step.trace(batches.shapes[-1].capacity, shapes)
+    step = plan.step(plan.teacher.architecture if plan.teacher else None)
+    return step.trace(batches.shapes[-1].capacity, shapes)
 
 
 def memory_needed(plan: Plan) -> dict[str, Any]:

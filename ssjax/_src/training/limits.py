@@ -17,6 +17,7 @@ from jax.sharding import Mesh
 
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError
+from ssjax._src.methods.opening import open_method
 from ssjax._src.models.catalogue import fewest_parameters
 from ssjax._src.settings.fields import flatten
 from ssjax.config import Config
@@ -74,10 +75,8 @@ def needs(config: Config, corpus: Corpus, mesh: Mesh) -> Iterator[Need]:
     model, train, settings = config.model, config.train, config.eval
     row = 4 * corpus.length
     number = 2 if train.precision == "bfloat16" else 4
-    if config.method.sequences == "dagger":
-        dagger = config.method.dagger
-        yield Need("DAgger's store", "method.dagger.capacity", dagger.capacity * (row + 8))
-        yield Need("a round of DAgger", "method.dagger.episodes", dagger.episodes * (row + 16))
+    for field, count in open_method(config).held_sequences.items():
+        yield Need("the method's sequences", field, count * (row + 8))
 
     if corpus.exact:
         yield Need("the generated data", "data.eval_size", config.data.eval_size * _item(corpus))

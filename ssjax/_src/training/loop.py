@@ -1,25 +1,30 @@
 """The training loop, for one run or for several that share a compiled step."""
 
 import contextlib
+import logging
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import tqdm
+from etils import epath
 
 from ssjax._src import cluster, sharding
 from ssjax._src.core.loss import Loss
 from ssjax._src.errors import Preempted, RunError
+from ssjax._src.runs.effective import warn_of_idle_overrides
 from ssjax._src.runs.folder import RunFolder
-from ssjax._src.training.objective import Knobs
+from ssjax._src.settings.fields import changed
+from ssjax._src.training.objective import Numbers
 from ssjax._src.training.plan import Plan
 from ssjax._src.training.step import compiled
 from ssjax._src.training.trainer import Trainer
+from ssjax.config import Config
 
 # Dispatches that may be queued. The device never idles, and SIGTERM is still answered promptly.
 _AHEAD = 4
@@ -34,10 +39,31 @@ class Stretch(NamedTuple):
     stopped: bool
 
 
-def train(plan: Plan, folder: RunFolder) -> Trainer:
+def train(
+    config: Config, workdir: epath.PathLike, *, overrides: Mapping[str, Any] | None = None
+) -> dict[str, int]:
+    """Does what `ssjax train` does, and returns its `step`, `resumed_from` and `best_step`.
+
+    `overrides` are fields to set, by their dotted names. One that has no effect draws a warning.
+    """
+    config = changed(config, overrides or {})
+    plan, folder = Plan.of(config), RunFolder(workdir)
+    plan.check_code()
+    if cluster.is_primary():
+        warn_of_idle_overrides(overrides or {}, [config])
+    run = carry_out(plan, folder)
+    # Only the process that saves can be sure to see the last checkpoint already.
+    best = folder.require_best() if cluster.is_primary() else run.progress.best_step
+    done = {"step": run.progress.step, "resumed_from": run.resumed_from}
+    return done | {"best_step": best or run.progress.step}
+
+
+def carry_out(plan: Plan, folder: RunFolder) -> Trainer:
     """Trains, or resumes, up to `train.steps`."""
     with contextlib.ExitStack() as stack:
         run = Trainer(plan, folder, stack)
+        for warning in plan.warnings(run.earlier_steps) if cluster.is_primary() else ():
+            logging.getLogger("ssjax").warning(warning)
         for error in train_together([run], folder.path.name).values():
             raise error
     return run
@@ -47,16 +73,17 @@ def train_together(runs: Sequence[Trainer], label: str) -> dict[Trainer, RunErro
     """Trains runs that have equal steps and stand at the same point. Returns those that failed."""
     failures: dict[Trainer, RunError] = {}
     step, last = runs[0].progress.step, runs[0].config.train.steps
+    runs = _unfinished(runs)
     bar = tqdm.tqdm(
         desc=label,
         initial=step,
         total=last,
         unit="step",
-        disable=not cluster.is_primary() or step == last,
+        disable=not cluster.is_primary() or not runs,
         mininterval=0.5 if sys.stderr.isatty() else 30,
     )
     with bar, cluster.preemption() as must_stop, ThreadPoolExecutor(len(runs)) as pool:
-        while runs and step < last:
+        while runs:
             lanes = [runs] if _vmap_pays() else [[run] for run in runs]
             others = [pool.submit(stretch, lane, must_stop) for lane in lanes[1:]]
             done = [stretch(lanes[0], must_stop, bar.update), *(lane.result() for lane in others)]
@@ -65,19 +92,27 @@ def train_together(runs: Sequence[Trainer], label: str) -> dict[Trainer, RunErro
                 any(x.stopped for x in done),
             )
             for run, losses in zip(runs, (each for x in done for each in x.losses), strict=True):
-                bar.set_postfix(loss=f"{losses.total[-1] / losses.tokens[-1]:.3f}", refresh=False)
                 try:
                     run.end_stretch(losses, seconds, must_save=stopped)
+                    bar.set_postfix_str(run.describe(), refresh=False)
                 except RunError as error:
                     failures[run] = error
                     _mark([run], "failed")
-            runs = [run for run in runs if run not in failures]
-            step = min((run.progress.step for run in runs), default=last)
+            step = max(run.progress.step for run in runs)
+            runs = _unfinished([run for run in runs if run not in failures])
             if stopped:
-                _mark(runs, "stopped" if step < last else "finished")
+                _mark(runs, "stopped")
                 raise Preempted(f"stopped by SIGTERM, and saved step {step}; run again to resume")
-    _mark(runs, "finished")
     return failures
+
+
+def _unfinished(runs: Sequence[Trainer]) -> list[Trainer]:
+    """Marks the others as finished."""
+    for run in runs:
+        if run.is_done and cluster.is_primary():
+            is_early = run.progress.step < run.config.train.steps
+            run.folder.mark("finished", run.progress.step if is_early else None)
+    return [run for run in runs if not run.is_done]
 
 
 def _vmap_pays() -> bool:
@@ -98,9 +133,7 @@ def stretch(
     plan, step, stop = runs[0].plan, runs[0].progress.step, min(run.next_stop() for run in runs)
     for run in runs:
         run.begin_stretch()
-    teachers = [
-        r.teacher.parameters if r.teacher and plan.step.objective.teacher else {} for r in runs
-    ]
+    teachers = [run.teacher.parameters if run.teacher else {} for run in runs]
     pending, stopped = [], False
     while step < stop and not stopped:
         count = min(plan.slots, stop - step)
@@ -108,7 +141,7 @@ def stretch(
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), inputs[-1])
         compiling = time.perf_counter()
         with _COMPILING:
-            advance = compiled(plan.step, capacity, shapes)
+            advance = compiled(runs[0].step, capacity, shapes)
         began += time.perf_counter() - compiling
         states, losses = advance([run.state for run in runs], teachers, *inputs)
         for run, state in zip(runs, states, strict=True):
@@ -126,17 +159,16 @@ def stretch(
 
 
 def _inputs(runs: Sequence[Trainer], step: int, count: int) -> tuple[int, tuple]:
-    """The capacity, and the count, knobs and batches of one dispatch, on the devices."""
+    """The capacity, and the count, numbers and batches of one dispatch, on the devices."""
     mesh, front = runs[0].plan.mesh, (runs[0].plan.slots, len(runs))
-    knobs = Knobs.zeros(front)
-    numbers = np.array([[run.knobs(step + slot) for run in runs] for slot in range(count)])
-    for index, array in enumerate(knobs):
-        array[:count] = numbers[..., index]
+    given = [run.numbers(step + slot) for slot in range(count) for run in runs]
+    numbers = Numbers.zeros(front, given[0].knobs)
+    jax.tree.map(lambda array, *values: np.put(array, range(len(values)), values), numbers, *given)
     drawn = [next(run.batches) for _ in range(count) for run in runs]
     batches = [batch for batch, _ in drawn]
     batches += batches[:1] * (front[0] * front[1] - len(batches))
     stacked = jax.tree.map(lambda *x: np.stack(x).reshape(*front, *x[0].shape), *batches)
-    whole = sharding.place_local(sharding.replicated(mesh), (np.int32(count), knobs))
+    whole = sharding.place_local(sharding.replicated(mesh), (np.int32(count), numbers))
     return drawn[0][1], (*whole, sharding.place_local(sharding.by_rows(mesh, 2), stacked))
 
 

@@ -1,75 +1,59 @@
-"""A method's loss on a batch: the model, the feed and the target put together."""
+"""A method's loss on a batch, given the decoders and the keys that it needs."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
-from ssjax._src.core.completion import optimal_completion
-from ssjax._src.core.decoder import Decoder
-from ssjax._src.core.feeds import Feed
-from ssjax._src.core.loss import Loss, sequence_loss
+from ssjax._src.core.decoder import Specials
+from ssjax._src.core.loss import Loss
 from ssjax._src.core.randomness import stream_keys
 from ssjax._src.data.batches import Batch
+from ssjax._src.methods.opening import OpenMethod
+from ssjax._src.methods.seam import Decoders
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.tasks.oracle import oracle
 
 
-class Knobs(NamedTuple):
-    """The numbers that change from step to step, or from run to run."""
+class Numbers(NamedTuple):
+    """What changes from step to step, or from run to run. `knobs` are the method's."""
 
     seed: Any
     step: Any
-    epsilon: Any
-    position_rate: Any
-    temperature: Any
     learning_rate: Any
+    knobs: dict[str, Any]
 
     @classmethod
-    def zeros(cls, shape: tuple[int, ...]) -> "Knobs":
-        return cls(*np.zeros((2, *shape), np.uint32), *np.zeros((4, *shape), np.float32))
+    def zeros(cls, shape: tuple[int, ...], knobs: Iterable[str]) -> "Numbers":
+        seed, step = np.zeros((2, *shape), np.uint32)
+        by_name = {name: np.zeros(shape, np.float32) for name in knobs}
+        return cls(seed, step, np.zeros(shape, np.float32), by_name)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Objective:
-    """`replayed` says that rows are numbered episodes, whose drawn labels must stay the same."""
-
     architecture: Architecture
-    feed: Feed
-    passes: int
-    target: str
+    method: OpenMethod
     teacher: Architecture | None
-    draw_labels: bool
-    replayed: bool
-    remat: bool
 
     def __call__(
-        self, parameters: Parameters, teacher: Parameters, knobs: Knobs, batch: Batch, capacity: int
+        self, parameters: Parameters, frozen: Parameters, now: Numbers, batch: Batch, capacity: int
     ) -> Loss:
+        """`frozen` are the teacher's parameters."""
         length = batch.reference.shape[1]
-        dropout_keys = stream_keys(knobs.seed, "dropout", knobs.step, batch.rows)
-        return sequence_loss(
-            stream_keys(knobs.seed, "feed", 0 if self.replayed else knobs.step, batch.rows),
-            self.architecture.decoder(
-                parameters, batch.source, length=length, dropout_keys=dropout_keys
-            ),
-            batch.reference,
-            feed=self.feed,
-            epsilon=knobs.epsilon * knobs.position_rate ** jnp.arange(length - 1),
-            temperature=knobs.temperature,
-            passes=self.passes,
-            target=self._target(teacher, batch),
-            draw_labels=self.draw_labels,
-            capacity=capacity,
-            remat=self.remat,
+        dropout_keys = stream_keys(now.seed, "dropout", now.step, batch.rows)
+        model = self.architecture.decoder(
+            parameters, batch.source, length=length, dropout_keys=dropout_keys
         )
-
-    def _target(self, teacher: Parameters, batch: Batch) -> Decoder | None:
+        teacher = truth = None
         if self.teacher:
-            return self.teacher.decoder(teacher, batch.source, length=batch.reference.shape[1])
+            teacher = self.teacher.decoder(frozen, batch.source, length=length)
         if batch.arcs:
-            return oracle(batch.arcs, self.architecture.vocabulary)
-        if self.target == "optimal_completion":
-            return optimal_completion(batch.reference, vocabulary_size=self.architecture.vocabulary)
-        return None
+            truth = oracle(batch.arcs, self.architecture.vocabulary, **Specials.of(model)._asdict())
+        # A stored sequence is keyed by its number alone, so its draws are the same at every replay.
+        keys = stream_keys(
+            now.seed, "feed", 0 if self.method.has("store") else now.step, batch.rows
+        )
+        decoders = Decoders(model=model, teacher=teacher, oracle=truth)
+        return self.method.loss(keys, decoders, batch._replace(capacity=capacity), now.knobs)

@@ -4,23 +4,28 @@ import dataclasses
 import functools
 import math
 
+import jax
+import numpy as np
 from jax.sharding import Mesh
 
 from ssjax._src import sharding
 from ssjax._src.data.batches import Batches
 from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.corpus import Corpus, Split, describe_data
-from ssjax._src.errors import UserError
-from ssjax._src.methods import method
-from ssjax._src.methods.method import needs_checkpoint
+from ssjax._src.errors import UserError, refuse_if
+from ssjax._src.measures.validation import check_measures
+from ssjax._src.methods.opening import OpenMethod, method_on, open_method
 from ssjax._src.models.architecture import Architecture
 from ssjax._src.models.catalogue import open_model
+from ssjax._src.models.checks import check_model
 from ssjax._src.runs.effective import horizon_warnings, resolved
 from ssjax._src.runs.folder import RunFolder
+from ssjax._src.runs.start import Start
+from ssjax._src.settings import user_code
 from ssjax._src.settings.checks import check_fields
-from ssjax._src.training.checks import check_config
+from ssjax._src.settings.fields import flatten
 from ssjax._src.training.limits import check_sizes
-from ssjax._src.training.objective import Objective
+from ssjax._src.training.objective import Numbers, Objective
 from ssjax._src.training.step import Step
 from ssjax.config import Config
 
@@ -44,15 +49,35 @@ class Plan:
         config = resolved(config)
         mesh = mesh or sharding.make_mesh(config.mesh.fsdp)
         corpus = open_corpus(config.data)
-        check_config(config, corpus, mesh.size)
+        _check_fit(config, corpus, mesh.size)
         check_sizes(config, corpus, mesh, compile_only=compile_only)
         if config.eval.judge and not corpus.exact:
             RunFolder(config.eval.judge).require_peer(corpus, "eval.judge")
         return cls(config, corpus, open_model(config, describe_data(corpus)), mesh)
 
-    def warnings(self) -> list[str]:
-        """What is allowed, but probably not what was meant."""
-        found = horizon_warnings(self.config, len(self.corpus.split("train").tokens))
+    @functools.cached_property
+    def method(self) -> OpenMethod:
+        return method_on(self.config, self.corpus)
+
+    def check_code(self) -> None:
+        """Tries a user's model and method on one row, so that a mistake in them writes nothing."""
+        if not user_code.references(flatten(self.config)):
+            return
+        check_model(self.architecture, self.corpus)
+        split = self.corpus.split("train")
+        rows = np.zeros(1, np.int32)
+        batch = self.batches(split).assemble(split.tokens[rows], rows)._replace(rows=rows)
+        teacher = self.architecture if "teacher" in self.method.needs else None
+        loss = functools.partial(self.step(teacher).objective, capacity=split.tokens.shape[1])
+        shapes = self.architecture.shapes()
+        jax.eval_shape(loss, shapes, shapes, Numbers.zeros((), self.method.knobs(0)), batch)
+
+    def warnings(self, earlier_steps: int = 0) -> list[str]:
+        """What is allowed, but probably not what was meant, in a run that follows earlier steps."""
+        found = horizon_warnings(self.config, earlier_steps)
+        found += self.method.warnings(self.config.train.steps)
+        if self.config.train.label_smoothing and "train.label_smoothing" not in self.method.read:
+            found.append(f"train.label_smoothing has no effect on the method {self.method.label}")
         if self.config.data.path:
             from ssjax._src.data.stored import encoding_warnings
 
@@ -62,13 +87,17 @@ class Plan:
     @functools.cached_property
     def teacher(self) -> RunFolder | None:
         """The frozen model that labels or generates the training data, if the method has one."""
-        if not needs_checkpoint(self.config.method):
+        if "teacher" not in self.method.needs:
             return None
         folder = RunFolder(self.config.method.checkpoint)
         if not folder.exists():
             raise UserError(f"method.checkpoint: {folder.path} is not a run folder")
         folder.require_peer(self.corpus, "method.checkpoint")
         return folder
+
+    @property
+    def start(self) -> Start | None:
+        return Start.of(self.config)
 
     @functools.cached_property
     def is_small(self) -> bool:
@@ -80,20 +109,10 @@ class Plan:
         """The most updates that one dispatch takes."""
         return _SLOTS if self.is_small and self.mesh.size == 1 else 1
 
-    @functools.cached_property
-    def step(self) -> Step:
-        settings, optimizer, train = self.config.method, self.config.optimizer, self.config.train
-        labels = self.teacher if settings.target == "checkpoint" else None
-        objective = Objective(
-            architecture=self.architecture,
-            feed=method.feed_of(settings),
-            passes=settings.passes,
-            target=settings.target,
-            teacher=labels.architecture if labels else None,
-            draw_labels=settings.draw_labels,
-            replayed=settings.sequences == "dagger",
-            remat=train.remat,
-        )
+    def step(self, teacher: Architecture | None) -> Step:
+        """`teacher` is the frozen model's architecture, if the method has one."""
+        optimizer, train = self.config.optimizer, self.config.train
+        objective = Objective(architecture=self.architecture, method=self.method, teacher=teacher)
         return Step(
             objective=objective,
             mesh=self.mesh,
@@ -111,7 +130,33 @@ class Plan:
             size=size,
             rows=sharding.local_rows(self.mesh, size).astype("int32"),
             groups=self.mesh.size * config.train.accumulate,
-            # Under any other target a row can run on past its reference.
-            tight=not self.is_small and config.method.target == "reference",
-            with_arcs=config.method.target == "oracle",
+            tight=not self.is_small and self.method.follows_reference,
+            with_arcs="oracle" in self.method.needs,
         )
+
+
+def _check_fit(config: Config, corpus: Corpus, devices: int) -> None:
+    """Checks that valid fields fit each other, the data and the number of devices."""
+    train, needs = config.train, open_method(config).needs
+    refuse_if(
+        "oracle" in needs and not corpus.exact,
+        "this method needs an exact task, and real text has no oracle; use checkpoint targets",
+    )
+    refuse_if(
+        "teacher" in needs and not config.method.checkpoint,
+        "this method needs a frozen model; set method.checkpoint to a run folder",
+    )
+    refuse_if(
+        train.init_from and train.continue_from,
+        "train.init_from and train.continue_from each give the first weights; set only one",
+    )
+    refuse_if(
+        train.batch_size % (devices * train.accumulate),
+        f"train.batch_size={train.batch_size} cannot be split evenly over {devices} devices and "
+        f"train.accumulate={train.accumulate}",
+    )
+    refuse_if(
+        train.eval_every and "val" not in corpus.loaders,
+        "the dataset has no val split to choose a checkpoint on; set train.eval_every=0",
+    )
+    check_measures(config, corpus)

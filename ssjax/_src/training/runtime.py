@@ -1,10 +1,13 @@
 """Settings of the whole process, which the commands make before they compile anything."""
 
 import ctypes
+import functools
 import importlib.util
 import logging
 import os
 import platform
+import sys
+from typing import Any
 
 import jax
 
@@ -15,6 +18,7 @@ def set_up() -> None:
     """Call it before JAX looks for its devices, which starts its threads."""
     _keep_freed_memory()
     _use_compilation_cache()
+    _hush_abandoned_work()
     # Orbax logs a traceback for each error that it then raises, and the commands report those.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
 
@@ -42,3 +46,15 @@ def _use_compilation_cache() -> None:
             return
         jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@functools.cache
+def _hush_abandoned_work() -> None:
+    """After one array fails, Orbax closes its event loop, and the others each print a traceback."""
+    report = sys.unraisablehook
+
+    def hook(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    sys.unraisablehook = hook

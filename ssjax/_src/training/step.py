@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -14,20 +15,48 @@ from ssjax._src import sharding
 from ssjax._src.compiling import quick_options
 from ssjax._src.core.loss import Loss
 from ssjax._src.data.batches import Batch
-from ssjax._src.models.architecture import Parameters
-from ssjax._src.training.objective import Knobs, Objective
+from ssjax._src.models.architecture import Architecture, Parameters
+from ssjax._src.training.objective import Numbers, Objective
+from ssjax.config import Optimizer
 
 
 class State(NamedTuple):
-    """`moments` has Adam's `count`, `mu` and `nu`."""
+    """Only the weights that train have moments."""
 
     parameters: Parameters
-    moments: dict[str, Any]
+    moments: optax.ScaleByAdamState
 
     @classmethod
-    def initial(cls, parameters: Parameters) -> "State":
-        zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), parameters)
-        return cls(parameters, {"count": np.zeros((), np.int32), "mu": zeros, "nu": zeros})
+    def initial(cls, model: Architecture, parameters: Parameters) -> "State":
+        zeros = {n: np.zeros(x.shape, x.dtype) for n, x in parameters.items() if model.trains(n)}
+        count: Any = np.zeros((), np.int32)
+        return cls(parameters, optax.ScaleByAdamState(count, zeros, zeros))
+
+    @classmethod
+    def shapes(cls, model: Architecture) -> "State":
+        shapes = model.shapes()
+        trained = {name: shape for name, shape in shapes.items() if model.trains(name)}
+        count: Any = jax.ShapeDtypeStruct((), np.int32)
+        return cls(shapes, optax.ScaleByAdamState(count, trained, trained))
+
+    @classmethod
+    def of(cls, items: dict[str, Any]) -> "State":
+        return cls(items["parameters"], optax.ScaleByAdamState(**items["moments"]))
+
+    def items(self) -> dict[str, Any]:
+        """As a checkpoint holds it."""
+        return {"parameters": self.parameters, "moments": self.moments._asdict()}
+
+
+def learning_rate(optimizer: Optimizer, step: int) -> float:
+    """A linear warm-up, then a cosine down to `final_fraction` at `decay_steps`."""
+    warmup, floor = optimizer.warmup_steps, optimizer.final_fraction
+    if step < warmup:
+        return optimizer.learning_rate * (step + 1) / warmup
+    if not optimizer.decay_steps:
+        return optimizer.learning_rate
+    done = min((step - warmup) / max(optimizer.decay_steps - warmup, 1), 1)
+    return optimizer.learning_rate * (floor + (1 - floor) * (1 + math.cos(math.pi * done)) / 2)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,7 +71,7 @@ class Step:
     betas: tuple[float, float]
 
     def update(
-        self, capacity: int, state: State, teacher: Parameters, knobs: Knobs, batch: Batch
+        self, capacity: int, state: State, teacher: Parameters, now: Numbers, batch: Batch
     ) -> tuple[State, Loss]:
         """One AdamW update on the batch's mean loss a token."""
         whole, rows = PartitionSpec(), PartitionSpec(sharding.AXES)
@@ -53,35 +82,39 @@ class Step:
             in_specs=(whole, whole, whole, rows),
             out_specs=whole,
             check_vma=False,
-        )(state.parameters, teacher, knobs, batch)
+        )(state.parameters, teacher, now, batch)
         scale = 1 / loss.tokens
         if self.clip_norm:
             scale = jnp.minimum(scale, self.clip_norm / optax.tree.norm(gradient))
-        adamw = optax.adamw(
-            knobs.learning_rate,
-            *self.betas,
-            weight_decay=self.weight_decay,
-            mask=jax.tree.map(lambda x: x.ndim > 1, gradient),
-        )
-        before = (optax.ScaleByAdamState(**state.moments), *adamw.init(state.parameters)[1:])
-        updates, after = adamw.update(optax.tree.scale(scale, gradient), before, state.parameters)
-        return State(optax.apply_updates(state.parameters, updates), after[0]._asdict()), loss
+        adam = optax.scale_by_adam(*self.betas)
+        directions: Any
+        directions, moments = adam.update(optax.tree.scale(scale, gradient), state.moments)
+        parameters = dict(state.parameters)
+        for name, direction in directions.items():
+            if direction.ndim > 1:
+                direction += self.weight_decay * parameters[name]
+            parameters[name] += -now.learning_rate * direction
+        return State(parameters, moments), loss
 
     def _summed_gradient(
-        self, capacity: int, parameters: Parameters, teacher: Parameters, knobs: Knobs, batch: Batch
+        self, capacity: int, parameters: Parameters, teacher: Parameters, now: Numbers, batch: Batch
     ) -> tuple[Parameters, Loss]:
-        def total(parameters: Parameters, part: Batch) -> tuple[jax.Array, Loss]:
-            loss = self.objective(parameters, teacher, knobs, part, capacity)
+        def total(trained: Parameters, part: Batch) -> tuple[jax.Array, Loss]:
+            loss = self.objective(parameters | trained, teacher, now, part, capacity)
             return loss.total, loss
 
-        of_part = functools.partial(jax.grad(total, has_aux=True), parameters)
+        trained = {n: x for n, x in parameters.items() if self.objective.architecture.trains(n)}
+        # Jitted, so that finding its shapes costs no second trace.
+        of_part = functools.partial(jax.jit(jax.grad(total, has_aux=True), inline=True), trained)
         if self.accumulate == 1:
             return self._over_devices(of_part(batch))
         size = len(batch.rows) // self.accumulate
         parts = jax.tree.map(lambda x: x.reshape(self.accumulate, size, *x.shape[1:]), batch)
-        zeros = (optax.tree.zeros_like(parameters), Loss(*jnp.zeros(4)))
+        first = jax.tree.map(lambda x: x[0], parts)
         sums, _ = jax.lax.scan(
-            lambda s, part: (optax.tree.add(s, of_part(part)), None), zeros, parts
+            lambda s, part: (optax.tree.add(s, of_part(part)), None),
+            optax.tree.zeros_like(jax.eval_shape(of_part, first)),
+            parts,
         )
         return self._over_devices(sums)
 
@@ -95,28 +128,33 @@ class Step:
         states: list[State],
         teachers: list[Parameters],
         count: jax.Array,
-        knobs: Knobs,
+        numbers: Numbers,
         batches: Batch,
     ) -> tuple[list[State], Loss]:
-        """`count` updates of each run. Knobs, batches and losses have `[slots, runs]` in front."""
+        """`count` updates of each run. Inputs and losses have `[slots, runs]` in front."""
         slots, runs = batches.rows.shape[:2]
         update = functools.partial(self.update, capacity)
         if runs == 1:
             state, teacher = states[0], teachers[0]
-            knobs, batches = jax.tree.map(lambda x: x[:, 0], (knobs, batches))
+            numbers, batches = jax.tree.map(lambda x: x[:, 0], (numbers, batches))
         else:
             state, teacher = (jax.tree.map(lambda *x: jnp.stack(x), *t) for t in (states, teachers))
             update = jax.vmap(update)
 
+        @functools.partial(jax.jit, inline=True)
+        def update_at(slot: Any, state: State) -> tuple[State, Loss]:
+            return update(state, teacher, *jax.tree.map(lambda x: x[slot], (numbers, batches)))
+
         def advance(slot: Any, carry: tuple[State, Loss]) -> tuple[State, Loss]:
-            now = jax.tree.map(lambda x: x[slot], (knobs, batches))
-            state, loss = update(carry[0], teacher, *now)
+            state, loss = update_at(slot, carry[0])
             return state, jax.tree.map(lambda x, new: x.at[slot].set(new), carry[1], loss)
 
+        first = jnp.int32(0)
+        shapes = jax.eval_shape(update_at, first, state)[1]
+        start = (state, jax.tree.map(lambda _: jnp.zeros((slots, runs)), shapes))
         # `count` is traced, so that where a run stops has no effect on its arithmetic.
-        start = (state, Loss(*jnp.zeros((4, slots, runs))))
         state, losses = (
-            advance(0, start) if slots == 1 else jax.lax.fori_loop(0, count, advance, start)
+            advance(first, start) if slots == 1 else jax.lax.fori_loop(first, count, advance, start)
         )
         if runs == 1:
             return [state], losses
@@ -131,21 +169,21 @@ class Step:
                 lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place(x.shape)), tree
             )
 
-        shapes, teacher = self.objective.architecture.shapes(), self.objective.teacher
-        state = State(shapes, {"count": np.zeros((), np.int32), "mu": shapes, "nu": shapes})
+        state, teacher = State.shapes(self.objective.architecture), self.objective.teacher
         front = batches.rows.shape[:2]
         states, teachers = sharded(
             ([state] * front[1], [teacher.shapes() if teacher else {}] * front[1]),
             functools.partial(sharding.by_parameter, mesh),
         )
-        count, knobs = sharded((np.int32(0), Knobs.zeros(front)), lambda _: whole)
+        numbers = Numbers.zeros(front, self.objective.method.knobs(0))
+        count, numbers = sharded((np.int32(0), numbers), lambda _: whole)
         jitted = jax.jit(
             functools.partial(self._advance, capacity),
             out_shardings=(jax.tree.map(lambda x: x.sharding, states), whole),
             donate_argnums=0,
         )
         rows = sharded(batches, lambda _: sharding.by_rows(mesh, 2))
-        return jitted.trace(states, teachers, count, knobs, rows)
+        return jitted.trace(states, teachers, count, numbers, rows)
 
 
 @functools.lru_cache(maxsize=32)

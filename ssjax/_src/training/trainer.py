@@ -12,21 +12,17 @@ import numpy as np
 from ssjax._src import cluster, sharding
 from ssjax._src.core.loss import Loss
 from ssjax._src.data.batches import Batch
-from ssjax._src.data.corpus import Split
 from ssjax._src.errors import RunError, UserError
-from ssjax._src.measures import programs
-from ssjax._src.measures.runner import Oracle, Runner, Trained
-from ssjax._src.measures.validation import merit, validate
-from ssjax._src.methods import method
-from ssjax._src.methods.dagger import Store
-from ssjax._src.methods.method import needs_checkpoint
+from ssjax._src.measures.runner import Runner, Trained
+from ssjax._src.measures.validation import merit, selected, validate
+from ssjax._src.methods.seam import Sampler, Store
 from ssjax._src.runs.checkpoints import Damaged, checksum
-from ssjax._src.runs.folder import RunFolder, placed
+from ssjax._src.runs.folder import Origin, RunFolder
 from ssjax._src.runs.logs import Line, Logs, read_metrics
 from ssjax._src.runs.teacher import Teacher
-from ssjax._src.training.objective import Knobs
+from ssjax._src.training.objective import Numbers
 from ssjax._src.training.plan import Plan
-from ssjax._src.training.step import State
+from ssjax._src.training.step import State, learning_rate
 
 _logger = logging.getLogger("ssjax")
 
@@ -36,29 +32,24 @@ class Trainer:
 
     def __init__(self, plan: Plan, folder: RunFolder, stack: contextlib.ExitStack) -> None:
         self.plan, self.folder, self.config = plan, folder, plan.config
+        self.method = plan.method
         folder.check(plan.config, plan.corpus)
         teacher = self._find_teacher()
-        self.teacher = placed(teacher, plan.mesh) if teacher else None
-        if self.teacher:
-            # The step is built for this model, whatever has become of the folder that it is from.
-            self.plan = dataclasses.replace(plan)
-            vars(self.plan)["teacher"] = self.teacher
+        self.teacher = teacher.on(plan.mesh) if teacher else None
+        self.step = plan.step(self.teacher.architecture if self.teacher else None)
+        if plan.start and not folder.checkpoints.steps():
+            plan.start.require_fit(self.config, plan.corpus)
         if cluster.is_primary():
             stack.enter_context(folder.locked())
         cluster.wait_for_all("locked")
 
-        split = self._training_split()
-        self._epsilon = method.epsilon_schedule(self.config, len(split.tokens))
-        self._temperature = method.temperature_schedule(self.config, len(split.tokens))
-        batches = plan.batches(split)
-        is_dagger = self.config.method.sequences == "dagger"
-        self._store = Store.empty(self.config.method.dagger, batches) if is_dagger else None
+        self._store: Store | None = None
+        if self.method.has("store"):
+            self._store = self.method.given.store(self._sampler())
         damaged = self._resume()
         self.resumed_from = self._saved = self.progress.step
-        span = (self.progress.step, self.config.train.steps)
-        self.batches: Iterator[tuple[Batch, int]] = (
-            map(self._store.batch, range(*span)) if self._store else batches.between(*span)
-        )
+        self.batches = self._batches()
+        self._scored = ""
         self._logs: Logs | None = None
         # Up to here the folder is as it was found, so a refusal or an error has cost nothing.
         logged = [line for line in read_metrics(folder.path) if line["step"] == self._saved]
@@ -68,7 +59,7 @@ class Trainer:
             self._end_at_saved_step(logged)
 
     def _find_teacher(self) -> Teacher | None:
-        if not needs_checkpoint(self.config.method):
+        if "teacher" not in self.method.needs:
             return None
         if not self.folder.exists():
             assert self.plan.teacher
@@ -96,7 +87,7 @@ class Trainer:
         if not is_new:
             folder.mark("running")
         expected = checksum(teacher.parameters) if teacher else None
-        folder.write(self.config, self.plan.corpus, expected)
+        folder.write(self.config, self.plan.corpus, expected, self._origin)
         if is_new:
             folder.mark("running")
         if teacher and not Teacher.read(folder.path, folder.manifest["teacher"]):
@@ -119,29 +110,44 @@ class Trainer:
         if self._logs:
             self._logs.flush()
 
-    def _training_split(self) -> Split:
-        split = self.plan.corpus.split("train")
-        if self.config.method.sequences != "samples":
-            return split
-        assert self.teacher is not None
-        length = self.plan.corpus.length
-        tokens = self._runner("train")(programs.sample, [self.teacher], split.items, length=length)
-        return dataclasses.replace(split, tokens=tokens)
+    def _sampler(self) -> Sampler:
+        others = self.method.others(self.teacher, self.plan.corpus)
+        return Sampler(self._runner("train"), lambda: self._model, others, self.plan.corpus.length)
+
+    def _batches(self) -> Iterator[tuple[Batch, int]]:
+        """Those of the steps that are left, each with its capacity."""
+        split, store = self.plan.corpus.split("train"), self._store
+        if self.method.has("sequences") and not store:
+            tokens = self.method.given.sequences(self._sampler(), split.items, 0)
+            split = dataclasses.replace(split, tokens=tokens)
+        batches, first, last = self.plan.batches(split), self.progress.step, self.config.train.steps
+        if not store:
+            return batches.between(self.earlier_steps + first, self.earlier_steps + last)
+
+        def drawn(step: int) -> tuple[Batch, int]:
+            tokens, items, numbers = (x[batches.rows] for x in store.draw(step, batches.size))
+            batch = batches.assemble(tokens, items)._replace(rows=numbers)
+            return batch, batches.shapes[-1].capacity
+
+        return map(drawn, range(first, last))
 
     def _resume(self) -> dict[int, Damaged]:
         """Takes up the newest whole step, and returns the damaged ones after it."""
-        state = State.initial(self.plan.architecture.initial_parameters(self.config.seed))
-        checkpoints = self.folder.checkpoints
-        self.progress, items, damaged = checkpoints.newest_whole(self._items(state))
+        checkpoints, like = self.folder.checkpoints, State.shapes(self.plan.architecture)
+        self.progress, items, damaged = checkpoints.newest_whole(self._items(like))
         if self.progress.step > self.config.train.steps:
             raise UserError(
                 f"train.steps={self.config.train.steps}, but {self.folder.path} is already at step "
                 f"{self.progress.step}"
             )
         if items:
-            state = State(items["parameters"], items["moments"])
+            state, self._origin = State.of(items), self.folder.origin
+            if self.plan.start:
+                self.plan.start.require_same(self.folder)
             if self._store:
                 self._store.arrays = jax.tree.map(np.array, items["store"])
+        else:
+            state, self._origin = self._first_state()
         progress = self.progress
         self.folder.complete(progress)
         if progress.step < self.config.train.steps:
@@ -156,8 +162,20 @@ class Trainer:
         self.state = sharding.place_parameters(self.plan.mesh, state)
         return damaged
 
+    def _first_state(self) -> tuple[State, Origin | None]:
+        model, start = self.plan.architecture, self.plan.start
+        if not start:
+            return State.initial(model, model.initial_parameters(self.config.seed)), None
+        items = start.restore(State.shapes(model).items())
+        state = State.of(items) if start.continues else State.initial(model, items["parameters"])
+        return state, start.origin
+
+    @property
+    def earlier_steps(self) -> int:
+        return self._origin.earlier_steps if self._origin else 0
+
     def _items(self, state: State) -> dict[str, Any]:
-        return state._asdict() | ({"store": self._store.arrays} if self._store else {})
+        return state.items() | ({"store": self._store.arrays} if self._store else {})
 
     def _runner(self, split: str) -> Runner:
         return Runner(
@@ -171,43 +189,56 @@ class Trainer:
     def _model(self) -> Trained:
         return Trained(self.plan.architecture, self.state.parameters)
 
-    def knobs(self, step: int) -> Knobs:
-        """The numbers of the update that follows `step` finished ones."""
-        chooses = self.config.method.feed != "teacher_forcing"
-        return Knobs(
-            seed=self.config.seed,
-            step=step,
-            epsilon=self._epsilon(step),
-            position_rate=self.config.method.schedule.position_rate if chooses else 1.0,
-            temperature=self._temperature(step),
-            learning_rate=method.learning_rate(self.config.optimizer, step),
-        )
+    def numbers(self, step: int) -> Numbers:
+        """Those of the update that follows `step` finished ones of this run."""
+        in_all = self.earlier_steps + step
+        rate = learning_rate(self.config.optimizer, in_all)
+        return Numbers(self.config.seed, in_all, rate, self.method.knobs(step))
+
+    @property
+    def is_out_of_patience(self) -> bool:
+        train, progress = self.config.train, self.progress
+        if not (train.patience and train.eval_every and progress.regular_step):
+            return False
+        return progress.step >= progress.regular_step + train.patience * train.eval_every
+
+    @property
+    def is_done(self) -> bool:
+        return self.progress.step == self.config.train.steps or self.is_out_of_patience
+
+    def describe(self) -> str:
+        """For a progress bar: the newest loss, epsilon and validation score."""
+        epsilon = self.method.knobs(self.progress.step - 1).get("epsilon")
+        parts = [f"loss={self.progress.loss:.3f}", "" if epsilon is None else f"ε={epsilon:.3f}"]
+        return ", ".join(filter(None, [*parts, self._scored]))
 
     def next_stop(self) -> int:
         """The next step at which the host needs the model."""
         train, step = self.config.train, self.progress.step
         periods = [train.checkpoint_every, train.eval_every, max(train.log_every, self.plan.slots)]
-        periods += [self._store.settings.every] if self._store else []
+        periods += [self._store.every] if self._store else []
         return min(train.steps, *((step // every + 1) * every for every in periods if every))
 
     def begin_stretch(self) -> None:
         step = self.progress.step
-        if self._store and step % self._store.settings.every == 0:
-            expert = self.teacher or Oracle(self.plan.architecture.vocabulary)
-            self._store.collect(step, self._runner("train"), expert, self._model)
+        if self._store and step % self._store.every == 0:
+            self._store.collect(step)
 
     def end_stretch(self, losses: Loss, seconds: float, *, must_save: bool) -> None:
         """Takes in the losses of the updates just done, one each, and does what is then due."""
         train, progress = self.config.train, self.progress
         progress.seconds += seconds
-        columns = (losses.total, losses.tokens, losses.kept, losses.choices)
-        for total, tokens, kept, choices in np.transpose(columns).tolist():
+        columns = np.transpose(np.array([losses.total, losses.tokens, losses.kept, losses.choices]))
+        for slot, (total, tokens, kept, choices) in enumerate(columns.tolist()):
             if not np.isfinite(total):
                 raise self._diverged(f"the loss of step {progress.step + 1} is {total}")
             progress.step += 1
             progress.kept += kept
             progress.choices += choices
+            if not tokens:
+                raise UserError(f"the method scored no token in step {progress.step}")
             progress.loss = total / tokens
+            progress.extras = {name: float(x[slot]) / tokens for name, x in losses.extras.items()}
             progress.reference_share = kept / choices if choices else 1.0
             if progress.step % train.log_every == 0 or progress.step == train.steps:
                 self._log_update()
@@ -219,7 +250,14 @@ class Trainer:
             scores = self._validate()
             if self._logs:
                 self._logs.write("val", step, scores)
-        if must_save or is_last or step % train.checkpoint_every == 0 or progress.best_step == step:
+            if self.is_out_of_patience and not is_last:
+                _logger.info("stopping at step %d: the best is step %d", step, progress.best_step)
+        if (
+            must_save
+            or self.is_done
+            or step % train.checkpoint_every == 0
+            or progress.best_step == step
+        ):
             items = sharding.to_host(self._items(self.state))
             if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(items)):
                 raise self._diverged(f"the weights of step {step} are not finite")
@@ -231,14 +269,13 @@ class Trainer:
     def _log_update(self) -> None:
         if not self._logs or self.progress.loss is None:
             return
-        knobs = self.knobs(self.progress.step - 1)
-        values = {
-            "loss": self.progress.loss,
-            "epsilon": knobs.epsilon,
-            "reference_share": self.progress.reference_share,
-            "replaced_tokens": self.progress.dose()["replaced_tokens"],
-            "learning_rate": knobs.learning_rate,
-        }
+        progress, now = self.progress, self.numbers(self.progress.step - 1)
+        values = {"loss": self.progress.loss}
+        if "epsilon" in now.knobs:
+            values["epsilon"] = now.knobs["epsilon"]
+        if progress.choices:
+            values |= progress.dose() | {"reference_share": progress.reference_share}
+        values |= {"learning_rate": now.learning_rate, **progress.extras}
         self._logs.write("train", self.progress.step, values)
 
     def _validate(self) -> dict[str, float]:
@@ -248,6 +285,8 @@ class Trainer:
             raise self._diverged(f"the validation loss of step {self.progress.step} is not finite")
         progress, train = self.progress, self.config.train
         score = merit(scores, self.config, self.plan.corpus.source_kind)
+        name = selected(self.config, self.plan.corpus.source_kind)
+        self._scored = f"val {name}={scores[name]:.3f}"
         progress.best_step, progress.best_score = progress.regular_step, progress.regular_score
         if progress.best_score is None or score > progress.best_score:
             progress.best_step, progress.best_score = progress.step, score

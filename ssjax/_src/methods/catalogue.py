@@ -1,0 +1,43 @@
+"""The names of the built-in methods. It imports nothing heavy, so that `--help` can list them."""
+
+from typing import Any
+
+# Each `method.kind`, as MODULE:NAME in this folder. All but the default are short names too.
+KINDS = {
+    "standard": "standard:standard",
+}
+
+SOFT_PICKS = ("softmax", "gumbel", "straight_through")
+
+_COIN = {"feed": "coin_flip", "sequences": "data"}
+_REFERENCE = {"target": "reference", "draw_labels": False}
+_FORCED = {"feed": "teacher_forcing", "sequences": "data", **_REFERENCE}
+_STANDARD: dict[str, dict[str, Any]] = {
+    "teacher_forcing": _FORCED,
+    "scheduled_sampling": _COIN,
+    "free_running": {**_COIN, "schedule.kind": "constant", "schedule.epsilon": 0.0},
+    "soft_mix": {**_FORCED, "feed": "soft_mix", "gate": False, "per_sequence": False},
+    "uniform": {**_COIN, "pick": "uniform"},
+    "gumbel": {**_COIN, **_REFERENCE, "pick": "gumbel", "gate": False},
+    "straight_through": {**_COIN, **_REFERENCE, "pick": "straight_through", "gate": False},
+    "gated": {**_COIN, "gate": True},
+    "gated_uniform": {**_COIN, "pick": "uniform", "gate": True},
+    "oracle": {**_COIN, "target": "oracle"},
+    "distillation": {**_COIN, "target": "checkpoint"},
+    "optimal_completion": {**_COIN, "target": "optimal_completion"},
+    "dagger": {"feed": "teacher_forcing", "sequences": "dagger", "target": "oracle"},
+    "whole_samples": {**_FORCED, "sequences": "samples"},
+}
+# What each name in `--methods` sets under `method`. Other fields stay as the config has them.
+SHORT_NAMES: dict[str, dict[str, Any]] = {
+    **{name: {"kind": "standard", **fields} for name, fields in _STANDARD.items()},
+    **{kind: {"kind": kind} for kind in KINDS if kind != "standard"},
+}
+
+
+def fields_of_short_name(name: str, pick: str) -> dict[str, Any]:
+    """What a short name sets, under full names, in a config whose `method.pick` is `pick`."""
+    fields = SHORT_NAMES[name]
+    if name == "soft_mix" and pick not in SOFT_PICKS:
+        fields = fields | {"pick": "softmax"}
+    return {f"method.{field}": value for field, value in fields.items()}

@@ -1,0 +1,151 @@
+"""Teacher forcing, scheduled sampling and soft-mix: a feed, a schedule for epsilon and a target."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax.numpy as jnp
+
+from ssjax._src.core import feeds, schedules
+from ssjax._src.core.completion import optimal_completion
+from ssjax._src.core.decoder import Decoder, Specials, vocabulary_size
+from ssjax._src.core.loss import Loss, sequence_loss
+from ssjax._src.core.rollout import Rollout, rollout
+from ssjax._src.data.batches import Batch
+from ssjax._src.errors import UserError, refuse_if
+from ssjax._src.methods import decays
+from ssjax._src.methods.catalogue import SOFT_PICKS
+from ssjax._src.methods.seam import Decoders, Keys, Knobs, MethodContext
+
+_NEEDS = {"checkpoint": ["teacher"], "oracle": ["oracle"]}
+
+
+class Feeding:
+    def __init__(self, context: MethodContext) -> None:
+        self.context, self.settings = context, (settings := context.settings)
+        self.chooses = settings.feed != "teacher_forcing"
+        auto = "softmax" if settings.feed == "soft_mix" else "sample"
+        self.pick = auto if settings.pick == "auto" else settings.pick
+        self.feed = self._feed()
+        if settings.target != "reference":
+            feeds.require_discrete(self.feed, f"method.target={settings.target}")
+        refuse_if(
+            settings.draw_labels and settings.target == "reference",
+            "method.draw_labels draws from a target's distribution, and the reference is one token",
+        )
+        self._epsilon = (
+            decays.epsilon_schedule(settings.schedule, context.epochs_a_step)
+            if self.chooses
+            else schedules.constant(1.0)
+        )
+        self._temperature = decays.temperature_schedule(settings.temperature, context.epochs_a_step)
+
+        self.needs = _NEEDS.get(settings.target, [])
+        self.fields = [*self._fields()]
+        self.resolved = {"method.pick": self.pick}
+        self.traced = decays.fields_read(settings.schedule) + decays.fields_read(
+            settings.temperature
+        )
+        self.follows_reference = settings.target == "reference"
+        self.is_teacher_forced = self.follows_reference and not self.chooses
+        self.label = ", ".join([*self._describe_inputs(), *self._describe_target()])
+        if settings.feed == "soft_mix":
+            self.why_no_audit = (
+                "method.feed=soft_mix presents blends, not a prefix that a judge could read"
+            )
+
+    def knobs(self, step: int) -> dict[str, float]:
+        return {
+            "epsilon": self._epsilon(step),
+            "position_rate": self.settings.schedule.position_rate if self.chooses else 1.0,
+            "temperature": self._temperature(step),
+        }
+
+    def loss(self, keys: Keys, decoders: Decoders, batch: Batch, knobs: Knobs) -> Loss:
+        return sequence_loss(
+            keys,
+            decoders.model,
+            batch.reference,
+            **self._feeding(batch, knobs),
+            target=self._target(decoders, batch),
+            draw_labels=self.settings.draw_labels,
+            capacity=batch.capacity,
+            remat=self.context.remat,
+            label_smoothing=self.context.label_smoothing,
+        )
+
+    def present(
+        self, keys: Keys, decoders: Decoders, batch: Batch, knobs: Knobs
+    ) -> tuple[Rollout, Decoder | None]:
+        target, feeding = self._target(decoders, batch), self._feeding(batch, knobs)
+        open_ended = target is not None
+        return rollout(
+            keys, decoders.model, batch.reference, **feeding, open_ended=open_ended
+        ), target
+
+    def warnings(self, steps: int) -> list[str]:
+        schedule = self.settings.schedule
+        return decays.horizon_warnings(schedule, self._epsilon, steps) if self.chooses else []
+
+    def _feeding(self, batch: Batch, knobs: Knobs) -> dict[str, Any]:
+        choices = jnp.arange(batch.reference.shape[1] - 1)
+        return {
+            "feed": self.feed,
+            "epsilon": knobs["epsilon"] * knobs["position_rate"] ** choices,
+            "temperature": knobs["temperature"],
+            "passes": self.settings.passes,
+        }
+
+    def _target(self, decoders: Decoders, batch: Batch) -> Decoder | None:
+        if self.settings.target == "optimal_completion":
+            size, specials = vocabulary_size(decoders.model), Specials.of(decoders.model)
+            return optimal_completion(batch.reference, vocabulary_size=size, **specials._asdict())
+        return {"checkpoint": decoders.teacher, "oracle": decoders.oracle}.get(self.settings.target)
+
+    def _feed(self) -> feeds.Feed:
+        settings, pick = self.settings, self.pick
+        refuse_if(
+            settings.feed == "soft_mix" and (settings.gate or settings.per_sequence),
+            "method.gate and method.per_sequence act on a coin, and method.feed=soft_mix has none",
+        )
+        if pick == "straight_through" and settings.gumbel_noise:
+            pick = "straight_through_gumbel"
+        gate = settings.gate_threshold if settings.gate else None
+        try:
+            if settings.feed == "coin_flip":
+                return feeds.coin_flip(pick, per_sequence=settings.per_sequence, gate=gate)
+            return feeds.soft_mix(pick) if self.chooses else feeds.teacher_forcing()
+        except UserError as error:
+            fields = f"method.feed={settings.feed}, method.pick={settings.pick}"
+            raise UserError(f"{fields}: {error}") from None
+
+    def _fields(self) -> Iterator[str]:
+        settings = self.settings
+        yield from ("method.feed", "method.target", "method.draw_labels", "method.sequences")
+        yield "train.label_smoothing"
+        if not self.chooses:
+            return
+        yield from ("method.pick", "method.passes", "method.per_sequence", "method.gate")
+        yield from decays.fields_read(settings.schedule)
+        yield from ["method.gate_threshold"] * settings.gate
+        yield from ["method.gumbel_noise"] * (self.pick == "straight_through")
+        if self.pick in SOFT_PICKS:
+            yield from decays.fields_read(settings.temperature)
+            yield from ["train.remat"] * (not settings.passes)
+
+    def _describe_inputs(self) -> list[str]:
+        settings = self.settings
+        if not self.chooses:
+            return ["teacher forcing"]
+        return [
+            "coin" if settings.feed == "coin_flip" else "blend",
+            self.pick,
+            decays.describe(settings.schedule),
+            *["one coin a sequence"] * settings.per_sequence,
+            *[f"gate at {settings.gate_threshold:g}"] * settings.gate,
+            *[f"{settings.passes} parallel passes"] * bool(settings.passes),
+        ]
+
+    def _describe_target(self) -> list[str]:
+        labels = "drawn labels" if self.settings.draw_labels else "targets"
+        target = self.settings.target.replace("_", " ")
+        return [] if self.follows_reference else [f"{target} {labels}"]

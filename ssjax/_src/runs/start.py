@@ -1,0 +1,73 @@
+"""Warm starts: a run whose first weights are another run's."""
+
+import dataclasses
+import logging
+from typing import Any
+
+from ssjax._src.data.corpus import Corpus
+from ssjax._src.errors import UserError
+from ssjax._src.runs.effective import effective
+from ssjax._src.runs.folder import Origin, RunFolder
+from ssjax._src.settings import user_code
+from ssjax._src.settings.fields import flatten
+from ssjax.config import Config
+
+
+@dataclasses.dataclass(frozen=True)
+class Start:
+    """The run that `train.init_from` names, or with `continues`, `train.continue_from`."""
+
+    folder: RunFolder
+    continues: bool
+
+    @classmethod
+    def of(cls, config: Config) -> "Start | None":
+        path = config.train.continue_from or config.train.init_from
+        return cls(RunFolder(path), bool(config.train.continue_from)) if path else None
+
+    @property
+    def field(self) -> str:
+        return "train.continue_from" if self.continues else "train.init_from"
+
+    @property
+    def step(self) -> int:
+        return self.folder.find_step("latest" if self.continues else "best")
+
+    @property
+    def origin(self) -> Origin:
+        before = self.folder.origin.earlier_steps if self.folder.origin else 0
+        return Origin(self.folder.model_checksum(self.step), (before + self.step) * self.continues)
+
+    def require_fit(self, config: Config, corpus: Corpus) -> None:
+        """Refuses another vocabulary or architecture. Dropout is part of neither."""
+        if not self.folder.exists():
+            raise UserError(f"{self.field}: {self.folder.path} is not a run folder")
+        self.folder.require_peer(corpus, self.field)
+        theirs = user_code.rewritten(flatten(self.folder.config), lambda code: code.identity)
+        for name, ours in effective(config).items():
+            if name.startswith("model.") and name != "model.dropout" and theirs.get(name) != ours:
+                raise UserError(
+                    f"{self.field}: {self.folder.path} has another architecture, with "
+                    f"{name}={theirs.get(name)} where this run has {ours}"
+                )
+
+    def restore(self, like: dict[str, Any]) -> dict[str, Any]:
+        """The parameters, and if the run continues, the moments."""
+        names = ("parameters", "moments") if self.continues else ("parameters",)
+        return self.folder.restore(self.step, {name: like[name] for name in names})
+
+    def require_same(self, begun: RunFolder) -> None:
+        """For a run that has begun. Its start may since have trained on, moved or gone."""
+        earlier = Start.of(begun.config)
+        if not self.folder.checkpoints.steps() or self.origin == begun.origin:
+            return
+        if not earlier or earlier.folder.path != self.folder.path:
+            raise UserError(
+                f"{self.field}: the model in {self.folder.path} is not the one that {begun.path} "
+                "began from; name that one, or use a new --workdir"
+            )
+        logging.getLogger("ssjax").warning(
+            "%s has changed since %s began from it. The run goes on from its own checkpoint; "
+            "to begin from the new model, use a new --workdir",
+            *(self.folder.path, begun.path),
+        )
