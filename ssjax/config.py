@@ -308,14 +308,16 @@ class Sweep:
     variants: dict[str, dict[str, Any]] = field(
         default_factory=dict,
         metadata={
-            "meaning": "Further names for methods, each with the fields that it sets on top of the method in its "
-            '"like": {"gentle": {"like": "gated", "method.schedule.epsilon": 0.9, "sweep.seeds": 2}}.'
+            "meaning": "Further names for methods, each with the fields that it sets on top of "
+            'the method in its "like": {"gentle": {"like": "gated", '
+            '"method.schedule.epsilon": 0.9, "sweep.seeds": 2}}.'
         },
     )
     cases: dict[str, dict[str, Any]] = field(
         default_factory=dict,
         metadata={
-            "meaning": 'Settings under each of which the whole grid is run: {"deep": {"model.layers": 4}}.'
+            "meaning": "Settings under each of which the whole grid is run: "
+            '{"deep": {"model.layers": 4}}.'
         },
     )
 
