@@ -30,6 +30,7 @@ COMMANDS = (
     "evaluate",
     "report",
     "score",
+    "compare",
     "generate",
     "export",
     "audit",

@@ -46,6 +46,17 @@ class Comparison:
         return "higher" if self.difference.mean > 0 else "lower"
 
 
+def _sacrebleu(totals: statistics.Totals) -> np.ndarray:
+    """From counts laid out as BLEU's. It smooths an order with no match in its own way."""
+    from sacrebleu.metrics import BLEU
+
+    def score(row: np.ndarray) -> float:
+        length, wanted, *counts = map(int, row)
+        return BLEU.compute_bleu(counts[0::2], counts[1::2], length, wanted, "exp").score
+
+    return np.apply_along_axis(score, -1, totals)
+
+
 def _item_counts(run: Result, key: str) -> tuple[np.ndarray, statistics.Statistic] | None:
     """What each item adds to a corpus score, and the score as a function of the totals."""
     items = run.get("items", {})
@@ -53,6 +64,8 @@ def _item_counts(run: Result, key: str) -> tuple[np.ndarray, statistics.Statisti
     if key in ("bleu1", "bleu2", "bleu3", "bleu4"):
         rows, width = items.get("bleu_statistics", []), 10
         statistic = functools.partial(bleu.from_counts, order=int(key[-1]))
+    elif key in ("sacrebleu", "sacrebleu_tokenised"):
+        rows, width, statistic = items.get(f"{key}_statistics", []), 10, _sacrebleu
     elif key == "nll":
         pairs = zip(items.get("nll_sum", []), items.get("nll_tokens", []), strict=False)
         rows, width = list(pairs), 2

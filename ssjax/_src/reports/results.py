@@ -63,7 +63,7 @@ _RUN: dict[str, Any] = {
     },
     "items": {
         **{key: [float] for key in ("cider", "rouge_l", "nll_sum", "nll_tokens")},
-        "bleu_statistics": [[float]],
+        **{f"{key}_statistics": [[float]] for key in ("bleu", "sacrebleu", "sacrebleu_tokenised")},
     },
     "audit": {
         "judge": str,
@@ -141,7 +141,7 @@ def _damaged(path: epath.Path, cause: str) -> DamagedFile:
     return DamagedFile(f"{path} is damaged: {cause}; delete it and run the sweep again")
 
 
-def _conform_run(content: dict[str, Any]) -> dict[str, Any]:
+def conform_run(content: dict[str, Any]) -> dict[str, Any]:
     """A result's shape depends on the measures that it says it has."""
     named = conform(content, {"measures": _RUN["measures"]}, "").get("measures", {})
     numbers = dict.fromkeys(named, float)
@@ -160,7 +160,7 @@ def _load(path: epath.Path, shape: dict[Any, Any], *, versioned: bool = True) ->
             raise ValueError("it is not a JSON object")
         version = content.get("format") if versioned else FORMAT
         if version == FORMAT:
-            return _conform_run(content) if shape is _RUN else conform(content, shape, "")
+            return conform_run(content) if shape is _RUN else conform(content, shape, "")
         if not isinstance(version, int) or version < FORMAT:
             raise ValueError("it has no format number")
     except (ValueError, OverflowError, RecursionError, IsADirectoryError) as error:

@@ -1,0 +1,79 @@
+"""Paired differences, with 95% intervals, of two runs or of two systems' outputs.
+
+Prints a table of B minus A. The intervals allow for the choice of test items, not of seeds.
+
+Example:
+  ssjax compare --split=test runs/forced runs/coin
+  ssjax compare --references=captions_val2017.json a.json b.json
+  ssjax compare --translation --references=test.de a.de b.de
+"""
+
+from collections.abc import Sequence
+
+from absl import flags as absl_flags
+
+from ssjax._src.cli import decoding, options
+from ssjax._src.errors import UserError, refuse_if
+
+TAKES_INPUTS = True
+_FOR_OUTPUTS = ("references", "translation", "id_column", "caption_column", "encoding")
+
+
+def define_flags(flags: absl_flags.FlagValues) -> None:
+    options.define_evaluation(flags, "test")
+    options.define_trust(flags)
+    decoding.define_flags(flags)
+    description = "Further measures of both runs, built in or FILE.py:NAME, with commas between."
+    absl_flags.DEFINE_multi_string("measures", [], description, flag_values=flags)
+    description = (
+        "Makes A and B files of outputs. They and this file are read as `ssjax score` reads them. "
+        "With --translation, repeat the flag for further references."
+    )
+    absl_flags.DEFINE_multi_string("references", [], description, flag_values=flags)
+    description = "The files are line-aligned text, for sacreBLEU."
+    absl_flags.DEFINE_bool("translation", False, description, flag_values=flags)
+    for name in _FOR_OUTPUTS[2:]:
+        absl_flags.DEFINE_string(name, None, "As for `ssjax score`.", flag_values=flags)
+
+
+def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
+    _check(flags, inputs)
+    from ssjax._src.sweeps import compare
+
+    if flags.references:
+        from ssjax._src.prepare.readers.columns import Layout
+
+        layout = Layout(flags.id_column, flags.caption_column, encoding=flags.encoding)
+        print(compare.outputs(inputs, flags.references, layout, translation=flags.translation))
+        return
+    from ssjax._src.runs.folder import RunFolder
+    from ssjax._src.training import runtime
+
+    runtime.set_up()
+    folders = [RunFolder(path, trust_code=flags.trust_code) for path in inputs]
+    evaluation = {"data": flags.data, "judge": flags.judge, "measures": ",".join(flags.measures)}
+    print(compare.runs(folders, flags.split or "test", decoding.given(flags), **evaluation))
+
+
+def _check(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
+    from ssjax._src import files
+
+    refuse_if(
+        len(inputs) != 2 or not all([*inputs, *flags.references]),
+        "give two run folders, or two files of outputs and --references=FILE",
+    )
+    for path in map(files.absolute, inputs):
+        if flags.references and path.is_dir():
+            raise UserError(f"{path} is a folder; to compare runs, leave out --references")
+        if not flags.references and path.exists() and not path.is_dir():
+            raise UserError(f"{path} is a file; to compare outputs, give --references=FILE")
+    for name in (name for name in flags if flags[name].present):
+        if (name in _FOR_OUTPUTS) != bool(flags.references):
+            what = "files of outputs" if flags.references else "run folders"
+            raise UserError(f"--{name} has no effect on {what}")
+        if flags.translation and name.endswith("_column"):
+            raise UserError(f"--{name} has no effect with --translation, which reads whole lines")
+    refuse_if(
+        flags.references[1:] and not flags.translation,
+        "--references is given twice; only --translation takes several files",
+    )
