@@ -74,12 +74,14 @@ def train_together(runs: Sequence[Trainer], label: str) -> dict[Trainer, RunErro
     failures: dict[Trainer, RunError] = {}
     step, last = runs[0].progress.step, runs[0].config.train.steps
     runs = _unfinished(runs)
+    if not runs:
+        return failures
     bar = tqdm.tqdm(
         desc=label,
         initial=step,
         total=last,
         unit="step",
-        disable=not cluster.is_primary() or not runs,
+        disable=not cluster.is_primary(),
         mininterval=0.5 if sys.stderr.isatty() else 30,
     )
     with bar, cluster.preemption() as must_stop, ThreadPoolExecutor(len(runs)) as pool:
