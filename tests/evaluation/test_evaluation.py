@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import pathlib
 import pwd
@@ -6,8 +7,10 @@ import shutil
 import pytest
 
 from ssjax._src.evaluation import following
-from ssjax._src.evaluation.evaluator import Evaluator
+from ssjax._src.evaluation.evaluator import Evaluator, evaluate
+from ssjax._src.measures.seam import Subject
 from ssjax._src.runs.folder import RunFolder
+from ssjax._src.runs.logs import read_metrics
 from tests.commands import contents, flags, ssjax, start, train
 
 
@@ -49,6 +52,63 @@ def test_an_evaluation_with_another_length_penalty_keeps_the_first(tmp_path):
     saved = evaluations(tmp_path)
     assert saved.pop("test-step10-beams2") == found[1]
     assert list(saved.values()) == [found[0]]
+
+
+@pytest.fixture
+def fresh(run, tmp_path):
+    return shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("evaluations"))
+
+
+def test_each_way_of_drawing_has_its_own_result_and_lines(fresh):
+    greedy, top, drawn = (
+        ssjax("evaluate", f"--workdir={fresh}", *way).json
+        for way in ([], ["--top_k=1"], ["--temperature=0.5", "--top_p=0.9"])
+    )
+    names = [
+        f"test-step10-{x}" for x in ("beams1", "temperature1.0-top_k1", "temperature0.5-top_p0.9")
+    ]
+    assert evaluations(fresh) == dict(zip(names, (greedy, top, drawn), strict=True))
+    assert "decoding" not in greedy
+    assert drawn["decoding"] == "sampling at temperature 0.5, top-p 0.9"
+    assert (drawn["depends_on"]["temperature"], drawn["depends_on"]["top_p"]) == (0.5, 0.9)
+    # Measures of the distribution do not depend on how it is decoded.
+    assert all(drawn[key] == greedy[key] for key in ("nll", "kl", "token_error", "regret"))
+    lines = [(fresh / "evaluations" / x / "outputs.txt").read_text().splitlines() for x in names]
+    assert lines[0] == lines[1] != lines[2]
+    captions = json.loads((fresh / "evaluations" / names[2] / "captions.json").read_text())
+    assert lines[2] == [entry["caption"] for entry in captions]
+
+
+def test_an_output_with_line_breaks_is_saved_as_one_line(fresh, monkeypatch):
+    monkeypatch.setattr(Subject, "outputs", ("a\nb\r\nc\u2028d", "") * 8)
+    assert ssjax("evaluate", f"--workdir={fresh}").status == 0
+    assert (fresh / "evaluations/test-step10-beams1/outputs.txt").read_text() == "a b c d\n\n" * 8
+
+
+def test_other_settings_than_the_run_s_leave_it_the_plain_name(fresh, capsys):
+    folder = RunFolder(fresh)
+    own = evaluate(Evaluator.open(folder, "test"), 10)
+    settings = dataclasses.replace(folder.config.eval, samples=32)
+    other = evaluate(Evaluator.open(folder, "test", settings=settings), 10)
+    assert other.scores["regret"] != own.scores["regret"]
+    saved = {name: scores["depends_on"]["samples"] for name, scores in evaluations(fresh).items()}
+    assert saved.pop("test-step10-beams1") == 64
+    assert list(saved.values()) == [32]
+    assert list(own.labels) == [key for key, x in own.scores.items() if isinstance(x, float)]
+    assert (own.labels["kl"]["better"], own.labels["exposure_gap"]["better"]) == ("lower", None)
+    assert "evaluating" not in capsys.readouterr().err
+
+
+def test_the_command_shows_its_progress(fresh):
+    assert "evaluating step 10: 100%" in ssjax("evaluate", f"--workdir={fresh}").err
+
+
+def test_validation_decodes_as_the_run_s_settings_say(tmp_path):
+    assert train(tmp_path, "scenes", train__eval_every=10, eval__top_k=2).status == 0
+    scores = ssjax("evaluate", f"--workdir={tmp_path}", "--split=val").json
+    logged = read_metrics(tmp_path)[-1]
+    assert logged == {key: scores[key] for key in logged}
+    assert (scores["decoding"], "cider" in logged) == ("sampling at temperature 1, top-k 2", True)
 
 
 def test_an_evaluation_with_another_judge_keeps_the_first(tmp_path):

@@ -46,7 +46,7 @@ GAP = Measure(
     "exposure gap",
     None,
     functools.partial(_gap, "greedy"),
-    note="Exposure gap: loss on the model's own history minus loss on the reference's, in nats a "
+    note="loss on the model's own history minus loss on the reference's, in nats a "
     "token. It does not rank methods: a model that ignores its prefix has none.",
     details={"loss_by_position": _by_position},
 )

@@ -62,7 +62,7 @@ KL = Measure(
     "KL",
     "lower",
     _kl,
-    note="KL: from the true distribution to the model's, in nats a sequence.",
+    note="from the true distribution to the model's, in nats a sequence.",
     applies=lambda on: on.exact,
 )
 INVALID_MASS = Measure(

@@ -26,7 +26,7 @@ NLL = Measure(
     "NLL",
     "lower",
     _nll,
-    note="NLL: teacher-forced, in nats a token.",
+    note="teacher-forced, in nats a token.",
     validated=always,
     counts={
         "nll_sum": lambda subject: _by_item(subject, subject.once(reference_losses).sum(1)),

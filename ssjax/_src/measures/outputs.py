@@ -27,7 +27,7 @@ LENGTH = Measure(
     "length",
     None,
     _length,
-    note="Length: mean words of an output.",
+    note="mean words of an output.",
     decimals=2,
     validated=with_source,
 )
@@ -36,7 +36,7 @@ VALID = Measure(
     "valid",
     "higher",
     lambda subject: subject.once(validity).mean(),
-    note="Valid: the share of decoded outputs that the task allows.",
+    note="the share of decoded outputs that the task allows.",
     applies=lambda on: on.exact,
     validated=with_source,
 )
@@ -45,7 +45,7 @@ DISTINCT = Measure(
     "distinct",
     None,
     lambda subject: len(set(subject.outputs)) / len(subject.outputs),
-    note="Distinct: the share of outputs that are distinct.",
+    note="the share of outputs that are distinct.",
     applies=with_source,
     validated=with_source,
 )

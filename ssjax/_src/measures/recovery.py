@@ -120,7 +120,7 @@ RECOVERY = Measure(
     "recovery",
     "higher",
     lambda subject: subject.once(_recovery)[0],
-    note="Recovery: the mass on valid tokens after a corrupted prefix.",
+    note="the mass on valid tokens after a corrupted prefix.",
     applies=lambda on: on.exact,
     details={"recovery_by_distance": lambda subject: subject.once(_recovery)[1]},
 )
@@ -129,7 +129,7 @@ CORRUPTION_LOSS = Measure(
     "corruption loss",
     "lower",
     lambda subject: subject.once(_corruption_loss)[0],
-    note="Corruption loss: the extra nats after a corrupted prefix.",
+    note="the extra nats after a corrupted prefix.",
     applies=lambda on: not on.exact,
     details={"corruption_loss_by_distance": lambda subject: subject.once(_corruption_loss)[1]},
 )

@@ -50,7 +50,8 @@ class Scored:
 
 
 def score(measures: Iterable[Measure], subject: Subject) -> Scored:
-    values, details, estimates, items, labels = {}, {}, {}, {}, {}
+    values, estimates, items, labels = {}, {}, {}, {}
+    details: dict[str, Any] = {}
     for measure in measures:
         reading = read(measure, subject)
         values[measure.key], labels[measure.key] = reading.value, measure.description()

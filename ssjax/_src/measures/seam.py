@@ -61,7 +61,7 @@ class Measure:
         better: "higher", "lower", or None for a measure that does not rank models.
         compute: From a `Subject` to a number, or to one number for each item. The value is then
             their mean, and a report's intervals allow for the choice of items.
-        note: A sentence that reports print under their tables.
+        note: What it is, in a line. Reports print it after the label, under their tables.
         decimals: How many a report shows.
         applies: Whether it is defined under some `Conditions`.
         evaluated: False for a built-in that `evaluate` gives only if `eval.measures` names it.
