@@ -6,16 +6,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key
 
 from ssjax._src.core.decoder import Decoder, next_token_log_probs
-from ssjax._src.core.search import beam_search, greedy_decode, sample_decode
+from ssjax._src.core.search import sample_decode
+from ssjax._src.measures import decoding
 
 Keys = Key[Array, " batch"]
 Tokens = Int[Array, "batch time"]
 
 
 def decode(keys: Keys, model: Decoder, *, length: int, beams: int, length_penalty: float) -> Tokens:
-    if beams == 1:
-        return greedy_decode(model, length=length).tokens
-    return beam_search(model, length=length, beams=beams, length_penalty=length_penalty).tokens
+    way = decoding.Decoding(beams=beams, length_penalty=length_penalty)
+    return decoding.decode(keys, model, length=length, decoding=way)
 
 
 def sample(keys: Keys, model: Decoder, *, length: int) -> Tokens:
