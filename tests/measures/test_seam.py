@@ -90,6 +90,10 @@ def test_a_function_runs_on_the_model_and_the_judge():
     assert found.log_p.sum(1) == pytest.approx(math.log(0.5), abs=1e-5)
     with pytest.raises(UserError, match="a row of tokens for each of 8192 items"):
         given.run(programs.losses, given.reference_tokens[:3])
+    with pytest.raises(UserError, match="an item from 0 to 8191"):
+        given.run(programs.losses, given.reference_tokens[:2], [0, -1])
+    with pytest.raises(UserError, match=r"shape \(3,\); keep the rows"):
+        given.run(lambda keys, model, tokens: tokens.sum(0), given.reference_tokens)
 
 
 def test_one_measure_cannot_change_what_the_next_is_given():

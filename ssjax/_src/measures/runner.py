@@ -14,6 +14,7 @@ from ssjax._src.compiling import quick_options
 from ssjax._src.core.decoder import Specials
 from ssjax._src.core.randomness import stream_keys
 from ssjax._src.data.corpus import Split
+from ssjax._src.errors import UserError
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.tasks.oracle import oracle
 
@@ -138,7 +139,14 @@ def _compiled(
         for decoder in decoders:
             specials.require_in(decoder, "the model")
         keys = stream_keys(seed, "eval", 0, numbers)
-        return program(keys, *decoders, *inputs, **dict(options))
+        result = program(keys, *decoders, *inputs, **dict(options))
+        for shape in map(np.shape, jax.tree.leaves(result)):
+            if shape[:1] != numbers.shape:  # Batches are joined along that axis.
+                raise UserError(
+                    f"a function of the model was given {len(numbers)} rows, and returned an array "
+                    f"of the shape {shape}; keep the rows as its first axis"
+                )
+        return result
 
     whole, rows = PartitionSpec(), PartitionSpec(sharding.AXES)
     return jax.jit(

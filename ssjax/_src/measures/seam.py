@@ -202,6 +202,8 @@ class Subject:
                 f"run takes a row of tokens for each of {items.size} items, got the shape "
                 f"{tokens.shape}; give each row's item in `items`"
             )
+        if not (items.size and np.isin(items, np.arange(len(self.ids))).all()):
+            raise UserError(f"run needs some rows, each of an item from 0 to {len(self.ids) - 1}")
         models = [self.model]
         if judged:
             if self.judge is None:
