@@ -7,6 +7,7 @@ from etils import epath
 
 from ssjax._src import files
 from ssjax._src.errors import UserError
+from ssjax._src.measures.catalogue import available, further_measures
 from ssjax._src.reports import ownership, results
 from ssjax._src.reports.measures import COMPARED
 from ssjax._src.sweeps import summary
@@ -104,7 +105,8 @@ def _primary(settings: Sweep, arms: Sequence[Arm]) -> dict[str, str] | None:
     if not settings.primary:
         return None
     method, _, measure = settings.primary.partition(":")
-    keys = [known.key for known in COMPARED]
+    own = available(further_measures(arms[0].config.eval.measures))
+    keys = list(dict.fromkeys([*(known.key for known in COMPARED), *own]))
     if measure not in keys:
         raise UserError(f"sweep.primary must be METHOD:MEASURE, with one of {', '.join(keys)}")
     if sum(arm.method == method and arm.baseline is not None for arm in arms) != 1:
