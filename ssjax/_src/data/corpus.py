@@ -76,7 +76,6 @@ class Corpus:
         source_shape: One item's shape, or for text the number of source ids, padding included.
         length: The positions in a training row, and the limit for decoding.
         exact: Whether each split has a `truth`.
-        join: Words to the text of an output.
         learnt: The targets' tokeniser. An exact task learns none, since it has its words.
         backbone: What made the features, if `prepare` did.
     """
@@ -88,7 +87,6 @@ class Corpus:
     fingerprint: str
     exact: bool
     loaders: Mapping[str, Callable[[], Split]]
-    join: Callable[[Sequence[str]], str] = " ".join
     learnt: CheckedTokeniser | None = None
     source_tokeniser: CheckedTokeniser | None = None
     backbone: dict | None = None

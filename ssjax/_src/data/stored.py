@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ssjax._src.core.decoder import Specials
-from ssjax._src.data import sentences
 from ssjax._src.data.corpus import Corpus, Split
 from ssjax._src.data.prepared import open_prepared
 from ssjax._src.data.tokenisers import NOTABLE_SHARE, CheckedTokeniser, encode_rows, unit_of
@@ -77,7 +76,6 @@ def stored_corpus(path: str, kind: Any = Words, /, **fields: Any) -> Corpus:
         fingerprint=prepared.fingerprint,
         exact=False,
         loaders={name: functools.partial(load, name) for name, n in prepared.splits.items() if n},
-        join=sentences.join if source else " ".join,
         backbone=prepared.backbone,
     )
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from ssjax._src.data.sentences import JOINER, join, split
+from ssjax._src.data.words import JOINER, join, split
 
 
 def test_punctuation_is_peeled_and_case_is_kept():
