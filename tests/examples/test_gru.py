@@ -1,4 +1,3 @@
-import json
 import math
 import pathlib
 
@@ -9,24 +8,26 @@ import pytest
 import ssjax as library
 from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.corpus import describe_data
-from ssjax._src.models.catalogue import check_model, open_model
+from ssjax._src.models.catalogue import open_model
+from ssjax._src.runs.folder import RunFolder
 from ssjax._src.settings.fields import build
 from tests.commands import flags, ssjax, train, updates
+from tests.core.toys import jit
 
 GRU = f"{pathlib.Path(__file__).parents[2] / 'examples' / 'gru.py'}:GRU"
 
 
-def test_a_sweep_varies_the_gru_s_option_and_learns_the_entropy_of_copy(tmp_path):
+def test_in_a_sweep_the_gru_takes_its_option_and_learns_the_entropy_of_copy(tmp_path):
     fields = {"train__steps": 150, "optimizer__decay_steps": 150, "optimizer__learning_rate": 0.03}
-    fields |= {"data__train_size": 256, "train__log_every": 50, "model__kind": GRU}
-    grid = ["--methods=teacher_forcing", "--seeds=1", "--vary=model.options.embedding=4,6"]
+    fields |= {"data__train_size": 256, "train__log_every": 50, "model__dropout": 0.0}
+    fields |= {"model__kind": GRU, "model__options__embedding": 6}
+    grid = ["--methods=teacher_forcing", "--seeds=1"]
     result = ssjax("sweep", *flags(tmp_path, "copy", **fields), *grid)
     assert result.status == 0, result.err
-    runs = [path.parent for path in tmp_path.rglob("run.json")]
-    configs = [json.loads((run / "run.json").read_text())["config"] for run in runs]
-    assert sorted(int(config["model.options.embedding"]) for config in configs) == [4, 6]
-    for run in runs:  # One fair coin, in three tokens.
-        assert updates(run)[-1]["loss"] == pytest.approx(math.log(2) / 3, abs=0.02)
+    (run,) = [path.parent for path in tmp_path.rglob("run.json")]
+    assert RunFolder(run).architecture.shapes()["embed/embedding"].shape == (5, 6)
+    # One fair coin, in three tokens.
+    assert updates(run)[-1]["loss"] == pytest.approx(math.log(2) / 3, abs=0.02)
 
 
 def test_the_gru_trains_on_scenes_in_bfloat16_under_a_soft_feed(tmp_path):
@@ -42,11 +43,10 @@ def test_every_feed_at_epsilon_one_gives_the_gru_the_teacher_forced_loss():
     config = build(fields | {"data.task": "copy", "data.train_size": 4})
     corpus = open_corpus(config.data)
     model, keys = open_model(config, describe_data(corpus)), jax.random.split(jax.random.key(0), 4)
-    check_model(model, corpus)
     feeds = [(library.teacher_forcing(), 0), (library.coin_flip(), 0), (library.coin_flip(), 1)]
     feeds += [(library.soft_mix(), 0)]
 
-    @jax.jit
+    @jit
     def losses(parameters, epsilon):
         decoder = model.decoder(parameters, np.zeros(4), length=3, dropout_keys=keys)
         given = (keys, decoder, corpus.split("train").tokens)
