@@ -29,4 +29,4 @@ def test_a_model_spells_with_letters_and_needs_no_dataset_afterwards(tmp_path):
     assert trained.status == 0, trained.err
     shutil.rmtree(tmp_path / "data")
     made = ssjax("generate", f"--workdir={tmp_path / 'run'}", "--trust_code", *PAIRS)
-    assert [line["text"] for line in made.lines] == list(PAIRS.values())
+    assert [line["caption"] for line in made.lines] == list(PAIRS.values())

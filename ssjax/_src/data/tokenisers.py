@@ -162,11 +162,12 @@ def task_tokeniser(vocabulary: Vocabulary) -> CheckedTokeniser:
 def find_tokeniser(data: Data) -> tuple[Any, dict[str, Any]]:
     """The class that `data.tokeniser` names, and the fields of `data` that it learns with."""
     kind = user_code.find("data.tokeniser", data.tokeniser, BUILT_IN)
-    if not (inspect.isclass(kind) and callable(getattr(kind, "learn", None))):
+    learn = getattr(kind, "learn", None)
+    if not (inspect.isclass(kind) and callable(learn)):
         raise UserError(
             f"data.tokeniser: {data.tokeniser} must be a class with a static method `learn(texts)`"
         )
-    fields, parameters = dataclasses.asdict(data), inspect.signature(kind.learn).parameters
+    fields, parameters = dataclasses.asdict(data), inspect.signature(learn).parameters
     asked = list(parameters.values())[1:]
     needed = [p.name for p in asked if p.default is p.empty and p.kind != p.VAR_KEYWORD]
     if not parameters or set(needed) - {"source_kind", *fields}:

@@ -79,7 +79,7 @@ def _check_shapes(
         )
 
 
-def _check_numbers(model: Architecture, source: np.ndarray) -> None:
+def _check_numbers(model: Architecture, source: Any) -> None:
     # A weight that starts at zero would hide the faults of all that lies behind it.
     random = np.random.RandomState(0)
     parameters = {
