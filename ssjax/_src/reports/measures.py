@@ -119,6 +119,7 @@ BY_DISTANCE = tuple(
 SCORES = (*OVERLAP, *OUTPUTS, *FIDELITY, *EXPOSURE)
 COMPARED = (*SCORES, AUDIT[0])
 MEASURES = {measure.key: measure for measure in (*SCORES, *DOSE, *AUDIT, *BY_DISTANCE)}
+_BETTER = {"higher": "Higher is better", "lower": "Lower is better"}
 # The other columns of runs.csv.
 _COLUMNS = "arm method split beams decoding seed data model settings warnings"
 
@@ -136,7 +137,7 @@ def further(runs: Sequence[Result]) -> list[Measure]:
         label = entry.get("label", "").strip() or key
         if any(label == other.label for other in (*MEASURES.values(), *found)):
             label += f" ({key})"
-        better = {"higher": "Higher is better", "lower": "Lower is better"}.get(entry.get("better"))
+        better = _BETTER.get(entry.get("better", ""))
         said = [entry.get("note", "").strip().removeprefix(f"{label}: "), better]
         note = " ".join(text + "." * (text[-1] not in ".!?") for text in said if text)
         name = f"scores.{key}" if key in (*MEASURES, *_COLUMNS.split()) else key

@@ -147,7 +147,7 @@ def _result(scores: Mapping[str, Any], items: Mapping[str, Any], labels: Any) ->
 
 
 def _labels(listed: Sequence[Measure]) -> str:
-    return ", ".join(measure.label for measure in listed)
+    return "; ".join(measure.label for measure in listed)
 
 
 def _row(measure: Measure, sides: Sequence[Result]) -> tables.Row:
