@@ -15,6 +15,7 @@ import pytest
 from absl import flags
 
 import ssjax
+from ssjax import lab
 from ssjax._src.cli.main import COMMANDS
 from ssjax._src.core.loss import Loss
 from ssjax._src.core.rollout import Rollout
@@ -35,7 +36,7 @@ def flags_of(command):
 
 
 def interface():
-    modules = (ssjax, ssjax.schedules, importlib.import_module("ssjax.config"))
+    modules = (ssjax, ssjax.schedules, importlib.import_module("ssjax.config"), lab)
     exports = {f"{m.__name__}.{n}": getattr(m, n) for m in modules for n in m.__all__}
     return {
         **{module.__name__: sorted(module.__all__) for module in modules},
@@ -43,6 +44,10 @@ def interface():
             name: list(inspect.signature(value).parameters)
             for name, value in exports.items()
             if callable(value) and not name.startswith("ssjax.config")
+        },
+        **{
+            f"Run.{name}": list(inspect.signature(method).parameters)[1:]
+            for name, method in inspect.getmembers(lab.Run, inspect.isfunction)
         },
         **{r.__name__: [f.name for f in dataclasses.fields(r)] for r in (Loss, Rollout, Decoded)},
         **{f"ssjax {command}": flags_of(command) for command in COMMANDS},
@@ -58,7 +63,8 @@ def test_no_released_name_is_gone(group):
 
 
 def test_nothing_is_exported_unpinned():
-    assert sorted(ssjax.__all__) == sorted(NAMES["ssjax"])
+    for module in (ssjax, lab):
+        assert sorted(module.__all__) == sorted(NAMES[module.__name__])
 
 
 def test_no_output_key_is_gone(tmp_path):
