@@ -52,6 +52,20 @@ def test_a_user_s_measure_chooses_the_checkpoint_in_its_direction(name, best):
     assert scores["surprise"] == {5: earlier, 10: later}[best]["surprise"]
 
 
+def test_an_edit_to_the_file_during_training_does_not_change_what_chooses():
+    edits_itself = f"""{OWN}
+def edit(subject):
+    with open(__file__, "a") as file:
+        file.write("EDITED = WORST\\n")
+    return surprise(subject)
+
+EDITED = Measure("surprise", "surprise", "lower", edit)
+"""
+    pathlib.Path("own.py").write_text(edits_itself)
+    fields = {"eval__measures": "own.py:EDITED", "train__select": "surprise"}
+    assert train("run", train__eval_every=5, **fields).json["best_step"] == 10
+
+
 def test_a_built_in_measure_needs_only_its_place_in_the_list(monkeypatch):
     new = Measure("new", "new", "higher", lambda subject: len(subject.ids), evaluated=False)
     monkeypatch.setitem(catalogue.BUILT_IN, "new", new)

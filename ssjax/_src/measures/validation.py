@@ -14,6 +14,9 @@ from ssjax._src.measures.scoring import read
 from ssjax._src.measures.seam import Conditions, Measure, Subject
 from ssjax.config import Config
 
+# Each config is kept beside its measures, so that no other can take its `id`.
+_loaded: dict[tuple[int, str], tuple[Config, dict[str, Measure]]] = {}
+
 
 def validate(runner: Runner, model: Trained, corpus: Corpus, config: Config) -> dict[str, float]:
     """A model whose `nll` is not finite is measured no further. Real text has no judge here."""
@@ -38,8 +41,18 @@ def _conditions(corpus: Corpus) -> Conditions:
     return Conditions(corpus.source_kind, corpus.exact, judged=corpus.exact)
 
 
+def _known(config: Config) -> dict[str, Measure]:
+    """A run reads a user's files once, so that an edit while it trains cannot change its choice."""
+    if not config.eval.measures:
+        return BUILT_IN
+    key = (id(config), config.eval.measures)
+    if key not in _loaded:
+        _loaded[key] = config, available(further_measures(config.eval.measures))
+    return _loaded[key][1]
+
+
 def _measurable(config: Config, corpus: Corpus) -> dict[str, Measure]:
-    measures = available(further_measures(config.eval.measures))
+    measures = _known(config)
     return {key: each for key, each in measures.items() if each.applies(_conditions(corpus))}
 
 
@@ -55,7 +68,7 @@ def check_measures(config: Config, corpus: Corpus) -> None:
     select, measures = selected(config, corpus.source_kind), _measurable(config, corpus)
     if select in measures and measures[select].better:
         return
-    known = available(further_measures(config.eval.measures))
+    known = _known(config)
     if select in measures:
         fault = "does not rank models, since neither higher nor lower is better"
     elif select not in known:
@@ -84,7 +97,7 @@ def merit(scores: Mapping[str, float], config: Config, source_kind: str) -> floa
             "select by a measure that is a finite number for every model, however poor"
         )
     # A user's code runs only if the choice rests on it.
-    measure = BUILT_IN.get(key) or further_measures(config.eval.measures)[key].measure
+    measure = BUILT_IN.get(key) or _known(config)[key]
     return -scores[key] if measure.better == "lower" else scores[key]
 
 
