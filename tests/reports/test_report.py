@@ -81,6 +81,11 @@ def test_a_small_clear_difference_is_not_rounded_to_zero(tmp_path):
     assert "+0.0001 to +0.4969" in report(tmp_path, runs)
 
 
+def test_a_clear_difference_too_small_for_any_decimals_keeps_its_sign(tmp_path):
+    runs = {"base": plain_runs("kl", [9e-10, 10e-10, 11e-10]), "other": plain_runs("kl", [0] * 3)}
+    assert "-1.0e-09 -1.2e-09 to -7.5e-10" in report(tmp_path, runs)
+
+
 def test_a_mean_over_fewer_seeds_says_so(tmp_path):
     runs = {"a": plain_runs("kl", [1, 3, None, float("inf")]), "b": plain_runs("kl", [None] * 4)}
     terminal = report(tmp_path, runs, seeds=4)

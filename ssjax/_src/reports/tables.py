@@ -14,6 +14,7 @@ from ssjax._src.reports.results import ArmResults, Cases, SweepResults, arm_name
 from ssjax._src.reports.statistics import Difference, mean_and_sd, paired_difference
 
 UNDEFINED = "n/a"
+_MOST_DECIMALS = 8
 _DIFFERENCE_COLUMNS = (
     "measure",
     "difference",
@@ -82,6 +83,8 @@ def describe(sweep: SweepResults, arm: ArmResults) -> str:
 
 
 def _fixed(value: float, decimals: int, sign: str = "") -> str:
+    if decimals >= _MOST_DECIMALS and value and not round(value, decimals):
+        return f"{value:{sign}.1e}"
     return f"{value:{sign}z.{decimals}f}"
 
 
@@ -130,7 +133,9 @@ def difference_cells(difference: Difference, measure: Measure) -> tuple[list[str
     interval = difference.interval
     decimals = _decimals(difference.margin or abs(difference.mean), measure)
     # A bound that rounds to zero would hide which side of zero it is on.
-    while decimals < 8 and any(end and not round(end, decimals) for end in interval or ()):
+    while decimals < _MOST_DECIMALS and any(
+        end and not round(end, decimals) for end in interval or ()
+    ):
         decimals += 1
     ends = " to ".join(_fixed(end, decimals, "+") for end in interval or ())
     return [_fixed(difference.mean, decimals, "+"), ends or UNDEFINED], decimals
