@@ -1,5 +1,7 @@
 """A user's model, from its file to a checked decoder."""
 
+import contextlib
+import dataclasses
 import textwrap
 
 import jax
@@ -172,10 +174,14 @@ def test_bfloat16_reaches_a_user_s_model_as_its_weights(configure):
 
 
 FAULTS = {
-    "sequence must give the features that step gives": (PLAIN, "inputs.cumsum(1)", "inputs"),
+    "`sequence` must give the features that `step` gives": (PLAIN, "inputs.cumsum(1)", "inputs"),
     r"logits of shape \(3, 6\) .* 5 tokens": (PLAIN, "(4, self.size)", "(4, self.size + 1)"),
-    "one row's input reach other rows": (PLAIN, ", total + inputs)", ", total + inputs.mean(0))"),
-    "readout mixes its rows": (PLAIN, "* features @", "* (features - features.mean(0)) @"),
+    "depend on the other rows": (PLAIN, ", total + inputs)", ", total + inputs.mean(0))"),
+    "`readout` must each take rows one by one": (
+        PLAIN,
+        "* features @",
+        "* (features - features.mean(0)) @",
+    ),
     "^the model Mine: a row's .* other rows": (
         PLAIN,
         "source[:, 0]",
@@ -187,9 +193,11 @@ FAULTS = {
         '"float32") + (0 if dropout_keys is None else jax.random.normal(dropout_keys[0], (3, 4)))'
         "\n        return ssjax",
     ),
-    "must not depend on `length`": (PLAIN, "source[:, 0]", "(source[:, 0] * length)"),
+    "depend on `length`": (PLAIN, "source[:, 0]", "(source[:, 0] * length)"),
     "must keep the state's layout": (PLAIN, '.astype("float32")', ""),
-    "`embed` must take all 5 ids": (NNX, "Embed(context.vocabulary", "Embed(3"),
+    "must take all 5 ids": (PLAIN, "(self.size, 4)", "(3, 4)"),
+    "the logits hold NaN": (PLAIN, "scale=1.0", "scale=np.float32('nan')"),
+    "`embed` must take all": (NNX, "Embed(context.vocabulary", "Embed(3"),
     r"`initial` gives embed/embedding the shape \(\)": (PLAIN, "randn(*shape)", "randn()"),
     "no method `initial`": (PLAIN, "def initial", "def first"),
     "must return an ssjax.Decoder, not dict": (NNX, "ssjax.Decoder(", "dict("),
@@ -220,3 +228,16 @@ FAULTS = {
 def test_a_model_that_would_give_wrong_numbers_or_none_is_refused_by_name(configure, complaint):
     with pytest.raises(UserError, match=complaint):
         check_model(open_model(configure(*FAULTS[complaint]), DATA), CORPUS)
+
+
+@pytest.mark.parametrize("is_masked", [True, False])
+def test_a_model_must_ignore_the_padding_of_a_text_source(configure, is_masked):
+    text = dataclasses.replace(
+        SPLIT, sources=np.array([[3, 2, 0], [4, 3, 2], [2, 0, 0]]).__getitem__
+    )
+    corpus = dataclasses.replace(CORPUS, loaders={"train": lambda: text})
+    data = DATA | {"source_kind": "source", "source_shape": [5], "source_vocabulary": ["a", "b"]}
+    pooled = f"jnp.ones(4) * source.mean(1, keepdims=True, where=(source > 0) | {not is_masked})"
+    model = open_model(configure(PLAIN, 'source[:, 0].astype("float32")', pooled), data)
+    with contextlib.nullcontext() if is_masked else pytest.raises(UserError, match="padding of"):
+        check_model(model, corpus)

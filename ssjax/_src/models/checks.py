@@ -11,11 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ssjax._src.core.checker import check_decoder
-from ssjax._src.core.decoder import Decoder, first_inputs, read_logits
+from ssjax._src.core.decoder import causal_pass, first_inputs
+from ssjax._src.core.fast.packing import Packing
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError
 from ssjax._src.models.architecture import Architecture
+from ssjax._src.models.flax_modules import compiled_once
 from ssjax._src.models.seam import Parameters, blank_source
 from ssjax._src.settings import user_code
 
@@ -80,38 +81,59 @@ def _check_shapes(
 
 
 def _check_numbers(model: Architecture, source: Any) -> None:
+    """What `check_decoder` would find, and more, in three small programs and not a hundred."""
     # A weight that starts at zero would hide the faults of all that lies behind it.
     random = np.random.RandomState(0)
     parameters = {
         name: x if x.any() else random.uniform(0, 0.1, x.shape).astype(x.dtype)
         for name, x in model.initial_parameters(0).items()
     }
-    for keys in (None, _keys()):
-        decoder = model.decoder(parameters, source, length=_STEPS, dropout_keys=keys)
-        if not np.isfinite(decoder.embed(jnp.arange(model.vocabulary))).all():
+    tokens = random.randint(model.vocabulary, size=(_STEPS, _ROWS))
+    run = functools.partial(compiled_once(_logits, static_argnums=0), model, parameters)
+
+    def require_same(found: Any, expected: Any, complaint: str) -> None:
+        if not np.allclose(found, expected, rtol=1e-3, atol=1e-3):
+            raise UserError(complaint)
+
+    # Which rows share a batch, and how far it is padded, differ between meshes and commands.
+    others = np.array([2, 0, 0])
+    for keys, when in ((None, ""), (_keys(), "with dropout keys, ")):
+        stepped, whole, (first, previous, last) = jax.device_get(run(source, keys, tokens))
+        # Past the end of a table, JAX gives NaN or the last row.
+        if np.isnan(last).any() or ((last == previous).all() and (last != first).any()):
             raise UserError(f"`embed` must take all {model.vocabulary} ids, context.vocabulary")
-        check_decoder(decoder, length=_STEPS)
+        if np.isnan(stepped).any():
+            raise UserError(f"{when}the logits hold NaN")
+        require_same(
+            run(source[others], None if keys is None else keys[others], tokens[:, others])[0],
+            stepped[:, others],
+            f"{when}a row's logits depend on the other rows of its batch; the encoder, `embed`, "
+            "`step` and `readout` must each take rows one by one",
+        )
+        require_same(whole, stepped, f"{when}`sequence` must give the features that `step` gives")
+    padded, cause = source, "`length`"
+    if model.source_kind == "source":
+        padded = np.pad(source, [(0, 0), (0, 2)], constant_values=model.source_pad)
+        cause += ", or on the padding of their source (context.source_pad)"
+    require_same(
+        run(padded, None, np.concatenate([tokens, tokens]))[0][:_STEPS],
+        run(source, None, tokens)[0],
+        f"the first steps' logits depend on {cause}, or on a draw that is not from `dropout_keys`",
+    )
 
-        # Which rows share a batch, and how far it is padded, differ between meshes and commands.
-        rows = np.array([2, 0, 0])
-        others = {"the other rows of its batch": (source[rows], _STEPS, rows)}
-        others["`length`"] = (source, _STEPS + 1, np.arange(_ROWS))
-        if model.source_kind == "source":
-            padded = np.pad(source, [(0, 0), (0, 2)], constant_values=model.source_pad)
-            others["the padding of its source, context.source_pad"] = padded, _STEPS, np.arange(3)
-        expected = _log_probs(decoder)
-        for cause, (given, length, order) in others.items():
-            own = None if keys is None else keys[order]
-            found = _log_probs(model.decoder(parameters, given, length=length, dropout_keys=own))
-            if not np.allclose(found, expected[order], rtol=1e-3, atol=1e-3):
-                when = "" if keys is None else "with dropout keys, "
-                raise UserError(f"{when}a row's logits must not depend on {cause}")
 
+def _logits(
+    model: Architecture, parameters: Parameters, source: Array, keys: Array | None, tokens: Array
+) -> tuple[Array, Array, Array]:
+    """The logits on `tokens` by steps, and by training's pass, and the outermost embeddings."""
+    decoder = model.decoder(parameters, source, length=len(tokens), dropout_keys=keys)
 
-def _log_probs(decoder: Decoder) -> np.ndarray:
-    """At each of a few steps, all of which are fed the start token."""
-    state, inputs, found = decoder.state, first_inputs(decoder), []
-    for position in range(_STEPS):
-        state, features = decoder.step(state, inputs, jnp.int32(position))
-        found.append(jax.nn.log_softmax(read_logits(decoder, features)))
-    return np.stack(found, axis=1)
+    def advance(state: Any, now: tuple[Array, Array]) -> tuple[Any, Array]:
+        state, features = decoder.step(state, decoder.embed(now[0]), now[1])
+        return state, decoder.readout(features)
+
+    stepped = jax.lax.scan(advance, decoder.state, (tokens, jnp.arange(len(tokens))))[1]
+    packing = Packing.of(jnp.ones(tokens.shape, bool))
+    features = causal_pass(decoder, decoder.embed(packing.pack(tokens)), packing)
+    outermost = decoder.embed(jnp.array([0, model.vocabulary - 2, model.vocabulary - 1]))
+    return stepped, packing.unpack(decoder.readout(features)), outermost

@@ -11,6 +11,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Key
 
+from ssjax._src.compiling import quick_options
 from ssjax._src.core.decoder import Decoder, first_inputs
 from ssjax._src.core.randomness import stream_keys
 from ssjax._src.errors import UserError
@@ -18,16 +19,26 @@ from ssjax._src.models.seam import ModelContext, Parameters, blank_source, requi
 from ssjax._src.settings import user_code
 
 
+def compiled_once(function: Callable, **options: Any) -> Callable:
+    """`jax.jit` for an unsharded program that will hardly run, so it should compile fast."""
+    device = jax.local_devices()[0]
+    quick = quick_options(jax.sharding.Mesh(np.array([device]), ("one",)))
+    if device.platform == "cpu":
+        quick = quick | {"xla_backend_optimization_level": 0}
+    return jax.jit(function, compiler_options=quick, **options)
+
+
 class _FlaxModel:
     """Flax draws all weights at once, and the protocol asks for them one by one."""
 
     def __init__(self, draw: Callable[[Array], Parameters]) -> None:
-        def of_seed(seed: Array) -> Parameters:
-            return draw(stream_keys(seed, "init", 0, jnp.arange(1))[0])
-
-        # One unsharded program, whatever the mesh, and one compilation for all seeds.
-        self._draw = jax.jit(of_seed)
+        self._of_seed = lambda seed: draw(stream_keys(seed, "init", 0, jnp.arange(1))[0])
         self._drawn: dict[int, Parameters] = {}
+
+    @functools.cached_property
+    def _draw(self) -> Callable:
+        """One program, whatever the mesh, and one compilation for all seeds."""
+        return compiled_once(self._of_seed)
 
     def initial(self, seed: int, name: str) -> np.ndarray:
         if name not in self._drawn.get(seed, ()):
@@ -98,7 +109,7 @@ class LinenModel(_FlaxModel):
         self._module = module
 
     def shapes(self) -> Parameters:
-        return self._draw.eval_shape(np.uint32(0))
+        return jax.eval_shape(self._of_seed, np.uint32(0))
 
     def trains(self, name: str) -> bool:
         return self._module.trains(name) if hasattr(self._module, "trains") else True
