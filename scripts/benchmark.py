@@ -31,7 +31,7 @@ from ssjax._src import sharding
 from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.corpus import Corpus, Split, describe_data
 from ssjax._src.data.vocabulary import Vocabulary
-from ssjax._src.measures import programs
+from ssjax._src.measures.decoding import Decoding, decode
 from ssjax._src.measures.runner import Runner, Trained
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.runs.folder import RunFolder
@@ -162,11 +162,11 @@ def searching(corpus: Corpus, stack: contextlib.ExitStack) -> Contestants:
     model = theirs.Recurrent(sharding.to_host(run.state.parameters)).to(DEVICE)
     size, items = run.config.eval.batch_size, np.arange(ITEMS)
     runner = Runner(mesh=run.plan.mesh, split=split, seed=0, batch_size=size)
-    search: dict[str, Any] = {"length": corpus.length, "beams": BEAMS, "length_penalty": 0.0}
+    search: dict[str, Any] = {"length": corpus.length, "decoding": Decoding(beams=BEAMS)}
 
     def ours(items: np.ndarray) -> np.ndarray:
         return runner(
-            programs.decode, [Trained(run.plan.architecture, run.state.parameters)], items, **search
+            decode, [Trained(run.plan.architecture, run.state.parameters)], items, **search
         )
 
     def other(items: np.ndarray) -> np.ndarray:

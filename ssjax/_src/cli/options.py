@@ -48,11 +48,6 @@ def step(flags: absl_flags.FlagValues, *words: str) -> str:
     return flags.step
 
 
-def define_beams(flags: absl_flags.FlagValues) -> None:
-    description = "The beam width, by default the run's eval.beams. 1 is greedy."
-    absl_flags.DEFINE_integer("beams", None, description, 1, 1024, flag_values=flags)
-
-
 def define_evaluation(flags: absl_flags.FlagValues, split: str) -> None:
     absl_flags.DEFINE_enum(
         "split", None, ["val", "test"], f"By default {split}.", flag_values=flags

@@ -7,15 +7,9 @@ from jaxtyping import Array, Float, Int, Key
 
 from ssjax._src.core.decoder import Decoder, next_token_log_probs
 from ssjax._src.core.search import sample_decode
-from ssjax._src.measures import decoding
 
 Keys = Key[Array, " batch"]
 Tokens = Int[Array, "batch time"]
-
-
-def decode(keys: Keys, model: Decoder, *, length: int, beams: int, length_penalty: float) -> Tokens:
-    way = decoding.Decoding(beams=beams, length_penalty=length_penalty)
-    return decoding.decode(keys, model, length=length, decoding=way)
 
 
 def sample(keys: Keys, model: Decoder, *, length: int) -> Tokens:
