@@ -235,8 +235,8 @@ class Train:
     )
     select: str = _field(
         "auto",
-        "The measure that chooses the best checkpoint: nll, cider, bleu4, rouge_l, sacrebleu, or "
-        "the key of one in eval.measures. auto is cider for pictures, sacrebleu for text sources, "
+        "The key of the measure that chooses the best checkpoint: any with a direction, such as "
+        "nll or one in eval.measures. auto is cider for pictures, sacrebleu for text sources, "
         "and nll where there is no source.",
     )
     precision: str = _field(

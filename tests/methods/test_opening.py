@@ -10,7 +10,9 @@ import ssjax as library
 from ssjax._src.methods.catalogue import SHORT_NAMES
 from ssjax._src.methods.opening import open_method
 from ssjax._src.runs.effective import effective
+from ssjax._src.runs.folder import RunFolder
 from ssjax._src.settings.fields import build
+from ssjax._src.training.plan import Plan
 from tests.commands import ssjax, start, train, updates
 
 COIN = """import ssjax
@@ -106,3 +108,13 @@ def test_no_file_of_the_trainer_names_a_method():
     ]
     assert paths
     assert found == []
+
+
+def test_an_edit_does_not_reach_a_run_that_is_planned(tmp_path):
+    plan = Plan.of(build({"data.task": "copy", "method.kind": written(tmp_path, COIN)}))
+    before = effective(plan.config)
+    written(tmp_path, COIN.replace("self.epsilon}", "0.125}"))
+    assert effective(plan.config) == before
+    assert plan.method.knobs(0) == {"epsilon": 0.5}
+    RunFolder(tmp_path / "run").write(plan.config, plan.corpus, None, None)
+    assert [path.read_text() for path in tmp_path.glob("run/code/*/mine.py")] == [COIN]

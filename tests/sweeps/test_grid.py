@@ -123,7 +123,7 @@ def test_a_grid_has_the_arms_of_its_whole_product_in_their_order(seed):
     chance = random.Random(seed)
     axes = {
         "method.schedule.kind": ["linear", "constant", "exponential"],
-        "method.schedule.end": [5.0, 7.0, 5.0],
+        "method.schedule.end": [500.0, 700.0, 500.0],
         "method.gate": [True, False],
         "method.gate_threshold": [0.1, 0.2],
         "optimizer.decay_steps": [10, 0, 20],

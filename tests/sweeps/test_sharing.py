@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from ssjax import lab
+from ssjax._src.runs.effective import warn_of_idle_overrides
 from ssjax._src.settings.fields import changed, load_config
 from tests.commands import TINY, newest_state, train, updates
 
@@ -90,3 +91,20 @@ def test_beams_that_the_first_release_scored_are_scored_again(tmp_path):
     path.write_text(json.dumps(older))
     sweep(tmp_path, {"eval.beams": 2}, methods=BOTH[:1])
     assert json.loads(path.read_text())["scores"] == right["scores"]
+
+
+def test_a_variant_with_another_model_has_its_own_start_and_stands(tmp_path):
+    variants = {"thin": {"like": "teacher_forcing", "model.width": 8}}
+    fields = {"sweep.pretrain_steps": 6, "train.steps": 4, "sweep.variants": variants}
+    tables = sweep(tmp_path, fields, methods=[BOTH[0], "thin"])
+    assert len(names(tmp_path / "starts")) == 2
+    assert "thin minus teacher_forcing" in tables
+    assert "Missing" not in tables
+
+
+def test_a_cut_off_that_turns_sampling_off_draws_a_warning(caplog):
+    runs = [changed(load_config("walk"), {"eval.top_p": top_p}) for top_p in (0.9, 1.0)]
+    warn_of_idle_overrides({"eval.top_p": 0.9}, runs[:1])
+    assert not caplog.text
+    warn_of_idle_overrides({"eval.top_p": 0.9}, runs)
+    assert "eval.top_p=1.0 cuts nothing off" in caplog.text

@@ -107,3 +107,9 @@ def test_the_bound_on_a_step_is_below_what_xla_allocates_for_a_thrifty_one():
     plan = Plan.of(config_of(**thrifty, **{"train.batch_size": 4096, "train.accumulate": 2}))
     *_, of_a_step = limits.needs(plan.config, plan.corpus, plan.mesh)
     assert 0 < of_a_step.device < memory_needed(plan)["temporary_bytes"]
+
+
+def test_a_user_s_model_that_cannot_fit_is_refused_by_its_shapes():
+    limits.check_weights({"small": jax.ShapeDtypeStruct((10, 10), "float32")})
+    with pytest.raises(ValueError, match=r"weights would take 4,000,000.0 GB.*model.options"):
+        limits.check_weights({"huge": jax.ShapeDtypeStruct((10**8, 10**7), "float32")})

@@ -14,9 +14,6 @@ from ssjax._src.measures.scoring import read
 from ssjax._src.measures.seam import Conditions, Measure, Subject
 from ssjax.config import Config
 
-# Each config is kept beside its measures, so that no other can take its `id`.
-_loaded: dict[tuple[int, str], tuple[Config, dict[str, Measure]]] = {}
-
 
 def validate(runner: Runner, model: Trained, corpus: Corpus, config: Config) -> dict[str, float]:
     """A model whose `nll` is not finite is measured no further. Real text has no judge here."""
@@ -42,13 +39,7 @@ def _conditions(corpus: Corpus) -> Conditions:
 
 
 def _known(config: Config) -> dict[str, Measure]:
-    """A run reads a user's files once, so that an edit while it trains cannot change its choice."""
-    if not config.eval.measures:
-        return BUILT_IN
-    key = (id(config), config.eval.measures)
-    if key not in _loaded:
-        _loaded[key] = config, available(further_measures(config.eval.measures))
-    return _loaded[key][1]
+    return available(further_measures(config.eval.measures))
 
 
 def _measurable(config: Config, corpus: Corpus) -> dict[str, Measure]:

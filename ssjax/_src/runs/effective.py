@@ -6,6 +6,7 @@ from typing import Any
 
 from ssjax._src.data.tokenisers import tokeniser_fields
 from ssjax._src.files import absolute
+from ssjax._src.measures.decoding import Decoding
 from ssjax._src.methods.opening import open_method
 from ssjax._src.models.catalogue import model_fields
 from ssjax._src.settings import user_code
@@ -19,7 +20,7 @@ STARTS = ("train.init_from", "train.continue_from")
 def resolved(config: Config) -> Config:
     """The config as a run folder keeps it: with paths that hold in any working directory, and
     with the options that its model and its method take, defaults included."""
-    flat = user_code.rewritten(flatten(config), lambda c: c._replace(path=str(absolute(c.path))))
+    flat = user_code.rewritten(flatten(config), user_code.Reference.pinned)
     paths = ["data.path", "method.checkpoint", "eval.judge", *STARTS]
     paths += ["data.task"] * config.data.task.endswith(".py")
     numbers = {name: float(flat[name]) for name in flat if isinstance(DEFAULTS.get(name), float)}
@@ -57,6 +58,14 @@ def warn_of_idle_overrides(overrides: Mapping[str, Any], runs: Sequence[Config])
             _logger.warning("%s has no effect on %s", name, "any run" if runs[1:] else "this run")
         elif name == "eval.length_penalty" and value and all(run.eval.beams == 1 for run in runs):
             _logger.warning("%s has no effect with eval.beams=1, since it ranks beams", name)
+        elif name in ("eval.top_k", "eval.top_p") and not all(
+            Decoding.of(r.eval).draws for r in runs
+        ):
+            _logger.warning(
+                "%s=%s cuts nothing off, so it means a search and not a draw; to draw from the "
+                "whole distribution, set eval.temperature=1",
+                *(name, DEFAULTS[name]),
+            )
 
 
 def horizon_warnings(config: Config, earlier_steps: int) -> list[str]:

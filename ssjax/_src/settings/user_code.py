@@ -23,15 +23,19 @@ FIELDS = ("data.tokeniser", "model.kind", "method.kind", "eval.measures")
 _WITHHELD = "untrusted:"
 SCALARS = (bool, int, float, str)
 
+# Both by digest.
 _modules: dict[str, types.ModuleType] = {}
+_sources: dict[str, bytes] = {}
 
 
 class Reference(NamedTuple):
-    """`withheld` marks a run folder's copy that nobody has said to trust."""
+    """`withheld` marks a run folder's copy that nobody has said to trust. `pin` is the digest
+    of what the file held when it was `pinned`."""
 
     path: str
     name: str
     withheld: bool = False
+    pin: str = ""
 
     @classmethod
     def parse(cls, text: str) -> "Reference | None":
@@ -39,22 +43,28 @@ class Reference(NamedTuple):
         if text.endswith(".py"):
             raise UserError(f"{text} names a file but nothing in it; write {text}:NAME")
         path, _, name = text.removeprefix(_WITHHELD).rpartition(":")
-        return cls(path, name, text.startswith(_WITHHELD)) if path.endswith(".py") else None
+        name, _, pin = name.partition("@")
+        return cls(path, name, text.startswith(_WITHHELD), pin) if path.endswith(".py") else None
 
     def __str__(self) -> str:
-        return f"{_WITHHELD * self.withheld}{self.path}:{self.name}"
+        return f"{_WITHHELD * self.withheld}{self.path}:{self.name}{self.pin and '@'}{self.pin}"
+
+    def pinned(self) -> "Reference":
+        """The file as it is now, so that an edit cannot reach a run that is under way."""
+        source = self.source
+        _sources[_digest(source)] = source
+        return self._replace(path=str(files.absolute(self.path)), pin=_digest(source))
 
     @property
     def source(self) -> bytes:
         try:
-            return files.absolute(self.path).read_bytes()
+            return _sources.get(self.pin) or files.absolute(self.path).read_bytes()
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             raise UserError(f"{self}: there is no file {self.path}") from None
 
     @property
     def digest(self) -> str:
-        """Line ends do not count, since a checkout on another system may change them."""
-        return hashlib.sha256(self.source.replace(b"\r\n", b"\n")).hexdigest()[:16]
+        return _digest(self.source)
 
     @property
     def identity(self) -> str:
@@ -68,7 +78,8 @@ class Reference(NamedTuple):
             if self.withheld:
                 raise UserError(
                     f"opening this run would execute its copy of {self.path}. If you trust that "
-                    "file, pass --trust_code, or trust_code=True in Python"
+                    "file, pass --trust_code, or trust_code=True in Python. `train` and `sweep` "
+                    "execute it only if their own settings name an equal file"
                 )
             module = types.ModuleType(f"ssjax_user_{digest}")
             module.__file__ = str(files.absolute(self.path))
@@ -81,6 +92,11 @@ class Reference(NamedTuple):
         if not hasattr(_modules[digest], self.name):
             raise UserError(f"{self.path} defines no {self.name}")
         return getattr(_modules[digest], self.name)
+
+
+def _digest(source: bytes) -> str:
+    """Line ends do not count, since a checkout on another system may change them."""
+    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
 def rewritten(flat: Mapping[str, Any], rewrite: Callable[[Reference], object]) -> dict[str, Any]:

@@ -152,7 +152,9 @@ def make_jobs(workdir: epath.Path, base: Config, arms: Sequence[Arm]) -> list[Jo
                 if runs[arm.name].config is not arm.config:
                     own = Plan.of(changed(arm.config, changes | {"seed": seed}))
                 own.corpus.require(own.config.sweep.split)
-                wanted = wanted or _wanted(arm, own, run.plan, start)
+                if not wanted:
+                    run.plan.check_code()
+                    wanted = _wanted(arm, own, run.plan) | _wanted_start(own, start, baseline)
             except UserError as error:
                 raise UserError(f"{arm.name}: {error}") from error
             job = jobs[arm.name, seed] = Job(arm, own.config, run, start, workdir, baseline, wanted)
@@ -172,7 +174,17 @@ def _training(shared: sharing.Shared, seed: int, name: str, changes: dict[str, A
     return Training(shared.folder / f"seed{seed}", plan, f"{name}, seed {seed}")
 
 
-def _wanted(arm: Arm, plan: Plan, trained: Plan, start: Training | None) -> identity.Identity:
+def _wanted_start(plan: Plan, start: Training | None, baseline: Job | None) -> dict[str, str]:
+    first = start.plan if start else plan
+    if first.start:
+        first.start.require_fit(first.config, first.corpus)
+    if not start:
+        return {"start": model_name(plan.start.origin.checksum if plan.start else None)}
+    # A variant with another model has a start of its own, which only its job can check.
+    return {"start": PRETRAINED} if not baseline or baseline.start == start else {}
+
+
+def _wanted(arm: Arm, plan: Plan, trained: Plan) -> dict[str, Any]:
     def best_model(folder: RunFolder | None) -> str:
         return model_name(folder.model_checksum(folder.require_best())) if folder else ""
 
@@ -181,17 +193,11 @@ def _wanted(arm: Arm, plan: Plan, trained: Plan, start: Training | None) -> iden
     auditor = NO_AUDIT if method.why_no_audit else judge
     if is_real and not auditor and not method.is_teacher_forced:
         auditor = BASELINE if arm.baseline else NO_AUDIT
-    first = start.plan if start else plan
-    trained.check_code()
-    if first.start:
-        first.start.require_fit(first.config, first.corpus)
-    named_start = model_name(first.start.origin.checksum if first.start else None)
     fields = recorded_fields(config, trained.config, plan.corpus)
     return {
         "config": {name: value for name, value in fields.items() if name != "seed"},
         "steps": config.train.steps,
         "fingerprint": plan.corpus.fingerprint,
-        "start": PRETRAINED if start else named_start,
         "teacher": BASELINE if arm.learns_from_baseline else best_model(plan.teacher),
         "judge": judge,
         "auditor": auditor,

@@ -10,8 +10,8 @@ import os
 import pathlib
 import re
 import resource
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from jax.sharding import Mesh
 
@@ -55,6 +55,16 @@ def check_sizes(config: Config, corpus: Corpus, mesh: Mesh, *, compile_only: boo
         on_host = need.host + need.device * (device.platform == "cpu")
         _require(config, need, on_host, host, "this host has")
         _require(config, need, need.device, room, "a device has")
+
+
+def check_weights(shapes: Mapping[str, Any]) -> None:
+    """For a user's model, whose size only its shapes can tell."""
+    size, room = 4 * sum(math.prod(x.shape) for x in shapes.values()), host_bytes()
+    if size > room:
+        raise UserError(
+            f"the model's weights would take {_gigabytes(size)}, and this host has "
+            f"{_gigabytes(room)}; lower its size in model.options, or model.width"
+        )
 
 
 def host_bytes() -> int:

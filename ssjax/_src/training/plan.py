@@ -24,7 +24,7 @@ from ssjax._src.runs.start import Start
 from ssjax._src.settings import user_code
 from ssjax._src.settings.checks import check_fields
 from ssjax._src.settings.fields import flatten
-from ssjax._src.training.limits import check_sizes
+from ssjax._src.training.limits import check_sizes, check_weights
 from ssjax._src.training.objective import Numbers, Objective
 from ssjax._src.training.step import Step
 from ssjax.config import Config
@@ -63,6 +63,7 @@ class Plan:
         """Tries a user's model and method on one row, so that a mistake in them writes nothing."""
         if not user_code.references(flatten(self.config)):
             return
+        check_weights(self.architecture.shapes())
         check_model(self.architecture, self.corpus)
         split = self.corpus.split("train")
         rows = np.zeros(1, np.int32)
