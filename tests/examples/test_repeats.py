@@ -6,6 +6,7 @@ import runpy
 
 import pytest
 
+from ssjax._src.settings.user_code import entries
 from tests.commands import ssjax, train
 
 EXAMPLE = pathlib.Path(__file__).parents[2] / "examples/repeats.py"
@@ -20,6 +21,7 @@ def test_the_share_counts_pairs_that_came_before(text, share):
 
 @pytest.mark.parametrize("config", ["scenes", "walk"])
 def test_the_score_is_that_of_the_saved_outputs(tmp_path, config):
+    tmp_path /= "coin,epsilon=0.5"  # As a sweep names it. Commas also part the measures.
     assert train(tmp_path, config, eval__measures=f"{EXAMPLE}:REPEATS").status == 0
     scores = ssjax("evaluate", f"--workdir={tmp_path}", "--top_k=2", "--trust_code").json
     (saved,) = tmp_path.glob("evaluations/*/captions.json")
@@ -30,3 +32,13 @@ def test_the_score_is_that_of_the_saved_outputs(tmp_path, config):
         shares.append(sum(count - 1 for count in counts.values()) / max(counts.total(), 1))
     assert scores["repeats"] == pytest.approx(sum(shares) / 16)
     assert scores["repeats"] > 0
+
+
+def test_a_list_of_measures_may_have_commas_in_its_paths():
+    assert entries(" kl, /a,b c/x.py:A@12,,/d,e/y.py:B , no-such") == [
+        "kl",
+        "/a,b c/x.py:A@12",
+        "/d,e/y.py:B",
+        "no-such",
+    ]
+    assert entries("") == entries(" , ") == []

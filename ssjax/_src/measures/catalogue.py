@@ -61,8 +61,7 @@ class Further(NamedTuple):
 
 
 def _named(names: str, field: str) -> dict[str, Measure]:
-    parts = filter(None, map(str.strip, names.split(",")))
-    found = {name: user_code.find(field, name, BUILT_IN) for name in parts}
+    found = {name: user_code.find(field, name, BUILT_IN) for name in user_code.entries(names)}
     for name, measure in found.items():
         if not isinstance(measure, Measure):
             raise UserError(

@@ -8,6 +8,7 @@ import hashlib
 import inspect
 import json
 import math
+import re
 import sys
 import traceback
 import types
@@ -117,7 +118,12 @@ def references(flat: Mapping[str, Any]) -> list[Reference]:
 
 
 def _parts(field: str, value: str) -> list[str]:
-    return [part.strip() for part in value.split(",")] if field == "eval.measures" else [value]
+    return entries(value) if field == "eval.measures" else [value]
+
+
+def entries(text: str) -> list[str]:
+    """A list of names and references, with commas between them. A path may hold commas too."""
+    return re.findall(r"[\s,]*(\w+|.*?\.py:[\w@]+|[^,\s][^,]*?)\s*(?=,|$)", text)
 
 
 def find(field: str, value: str, built_in: Mapping[str, Any]) -> Any:
