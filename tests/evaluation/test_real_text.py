@@ -236,7 +236,7 @@ def test_training_warns_of_the_share_of_cut_targets_and_unknown_sources(
         (tmp_path / name).write_text(text)
     monkeypatch.chdir(tmp_path)
     assert ssjax("prepare", *(f"--{name}={name}" for name in sides), "--out=data").status == 0
-    monkeypatch.setattr(loop, "train", mock.Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(loop, "train_together", mock.Mock(side_effect=KeyboardInterrupt))
     done = train("run", "multi30k", data__path="data", **fields)
     found = [line for line in done.err.splitlines() if "WARNING: " in line and "data.m" in line]
     assert (done.status, len(found)) == (130, len(expected))
