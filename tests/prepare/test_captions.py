@@ -2,12 +2,15 @@ import csv
 import json
 import unicodedata
 
+import pyarrow
+import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ssjax._src.errors import UserError
-from ssjax._src.prepare.captions import read_captions
+from ssjax._src.prepare.captions import read_captions, read_references
+from ssjax._src.prepare.readers import records
 from ssjax._src.prepare.readers.columns import Layout
 from ssjax._src.prepare.readers.parallel import read_aligned
 from tests.prepare import samples
@@ -33,6 +36,10 @@ def read(items):
     return lambda content, **layout: {i.id: i.captions for i in items(content, **layout)}
 
 
+def _chat(answer):
+    return [{"from": "human", "value": "What is this?"}, {"from": "gpt", "value": answer}]
+
+
 FORMS = {
     "csv": CLEAN,
     "coco": samples.as_coco(CAPTIONS),
@@ -42,6 +49,12 @@ FORMS = {
     "json by name": json.dumps(CAPTIONS),
     "tokens": samples.as_tokens(CAPTIONS),
     "tokens with spaces": samples.as_tokens(CAPTIONS).replace("\t", " "),
+    "tokens with a language": samples.as_tokens(CAPTIONS).replace("#", "#enc#"),
+    "a space after the name": "".join(f"{name} {text}\n" for name, text in ROWS),
+    "records under a key": json.dumps(
+        {"videos": [{"id": 1}], "data": [{"image": name, "caption": text} for name, text in ROWS]}
+    ),
+    "chat": json.dumps([{"image": name, "conversations": _chat(text)} for name, text in ROWS]),
     "kaggle flickr30k": samples.as_kaggle_flickr30k(CAPTIONS),
     "missing separator": samples.as_kaggle_flickr30k(CAPTIONS).replace("1| Steam", "1   Steam"),
     "missing separator, padded": samples.as_kaggle_flickr30k(CAPTIONS).replace(
@@ -105,6 +118,54 @@ def test_ids_that_pandas_wrote_as_floats_are_whole_numbers(items):
     assert (item.id, item.number) == ("x.jpg", 1007)
     (item,) = items("image_id,caption\n1007.0,a cat\n1007,a pet\n")
     assert (item.id, item.captions) == ("1007", ["a cat", "a pet"])
+
+
+def test_leading_rows_with_an_unknown_extension_are_not_a_title(read):
+    rows = [("a.heic", "one"), ("b.jxl", "two"), *ROWS]
+    assert read(table(rows)) == {"a.heic": ["one"], "b.jxl": ["two"]} | CAPTIONS
+
+
+def test_every_row_above_a_table_is_named_in_a_warning(read, caplog):
+    assert read(table([("a", "one"), ("b", "two"), *ROWS])) == CAPTIONS
+    assert ["line 1" in caplog.messages[0], "line 2" in caplog.messages[1]] == [True, True]
+
+
+def test_a_column_flag_takes_a_path(read):
+    entries = [{"file": {"name": name}, "turns": _chat(text)} for name, text in ROWS]
+    for path in ("turns[-1].value", "turns[?from=='gpt'].value"):
+        assert read(json.dumps(entries), id_column="file.name", caption_column=path) == CAPTIONS
+    with pytest.raises(UserError, match="neither a name nor a path"):
+        read(json.dumps(entries), id_column="file.name", caption_column="turns[.value")
+
+
+def test_a_path_chooses_among_several_lists_of_records(read):
+    text = json.dumps({key: [{"image": "x.jpg", "text": key}] for key in ("old", "new")})
+    with pytest.raises(UserError, match=r"--caption_column='old\[\].FIELD'"):
+        read(text)
+    assert read(text, caption_column="new[].text") == {"x.jpg": ["new"]}
+
+
+def test_flagged_references_are_left_out_with_a_warning(folder, caplog):
+    coco = json.loads(samples.as_coco(CAPTIONS))
+    for index, flag in {1: "is_rejected", 4: "is_precanned", 5: "is_rejected"}.items():
+        coco["annotations"][index][flag] = True
+    coco["annotations"][0]["is_rejected"] = False
+    references = read_references(write(folder / "f", json.dumps(coco)))
+    assert dict(references) == {"x.jpg": CAPTIONS["x.jpg"][:1], "y.jpg": CAPTIONS["y.jpg"]}
+    assert "skipped 3 caption(s), flagged" in caplog.text
+
+
+def test_parquet_is_read_within_the_limit_and_refused_when_damaged(read, monkeypatch):
+    sink = pyarrow.BufferOutputStream()
+    columns = {"image": list(CAPTIONS), "captions": list(CAPTIONS.values())}
+    pyarrow.parquet.write_table(pyarrow.table(columns), sink)
+    data = sink.getvalue().to_pybytes()
+    assert read(data) == CAPTIONS
+    with pytest.raises(UserError, match="not a whole Parquet file"):
+        read(data[:-9])
+    monkeypatch.setattr(records, "MAX_EXPANDED", 100)
+    with pytest.raises(UserError, match="expands to more than the limit"):
+        read(data)
 
 
 def test_restval_joins_training(items):

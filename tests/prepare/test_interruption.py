@@ -89,7 +89,7 @@ def test_an_interrupted_replacement_keeps_the_old_dataset(folder):
 
 _KILLED_AT_A_RENAME = """
 import itertools, os, shutil, signal, sys
-from ssjax._src.data import staging
+from ssjax._src.prepare import staging
 renames = itertools.count(1)
 def hook(event, arguments):
     if event == "os.rename" and next(renames) == {number}:

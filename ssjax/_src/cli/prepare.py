@@ -1,4 +1,4 @@
-"""Turns caption files, pictures, parallel text or a TFDS dataset into a dataset to train on.
+"""Turns captions, pictures, parallel or plain text, or a TFDS dataset into a dataset to train on.
 
   ssjax prepare --captions=captions.json --images=pictures --out=data/mine
   ssjax prepare --captions=captions.csv --images=pictures --backbone=facebook/dinov2-small --out=DIR
@@ -6,6 +6,8 @@
   ssjax prepare --tfds=coco_captions --data_dir=~/tensorflow_datasets --out=DIR
   ssjax prepare --source=train.en --target=train.de --val_source=val.en --val_target=val.de \\
       --out=DIR
+  ssjax prepare --pairs=train.csv --val_pairs=val.csv --out=DIR
+  ssjax prepare --text=sentences.txt.gz --out=DIR
 
 Prints the number of examples and captions in each split, and of captions skipped.
 """
@@ -26,19 +28,21 @@ if TYPE_CHECKING:
     from ssjax._src.prepare.preparation import Pictures, PictureStore
     from ssjax._src.prepare.readers.columns import Layout
 
-_INPUTS = ("captions", "pairs", "source", "tfds")
+_INPUTS = ("captions", "pairs", "source", "text", "tfds")
+_TABLES = ("captions", "pairs", "text")
 # A flag on the left has no effect without one of the flags on the right.
 _NEEDS = {
-    **{f"{s}_{name}": (name,) for s in ("val", "test") for name in ("captions", "pairs")},
+    **{f"{s}_{name}": (name,) for s in ("val", "test") for name in _TABLES},
     **{f"{s}_source": ("source",) for s in ("val", "test")},
     **dict.fromkeys(("features", "backbone", "image_size", "id_column"), ("captions", "tfds")),
     "images": ("captions",),
+    "subset": ("captions", "tfds"),
     "grid": ("backbone",),
     "data_dir": ("tfds",),
     "image_column": ("tfds",),
     "source_column": ("pairs", "tfds"),
-    "caption_column": ("captions", "pairs", "tfds"),
-    "split_column": ("captions", "pairs"),
+    "caption_column": (*_TABLES, "tfds"),
+    "split_column": _TABLES,
 }
 _CONFLICTS = (
     ("features", "images"),
@@ -59,7 +63,9 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     text("out", "The folder to write.")
     absl_flags.DEFINE_bool("overwrite", False, "Replace a dataset in --out.", flag_values=flags)
     text(
-        "captions", "A caption file: COCO or Karpathy JSON, JSON lines, Flickr tokens, CSV or TSV."
+        "captions",
+        "A caption file (COCO or Karpathy JSON, JSON lines, Flickr tokens, CSV, TSV or Parquet), "
+        "or a folder with a .txt file for each picture.",
     )
     absl_flags.DEFINE_multi_string(
         "images",
@@ -67,17 +73,21 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         "The pictures' folder, by default the caption file's. Repeat it for several folders.",
         flag_values=flags,
     )
+    absl_flags.DEFINE_bool(
+        "subset", False, "Take the pictures or features that exist, however few.", flag_values=flags
+    )
     integer("image_size", 64, "The side of stored pictures, in pixels.", 1, 1024)
     text("backbone", "Store features from this DINOv2 model, by its name or folder.")
     integer("grid", 2, "Pool the backbone's patches to grid x grid vectors.", 1, None)
-    text("features", "Store features from this .npz file, which has `ids` and `features`.")
+    text("features", "A .npz file of `ids` and `features`, or a folder with a file a picture.")
     text("tfds", "A TFDS dataset on disk: name[/config][:version], or its folder.")
     text("data_dir", "Where --tfds is found; by default TFDS_DATA_DIR or ~/tensorflow_datasets.")
     text("source", "Source sentences, one a line.")
     text("target", "Their outputs, line for line.")
-    text("pairs", "A table of source sentences and their outputs.")
+    text("pairs", "A table or records of source sentences and their outputs.")
+    text("text", "Plain text with no source: lines, JSON lines, or a table's column.")
     for split in ("val", "test"):
-        for name in ("captions", "source", "target", "pairs"):
+        for name in ("captions", "source", "target", "pairs", "text"):
             text(f"{split}_{name}", f"As --{name}, for the {split} split.")
         absl_flags.DEFINE_float(
             f"{split}_share",
@@ -88,8 +98,8 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     for split in SPLITS:
         text(f"{split}_list", f"The pictures of the {split} split, one name a line.")
     integer("split_seed", 0, "The seed of drawn splits.", 0, None)
-    text("id_column", "The column or field that names the picture. A name, or a number from 1.")
-    text("caption_column", "The column or field of the captions or outputs.")
+    text("id_column", "The picture's column: a name, a number from 1, or a path such as a[0].b.")
+    text("caption_column", "The column or field of the captions, outputs or plain text.")
     text("source_column", "The column or field of the source sentences.")
     text("split_column", "The column that says train, val or test.")
     text("image_column", "The field of the pictures in a TFDS dataset.")
@@ -123,8 +133,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         items = dataset.items()
     else:
         if flags.captions and given is None:
-            paths = map(os.path.expanduser, _files(flags, "captions").values())
-            beside = [os.path.dirname(path) or "." for path in paths]
+            beside = map(_beside, _files(flags, "captions").values())
             folders = flags.images or [folder for folder in beside if os.path.isdir(folder)]
             given = _pictures(flags, PictureFolders(folders))
         items = _read_files(flags, layout)
@@ -137,6 +146,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         shares={split: share for split, share in shares.items() if share is not None},
         seed=flags.split_seed,
         overwrite=flags.overwrite,
+        subset=flags.subset,
     )
     print(json.dumps(counts))
 
@@ -150,7 +160,9 @@ def _check(flags: absl_flags.FlagValues) -> None:
         if flags[name].present > 1 and name != "images":
             raise UserError(f"--{name} is given twice")
     if len(present.intersection(_INPUTS)) != 1:
-        raise UserError("give one of --captions, --tfds, --pairs, or --source with --target")
+        raise UserError(
+            "give one of --captions, --tfds, --pairs, --text, or --source with --target"
+        )
     if "out" not in present:
         raise UserError("give --out, the folder to write")
     for prefix in ("", "val_", "test_"):
@@ -173,7 +185,7 @@ def _files(flags: absl_flags.FlagValues, name: str) -> dict[str | None, str]:
 
 
 def _read_files(flags: absl_flags.FlagValues, layout: Layout) -> list[Item]:
-    from ssjax._src.prepare.captions import read_captions
+    from ssjax._src.prepare.captions import read_captions, read_plain_text
     from ssjax._src.prepare.readers.parallel import read_aligned
 
     items = []
@@ -182,17 +194,33 @@ def _read_files(flags: absl_flags.FlagValues, layout: Layout) -> list[Item]:
         for split, path in _files(flags, "source").items():
             items += read_aligned(path, targets[split], split, flags.encoding)
         return items
-    for split, path in _files(flags, "pairs" if flags.pairs else "captions").items():
-        for item in read_captions(path, layout):
+    name = next(name for name in _TABLES if flags[name].value)
+    for split, path in _files(flags, name).items():
+        home = _home(flags, path)
+        read = read_plain_text(path, layout, split) if flags.text else read_captions(path, layout)
+        for item in read:
             if split and item.split not in (None, split):
                 raise UserError(
                     f"{item.where}: the file is given as the {split} split, but says {item.split}; "
                     "give a file that has its own splits alone"
                 )
-            item.split = item.split or split
+            item.split, item.home = item.split or split, home
             items.append(item)
     # A sentence may occur in two of the splits that a user gives; a picture may not.
-    return items if flags.pairs else merge(items)
+    return merge(items) if flags.captions else items
+
+
+def _beside(path: str) -> str:
+    """The folder of a caption file, or the folder of caption files itself."""
+    path = os.path.expanduser(path)
+    return path if os.path.isdir(path) else os.path.dirname(path) or "."
+
+
+def _home(flags: absl_flags.FlagValues, path: str) -> str:
+    """The caption file's folder, if pictures are looked for there."""
+    home = os.path.realpath(_beside(path))
+    searched = [os.path.realpath(os.path.expanduser(folder)) for folder in flags.images or [home]]
+    return home if flags.captions and not flags.features and home in searched else ""
 
 
 def _apply_lists(flags: absl_flags.FlagValues, items: list[Item]) -> None:

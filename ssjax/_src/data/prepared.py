@@ -132,8 +132,8 @@ class Prepared:
     """A dataset that `ssjax prepare` wrote.
 
     Attributes:
-      kind: "features", "image" or "source".
-      shape: Of one item's array: (vectors, width), (height, width, 3), or () for a source.
+      kind: "features", "image", "source", or "none" for plain text.
+      shape: Of one item's array: (vectors, width), (height, width, 3), or () for text.
       splits: The number of items in each of "train", "val" and "test" that exists.
       fingerprint: A hash of the ids, text and arrays, in order.
       backbone: {"name", "grid"} of the network that computed the features, if ssjax ran it.
@@ -204,7 +204,7 @@ class Prepared:
 
     def _arrays(self, split: str, checksums: bytes | None) -> Arrays:
         if self.dtype is None:
-            raise ValueError("a dataset of source sentences has no arrays")
+            raise ValueError("a dataset of text has no arrays")
         file = epath.Path(self.path) / records_name(split)
         return Arrays(str(file), self.splits[split], self.shape, self.dtype, checksums)
 

@@ -1,29 +1,67 @@
-"""Caption files, recognised by their content."""
+"""Files of captions, pairs or plain text: chooses the reader, and gathers what it finds."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import dataclasses
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ssjax._src.errors import UserError
 from ssjax._src.prepare.items import Item, Skipped, composed, merge, without_blanks
-from ssjax._src.prepare.readers.columns import Layout
-from ssjax._src.prepare.readers.json_captions import read_json
+from ssjax._src.prepare.readers.columns import Layout, are_named
+from ssjax._src.prepare.readers.folders import read_caption_folder
 from ssjax._src.prepare.readers.json_values import looks_like_json
-from ssjax._src.prepare.readers.parallel import aligned, read_lines
+from ssjax._src.prepare.readers.parallel import aligned, read_lines, split_lines
+from ssjax._src.prepare.readers.records import read_json, read_parquet
 from ssjax._src.prepare.readers.tables import read_table
-from ssjax._src.prepare.readers.text import read_text
+from ssjax._src.prepare.readers.text import decode, read_bytes
 
 
 def read_captions(path: str, layout: Layout | None = None) -> list[Item]:
     """Returns one item for each picture or source in the file, in order of first appearance."""
     layout = layout or Layout()
-    text = read_text(path, layout.encoding)
-    read = read_json if looks_like_json(text) else read_table
-    items = merge(read(text, path, layout))
+    items = merge(_rows(path, layout))
     if not any(any(item.captions) for item in items):
         raise UserError(f"{path} holds no captions")
     if layout.pairs:
         for item in items:
             item.source = composed(item.id)
     return items
+
+
+def read_plain_text(path: str, layout: Layout, split: str | None = None) -> list[Item]:
+    """Returns one item a line, cell or record. Its id is its line, or else its place from 1."""
+    rows = list(_rows(path, dataclasses.replace(layout, text=True)))
+    if not any(any(row.captions) for row in rows):
+        raise UserError(f"{path} holds no text")
+    texts = ((row, caption) for row in rows for caption in row.captions or [""])
+    return [
+        Item(f"{split}:{n}" if split else str(n), [caption], row.where, row.split, n)
+        for n, (row, caption) in enumerate(texts, 1)
+        if row.captions
+    ]
+
+
+def _rows(path: str, layout: Layout) -> Iterable[Item]:
+    if os.path.isdir(os.path.expanduser(path)) and not layout.pairs:
+        return read_caption_folder(path, layout.encoding)
+    data = read_bytes(path)
+    if data.startswith(b"PAR1\x15"):
+        return read_parquet(data, path, layout)
+    text = decode(data, path, layout.encoding)
+    del data
+    if layout.text and _is_prose(text, path, layout):
+        lines = enumerate(split_lines(text, path), 1)
+        return (Item("", [line] if line else [], f"{path}, line {n}") for n, line in lines)
+    return (read_json if looks_like_json(text) else read_table)(text, path, layout)
+
+
+def _is_prose(text: str, path: str, layout: Layout) -> bool:
+    """Any file could be lines of text, so records and tables need a flag, a name or a header."""
+    named = re.search(r"\.([ct]sv|jsonl?)(\.\w+)?$", path, re.IGNORECASE)
+    has_keys = looks_like_json(text) and '":' in text[:1000]
+    header = re.match(r'\s*[\w"]*([,;|\t][\w"]*)+\n', text[:1000])
+    has_header = header and are_named(re.split(r"[,;|\t]", header[0]), layout)
+    return not (layout.caption_column or layout.split_column or named or has_keys or has_header)
 
 
 class References(Mapping[str, list[str]]):
@@ -54,15 +92,30 @@ class References(Mapping[str, list[str]]):
 
 def read_references(path: str, layout: Layout | None = None) -> References:
     """Reads references for scoring. Empty ones are left out, with a warning."""
+    return References(_references(path, layout or Layout()))
+
+
+def read_reference_table(path: str, layout: Layout) -> dict[str, list[str]]:
+    """Reads a table or records of pairs: each source's references, in order of first appearance."""
+    references: dict[str, list[str]] = {}
+    for item in _references(path, dataclasses.replace(layout, pairs=True)):
+        references.setdefault(composed(item.id), []).extend(item.captions)
+    return references
+
+
+def _references(path: str, layout: Layout) -> list[Item]:
     items = read_captions(path, layout)
     for item in items:
         if not item.id and any(item.captions):
-            raise UserError(f"{item.where}: the reference names no picture; fill in its id")
+            lacks = (
+                "has no source; fill it in" if layout.pairs else "names no picture; fill in its id"
+            )
+            raise UserError(f"{item.where}: the reference {lacks}")
     skipped = Skipped()
     items = without_blanks(items, skipped)
     skipped.refuse_if_most(items, "check that the right column holds the captions")
     skipped.log()
-    return References(items)
+    return items
 
 
 def read_reference_lines(paths: Sequence[str], encoding: str | None = None) -> References:

@@ -21,7 +21,7 @@ _log = logging.getLogger("ssjax")
 
 @dataclasses.dataclass(slots=True)
 class Item:
-    """One picture or source sentence, with its captions.
+    """One picture, source sentence or plain text, with its captions.
 
     Attributes:
       id: The picture's name as the file gives it; empty if the file gives none.
@@ -31,6 +31,8 @@ class Item:
       number: COCO's numeric id, or the line number of a sentence.
       folder: The picture's subfolder, as in Karpathy's files.
       source: The sentence to translate.
+      home: The caption file's folder, where the picture is looked for first.
+      rejected: The number of further captions that the file flags as not to be used.
     """
 
     id: str
@@ -40,6 +42,8 @@ class Item:
     number: int | None = None
     folder: str = ""
     source: str | None = None
+    home: str = ""
+    rejected: int = 0
 
     def __post_init__(self) -> None:
         self.captions = [composed(caption) for caption in self.captions]
@@ -82,10 +86,10 @@ def checked_split(value: object, where: str) -> str | None:
 
 
 def merge(rows: Iterable[Item]) -> list[Item]:
-    """Joins the rows that share an id, in order of first appearance."""
-    items: dict[str, Item] = {}
+    """Joins the rows that share an id and a home, in order of first appearance."""
+    items: dict[tuple[str, str | int], Item] = {}
     for row in rows:
-        item = items.setdefault(row.id or f"\0{len(items)}", row)
+        item = items.setdefault((row.home, row.id or len(items)), row)
         if item is row:
             continue
         if item.split and row.split and item.split != row.split:
@@ -100,13 +104,19 @@ def merge(rows: Iterable[Item]) -> list[Item]:
             )
         item.split = item.split or row.split
         item.captions += row.captions
+        item.rejected += row.rejected
     return list(items.values())
 
 
 class Skipped:
-    """Counts and names the captions that do not reach the dataset."""
+    """Counts and names the captions that do not reach the dataset.
 
-    def __init__(self) -> None:
+    With `subset`, the user has only some of the pictures, so that a missing one is no fault.
+    """
+
+    def __init__(self, *, subset: bool = False) -> None:
+        self._subset = subset
+        self._absent: collections.Counter[str | None] = collections.Counter()
         self.count = 0
         self.names: dict[str, list[str]] = collections.defaultdict(list)
         self._counts: collections.Counter[str] = collections.Counter()
@@ -114,11 +124,16 @@ class Skipped:
 
     def add(self, item: Item, reason: str, *, count: int | None = None, fault: bool = True) -> None:
         """Records `count` captions of `item`, by default all. A chosen subset is no `fault`."""
-        count = len(item.captions) if count is None else count
+        count = len(item.captions) + item.rejected if count is None else count
         self.count += count
         self._counts[reason] += count
         self._faults[item.split] += count * fault
         self.names[reason].append(f"{item.id:.80} ({item.where})".strip())
+
+    def add_absent(self, item: Item, reason: str) -> None:
+        """Records an item whose picture or features were not found."""
+        self.add(item, reason, fault=not self._subset)
+        self._absent[item.split] += len(item.captions) * self._subset
 
     def summary(self) -> list[str]:
         """One entry a reason, with the first few names."""
@@ -134,7 +149,9 @@ class Skipped:
         left: collections.Counter[str | None] = collections.Counter()
         for item in kept:
             left[item.split] += len(item.captions)
-        scopes = {"captions": (self._faults.total(), left.total())}
+        # A subset may be small, but not empty.
+        faults = self._faults.total() + (0 if kept else self._absent.total())
+        scopes = {"captions": (faults, left.total())}
         scopes |= {f"{split} captions": (self._faults[split], left[split]) for split in SPLITS}
         for scope, (lost, usable) in scopes.items():
             if lost > usable:
@@ -146,17 +163,20 @@ class Skipped:
         for line in self.summary():
             _log.warning(line)
         for split in ("val", "test"):
-            if self._faults[split]:
+            if lost := self._faults[split] + self._absent[split]:
                 _log.warning(
-                    f"the {split} split lost {self._faults[split]:,} caption(s), so its scores "
+                    f"the {split} split lost {lost:,} caption(s), so its scores "
                     "are not comparable with scores on the whole split"
                 )
 
 
 def without_blanks(items: Iterable[Item], skipped: Skipped) -> list[Item]:
-    """Drops empty captions, then the items that have no caption, no name or an empty source."""
+    """Drops empty and rejected captions, then items with none, no name or an empty source."""
     kept = []
     for item in items:
+        if item.rejected:
+            skipped.add(item, "flagged as rejected or precanned", count=item.rejected, fault=False)
+            item.rejected = 0
         if empty := item.captions.count(""):
             skipped.add(item, "empty", count=empty)
             item.captions = [caption for caption in item.captions if caption]

@@ -44,13 +44,15 @@ def prepare(
     shares: Mapping[str, float],
     seed: int,
     overwrite: bool,
+    subset: bool = False,
 ) -> dict[str, Any]:
     """Writes `items` with their features, pictures or (if `given` is None) source sentences.
 
+    Items with none of these are plain text. With `subset`, any number may lack their picture.
     Returns the counts that `ssjax prepare` prints. Every caption in `items` is counted once,
     under its split or as skipped.
     """
-    skipped = Skipped()
+    skipped = Skipped(subset=subset)
     if given is not None:
         refuse_climbing_names(items)
     items = without_blanks(splits.without_unassigned(items, skipped), skipped)
@@ -59,13 +61,14 @@ def prepare(
         raise UserError("the input holds no captions")
     splits.check_shares(items, shares)
 
-    kind, backbone = "source", None
+    kind, backbone = "none" if items[0].source is None else "source", None
     examples: Iterable[tuple[Item, np.ndarray | None]] = [(item, None) for item in items]
     if isinstance(given, FeatureFile):
         kind, items, examples = "features", given.select(items, skipped), given
     elif isinstance(given, Pictures):
         kind, backbone = "features" if given.backbone else "image", given.backbone
         items = given.store.select(items, skipped)
+    splits.check_shares(items, shares)  # A subset may have lost a whole split.
 
     # Imported after the checks above, because importing TFDS takes seconds.
     from ssjax._src.prepare.writer import write_dataset
@@ -75,7 +78,9 @@ def prepare(
             examples = extraction = Extraction(given.load_extractor(), stage.cache)
             items = extraction.run(given.store.read(items), len(items), skipped)
         # Drawn last, so that the shares are shares of what could be used.
-        splits.draw_splits(items, shares, seed)
+        splits.draw_splits(
+            items, shares, seed, lambda i: i.captions[0] if kind == "none" else i.source or i.id
+        )
         progress = tqdm.tqdm(examples, "writing", len(items), mininterval=2, delay=2, unit="")
         written = write_dataset(stage.dataset, progress, kind=kind, backbone=backbone)
         names = json.dumps(skipped.names, indent=1)

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ssjax._src.errors import UserError
 from ssjax._src.prepare.items import Item, Skipped
@@ -98,16 +98,18 @@ def check_shares(items: Sequence[Item], shares: Mapping[str, float]) -> None:
         raise UserError("--val_share and --test_share leave nothing to train on; lower them")
 
 
-def draw_splits(items: Sequence[Item], shares: Mapping[str, float], seed: int) -> None:
+def draw_splits(
+    items: Sequence[Item], shares: Mapping[str, float], seed: int, key_of: Callable[[Item], str]
+) -> None:
     """Moves a share of the training items to each split in `shares`.
 
     If no item has a split, both shares default to `DEFAULT_SHARE`. The draw depends on the seed
-    and on the set of names or sources, not on their order; equal sources stay together.
+    and on the set of the items' keys, not on their order; items with equal keys stay together.
     """
     shares = _with_defaults(items, shares)
     pool = [item for item in items if item.split in (None, "train")]
     keys = sorted(
-        {item.source or item.id for item in pool},
+        set(map(key_of, pool)),
         key=lambda key: hashlib.sha256(f"{seed}:{key}".encode()).digest(),
     )
     drawn: dict[str, str] = {}
@@ -117,7 +119,7 @@ def draw_splits(items: Sequence[Item], shares: Mapping[str, float], seed: int) -
             _log.info(f"drew {end - len(drawn):,} of {len(keys):,} for {split}, with seed {seed}")
             drawn |= dict.fromkeys(keys[len(drawn) : end], split)
     for item in pool:
-        item.split = drawn.get(item.source or item.id, "train")
+        item.split = drawn.get(key_of(item), "train")
 
 
 def _with_defaults(items: Sequence[Item], shares: Mapping[str, float]) -> Mapping[str, float]:

@@ -85,7 +85,9 @@ def _records(path: pathlib.Path) -> Iterator[ArrayRecordWriter]:
 def _record(item: Item, kind: str, payload: bytes) -> bytes:
     """A `tf.train.Example` that ends with `payload`: protobuf merges messages that are joined."""
     captions = [caption.encode() for caption in item.captions]
-    record = _example(id=[item.id.encode()], captions=captions) + _example(**{kind: [payload]})
+    record = _example(id=[item.id.encode()], captions=captions)
+    if kind != "none":
+        record += _example(**{kind: [payload]})
     if not record.endswith(payload):
         raise RunError("this version of protobuf orders fields in a way that ssjax cannot read")
     return record
@@ -118,11 +120,12 @@ def _write_tfds_metadata(
     dtype: str | None,
 ) -> None:
     text = tfds.features.Text
-    given = (
-        tfds.features.Tensor(shape=shape, dtype=np.dtype(dtype).type, encoding="bytes")
-        if dtype
-        else text()
-    )
+    features = {"id": text(), "captions": tfds.features.Sequence(text())}
+    if dtype:
+        stored = np.dtype(dtype).type
+        features[kind] = tfds.features.Tensor(shape=shape, dtype=stored, encoding="bytes")
+    elif kind != "none":
+        features[kind] = text()
     splits = [
         tfds.core.SplitInfo(
             name=split,
@@ -133,7 +136,7 @@ def _write_tfds_metadata(
     ]
     tfds.folder_dataset.write_metadata(
         data_dir=folder,
-        features={"id": text(), "captions": tfds.features.Sequence(text()), kind: given},
+        features=features,
         split_infos=splits,
         version=f"{prepared.FORMAT_VERSION}.0.0",
         check_data=False,  # The check needs TensorFlow.

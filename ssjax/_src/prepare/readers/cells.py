@@ -11,43 +11,30 @@ from typing import NamedTuple
 from ssjax._src.errors import UserError
 from ssjax._src.prepare.readers.columns import is_picture_name
 
-_PAD = "[ \xa0]*+"
+_QUOTED = '[ \xa0]*+"((?:[^"]++|"")*+)"[ \xa0]*+'
 
 
 class Row(NamedTuple):
-    """Cells without their CSV quotes. `quoted` lists the cells that had them."""
+    """Cells without their CSV quotes. `quoted` and `bare` list them again, by whether they had."""
 
     line: int
     cells: list[str]
-    quoted: tuple[int, ...] = ()
+    quoted: list[str]
+    bare: list[str]
 
 
-def scan(text: str, separator: str) -> Iterator[Row]:
+def scan(text: str, separator: str, quoted: str = _QUOTED) -> Iterator[Row]:
     """Yields the rows that are not blank. A cell is quoted only if it is so from end to end."""
-    mark = re.escape(separator)
-    cell = re.compile(rf'{_PAD}"((?:[^"]++|"")*+)"{_PAD}(?={mark}|\n|\Z)|([^{mark}\n]*+)')
-    start, line = 0, 1
-    while start < len(text):
-        end = text.find("\n", start)
-        end = len(text) if end < 0 else end
-        if text.find('"', start, end) < 0:
-            row = Row(line, text[start:end].split(separator))
-        else:
-            cells: list[str] = []
-            quoted = []
-            end = start - 1
-            while not cells or text.startswith(separator, end):
-                match = cell.match(text, end + 1)
-                assert match  # The second alternative matches the empty string.
-                if match[1] is not None:
-                    quoted.append(len(cells))
-                cells.append(match[2] if match[1] is None else match[1].replace('""', '"'))
-                end = match.end()
-            row = Row(line, cells, tuple(quoted))
-        if "".join(row.cells).strip():
-            yield row
-        line += text.count("\n", start, end) + 1
-        start = end + 1
+    row, line = Row(1, [], [], []), 1
+    for match in re.finditer(rf"(?:{quoted}|([^{separator}\n]*+))([{separator}\n]|\Z)", text):
+        inner, bare, end = match.groups()
+        row.cells.append(bare if inner is None else inner.replace('""', '"'))
+        (row.bare if inner is None else row.quoted).append(row.cells[-1])
+        line += match[0].count("\n")
+        if end != separator:
+            if "".join(row.cells).strip():
+                yield row
+            row = Row(line, [], [], [])
 
 
 def read_rows(text: str, separator: str, path: str) -> list[Row]:
@@ -56,11 +43,11 @@ def read_rows(text: str, separator: str, path: str) -> list[Row]:
     if '"' not in text:
         return rows
     if separator in "\t|":
-        if _quotes_are_text(rows, separator):
-            lines = enumerate(text.split("\n"), 1)
-            return [
-                Row(n, s.split(separator)) for n, s in lines if s.replace(separator, "").strip()
-            ]
+        # Such files often come from a plain `join`, which escapes nothing.
+        bare = any('"' in cell for row in rows for cell in row.bare)
+        escaped = any('"' in cell for row in rows for cell in row.quoted)
+        if (bare and not escaped) or any(_swallows_rows(row, separator) for row in rows):
+            return list(scan(text, separator, quoted="((?!))"))
         return rows
     for row in rows:
         if _has_open_quote(row) or _swallows_rows(row, separator):
@@ -71,32 +58,14 @@ def read_rows(text: str, separator: str, path: str) -> list[Row]:
     return rows
 
 
-def _quotes_are_text(rows: list[Row], separator: str) -> bool:
-    """Files split by tabs or bars often come from a plain `join`, which escapes nothing."""
-    bare = escaped = False
-    for row in rows:
-        if _swallows_rows(row, separator):
-            return True
-        for index, cell in enumerate(row.cells):
-            if '"' in cell:
-                escaped |= index in row.quoted
-                bare |= index not in row.quoted
-    return bare and not escaped
-
-
 def _has_open_quote(row: Row) -> bool:
-    bare = [cell for index, cell in enumerate(row.cells) if index not in row.quoted]
-    if not any(cell.lstrip().startswith('"') for cell in bare):
+    if not any(cell.lstrip().startswith('"') for cell in row.bare):
         return False
-    return "".join(bare).count('"') % 2 == 1 or any('\\"' in cell for cell in bare)
+    return "".join(row.bare).count('"') % 2 == 1 or any('\\"' in cell for cell in row.bare)
 
 
 def _swallows_rows(row: Row, separator: str) -> bool:
     """Whether two stray quotes have made one cell of what are really several rows."""
-    for index in row.quoted:
-        lines = row.cells[index].split("\n")
-        for parts in (line.split(separator) for line in lines):
-            splits = len(lines) > 1 and len(parts) > 1
-            if splits and (separator == "\t" or any(map(is_picture_name, parts))):
-                return True
-    return False
+    lines = (line for cell in row.quoted if "\n" in cell for line in cell.split("\n"))
+    parts = (part for line in lines if separator in line for part in line.split(separator))
+    return any(separator == "\t" or is_picture_name(part) for part in parts)

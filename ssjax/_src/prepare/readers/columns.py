@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ssjax._src.errors import UserError
 
+_NUMBERED = r"(caption|sentence|reference|ref)\d+"
 # Patterns for `normalise`d names. Within a role, an earlier pattern wins over a later one.
 ROLES = {
     "id": (
@@ -14,25 +15,29 @@ ROLES = {
         r"source|src|input|mr",
         r"id|name",
     ),
-    "source": (r"source|src|input|mr",),
+    "source": (r"source|src|input|mr", r"prompt"),
     "caption": (
         r"(caption|sentence)s?(text|raw)?|comment|text|raw|description"
         r"|target|tgt|trg|output|translation|ref|references?",
+        _NUMBERED,
+        r"completion|conversations",
     ),
     "split": (r"split",),
+    "image": (r".*",),  # Among the fields that TFDS knows to be pictures.
     "number": (r"(image|coco)id",),
     "counter": (r"(caption|comment|sentence|sent)?(number|num|no|index|idx|id)|",),
 }
-_NUMBERED_CAPTION = re.compile(r"(caption|sentence|reference|ref)\d+")
-_PICTURE = re.compile(r"\.(jpe?g|png|gif|bmp|webp|tiff?|ppm|avif)$|\S#\d+$", re.IGNORECASE)
+EXTENSIONS = ("jpg", "jpeg", "jfif", "png", "gif", "bmp", "webp", "tif", "tiff", "ppm", "avif")
+_PICTURE = re.compile(rf"\.({'|'.join(EXTENSIONS)})$|\S#\d+$", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """What the user said about a file. A column is a name, or a number from 1.
+    """What the user said about a file. A column is a name, a number from 1, or a JMESPath.
 
     Attributes:
       pairs: The rows pair a source sentence with a caption; `id_column` is the source's.
+      text: The rows hold a caption and nothing that it describes.
     """
 
     id_column: str | None = None
@@ -40,14 +45,17 @@ class Layout:
     split_column: str | None = None
     encoding: str | None = None
     pairs: bool = False
+    text: bool = False
 
     @property
-    def id_role(self) -> str:
-        return "source" if self.pairs else "id"
+    def needed(self) -> dict[str, str | None]:
+        """The roles that a file must have, each with the column that was named for it."""
+        first = {} if self.text else {"source" if self.pairs else "id": self.id_column}
+        return first | {"caption": self.caption_column}
 
     @property
     def advice(self) -> str:
-        return f"name the columns with --{self.id_role}_column and --caption_column"
+        return f"name the columns with {' and '.join(f'--{role}_column' for role in self.needed)}"
 
 
 def normalise(name: str) -> str:
@@ -62,16 +70,20 @@ def is_picture_name(text: str) -> bool:
 
 def matches(names: Sequence[str], role: str, given: str | None = None) -> list[int]:
     """The columns that `given` names, or else those whose names suggest `role`."""
-    plain = [normalise(name) for name in names]
-    if given is not None:
-        exact = [i for i, name in enumerate(names) if name.strip() == given]
-        return exact or [i for i, name in enumerate(plain) if name and name == normalise(given)]
-    for pattern in ROLES[role]:
-        if found := [i for i, name in enumerate(plain) if re.fullmatch(pattern, name)]:
+    if exact := [i for i, name in enumerate(names) if name.strip() == given]:
+        return exact
+    for pattern in ROLES[role] if given is None else filter(None, [normalise(given)]):
+        if found := [i for i, name in enumerate(names) if re.fullmatch(pattern, normalise(name))]:
             return found
-    if role == "caption":
-        return [i for i, name in enumerate(plain) if _NUMBERED_CAPTION.fullmatch(name)]
     return []
+
+
+def are_named(names: Sequence[str], layout: Layout) -> bool:
+    """Whether `names` has every column that is needed, as a header or a record does."""
+    return all(
+        matches(names, role, None if (given or "").isdecimal() else given)
+        for role, given in layout.needed.items()
+    )
 
 
 def choose(names: Sequence[str], role: str, given: str | None, where: str) -> list[int]:
@@ -82,7 +94,7 @@ def choose(names: Sequence[str], role: str, given: str | None, where: str) -> li
             raise UserError(f"{where}: --{role}_column={given} is not among {listing(names)}")
         return [int(given) - 1]
     if role == "caption" and given is None:
-        numbered = [i for i, n in enumerate(names) if _NUMBERED_CAPTION.fullmatch(normalise(n))]
+        numbered = [i for i, name in enumerate(names) if re.fullmatch(_NUMBERED, normalise(name))]
         if found == numbered:
             return found
         found = sorted(found + numbered)
@@ -92,6 +104,29 @@ def choose(names: Sequence[str], role: str, given: str | None, where: str) -> li
             f"choose one with --{role}_column"
         )
     return found
+
+
+def find_roles(
+    names: Sequence[str], where: str, layout: Layout, kinds: Sequence[str] = ()
+) -> dict[str, list[int]]:
+    """The columns of each role, a source's under "id". `kinds` are roles that the cells suggest."""
+    roles = {}
+    for role, given in (layout.needed | {"split": layout.split_column}).items():
+        held = [i for i, kind in enumerate(kinds) if kind == role]
+        by_name = not kinds or given is not None or (role == "caption" and len(held) > 1)
+        roles[role] = choose(names, role, given, where) if by_name else held
+    ids = roles.get("source", roles.get("id", []))
+    if not all(map(roles.get, layout.needed)) or len(ids) > 1 or set(ids) & set(roles["caption"]):
+        raise UserError(
+            f"{where}: cannot tell the {' and the '.join(layout.needed)} among "
+            f"{listing(names if any(names) else kinds)}; {layout.advice}"
+        )
+    counters = [i for i, kind in enumerate(kinds) if kind == "counter"]
+    return roles | {
+        "id": ids,
+        "number": [] if kinds or layout.pairs else matches(names, "number"),
+        "counter": counters if kinds else matches(names, "counter"),
+    }
 
 
 def listing(names: Sequence[str]) -> str:

@@ -1,11 +1,16 @@
-"""Finds the items' pictures in the folders that the user named, and nowhere else."""
+"""Finds the items' files in the folders that the user named, and nowhere else."""
 
 import os
 import pathlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any
 
 from ssjax._src.errors import UserError
-from ssjax._src.prepare.items import Item, Skipped
+from ssjax._src.prepare.items import Item, Skipped, checked_text
+from ssjax._src.prepare.readers.columns import EXTENSIONS, is_picture_name
+from ssjax._src.prepare.readers.text import decode, read_bytes
+
+_ENDINGS = [f".{case(ending)}" for ending in EXTENSIONS for case in (str.lower, str.upper)]
 
 
 def refuse_climbing_names(items: Iterable[Item]) -> None:
@@ -15,67 +20,91 @@ def refuse_climbing_names(items: Iterable[Item]) -> None:
             raise _outside(item)
 
 
+def files_in(folder: str, pattern: str) -> dict[str, pathlib.Path]:
+    """The visible files at any depth whose names match, by their paths within `folder`."""
+    root = pathlib.Path(os.path.expanduser(folder)).resolve()
+    files = {str(path.relative_to(root)): path for path in sorted(root.rglob(f"[!.]{pattern}"))}
+    for path in files.values():
+        if not path.resolve().is_relative_to(root):
+            raise UserError(f"{path} is a link that leads outside {folder}; copy the file there")
+    if not files:
+        raise UserError(f"{folder} is a folder with no {pattern} file for each picture")
+    return files
+
+
+def read_caption_folder(folder: str, encoding: str | None) -> Iterator[Item]:
+    """Yields one item a `.txt` file, named as the picture beside it, with one caption a line."""
+    for name, path in files_in(folder, "*.txt").items():
+        data, stem = read_bytes(str(path)), name.removesuffix(".txt")
+        lines = decode(data, str(path), encoding).split("\n") if data.strip() else []
+        captions = [checked_text(line, str(path)) for line in lines if line.strip()]
+        ending = next((ending for ending in _ENDINGS if path.with_suffix(ending).exists()), "")
+        yield Item(stem + ending, captions or [""], str(path))
+
+
+def owners(
+    places: Iterable[tuple[Item, Hashable]], skipped: Skipped, what: str, advice: str
+) -> dict[Any, Item]:
+    """The items by the place of their picture or features. An item without one is skipped."""
+    found: dict[Any, Item] = {}
+    for item, place in places:
+        if place is None:
+            skipped.add_absent(item, f"no {what}")
+        elif (other := found.setdefault(place, item)) is not item:
+            raise UserError(
+                f"{item.where}: {item.id} has the same {what} as {other.id} ({other.where}); "
+                "use one name and one split for it"
+            )
+    skipped.refuse_if_most(list(found.values()), f"{advice}; --subset takes those that exist")
+    return found
+
+
 class PictureFolders:
-    """Pictures whose ids are paths relative to one of `folders`."""
+    """Pictures whose ids are paths relative to one of `folders`, with or without an extension."""
 
     def __init__(self, folders: Sequence[str]) -> None:
         self._roots = [pathlib.Path(os.path.expanduser(folder)).resolve() for folder in folders]
         for folder, root in zip(folders, self._roots, strict=True):
             if not root.is_dir():
                 raise UserError(f"--images={folder}: no such folder")
-        self._paths: dict[str, pathlib.Path] = {}
 
     def select(self, items: Sequence[Item], skipped: Skipped) -> list[Item]:
         """Returns the items whose picture exists."""
-        owners: dict[pathlib.Path, Item] = {}
-        for item in items:
-            if (path := self._find(item)) is None:
-                skipped.add(item, "no picture")
-            elif (other := owners.setdefault(path, item)) is not item:
-                raise UserError(
-                    f"{item.where}: {item.id} is the same file as {other.id} ({other.where}); "
-                    "use one name for it"
-                )
-            else:
-                self._paths[item.id] = path
-        kept = list(owners.values())
         searched = ", ".join(map(str, self._roots))
-        skipped.refuse_if_most(
-            kept,
-            f"looked in {searched}; name the pictures' folder with --images, or give --features",
+        advice = (
+            f"looked in {searched}; name the pictures' folder with --images, or give --features"
         )
-        return kept
+        return list(
+            owners(((i, self._find(i)) for i in items), skipped, "picture", advice).values()
+        )
 
     def read(self, items: Sequence[Item]) -> Iterator[tuple[Item, bytes]]:
         """Yields selected items with their encoded pictures."""
         for item in items:
-            path = self._paths[item.id]
             try:
-                yield item, path.read_bytes()
+                yield item, pathlib.Path(self._find(item) or item.id).read_bytes()
             except OSError as error:
-                raise UserError(f"{path}: cannot read the picture: {error.strerror}") from None
+                raise UserError(f"{error.filename}: cannot read it: {error.strerror}") from None
 
     def _find(self, item: Item) -> pathlib.Path | None:
         name = item.id.replace("\\", "/")
-        found = set()
-        for path in {root / sub / name for root in self._roots for sub in (item.folder, "")}:
-            if not self._inside(path):
-                raise _outside(item)
-            try:
-                if path.is_file():
-                    found.add(path.resolve())
-            except (OSError, ValueError):
-                continue  # Too long to be a file's name.
-        for path in found:
-            if not self._inside(path):
-                raise UserError(
-                    f"{item.where}: {item.id} is a link to {path}, outside the pictures' folder; "
-                    f"to allow it, add --images={path.parent}"
-                )
-        if len(found) > 1:
-            first, second = sorted(found)[:2]
-            raise UserError(f"{item.where}: {item.id} could be {first} or {second}; rename one")
-        return found.pop() if found else None
+        paths = {root / sub / name for root in self._roots for sub in (item.folder, "")}
+        if not all(map(self._inside, paths)):
+            raise _outside(item)
+        found = set(filter(os.path.isfile, paths))
+        if not found and not is_picture_name(name):
+            named = (pathlib.Path(f"{path}{ending}") for path in paths for ending in _ENDINGS)
+            found = set(filter(os.path.isfile, named))
+        own = {path for path in found if item.home and path.is_relative_to(item.home)}
+        first, *others = sorted({path.resolve() for path in own or found}) or [None]
+        if first and others:
+            raise UserError(f"{item.where}: {item.id} could be {first} or {others[0]}; rename one")
+        if first and not self._inside(first):
+            raise UserError(
+                f"{item.where}: {item.id} is a link to {first}, outside the pictures' folder; "
+                f"to allow it, add --images={first.parent}"
+            )
+        return first
 
     def _inside(self, path: pathlib.Path) -> bool:
         return any(path.is_relative_to(root) for root in self._roots)

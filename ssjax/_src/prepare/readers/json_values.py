@@ -1,5 +1,6 @@
 """Parses JSON and JSON lines, with a limit on nesting."""
 
+import collections
 import json
 import re
 from typing import Any
@@ -46,11 +47,8 @@ def parse_values(text: str, path: str) -> list[tuple[int, Any]]:
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
-        seen: set[str] = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise ValueError(f"an object has the key {key!r:.80} twice; keep one")
-            seen.add(key)
+        [(key, _)] = collections.Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the key {key!r:.80} twice; keep one")
     if "raw" in fields:
         fields.pop("tokens", None)  # Most of the memory that Karpathy's COCO file takes.
     return fields

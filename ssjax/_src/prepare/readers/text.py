@@ -1,36 +1,71 @@
-"""Text files as editors and spreadsheets save them."""
+"""Text files as editors and spreadsheets save them, compressed or not."""
 
-import codecs
 import logging
 import os
-import pathlib
 import re
+
+import chardet
+import xopen
 
 from ssjax._src.errors import UserError
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # Before UTF-16, whose mark begins this one.
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+MAX_LINE = 2**24
+MAX_JSON_LINE = 2**29  # COCO's files are one line each.
+MAX_EXPANDED = 2**30
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")  # A byte-order mark overrides --encoding.
+_ENCODINGS = ("ascii", "utf-8", *_MARKED, "utf-16-le", "utf-16-be", "cp1252")
+# Damaged UTF-8 and other scripts decode as Windows-1252 too, but to nonsense.
+_NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|[\x80-\xff]{5}")
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save the sheet as CSV",
-    b"\x1f\x8b": "compressed with gzip; unpack it",
-    b"PAR1\x15": "a Parquet file; export it as CSV or JSON lines",
+    b"PAR1\x15": "a Parquet file, and this flag takes text; export it",
 }
 
 _log = logging.getLogger("ssjax")
 
 
+def too_large(path: str) -> UserError:
+    return UserError(
+        f"{path} expands to more than the limit of {MAX_EXPANDED:,} bytes; save it as plain text"
+    )
+
+
+def read_bytes(path: str) -> bytes:
+    """Returns the file's content, decompressed. Stops reading as soon as a limit is passed."""
+    data = bytearray()
+    try:
+        # Opened by its number, so that xopen goes by the content and not by the name.
+        raw = open(os.open(os.path.expanduser(path), os.O_RDONLY), "rb")  # noqa: SIM115
+        with raw, xopen.xopen(raw, "rb", threads=0) as file:
+            most = max(MAX_EXPANDED, os.fstat(raw.fileno()).st_size)
+            while block := file.read(2**16):
+                data += block
+                limit = MAX_JSON_LINE if re.match(rb"\W{0,99}[\[{]|PAR1", data) else MAX_LINE
+                start = data.rfind(b"\n") + 1
+                data += file.readline(limit + 1)
+                if len(data) - start - data.endswith(b"\n") > limit:
+                    line = data.count(b"\n", 0, start) + 1
+                    raise UserError(
+                        f"{path}, line {line}: longer than the limit of {limit:,} bytes; split it"
+                    )
+                if len(data) > most:
+                    raise too_large(path)
+    except UserError:
+        raise
+    except Exception as error:  # Each decompressor raises its own types on damaged data.
+        cause = getattr(error, "strerror", None) or error
+        raise UserError(f"{path}: cannot read the file: {cause}") from None
+    return bytes(data)
+
+
 def read_text(path: str, encoding: str | None = None) -> str:
     """Returns the file's text with `\\n` line ends and no byte-order mark."""
-    try:
-        data = pathlib.Path(os.path.expanduser(path)).read_bytes()
-    except OSError as error:
-        raise UserError(f"{path}: cannot read the file: {error.strerror}") from None
+    return decode(read_bytes(path), path, encoding)
+
+
+def decode(data: bytes, path: str, encoding: str | None) -> str:
+    """As `read_text`, for bytes that were read from `path`."""
     for start, what in _NOT_TEXT.items():
         if data.startswith(start):
             raise UserError(f"{path} is {what}")
@@ -41,36 +76,25 @@ def read_text(path: str, encoding: str | None = None) -> str:
         raise UserError(f"{path} is empty")
     # A lone carriage return ends a line only where nothing else does: inside a sentence, it
     # would shift one file of a line-aligned pair against the other.
-    if "\n" not in text:
-        return text.replace("\r", "\n")
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n")
+    return re.sub("\r{1,2}\n" if "\n" in text else "\r", "\n", text)
 
 
 def _decode(data: bytes, path: str, encoding: str | None) -> str:
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), encoding)
-    head = data[:4096]
-    if encoding is None and head.count(0) > len(head) // 4:
-        encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
+    found = chardet.detect(
+        data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, no_match_encoding="utf-8"
+    )["encoding"]
+    name = found if found and (not encoding or found.lower() in _MARKED) else encoding or "utf-8"
     try:
-        return data.decode(encoding or "utf-8")
+        if name == "Windows-1252" and not encoding:
+            if sign := _NOT_WESTERN.search(data):
+                raise UnicodeDecodeError("utf-8", b"", sign.start(), sign.end(), "")
+            _log.warning(f"{path}: not UTF-8, so read as {name}; if that is wrong, give --encoding")
+        return data.decode(name)
     except LookupError:
         raise UserError(f"--encoding={encoding} is not an encoding that Python knows") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        if encoding is None and _is_western(data):
-            word = data[max(error.start - 12, 0) : error.start + 12].decode("cp1252")
-            _log.warning(
-                f"{path}, line {line}: not UTF-8, so read as Windows-1252 ({word!r}); "
-                "if that is wrong, give --encoding"
-            )
-            return data.decode("cp1252")
         raise UserError(
-            f"{path}, line {line}: not valid {encoding or 'UTF-8'}; save the whole file as UTF-8, "
+            f"{path}, line {line}: not valid {error.encoding}; save the whole file as UTF-8, "
             "or give --encoding"
         ) from None
-
-
-def _is_western(data: bytes) -> bool:
-    """False for damaged UTF-8, for other scripts and for bytes that Windows-1252 lacks."""
-    signs = rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|[\x80-\xff]{5}|[\x81\x8d\x8f\x90\x9d]"
-    return not re.search(signs, data)

@@ -12,7 +12,7 @@ from typing import Any
 
 import google_crc32c
 import tensorflow_datasets as tfds
-from array_record.python.array_record_module import ArrayRecordReader
+from array_record.python.array_record_data_source import ArrayRecordDataSource
 from etils import epath
 from google.protobuf.message import DecodeError
 from tensorflow_datasets.proto import tf_example_pb2
@@ -49,14 +49,12 @@ class TfdsDataset:
         others = [n for n in texts if n != self._caption]
         self._number = self._id = self._picture = self._source = None
         if self.has_pictures:
-            only = pictures[0] if len(pictures) == 1 else None
-            self._picture = self._field(pictures, "image", image_column or only)
+            self._picture = self._field(pictures, "image", image_column)
             numbers = [n for n in fields if n not in texts and n not in pictures]
             self._number = next((numbers[i] for i in columns.matches(numbers, "number")), None)
             if layout.id_column or columns.matches(others, "id"):
-                self._id = self._field(
-                    list(fields) if layout.id_column else others, "id", layout.id_column
-                )
+                names = list(fields) if layout.id_column else others
+                self._id = self._field(names, "id", layout.id_column)
         else:
             self._source = self._field(others, "source", layout.id_column)
 
@@ -101,9 +99,7 @@ class TfdsDataset:
                     )
 
     def _field(self, names: list[str], role: str, given: str | None) -> str:
-        found = (
-            [] if role == "image" and not given else columns.choose(names, role, given, self._name)
-        )
+        found = columns.choose(names, role, given, self._name)
         if len(found) != 1:
             raise UserError(
                 f"{self._name}: cannot tell the {role} among {columns.listing(names)}; "
@@ -117,7 +113,7 @@ class TfdsDataset:
             try:
                 fields = tf_example_pb2.Example.FromString(record).features.feature
                 captions, ids, sources = (
-                    [checked_text(_text(value), where) for value in _values(fields, name)]
+                    [checked_text(str(value), where) for value in _values(fields, name, text=True)]
                     for name in (self._caption, self._id, self._source)
                 )
             except (DecodeError, UnicodeDecodeError) as error:
@@ -132,16 +128,16 @@ class TfdsDataset:
 
     def _records(self, split: str) -> Iterator[bytes]:
         info = self._info.splits[split]
-        read = _tfrecords if self._format == "tfrecord" else _array_records
+        read = _tfrecords if self._format == "tfrecord" else ArrayRecordDataSource
         for path, expected in zip(info.filepaths, info.shard_lengths, strict=True):
             count = 0
             try:
-                for record in read(path):
+                for record in read(str(path)):
                     count += 1
                     yield record
                 if count != expected:
                     raise EOFError(f"it has {count} of {expected} examples")
-            except (OSError, RuntimeError, EOFError, struct.error) as error:
+            except (OSError, RuntimeError, ValueError, EOFError, struct.error) as error:
                 raise UserError(f"{path} is missing or damaged ({error}); copy it again") from None
 
 
@@ -182,25 +178,15 @@ def _is_text(feature: Any) -> bool:
     return isinstance(feature, tfds.features.Tensor) and feature.np_dtype in (object, str, "U")
 
 
-def _values(fields: Mapping[str, Any], name: str | None) -> Sequence[Any]:
+def _values(fields: Mapping[str, Any], name: str | None, *, text: bool = False) -> Sequence[Any]:
     for key in (name, f"{name}/ragged_flat_values") if name else ():
         if key in fields and (kind := fields[key].WhichOneof("kind")):
-            return getattr(fields[key], kind).value
+            values = getattr(fields[key], kind).value
+            return [value.decode() for value in values] if text and kind == "bytes_list" else values
     return ()
 
 
-def _text(value: bytes | int) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
-
-
-def _array_records(path: epath.Path) -> Iterator[bytes]:
-    reader = ArrayRecordReader(str(path))
-    for _ in range(reader.num_records()):
-        yield reader.read()
-    reader.close()
-
-
-def _tfrecords(path: epath.Path) -> Iterator[bytes]:
+def _tfrecords(path: str) -> Iterator[bytes]:
     """A TFRecord file is a run of (length, its checksum, data, its checksum)."""
     with epath.Path(path).open("rb") as file:
 

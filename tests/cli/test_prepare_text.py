@@ -1,0 +1,134 @@
+import gzip
+import json
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+import tensorflow_datasets as tfds
+
+from ssjax._src.data.prepared import open_prepared
+from ssjax._src.prepare.captions import read_plain_text, read_reference_table
+from ssjax._src.prepare.readers.columns import Layout
+from tests.prepare.samples import run, table, write
+
+TEXTS = ['[[Aside]] "Hush", she says; no.', "Text, comment, and more", "un soufflé", "42"]
+LINES = "".join(f"{text}\n" for text in TEXTS)
+FORMS = {
+    "lines.txt": LINES,
+    "paragraphs": "\n" + LINES.replace("\n", "\r\n\r\n"),
+    "lines.gz": gzip.compress(LINES.encode()),
+    "records": "".join(json.dumps({"id": 7, "text": text}) + "\n" for text in TEXTS),
+    "strings.json": json.dumps(TEXTS),
+    "nested.json": json.dumps({"version": 1, "data": [{"text": text} for text in TEXTS]}),
+    "one_column.csv": table([["Text"], *zip(TEXTS)]),
+    "indexed.csv": table([("", "text"), *enumerate(TEXTS)]),
+    "titled.csv": "Notes, June\n" + table([("id", "sentence"), *enumerate(TEXTS)], ";"),
+    "headed.txt": table([("id", "text"), *enumerate(TEXTS)], "\t"),
+}
+WHOLE = {"val_share": 0, "test_share": 0}
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def by_split(folder="out"):
+    prepared = open_prepared(folder)
+    return {
+        split: [text for (text,) in prepared.texts(split).captions] for split in prepared.splits
+    }
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_lines_records_and_tables_give_one_text_an_item(here, name):
+    items = read_plain_text(write(here / name, FORMS[name]), Layout())
+    assert [item.captions for item in items] == [[text] for text in TEXTS]
+
+
+@pytest.mark.parametrize(
+    ("rows", "column"),
+    [
+        ([("n", "body"), *enumerate(TEXTS)], "body"),
+        ([*enumerate(TEXTS)], "2"),
+        ([*zip(TEXTS)], "1"),
+    ],
+)
+def test_a_flag_names_the_column_of_plain_text(here, rows, column):
+    items = read_plain_text(write(here / "f", table(rows)), Layout(caption_column=column))
+    assert [item.captions for item in items] == [[text] for text in TEXTS]
+
+
+def test_plain_text_is_stored_with_no_source(here):
+    assert run("prepare", text=write(here / "t", "one\n\ntwo\n"), out="out", **WHOLE).result == {
+        "examples": {"train": 2},
+        "captions": {"train": 2},
+        "skipped": 0,
+    }
+    prepared = open_prepared("out")
+    texts = prepared.texts("train")
+    assert (prepared.kind, prepared.shape, prepared.dtype) == ("none", (), None)
+    assert (texts.captions, texts.sources, texts.result_ids) == ([["one"], ["two"]], None, [1, 3])
+    example = tfds.builder_from_directory("out").as_data_source("train")[1]
+    assert (example.keys(), list(example["captions"])) == ({"id", "captions"}, [b"two"])
+
+
+def test_a_drawn_split_keeps_equal_texts_together_whatever_their_order(here):
+    lines = [f"line {n % 20}\n" for n in range(60)]
+    for out, ordered in {"a": lines, "b": sorted(lines)}.items():
+        outcome = run("prepare", text=write(here / "t", "".join(ordered)), out=out)
+        assert outcome.result["examples"] == {"train": 48, "val": 6, "test": 6}
+    a, b = ([set(texts) for texts in by_split(out).values()] for out in "ab")
+    assert a == b
+    assert [len(texts) for texts in a] == [16, 2, 2]
+
+
+def test_plain_text_takes_its_splits_from_a_column_or_from_one_file_each(here):
+    expected = {"train": ["one"], "val": ["two"], "test": ["three"]}
+    write(here / "t.csv", "text,split\none,train\ntwo,dev\nthree,test\n")
+    for split, (text,) in expected.items():
+        write(here / split, text)
+    for flags in ({"text": "t.csv"}, {"text": "train", "val_text": "val", "test_text": "test"}):
+        assert run("prepare", "--overwrite", out="out", **flags).status == 0
+        assert by_split() == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.csv", "a,b\n1,2\n", "name the columns with --caption_column"),
+        ("t.jsonl", '{"body": "a"}\n', "cannot tell the caption among 'body'"),
+        ("t.csv", "text\n", "holds no text"),
+        ("t", "a" * 10_001, "the limit is 10,000"),
+    ],
+)
+def test_text_that_cannot_be_told_is_refused(here, name, content, message):
+    assert message in run("prepare", text=write(here / name, content), out="out").refusal
+
+
+@pytest.mark.parametrize("keys", [("prompt", "completion"), ("mr", "ref")])
+@pytest.mark.parametrize("form", ["jsonl", "csv", "parquet"])
+def test_rows_of_one_source_become_one_item(here, keys, form):
+    rows = [("one", "eins"), ("two", "zwei"), ("one", "Eins")]
+    records = [dict(zip(keys, row, strict=True)) for row in rows]
+    write(here / "jsonl", "\n".join(map(json.dumps, records)))
+    write(here / "csv", table([keys, *rows]))
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), here / "parquet")
+    assert run("prepare", pairs=form, val_pairs=form, out="out").status == 0
+    texts = open_prepared("out").texts("val")
+    assert (texts.sources, texts.captions) == (["one", "two"], [["eins", "Eins"], ["zwei"]])
+    references = read_reference_table(form, Layout())
+    assert list(references.items()) == [("one", ["eins", "Eins"]), ("two", ["zwei"])]
+
+
+def test_multi30k_prepares_from_its_gzip_files(real_data):
+    source, target = (real_data / f"multi30k_raw/val.{side}.gz" for side in ("en", "fr"))
+    assert run("prepare", source=source, target=target, out="out", **WHOLE).status == 0
+    with gzip.open(target, "rt", encoding="utf-8") as file:
+        assert by_split()["train"] == [line.strip() for line in file]
+
+
+def test_e2e_has_its_published_numbers_of_records_and_references(real_data):
+    references = read_reference_table(str(real_data / "e2e/testset_w_refs.csv"), Layout())
+    assert (len(references), sum(map(len, references.values()))) == (630, 4693)
