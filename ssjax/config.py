@@ -49,12 +49,19 @@ def _field(default: Any, meaning: str, allowed: _Range | tuple[str, ...] = ()) -
 class Data:
     path: str = _field("", "A prepared dataset. It takes the place of data.task.")
     tokeniser: str = _field(
-        "words", "What cuts text into tokens: words, or your own as FILE.py:NAME."
+        "words",
+        "What cuts text into tokens: words, characters, bpe, a Hugging Face OWNER/NAME or folder, "
+        "or your own as FILE.py:NAME.",
     )
-    min_count: int = _field(5, "Rarer training words become <unk>.", _POSITIVE)
+    vocabulary_size: int = _field(
+        8_000,
+        "bpe: the most ids, which include the 256 bytes, the start and the end.",
+        _Range("from 258 to 1,000,000", lambda x: 258 <= x <= 1_000_000),
+    )
+    min_count: int = _field(5, "words: rarer training words become <unk>.", _POSITIVE)
     max_length: int = _field(
         20,
-        "Longer training targets are cut, with a warning. Decoding stops here.",
+        "In tokens. Longer training targets are cut, with a warning. Decoding stops here.",
         _Range("from 1 to 2,000", lambda x: 1 <= x <= 2000),
     )
     memory_gb: float = _field(1.0, "A split with more source data than this is streamed from disk.")

@@ -85,7 +85,8 @@ def test_cut_targets_and_unknown_sources_are_counted(configure):
     corpus = open_corpus(configure().data)
     cut, unknown = encoding_warnings(corpus)
     assert cut.startswith("1 of 3 training targets")
-    assert cut.endswith("never sees their ends; the longest has 6 tokens")
+    assert "never sees their ends; the longest has 6 tokens." in cut
+    assert cut.endswith("--config.data.max_length=6")
     assert unknown.endswith("0.0% in train, 66.7% in val")
     assert unknown_warning(corpus.source_tokeniser, ["xy", "xz"]).startswith("1 of 4 source tokens")
     assert unknown_warning(corpus.source_tokeniser, ["xy"]) is None

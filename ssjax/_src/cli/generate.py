@@ -1,12 +1,14 @@
 """Captions new pictures, translates new sentences, or draws samples, with a trained run.
 
 An INPUT is a picture or a folder of pictures. For a run on text, it is a sentence, or a file with
-one on each line. A model with no source takes none. Prints one JSON object an output, with `input`
-and `caption`, and with --samples also `sample`. A blank line gets an empty `caption`.
+one on each line. A run on plain text needs none, and continues any that it is given. An exact task
+with no source takes none. Prints one JSON object an output, with `input` and `caption`, and with
+--samples also `sample`. A blank sentence to translate gets an empty `caption`.
 
 Example:
   ssjax generate --workdir=runs/mine holiday.jpg more_pictures/
   ssjax generate --workdir=runs/mine --samples=5 --top_p=0.9 holiday.jpg
+  ssjax generate --workdir=runs/text --samples=5 "Two dogs"
 """
 
 import itertools

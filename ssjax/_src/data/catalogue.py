@@ -1,24 +1,37 @@
 """Opens the corpus that a config names."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.data.generated import generated_corpus
 from ssjax._src.data.tokenisers import find_tokeniser
+from ssjax._src.data.words import Words
 from ssjax._src.errors import UserError
 from ssjax.config import Data
 
 
-def open_corpus(data: Data) -> Corpus:
-    """Runs in one process share a corpus, for as long as its files stay the same."""
+def open_corpus(data: Data, kept: Mapping[str, Any] | None = None) -> Corpus:
+    """Runs in one process share a corpus, for as long as its files stay the same.
+
+    `kept` is the `describe_data` of a run that has this `data.tokeniser`. If that run had this
+    dataset too, its tokenisers are taken as they are, and nothing is learnt or fetched again.
+    """
     if data.path:
         from ssjax._src.data.prepared import open_prepared
 
         fingerprint = open_prepared(data.path).fingerprint
         kind, fields = find_tokeniser(data)
+        if kind is Words:  # A run keeps no state for it.
+            states = None
+        elif kept and kept["fingerprint"] == fingerprint and "tokeniser" in kept:
+            sides = (key for key in ("tokeniser", "source_tokeniser") if key in kept)
+            states = tuple(kept[side]["state"] for side in sides)
+        else:
+            states = _learnt(data.path, fingerprint, kind, **fields)
         fields |= {"max_length": data.max_length, "memory_gb": data.memory_gb}
-        return _stored(data.path, fingerprint, kind, **fields)
+        return _stored(data.path, fingerprint, kind, states, **fields)
     if not data.task:
         raise UserError(
             "data.path is not set: make a dataset with `ssjax prepare --out=DIR`, and pass "
@@ -28,11 +41,32 @@ def open_corpus(data: Data) -> Corpus:
     return generate(data.task, train_size=data.train_size, eval_size=data.eval_size, seed=data.seed)
 
 
+def is_sourceless(fields: Mapping[str, Any], path: str | None) -> bool:
+    """Of a run with these flat fields, whose dataset is at `path`. False if that is gone."""
+    if not path:  # Of the generated tasks, only `scenes` has a source.
+        return "data.train_size" in fields and fields.get("data.task") != "scenes"
+    from ssjax._src.data.prepared import open_prepared
+
+    try:
+        return open_prepared(path).kind == "none"
+    except UserError:
+        return False
+
+
 _shipped = functools.lru_cache(maxsize=4)(generated_corpus)
 
 
+@functools.lru_cache(maxsize=8)
+def _learnt(path: str, fingerprint: str, kind: Any, /, **fields: Any) -> tuple[str, ...]:
+    from ssjax._src.data.stored import learn_states
+
+    return learn_states(path, kind, **fields)
+
+
 @functools.lru_cache(maxsize=2)
-def _stored(path: str, fingerprint: str, kind: Any, /, **fields: Any) -> Corpus:
+def _stored(
+    path: str, fingerprint: str, kind: Any, states: tuple[str, ...] | None, /, **fields: Any
+) -> Corpus:
     from ssjax._src.data.stored import stored_corpus
 
-    return stored_corpus(path, kind, **fields)
+    return stored_corpus(path, kind, states, **fields)

@@ -1,6 +1,7 @@
 """The corpus of a prepared dataset."""
 
 import functools
+import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,32 +9,37 @@ import numpy as np
 
 from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Corpus, Split
-from ssjax._src.data.prepared import open_prepared
-from ssjax._src.data.tokenisers import NOTABLE_SHARE, CheckedTokeniser, encode_rows, unit_of
+from ssjax._src.data.hugging_face import HuggingFace
+from ssjax._src.data.prepared import Prepared, Texts, open_prepared
+from ssjax._src.data.tokenisers import CheckedTokeniser, encode_rows, is_notable, unit_of
 from ssjax._src.data.vocabulary import UNKNOWN
 from ssjax._src.data.words import Words
 from ssjax._src.errors import UserError
 from ssjax._src.settings import user_code
 
+_LONGEST_ROW = 2000  # The most that `data.max_length` may be.
+_TEXTS_TO_TRY = 1000
 
-def stored_corpus(path: str, kind: Any = Words, /, **fields: Any) -> Corpus:
-    """Opens a dataset, with tokenisers of this `kind` that are learnt from its training split.
+
+def learn_states(path: str, kind: Any, /, **fields: Any) -> tuple[str, ...]:
+    """As JSON, what `kind` learns of a dataset's targets, and then of its sources if it has any."""
+    prepared = _open(path)
+    return tuple(each.state for each in _learn(prepared, prepared.texts("train"), kind, fields))
+
+
+def stored_corpus(
+    path: str, kind: Any = Words, states: Sequence[str] | None = None, /, **fields: Any
+) -> Corpus:
+    """Opens a dataset, with tokenisers of this `kind`. With no `states`, they are learnt now.
 
     `fields` are `max_length`, `memory_gb`, and those of `data` that the tokeniser takes.
     """
-    prepared, max_length = open_prepared(path), fields["max_length"]
+    prepared, max_length = _open(path), fields["max_length"]
     texts = functools.cache(prepared.texts)
-
-    def learn(training: Sequence[str]) -> CheckedTokeniser:
-        learn = functools.partial(kind.learn, training)
-        state = user_code.call(learn, {}, source_kind=prepared.kind, **fields)
-        return CheckedTokeniser(kind, state)
-
-    if not prepared.splits.get("train"):
-        raise UserError(f"{path} has no train split, only {', '.join(prepared.splits)}")
     prepared.check_arrays()
-    target = learn(_targets(texts("train").captions))
-    source = learn(list(texts("train").sources or ())) if prepared.kind == "source" else None
+    given = [CheckedTokeniser(kind, json.loads(state)) for state in states or ()]
+    target, *others = given or _learn(prepared, texts("train"), kind, fields)
+    source = others[0] if others else None
     if target.ordinary.tolist() == [target.unknown]:
         if "min_count" not in fields:
             raise UserError(f"data.tokeniser learnt no token from the training targets of {path}")
@@ -49,6 +55,8 @@ def stored_corpus(path: str, kind: Any = Words, /, **fields: Any) -> Corpus:
         if source:
             encoded = encode_rows(source, texts(name).sources or ())
             sources, source_lengths = encoded.__getitem__, np.sum(encoded != source.pad, axis=1)
+        elif prepared.kind == "none":
+            sources = np.zeros(len(texts(name).ids), np.int32).__getitem__
         else:
             arrays = prepared.arrays(name)
             streamed = arrays.nbytes > fields["memory_gb"] * 1e9
@@ -80,37 +88,94 @@ def stored_corpus(path: str, kind: Any = Words, /, **fields: Any) -> Corpus:
     )
 
 
+def _learn(
+    prepared: Prepared, train: Texts, kind: Any, fields: dict[str, Any]
+) -> list[CheckedTokeniser]:
+    """The targets' tokeniser, and then the sources' if they are text."""
+
+    def learn(texts: Sequence[str]) -> CheckedTokeniser:
+        learn = functools.partial(kind.learn, texts)
+        return CheckedTokeniser(
+            kind, user_code.call(learn, {}, source_kind=prepared.kind, **fields)
+        )
+
+    sources = [list(train.sources or ())] if prepared.kind == "source" else []
+    return [learn(texts) for texts in (_targets(train.captions), *sources)]
+
+
+def _open(path: str) -> Prepared:
+    prepared = open_prepared(path)
+    if not prepared.splits.get("train"):
+        raise UserError(f"{path} has no train split, only {', '.join(prepared.splits)}")
+    return prepared
+
+
 def encoding_warnings(corpus: Corpus) -> list[str]:
     """What of a prepared dataset's text the model never sees."""
-    found, train, limit = [], corpus.split("train"), corpus.length - 1
-    target, source, targets = corpus.tokeniser, corpus.source_tokeniser, _targets(train.captions)
+    found = [_cut(corpus), _altered(corpus)]
+    if source := corpus.source_tokeniser:
+        found.append(_unknown(corpus, source, "source"))
+    # Rare words are usual in captions and translations, which are not judged by their likelihood.
+    if corpus.tokeniser.kind is not Words or corpus.source_kind == "none":
+        found.append(_unknown(corpus, corpus.tokeniser, "target"))
+    return [warning for warning in found if warning]
+
+
+def _cut(corpus: Corpus) -> str | None:
+    train, limit, target = corpus.split("train"), corpus.length - 1, corpus.tokeniser
+    targets, unit = _targets(train.captions), unit_of(target)
     full = [len(target.encode(targets[row])) for row in np.flatnonzero(train.lengths > limit)]
-    if cut := sum(tokens > limit for tokens in full):
-        effect = "learns to end there" if target.ends_cut_rows else "never sees their ends"
-        found.append(
-            f"{cut:,} of {len(targets):,} training targets ({_percent(cut / len(targets))}) are "
-            f"cut at data.max_length={limit}, and the model {effect}; "
-            f"the longest has {max(full):,} {unit_of(target)}"
-        )
-    if source and source.unknown is not None:
-        shares = {name: _unknown_share(source, corpus.split(name)) for name in corpus.loaders}
-        if max(shares.values()) >= NOTABLE_SHARE:
-            listed = ", ".join(f"{_percent(share)} in {name}" for name, share in shares.items())
-            which = "tokens that data.tokeniser does not know"
-            if source.kind is Words:
-                which = "words that training has fewer than data.min_count times"
-            found.append(f"source {which} become {UNKNOWN}: {listed}")
-    return found
+    if not (cut := sum(tokens > limit for tokens in full)):
+        return None
+    effect = "learns to end there" if target.ends_cut_rows else "never sees their ends"
+    advice = (
+        f". The limit counts {unit}, not words, and every output stops at it too: raise it, as in "
+        f"--config.data.max_length={min(max(full), _LONGEST_ROW)}"
+    )
+    return (
+        f"{cut:,} of {len(targets):,} training targets ({_percent(cut / len(targets))}) are "
+        f"cut at data.max_length={limit}, and the model {effect}; "
+        f"the longest has {max(full):,} {unit}{advice * (unit != 'words')}"
+    )
+
+
+def _altered(corpus: Corpus) -> str | None:
+    """Some published tokenisers fold case, accents or white space."""
+    target = corpus.tokeniser
+    if target.kind is not HuggingFace:
+        return None
+    targets = _targets(corpus.split("train").captions)
+    tried = targets[:: -(-len(targets) // _TEXTS_TO_TRY)]
+    back = (target.decode(target.encode(text)) for text in tried)
+    if not (altered := [pair for pair in zip(tried, back, strict=True) if pair[0] != pair[1]]):
+        return None
+    return (
+        f"data.tokeniser does not give back {len(altered):,} of the {len(tried):,} training "
+        f"targets that were tried, so outputs cannot match such references: {altered[0][0]!r:.80} "
+        f"becomes {altered[0][1]!r:.80}. bpe gives back any text"
+    )
+
+
+def _unknown(corpus: Corpus, tokeniser: CheckedTokeniser, side: str) -> str | None:
+    if tokeniser.unknown is None:
+        return None
+    shares = {}
+    for name in corpus.loaders:
+        split = corpus.split(name)
+        rows = split.tokens if side == "target" else split.sources(np.arange(len(split.ids)))
+        text = np.sum((rows != tokeniser.pad) & (rows != tokeniser.end))
+        shares[name] = float(np.sum(rows == tokeniser.unknown) / max(1, text))
+    if not is_notable(tokeniser, max(shares.values())):
+        return None
+    listed = ", ".join(f"{_percent(share)} in {name}" for name, share in shares.items())
+    which = f"{unit_of(tokeniser)} that data.tokeniser does not know"
+    if tokeniser.kind is Words:
+        which = "words that training has fewer than data.min_count times"
+    return f"{side} {which} become {UNKNOWN}: {listed}"
 
 
 def _targets(captions: Sequence[Sequence[str]]) -> list[str]:
     return [text for item in captions for text in item]
-
-
-def _unknown_share(tokeniser: CheckedTokeniser, split: Split) -> float:
-    sources = split.sources(np.arange(len(split.ids)))
-    text = np.sum((sources != tokeniser.pad) & (sources != tokeniser.end))
-    return float(np.sum(sources == tokeniser.unknown) / max(1, text))
 
 
 def _percent(share: float) -> str:

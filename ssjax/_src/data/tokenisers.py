@@ -10,6 +10,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from ssjax._src.core.decoder import Specials
+from ssjax._src.data.bpe import Bpe
+from ssjax._src.data.characters import Characters
+from ssjax._src.data.hugging_face import HuggingFace
 from ssjax._src.data.vocabulary import UNKNOWN, Vocabulary
 from ssjax._src.data.words import Words, rule_for
 from ssjax._src.errors import UserError
@@ -18,10 +21,12 @@ from ssjax.config import Config, Data
 
 BUILT_IN: dict[str, Any] = {
     "words": Words,
+    "characters": Characters,
+    "bpe": Bpe,
 }
 
-# Of source tokens. A few in a hundred are rare in any corpus.
-NOTABLE_SHARE = 0.05
+# A few words in a hundred are rare in any corpus.
+_NOTABLE_SHARE_OF_WORDS = 0.05
 
 
 class Tokeniser(Protocol):
@@ -90,7 +95,8 @@ class CheckedTokeniser:
         words = [own.decode([i]) if names is None else names[i] for i in self.ordinary.tolist()]
         self._require(all(isinstance(word, str) for word in words), "must decode ids to a str")
         reserved = sorted(others - self._text | {self.pad} & {self.size - 1})
-        self.vocabulary = Vocabulary(words, Specials.of(self), reserved)
+        spell = None if kind is Words else own.decode
+        self.vocabulary = Vocabulary(words, Specials.of(self), reserved, spell)
         self.names = self.vocabulary.names
 
     def encode(self, text: str) -> list[int]:
@@ -135,22 +141,30 @@ def encode_rows(
     return rows
 
 
-def unknown_warning(tokeniser: CheckedTokeniser, sources: Sequence[str]) -> str | None:
-    """What to tell a user if a notable share of these sources has no token."""
-    ids = [token for text in sources for token in tokeniser.encode(text)]
+def is_notable(tokeniser: CheckedTokeniser, unknown_share: float) -> bool:
+    """Only `words` is expected to meet text that it has no token for."""
+    least = _NOTABLE_SHARE_OF_WORDS if tokeniser.kind is Words else 0
+    return unknown_share > 0 and unknown_share >= least
+
+
+def unknown_warning(
+    tokeniser: CheckedTokeniser, texts: Sequence[str], role: str = "source"
+) -> str | None:
+    """What to tell a user if a notable share of these texts has no token."""
+    ids = [token for text in texts for token in tokeniser.encode(text)]
     unknown = sum(token == tokeniser.unknown for token in ids)
-    if not unknown or unknown < NOTABLE_SHARE * len(ids):
+    if not is_notable(tokeniser, unknown / max(len(ids), 1)):
         return None
-    words = (word for text in sources for word in text.split())
+    words = (word for text in texts for word in text.split())
     first = next((word for word in words if tokeniser.unknown in tokeniser.encode(word)), " ")
     return (
-        f"{unknown:,} of {len(ids):,} source {unit_of(tokeniser)} are not in the model's "
+        f"{unknown:,} of {len(ids):,} {role} {unit_of(tokeniser)} are not in the model's "
         f"vocabulary, and become {UNKNOWN}; the first is {first!r:.80}"
     )
 
 
 def unit_of(tokeniser: CheckedTokeniser) -> str:
-    return "words" if tokeniser.kind is Words else "tokens"
+    return {Words: "words", Characters: "characters"}.get(tokeniser.kind, "tokens")
 
 
 def task_tokeniser(vocabulary: Vocabulary) -> CheckedTokeniser:
@@ -161,7 +175,9 @@ def task_tokeniser(vocabulary: Vocabulary) -> CheckedTokeniser:
 
 def find_tokeniser(data: Data) -> tuple[Any, dict[str, Any]]:
     """The class that `data.tokeniser` names, and the fields of `data` that it learns with."""
-    kind = user_code.find("data.tokeniser", data.tokeniser, BUILT_IN)
+    # Any other name is looked for only when it is learnt, since a run must open without it.
+    reference = user_code.Reference.parse(data.tokeniser)
+    kind = reference.load() if reference else BUILT_IN.get(data.tokeniser, HuggingFace)
     learn = getattr(kind, "learn", None)
     if not (inspect.isclass(kind) and callable(learn)):
         raise UserError(

@@ -1,7 +1,7 @@
 """The map between ids and tokens' names: all that a model needs to know of a tokeniser."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -15,6 +15,8 @@ _USUAL = Specials()
 class Vocabulary:
     """`words` take, in order, the lowest ids that are not special. No text maps to a special one.
 
+    `spell` gives the text of ordinary ids, for tokens that are not words with spaces between them.
+
     Attributes:
         size: The number of ids that a model has logits for.
         pad: It has an id of its own, which may lie outside those.
@@ -24,9 +26,13 @@ class Vocabulary:
     """
 
     def __init__(
-        self, words: Sequence[str], specials: Specials = _USUAL, reserved: Sequence[int] = ()
+        self,
+        words: Sequence[str],
+        specials: Specials = _USUAL,
+        reserved: Sequence[int] = (),
+        spell: Callable[[list[int]], str] | None = None,
     ) -> None:
-        self.words, self.reserved = list(words), list(reserved)
+        self.words, self.reserved, self._spell = list(words), list(reserved), spell
         self.pad, self.start, self.end = specials
         names = {number: f"<{number}>" for number in reserved}
         names |= {self.pad: "<pad>", self.start: "<start>", self.end: "<end>"}
@@ -64,3 +70,13 @@ class Vocabulary:
         """The words before the end token."""
         words = itertools.takewhile(lambda token: token not in (self.end, self.pad), tokens)
         return [self.names[token] for token in words]
+
+    def show(self, tokens: Iterable[int]) -> str:
+        """Any ids, for a person to read. Those that are not text go by their names."""
+        if self._spell is None:
+            return " ".join(self.names[token] for token in tokens)
+        special = {self.pad, self.start, self.end, *self.reserved}
+        return "".join(
+            "".join(self.names[token] for token in run) if is_special else self._spell(list(run))
+            for is_special, run in itertools.groupby(map(int, tokens), special.__contains__)
+        )

@@ -1,6 +1,6 @@
 """The tokeniser `words`: a token for each word that training has often enough.
 
-Captions are split into Treebank words. Translation has reversible, case-preserving tokens:
+Captions are split into Treebank words. Other text has reversible, case-preserving tokens:
 punctuation is peeled off the ends of words and carries a joiner on the side where it was attached.
 `"Hi, Bo!"` becomes `"￭ Hi ￭, Bo ￭! ￭"`. Text that is already tokenised has little to peel.
 """
@@ -29,8 +29,8 @@ _WHOLE = re.compile(r"<unk>|\w*&#?\w+;\w*")
 
 
 def rule_for(source_kind: str) -> str:
-    """Captions are split as their scores split them. A translation must come back as written."""
-    return "reversible" if source_kind == "source" else "treebank"
+    """Captions are split as their scores split them. Other text must come back as written."""
+    return "reversible" if source_kind in ("source", "none") else "treebank"
 
 
 class Words:

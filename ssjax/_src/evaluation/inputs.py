@@ -29,19 +29,20 @@ Sources = Callable[[np.ndarray], np.ndarray]
 
 def expand(arguments: Sequence[str], source_kind: str) -> list[str]:
     """A command line's inputs, with a file's lines or a folder's pictures in its place."""
-    if source_kind == "none" or not arguments:
-        return list(arguments)
-    return _sentences(arguments) if source_kind == "source" else _picture_files(arguments)
+    if not arguments or source_kind not in ("source", "none"):
+        return _picture_files(arguments)
+    use = "translated as a sentence" if source_kind == "source" else "taken as text"
+    return _sentences(arguments, use)
 
 
-def _sentences(inputs: Sequence[str]) -> list[str]:
+def _sentences(inputs: Sequence[str], use: str) -> list[str]:
     found = []
     for text in inputs:
         if os.path.isfile(path := os.path.expanduser(text)):
             found += read_lines(text)
             continue
         if _FILE_NAME.search(text) or os.path.isdir(path):
-            _log.warning(f"there is no file {text!r:.200}, so it is translated as a sentence")
+            _log.warning(f"there is no file {text!r:.200}, so it is {use}")
         found.append(text)
     if not found:
         raise UserError(f"{inputs[0]} holds no sentences")

@@ -20,6 +20,7 @@ from ssjax._src.errors import UserError
 from ssjax._src.evaluation.evaluator import Evaluator, evaluate
 from ssjax._src.evaluation.export import export
 from ssjax._src.evaluation.inputs import Reader, Sources, checked_texts
+from ssjax._src.evaluation.prefixes import Prefixes, continue_prefixes
 from ssjax._src.measures.decoding import Decoding, decode
 from ssjax._src.measures.runner import Runner
 from ssjax._src.runs.folder import RunFolder
@@ -44,8 +45,9 @@ class Run:
     """One checkpoint of a run, as `load` returns it. Only `evaluate` needs the run's dataset.
 
     `inputs` are one or a list of: sentences; pictures, as files or as uint8 arrays of
-    `[height, width, 3]`; or arrays of features. A model with no source takes none. `backbone` names
-    the model that makes features of pictures, if the run does not know it.
+    `[height, width, 3]`; or arrays of features. A model with no source takes none, except that
+    `generate` continues prefixes of plain text. `backbone` names the model that makes features of
+    pictures, if the run does not know it.
 
     Attributes:
         config: A copy of the run's settings.
@@ -112,7 +114,8 @@ class Run:
         """A text for each input, or `samples` draws for each in turn. A blank sentence gives "".
 
         Options that are left out are the run's, and so is the seed. `samples` draws even if the
-        run searches: at a temperature of 1, unless the run or the call sets another.
+        run searches: at a temperature of 1, unless the run or the call sets another. For a run on
+        plain text, an input is a prefix, and its text is that prefix and what follows it.
         """
         settings = self._folder.config.eval
         if samples is not None:
@@ -134,15 +137,23 @@ class Run:
         )
         if seed is not None and not decoding.draws:
             _log.warning(f"the seed has no effect on {decoding.label}; set samples or temperature")
-        inputs = self._reader.listed(inputs)
+        prefixes = None
+        if inputs is not None and self.source_kind == "none" and self._folder.config.data.path:
+            inputs = checked_texts(inputs, "prefix")
+            prefixes = Prefixes(self.tokeniser, inputs, self.length)
+        else:
+            inputs = self._reader.listed(inputs)
         sources = self._reader.sources(inputs, backbone)
         items = np.arange(len(inputs)).repeat(samples or 1)
         # No model has trained on a blank source, so it would invent a sentence.
         blank = np.array([self.source_kind == "source" and not x.strip() for x in inputs], bool)
         (wanted,) = np.nonzero(~blank[items])
         runner, texts = self._runner(sources, len(wanted), seed), [""] * len(items)
+        options: dict[str, Any] = {"length": self.length, "decoding": decoding}
+        if prefixes and len(items):
+            rows = runner(continue_prefixes, [self._model], items, prefixes.rows[items], **options)
+            return list(map(prefixes.text, items, rows))
         if len(wanted):
-            options: dict[str, Any] = {"length": self.length, "decoding": decoding}
             tokens = runner(decode, [self._model], items[wanted], numbers=wanted, **options)
             for place, row in zip(wanted, tokens, strict=True):
                 texts[place] = self.tokeniser.decode(row)

@@ -116,14 +116,17 @@ def _worst(
     pairs: dict[tuple[str, str], dict[str, Any]] = {}
     for index in np.lexsort((places, verdict.log_p[rows, places])):
         row, place = rows[index], places[index]
-        prefix = " ".join(vocabulary.names[token] for token in verdict.fed[row, :place])
-        target = vocabulary.names[verdict.worst[row, place]]
+        prefix = vocabulary.show(verdict.fed[row, :place])
+        target = vocabulary.show([verdict.worst[row, place]])
+        if "\N{REPLACEMENT CHARACTER}" in target:  # Part of a character has no text of its own.
+            target = vocabulary.names[verdict.worst[row, place]]
+        words = len(vocabulary.decode(reference[row]))
         pairs.setdefault(
             (prefix, target),
             {
                 "prefix": prefix,
                 "target": target,
-                "reference": " ".join(vocabulary.decode(reference[row])),
+                "reference": vocabulary.show(reference[row, :words]),
                 "probability": np.exp(verdict.log_p[row, place]),
             },
         )

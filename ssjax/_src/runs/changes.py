@@ -5,6 +5,7 @@ from typing import Any
 
 from etils import epath
 
+from ssjax._src.data.catalogue import is_sourceless
 from ssjax._src.errors import UserError
 from ssjax._src.runs.checkpoints import Checkpoints, Damaged
 from ssjax._src.runs.effective import STARTS
@@ -52,9 +53,7 @@ def differences(before: Fields, now: Fields, where: epath.Path) -> list[str]:
 def choosing_differences(before: Fields, now: Fields) -> list[str]:
     """The fields under `eval` that differ, and that validation reads to choose a checkpoint."""
     select = before.get("train.select", "nll")
-    # Of the generated tasks, only `scenes` has a source, and so a score of its outputs.
-    sourceless = "data.train_size" in before and before.get("data.task") != "scenes"
-    if select == "nll" or (select == "auto" and sourceless):
+    if select == "nll" or (select == "auto" and is_sourceless(before, now.get("data.path"))):
         return []
     names = {n for n in before if n.startswith("eval.") and before[n] != now.get(n, before[n])}
     if (before.get("eval.beams"), now.get("eval.beams")) == (1, 1):

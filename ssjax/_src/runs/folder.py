@@ -153,7 +153,7 @@ class RunFolder:
             raise UserError(
                 f"the run's dataset {config.data.path} is gone; give its place in --data"
             )
-        corpus = open_corpus(config.data)
+        corpus = open_corpus(config.data, self.manifest["data"])
         self._require_data(config, corpus)
         return corpus
 

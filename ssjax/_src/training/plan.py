@@ -43,12 +43,24 @@ class Plan:
     mesh: Mesh
 
     @classmethod
-    def of(cls, config: Config, mesh: Mesh | None = None, *, compile_only: bool = False) -> "Plan":
-        """`compile_only` allows a run that is too large to take place on this host."""
+    def of(
+        cls,
+        config: Config,
+        mesh: Mesh | None = None,
+        *,
+        compile_only: bool = False,
+        folder: RunFolder | None = None,
+    ) -> "Plan":
+        """`compile_only` allows a run that is too large to take place on this host.
+
+        A run that has begun in `folder` goes on with the tokenisers that it stored there.
+        """
         check_fields(config)
         config = resolved(config)
         mesh = mesh or sharding.make_mesh(config.mesh.fsdp)
-        corpus = open_corpus(config.data)
+        begun = folder.manifest if folder and folder.exists() else None
+        is_same = begun and begun["config"].get("data.tokeniser") == config.data.tokeniser
+        corpus = open_corpus(config.data, begun["data"] if begun and is_same else None)
         _check_fit(config, corpus, mesh.size)
         check_sizes(config, corpus, mesh, compile_only=compile_only)
         if config.eval.judge and not corpus.exact:

@@ -1,0 +1,64 @@
+"""Continues given beginnings of texts, under a model that has no source."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, Key
+
+from ssjax._src.core.decoder import Decoder, Specials, read_logits
+from ssjax._src.data.tokenisers import CheckedTokeniser, unit_of, unknown_warning
+from ssjax._src.errors import UserError
+from ssjax._src.measures.decoding import Decoding, decode
+
+
+class Prefixes:
+    """`rows` has each prefix's ids and then padding, in `length` columns."""
+
+    def __init__(self, tokeniser: CheckedTokeniser, texts: Sequence[str], length: int) -> None:
+        unit = unit_of(tokeniser)
+        # Elsewhere a space belongs to the token after it, and no model has seen one on its own.
+        self._texts = [text if unit == "characters" else text.rstrip(" ") for text in texts]
+        self._tokeniser, self.rows = tokeniser, np.full((len(texts), length), tokeniser.pad, "i")
+        for number, ids in enumerate(map(tokeniser.encode, self._texts)):
+            if len(ids) >= length:
+                raise UserError(
+                    f"prefix {number + 1} has {len(ids):,} {unit}, and this run's texts stop at "
+                    f"data.max_length={length - 1}; shorten it, or train with a higher limit"
+                )
+            self.rows[number, : len(ids)] = ids
+        if warning := unknown_warning(tokeniser, self._texts, "prefix"):
+            logging.getLogger("ssjax").warning(warning)
+
+    def text(self, number: int, output: np.ndarray) -> str:
+        """The prefix as it was written, even where it has no tokens, and then what follows it."""
+        begun, whole = map(self._tokeniser.decode, (self.rows[number], output))
+        return self._texts[number] + whole[len(begun) :] if whole.startswith(begun) else whole
+
+
+def continue_prefixes(
+    keys: Key[Array, " batch"],
+    model: Decoder,
+    prefixes: Int[Array, "batch time"],
+    *,
+    length: int,
+    decoding: Decoding,
+) -> Int[Array, "batch time"]:
+    """A program for a `Runner`: each row's output, which begins with its prefix."""
+
+    def step(state: Any, inputs: Array, position: Array) -> tuple[Any, Array]:
+        state, features = model.step(state, inputs, position)
+        logits, given = read_logits(model, features), prefixes[:, position, None]
+        certain = jnp.where(jnp.arange(logits.shape[-1]) == given, 0, -jnp.inf)
+        return state, jnp.where(given == model.pad, logits, certain)
+
+    forced = Decoder(
+        state=model.state,
+        embed=model.embed,
+        step=step,
+        readout=lambda logits: logits,
+        **Specials.of(model)._asdict(),
+    )
+    return decode(keys, forced, length=length, decoding=decoding)
