@@ -279,6 +279,14 @@ class Eval:
         "all.",
         _SOME,
     )
+    lowercase: bool = _field(
+        False, "Ignore case in sacreBLEU, chrF, the error rates and exact match."
+    )
+    tokenize: str = _field(
+        "13a",
+        "sacreBLEU's tokeniser, such as 13a, intl, zh, char or none. Any but 13a also cuts the "
+        "words of the other scores.",
+    )
     measures: str = _field(
         "", "Further measures, built in or FILE.py:NAME, with commas between them."
     )

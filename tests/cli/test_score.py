@@ -126,6 +126,8 @@ def test_translations_of_another_length_are_refused(score, lines):
         ("--references=a --references=b --candidates=c", "only --translation takes several"),
         ("--references=a --candidates=b --candidates=c", "--candidates is given twice"),
         ("--references=a --candidates=b --translation --id_column=1", "--id_column has no effect"),
+        ("--references=a --candidates=b --lowercase", "no effect without --translation"),
+        ("--references=a --candidates=b --source_column=1", "no effect without --translation"),
         ("--references=nowhere --candidates=b", "nowhere: cannot read"),
     ],
 )
@@ -157,3 +159,86 @@ def test_a_translation_that_begins_with_a_bracket_is_a_line_of_text(score, first
 @pytest.mark.parametrize("text", ['[{"image_id": 1, "caption": "a"', '{"id": 1, "text": "a"}'])
 def test_faulty_results_are_not_scored_as_a_line_of_text(score, text):
     assert "candidates, line 1" in score(text, "--translation", references="a").refusal
+
+
+def test_a_blank_last_reference_is_a_line_if_its_candidate_is_not_blank(score):
+    result = score("a b c d e\nf g\n", "--translation", references="a b c d e\n\n").result
+    expected = sacrebleu.corpus_bleu(["a b c d e", "f g"], [["a b c d e", ""]]).score
+    assert (result["sacrebleu"], result["scored"], result["wer"]) == (expected, 2, 2 / 5)
+
+
+def test_an_unknown_tokeniser_is_refused_with_the_choices(score):
+    assert "choose from none, zh, 13a" in score(_results(PERFECT), "--tokenize=chinese").refusal
+
+
+def test_chinese_gets_a_warning_whose_advice_gives_sacrebleu_s_score(score):
+    ours, theirs = "那只猫在窗台上睡觉。", "那只狗在窗台上睡觉。"
+    plain = score(ours, "--translation", references=theirs)
+    assert (plain.result["sacrebleu"], "zh for Chinese" in plain.err) == (0, True)
+    split = score(ours, "--translation", "--tokenize=zh", references=theirs)
+    expected = sacrebleu.corpus_bleu([ours], [[theirs]], tokenize="zh").score
+    assert (split.result["sacrebleu"], split.result["wer"]) == (expected, 1 / 10)
+    assert "Chinese" not in split.err
+
+
+TABLE = 'mr,ref\n"a, b",x y z\nc,u v\n"a, b",x y\n7,w\n'
+
+
+@pytest.mark.parametrize(
+    "candidates",
+    [
+        "x y\n\nw\n",
+        'MR\toutput\n7\tw\n"a, b"\tx y\nc\t\n',
+        "source;mine\n7;w\na, b;x y\nc;\n",
+        'mr,target,prediction\n"a, b",x y z,x y\nc,u v,\n"a, b",x y,x y\n7,w,w\n',
+        "\n".join(
+            json.dumps({"input": source, "hyp": text})
+            for source, text in (("c", ""), ("7", "w"), ("a, b", "x y"))
+        ),
+        _results({3: "w", 1: "x y", 2: ""}),
+    ],
+)
+def test_a_table_of_references_takes_candidates_in_any_form(score, candidates):
+    outcome = score(candidates, "--translation", references=TABLE)
+    found = [outcome.result[key] for key in ("scored", "wer", "exact_match")]
+    assert (found, outcome.err) == ([3, 2 / 5, 2 / 3], "")
+
+
+def test_columns_with_other_names_get_a_warning_and_can_be_named(score):
+    table = "en\tde\tmine\nyes\tja\tja\nno\tnein\tnie\n"
+    assert "if it is a table, name its" in score(table, "--translation", references=table).err
+    named = ("--source_column=en", "--caption_column=de", "--candidate_column=mine")
+    result = score(table, "--translation", *named, references=table).result
+    assert (result["scored"], result["exact_match"]) == (2, 0.5)
+
+
+def test_a_sentence_like_a_header_is_a_line_of_text(score):
+    text = "Input, then wait\nsource, target\n"
+    assert score(text, "--translation", references=text).result["scored"] == 2
+
+
+@pytest.mark.parametrize(
+    ("candidates", "message"),
+    [
+        ("x y\nu v\nx y\nw\n", "has 4 lines, and the references have 3 different sources"),
+        ("x y\nu v\n", "has 2 lines"),
+        ("mr,output\nd,x\n", "line 2: the source 'd' has no reference"),
+        ("mr,output\n1,x\n", "the source '1' has no reference"),
+        ("mr,output\nc,x\nc,y\n", "the source 'c' has several candidates"),
+        ("mr,target,mine\nc,u v,x\n", "choose them with --candidate_column"),
+    ],
+)
+def test_candidates_that_do_not_fit_the_table_are_refused(score, candidates, message):
+    assert message in score(candidates, "--translation", references=TABLE).refusal
+
+
+def test_tgen_gets_its_published_scores_on_e2e(real_data):
+    result = run(
+        "score",
+        "--translation",
+        "--lowercase",
+        references=real_data / "e2e/testset_w_refs.csv",
+        candidates=real_data / "e2e/tgen_test_outputs.tsv",
+    ).result
+    assert (round(result["sacrebleu"], 2), result["scored"]) == (65.93, 630)
+    assert [result["rouge_l"], result["cider"]] == pytest.approx([0.6850, 2.2338], abs=5e-5)

@@ -2,6 +2,7 @@
 
 from ssjax._src.measures.catalogue import BUILT_IN
 from ssjax._src.measures.decoding import Decoding
+from ssjax._src.measures.given import score_given
 from ssjax._src.measures.runner import Oracle
 from ssjax._src.measures.scoring import score
 from ssjax._src.measures.seam import Subject
@@ -20,6 +21,10 @@ def subject_of(corpus, runner, model, **fields):
         decoding=Decoding.of(settings),
         settings=settings,
     )
+
+
+def translation_scores(candidates, references, **fields):
+    return score_given(candidates, references, Eval(**fields), translation=True).scores
 
 
 def scores_of(subject, *keys):

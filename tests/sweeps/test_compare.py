@@ -1,16 +1,19 @@
 import json
 import re
 
+import jiwer
 import numpy as np
 import pytest
 import sacrebleu
 from scipy import stats
 
 from ssjax._src.measures.captions import caption_scores
+from ssjax._src.measures.given import score_given
 from ssjax._src.reports.comparisons import item_values
 from ssjax._src.reports.measures import MEASURES
 from ssjax._src.reports.statistics import paired_difference
 from ssjax._src.sweeps import compare
+from ssjax.config import Eval
 from tests.commands import ssjax, train
 
 
@@ -63,15 +66,51 @@ def test_sacrebleu_s_interval_is_that_of_a_paired_bootstrap_with_its_own_scorer(
     ends = np.percentile(np.diff(resampled, axis=0), [2.5, 97.5])
     assert numbers["SacreBLEU"][:3] == pytest.approx([*scores, scores[1] - scores[0]], abs=0.006)
     assert numbers["SacreBLEU"][3:] == pytest.approx(ends, abs=0.05 * np.ptp(ends))
-    assert results == {"SacreBLEU": "B is higher", "tokenised BLEU": "B is higher"}
+    assert results["SacreBLEU"] == results["tokenised BLEU"] == "B is higher"
     assert "Variation between seeds is not covered" in text
+
+
+def test_chrf_and_the_error_rates_have_the_intervals_of_a_paired_bootstrap(tmp_path):
+    references, *systems = sentences(200, 0.7, 0.76)
+    numbers, results, text = table(*as_lines(tmp_path, references, *systems))
+    picks, chrf = np.random.default_rng(0).integers(200, size=(2000, 200)), sacrebleu.CHRF()
+
+    def resampled_chrf(lines):
+        counts = np.array(chrf._extract_corpus_statistics(lines, [references]))
+        return [chrf._compute_score_from_stats(counts[p].sum(0)).score for p in picks]
+
+    def resampled_rate(process, lines):
+        found = [process(*pair) for pair in zip(references, lines, strict=True)]
+        edits = np.array([x.substitutions + x.deletions + x.insertions for x in found])
+        lengths = np.array([len(x.references[0]) for x in found])
+        return edits[picks].sum(1) / lengths[picks].sum(1)
+
+    for label, resampled in (
+        ("chrF", resampled_chrf),
+        ("WER", lambda lines: resampled_rate(jiwer.process_words, lines)),
+        ("CER", lambda lines: resampled_rate(jiwer.process_characters, lines)),
+    ):
+        ends = np.percentile(np.diff([*map(resampled, systems)], axis=0), [2.5, 97.5])
+        assert numbers[label][3:] == pytest.approx(ends, abs=0.06 * np.ptp(ends)), label
+    assert (results["chrF"], results["WER"]) == ("B is higher", "B is lower")
+    assert "chrF signature: nrefs:1|case:mixed" in text
+
+
+def test_the_options_apply_to_both_files_and_a_caveat_names_its_side(tmp_path):
+    references = ["猫 在 台阶 上 睡觉 A", "两个 人 在 外面 等 B"]
+    files = as_lines(tmp_path, references, references, ["猫在台阶上睡觉 a", "两个人在外面等 b"])
+    text = table(*files)[2]
+    assert "Warning for B: CIDEr, ROUGE-L, SacreBLEU, WER: the text has no spaces" in text
+    assert "Warning for A" not in text
+    numbers, _, text = table(*files, "--lowercase", "--tokenize=zh")
+    assert (numbers["SacreBLEU"][:2], "Warning" in text) == ([100, 100], False)
 
 
 def test_sacrebleu_s_interval_covers_the_difference_on_all_items_95_times_in_100():
     references, *systems = sentences(1500, 0.7, 0.73)
     measure, rng, covered = MEASURES["sacrebleu"], np.random.default_rng(1), []
     key, nested = "sacrebleu_statistics", [[text] for text in references]
-    counts = [compare._sacrebleu_statistics(lines, nested)[key] for lines in systems]
+    counts = [score_given(x, nested, Eval(), translation=True).items[key] for x in systems]
     a, b = (sacrebleu.corpus_bleu(lines, [references]).score for lines in systems)
     for picks in rng.integers(1500, size=(500, 100)):
         scores, values = [], []
@@ -89,7 +128,7 @@ def test_unknown_words_blank_lines_and_an_order_with_no_match_keep_the_interval(
     references = ["a <unk> c d e", "f g h i j", "", "k l m n o"]
     a, b = ["a <unk> c d e", "f g x i j", "y", ""], ["a b c d x", "f x h i j", "", "k l x n o"]
     numbers, _, _ = table(*as_lines(tmp_path, references, a, b))
-    assert [len(row) for row in numbers.values()] == [5, 5]
+    assert {len(row) for label, row in numbers.items() if label != "exact match"} == {5}
 
 
 def test_captions_are_paired_by_id_and_cider_s_interval_is_the_paired_t_test_s(tmp_path):
@@ -171,3 +210,7 @@ def test_what_is_measured_differently_on_the_two_sides_is_left_out():
     assert left_out(a, True) == set()
     assert left_out(b, True) == {"regret", "excess_error", "edited"}
     assert left_out(a, False) & {"nll", "exposure_gap", "cider"} == {"nll", "exposure_gap"}
+    assert left_out(a, False) & {"perplexity", "bits_per_byte"} == {"perplexity"}
+    some = {"sacrebleu", "chrf", "cider", "nll"}
+    assert left_out(a | {"lowercase": True}, True) & some == {"sacrebleu", "chrf"}
+    assert left_out(a | {"tokenize": "zh"}, True) & some == {"sacrebleu", "cider"}

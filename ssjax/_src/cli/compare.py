@@ -12,11 +12,11 @@ from collections.abc import Sequence
 
 from absl import flags as absl_flags
 
-from ssjax._src.cli import decoding, options
+from ssjax._src.cli import decoding, options, scoring
 from ssjax._src.errors import UserError, refuse_if
 
 TAKES_INPUTS = True
-_FOR_OUTPUTS = ("references", "translation", "id_column", "caption_column", "encoding")
+_FOR_OUTPUTS = ("references", *scoring.READING)
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -30,21 +30,18 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         "With --translation, repeat the flag for further references."
     )
     absl_flags.DEFINE_multi_string("references", [], description, flag_values=flags)
-    description = "The files are line-aligned text, for sacreBLEU."
-    absl_flags.DEFINE_bool("translation", False, description, flag_values=flags)
-    for name in _FOR_OUTPUTS[2:]:
-        absl_flags.DEFINE_string(name, None, "As for `ssjax score`.", flag_values=flags)
+    scoring.define_reading(flags)
+    scoring.define_matching(flags)
 
 
 def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     _check(flags, inputs)
     from ssjax._src.sweeps import compare
+    from ssjax.config import Eval
 
+    matching = scoring.matching(flags)
     if flags.references:
-        from ssjax._src.prepare.readers.columns import Layout
-
-        layout = Layout(flags.id_column, flags.caption_column, encoding=flags.encoding)
-        print(compare.outputs(inputs, flags.references, layout, translation=flags.translation))
+        print(compare.outputs(inputs, scoring.reading(flags), Eval(**matching)))
         return
     from ssjax._src.runs.folder import RunFolder
     from ssjax._src.training import runtime
@@ -52,6 +49,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     runtime.set_up()
     folders = [RunFolder(path, trust_code=flags.trust_code) for path in inputs]
     evaluation = {"data": flags.data, "judge": flags.judge, "measures": ",".join(flags.measures)}
+    evaluation |= matching
     print(compare.runs(folders, flags.split or "test", decoding.given(flags), **evaluation))
 
 
@@ -67,13 +65,7 @@ def _check(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
             raise UserError(f"{path} is a folder; to compare runs, leave out --references")
         if not flags.references and path.exists() and not path.is_dir():
             raise UserError(f"{path} is a file; to compare outputs, give --references=FILE")
-    for name in (name for name in flags if flags[name].present):
+    for name in (name for name in flags if flags[name].present and name not in scoring.MATCHING):
         if (name in _FOR_OUTPUTS) != bool(flags.references):
             what = "files of outputs" if flags.references else "run folders"
             raise UserError(f"--{name} has no effect on {what}")
-        if flags.translation and name.endswith("_column"):
-            raise UserError(f"--{name} has no effect with --translation, which reads whole lines")
-    refuse_if(
-        flags.references[1:] and not flags.translation,
-        "--references is given twice; only --translation takes several files",
-    )

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from absl import flags as absl_flags
 
-from ssjax._src.cli import decoding, options
+from ssjax._src.cli import decoding, options, scoring
 from ssjax._src.errors import UserError
 
 
@@ -21,6 +21,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     options.define_checkpoint(flags, "best (on validation), latest, all, or a step")
     options.define_evaluation(flags, "test, or with --follow, val")
     decoding.define_flags(flags)
+    scoring.define_matching(flags)
     description = "Further measures, built in or FILE.py:NAME, with commas between them."
     absl_flags.DEFINE_multi_string("measures", [], description, flag_values=flags)
     absl_flags.DEFINE_bool(
@@ -51,6 +52,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         data=flags.data,
         judge=flags.judge,
         measures=",".join(flags.measures),
+        **scoring.matching(flags),
     )
     if flags.follow:
         results = follow(

@@ -18,7 +18,7 @@ from etils import epath
 from ssjax._src import files, sharding
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError
-from ssjax._src.measures import catalogue
+from ssjax._src.measures import catalogue, matching
 from ssjax._src.measures.decoding import Decoding
 from ssjax._src.measures.outputs import validity
 from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
@@ -62,14 +62,17 @@ class Evaluator:
         judge: str | None = None,
         settings: Eval | None = None,
         measures: str = "",
+        **options: Any,
     ) -> "Evaluator":
         """`data` is where the run's dataset is now, and `judge` a teacher-forced run's folder.
 
         `settings` take the place of the run's own fields under `eval`. `measures` adds to theirs,
-        and one with the key of one of theirs replaces it.
+        and one with the key of one of theirs replaces it. `options` replace `eval.lowercase` and
+        `eval.tokenize`.
         """
         config, corpus = folder.config, folder.corpus(data)
-        settings = settings or config.eval
+        settings = dataclasses.replace(settings or config.eval, **options)
+        matching.check(settings, corpus.source_kind)
         runner = Runner(
             mesh=sharding.make_mesh(math.gcd(config.mesh.fsdp, jax.device_count())),
             split=corpus.split(split),
@@ -136,6 +139,7 @@ def evaluate(
         "data": corpus.fingerprint,
         "judge": evaluator.judged_by,
         **decoding.record(),
+        **matching.record(settings),
         "samples": settings.samples,
         "enumerate_limit": settings.enumerate_limit if corpus.exact else None,
         **({"measures": {key: each.identity for key, each in further.items()}} if further else {}),
@@ -264,7 +268,7 @@ def _is_own(evaluator: Evaluator, decoding: Decoding) -> bool:
 
     def unsaid(settings: Eval) -> tuple:
         named = user_code.rewritten({"eval.measures": settings.measures}, lambda x: x.identity)
-        return settings.samples, settings.enumerate_limit, named
+        return settings.samples, settings.enumerate_limit, named, matching.record(settings)
 
     own = evaluator.folder.config.eval
     return (

@@ -5,19 +5,19 @@ import dataclasses
 import itertools
 import logging
 import math
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ssjax._src.data.treebank import tokenise
-from ssjax._src.measures import bleu
+from ssjax._src.measures import bleu, matching, scripts
 from ssjax._src.measures.references import check_references
-from ssjax._src.measures.seam import Conditions, Measure, Subject, always
+from ssjax._src.measures.seam import Conditions, Measure, Subject, with_source
 
 _ORDERS = (1, 2, 3, 4)
 _ROUGE_BETA = 1.2
 _CIDER_SIGMA = 6.0
-_UNKNOWN = "<unk>"
 
 _Ngram = tuple[str, ...]
 
@@ -49,10 +49,13 @@ class _Caption:
 _Item = tuple[_Caption, list[_Caption]]
 
 
-def caption_scores(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> CaptionScores:
+def caption_scores(
+    candidates: Sequence[str], references: Sequence[Sequence[str]], tokenize: str = matching.DEFAULT
+) -> CaptionScores:
     """Scores one candidate an item against that item's references.
 
     An empty candidate scores 0 and still counts. `<unk>` matches nothing, not even itself.
+    Any `tokenize` but the default takes the place of the official scorer's tokeniser.
     """
     check_references(candidates, references)
     if len(candidates) == 1:
@@ -60,8 +63,11 @@ def caption_scores(candidates: Sequence[str], references: Sequence[Sequence[str]
             "CIDEr is 0 for a single item: it weighs an n-gram by how rare it is among the items "
             "being scored. Score several items together."
         )
+    if tokenize != matching.DEFAULT:
+        candidates, references = matching.unknowns_apart(candidates, references)
+    split = _splitter(tokenize)
     items = [
-        (_candidate(candidate), [_Caption(tokenise(text)) for text in texts])
+        (_candidate(split(candidate)), [_Caption(split(text)) for text in texts])
         for candidate, texts in zip(candidates, references, strict=True)
     ]
     counts = np.array([_bleu_counts(*item) for item in items])
@@ -74,9 +80,22 @@ def caption_scores(candidates: Sequence[str], references: Sequence[Sequence[str]
     )
 
 
-def _candidate(text: str) -> _Caption:
-    # The tokeniser never gives upper case, so no reference holds this spelling.
-    return _Caption([token.upper() if token == _UNKNOWN else token for token in tokenise(text)])
+def _splitter(tokenize: str) -> Callable[[str], list[str]]:
+    """A caption's words, in lower case and without punctuation."""
+    if tokenize == matching.DEFAULT:
+        return tokenise
+    split = matching.splitter(tokenize)
+    return lambda text: [word for word in split(text.lower()) if not _is_punctuation(word)]
+
+
+def _is_punctuation(word: str) -> bool:
+    return all(unicodedata.category(character).startswith("P") for character in word)
+
+
+def _candidate(tokens: Sequence[str]) -> _Caption:
+    # The official tokeniser keeps `<unk>` whole, and never gives upper case, so no reference holds
+    # this spelling.
+    return _Caption([token.upper() if token == matching.UNKNOWN else token for token in tokens])
 
 
 def _bleu_counts(candidate: _Caption, references: list[_Caption]) -> list[int]:
@@ -153,7 +172,12 @@ def _cider(items: list[_Item]) -> np.ndarray:
 
 
 def _scores(subject: Subject) -> CaptionScores:
-    return caption_scores(subject.outputs, subject.references)
+    return caption_scores(subject.outputs, subject.references, subject.settings.tokenize)
+
+
+def _caveat(subject: Subject) -> str:
+    tokenize = subject.settings.tokenize
+    return scripts.caveat(_splitter(tokenize), tokenize, *scripts.sides(subject))
 
 
 def _on_pictures(on: Conditions) -> bool:
@@ -171,9 +195,10 @@ def _measure(key: str, label: str, *, pooled: bool = False) -> Measure:
         label,
         "higher",
         compute,
-        applies=_on_pictures,
-        validated=always,
+        applies=_on_pictures if pooled else with_source,  # A text source has sacreBLEU's BLEU.
+        validated=_on_pictures,
         counts=counts if pooled else {},
+        caveat=_caveat,
     )
 
 

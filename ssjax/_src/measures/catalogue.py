@@ -7,12 +7,14 @@ from typing import NamedTuple
 from ssjax._src.errors import UserError
 from ssjax._src.measures import (
     captions,
+    error_rates,
     exposure,
     fidelity,
     likelihood,
     outputs,
     recovery,
     regret,
+    repetition,
     translation,
 )
 from ssjax._src.measures.seam import Conditions, Measure
@@ -22,6 +24,8 @@ BUILT_IN = {
     measure.key: measure
     for measure in (
         likelihood.NLL,
+        likelihood.PERPLEXITY,
+        likelihood.BITS_PER_BYTE,
         outputs.LENGTH,
         outputs.VALID,
         outputs.DISTINCT,
@@ -30,6 +34,13 @@ BUILT_IN = {
         captions.CIDER,
         translation.SACREBLEU,
         translation.SACREBLEU_TOKENISED,
+        translation.CHRF,
+        error_rates.WER,
+        error_rates.CER,
+        error_rates.EXACT_MATCH,
+        repetition.OUTPUT_REPETITION,
+        repetition.REPETITION,
+        repetition.DIVERSITY,
         exposure.GAP,
         exposure.SAMPLED_GAP,
         recovery.RECOVERY,
@@ -46,7 +57,7 @@ BUILT_IN = {
 _FIELD = "eval.measures"
 # What else stands beside a measure's key: in scores, in the log, and in a report's columns.
 _RESERVED = re.compile(
-    "auto|step|split|beams|decoding|estimates|depends_on"
+    "auto|step|split|beams|decoding|estimates|caveats|depends_on"
     "|loss|epsilon|reference_share|replaced_tokens|learning_rate"
     "|arm|method|seed|steps|train_seconds|audit_(contradictory|base_rate|epsilon)"
     r"|(recovery|corruption_loss)_(substitute|insert|delete|burst)_\d"

@@ -10,7 +10,7 @@ from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.measures import programs
 from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
-from ssjax._src.measures.seam import Subject
+from ssjax._src.measures.seam import Estimate, Subject
 
 _BLOCKS = 32
 
@@ -23,19 +23,6 @@ class Ensemble:
     tokens: np.ndarray
     weights: np.ndarray
     exact: bool
-
-
-@dataclasses.dataclass(frozen=True)
-class Estimate:
-    """A value, with no standard error if it was enumerated."""
-
-    value: float
-    standard_error: float | None = None
-
-    def method(self) -> dict[str, float | str]:
-        if self.standard_error is None:
-            return {"method": "enumerated"}
-        return {"method": "sampled", "standard_error": self.standard_error}
 
 
 def estimate(statistic: Callable[..., float], *ensembles: Ensemble) -> Estimate:

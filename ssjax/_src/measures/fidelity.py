@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from ssjax._src.measures import ensembles
-from ssjax._src.measures.ensembles import Estimate, estimate, mean
-from ssjax._src.measures.seam import Measure, Subject
+from ssjax._src.measures.ensembles import estimate, mean
+from ssjax._src.measures.seam import Estimate, Measure, Subject
 
 
 def _kl(subject: Subject) -> Estimate:

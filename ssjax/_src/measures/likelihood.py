@@ -1,9 +1,11 @@
-"""Held-out likelihood."""
+"""Held-out likelihood, by token and by byte."""
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
-from ssjax._src.measures import programs
-from ssjax._src.measures.seam import Measure, Subject, always
+from ssjax._src.data.vocabulary import UNKNOWN
+from ssjax._src.measures import pooled, programs
+from ssjax._src.measures.seam import Measure, Subject, always, on_real_text
 
 
 def reference_losses(subject: Subject) -> np.ndarray:
@@ -21,6 +23,43 @@ def _by_item(subject: Subject, by_reference: np.ndarray) -> np.ndarray:
     return np.bincount(subject.runner.split.items, by_reference)
 
 
+def _perplexity(subject: Subject) -> float:
+    with np.errstate(over="ignore"):
+        return np.exp(_nll(subject))
+
+
+def _texts(subject: Subject) -> list[str]:
+    return [text for texts in subject.references for text in texts]
+
+
+def _bits_and_bytes(subject: Subject) -> np.ndarray:
+    """The end token is paid for, so each text's end counts as a byte, as a line break would."""
+    bits = subject.once(reference_losses).sum(1) / np.log(2)
+    sizes = np.array([len(text.encode()) + 1 for text in _texts(subject)])
+    return np.stack([_by_item(subject, bits), _by_item(subject, sizes)], axis=1)
+
+
+def _lost_text(subject: Subject) -> float:
+    """The byte edits from the references' tokens back to their text, as a share of its bytes."""
+
+    def spelt(text: str) -> bytes:  # No text holds this byte, so `<unk>` is near no word.
+        return text.encode().replace(UNKNOWN.encode(), b"\xff")
+
+    texts, kept = _texts(subject), map(subject.tokeniser.decode, subject.reference_tokens)
+    edits = sum(map(Levenshtein.distance, map(spelt, texts), map(spelt, kept)))
+    return edits / max(sum(len(text.encode()) for text in texts), 1)
+
+
+def _flattered(subject: Subject) -> str:
+    if not (lost := subject.once(_lost_text)):
+        return ""
+    share = f"{lost:.1%}" if lost >= 0.001 else "under 0.1%"
+    return (
+        f"too low to compare with another tokeniser's, since this one loses {share} of the text "
+        "(unknown words, case, punctuation or spacing), which the model then need not predict"
+    )
+
+
 NLL = Measure(
     "nll",
     "NLL",
@@ -32,4 +71,24 @@ NLL = Measure(
         "nll_sum": lambda subject: _by_item(subject, subject.once(reference_losses).sum(1)),
         "nll_tokens": lambda subject: _by_item(subject, subject.runner.split.lengths),
     },
+)
+PERPLEXITY = Measure(
+    "perplexity",
+    "perplexity",
+    "lower",
+    _perplexity,
+    note="exp(NLL), for each token, so it compares only models with the same tokeniser.",
+    decimals=2,
+    applies=on_real_text,
+    validated=lambda on: on.source_kind == "none",
+)
+BITS_PER_BYTE = pooled.measure(
+    "bits_per_byte",
+    "bits per byte",
+    "lower",
+    _bits_and_bytes,
+    note="the teacher-forced loss over the UTF-8 bytes of the references.",
+    applies=on_real_text,
+    details={"lost_text": lambda subject: subject.once(_lost_text)},
+    caveat=_flattered,
 )

@@ -10,9 +10,9 @@ from ssjax._src.core.decoder import Decoder, next_token_log_probs
 from ssjax._src.core.randomness import host_random
 from ssjax._src.measures import programs
 from ssjax._src.measures.corruption import KINDS, Damage, WrongWord, corrupt
-from ssjax._src.measures.ensembles import Estimate, references, sample_of_truth
+from ssjax._src.measures.ensembles import references, sample_of_truth
 from ssjax._src.measures.runner import Runner
-from ssjax._src.measures.seam import Measure, Subject
+from ssjax._src.measures.seam import Estimate, Measure, Subject
 
 DISTANCES = 3
 

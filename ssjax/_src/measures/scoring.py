@@ -1,15 +1,15 @@
 """Takes measures of a subject, and checks what they return."""
 
 import dataclasses
+import logging
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ssjax._src.errors import UserError
-from ssjax._src.measures.ensembles import Estimate
-from ssjax._src.measures.seam import Measure, Subject
+from ssjax._src.measures.seam import Estimate, Measure, Subject
 
 
 class Reading(NamedTuple):
@@ -42,7 +42,10 @@ def read(measure: Measure, subject: Subject) -> Reading:
 
 @dataclasses.dataclass(frozen=True)
 class Scored:
-    """`scores` has the values, their details and `estimates`. `items` has a row for each item."""
+    """`scores` has the values, their details, `estimates` and any `caveats`.
+
+    `items` has a row for each item.
+    """
 
     scores: dict[str, Any]
     items: dict[str, np.ndarray]
@@ -50,7 +53,7 @@ class Scored:
 
 
 def score(measures: Iterable[Measure], subject: Subject) -> Scored:
-    values, estimates, items, labels = {}, {}, {}, {}
+    values, estimates, items, labels, caveats = {}, {}, {}, {}, {}
     details: dict[str, Any] = {}
     for measure in measures:
         reading = read(measure, subject)
@@ -61,4 +64,21 @@ def score(measures: Iterable[Measure], subject: Subject) -> Scored:
             estimates[measure.key] = reading.estimate.method()
         details |= {key: compute(subject) for key, compute in measure.details.items()}
         items |= {key: compute(subject) for key, compute in measure.counts.items()}
+        if caveat := subject.once(measure.caveat):
+            caveats[measure.key] = str(caveat)
+    warn_of(caveats)
+    details |= {"caveats": caveats} if caveats else {}
     return Scored({**values, **details, "estimates": estimates}, items, labels)
+
+
+def caveat_lines(caveats: Mapping[str, str]) -> list[str]:
+    """Each caveat once, after the names of the measures that have it."""
+    return [
+        f"{', '.join(name for name in caveats if caveats[name] == text)}: {text}"
+        for text in dict.fromkeys(filter(None, caveats.values()))
+    ]
+
+
+def warn_of(caveats: Mapping[str, str]) -> None:
+    for line in caveat_lines(caveats):
+        logging.getLogger("ssjax").warning("%s", line)

@@ -47,8 +47,29 @@ def with_source(on: Conditions) -> bool:
     return on.source_kind != "none"
 
 
+def with_text_source(on: Conditions) -> bool:
+    return on.source_kind == "source"
+
+
+def on_real_text(on: Conditions) -> bool:
+    return not on.exact
+
+
 def never(on: Conditions) -> bool:
     return False
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimate:
+    """A value, with no standard error if it was enumerated."""
+
+    value: float
+    standard_error: float | None = None
+
+    def method(self) -> dict[str, float | str]:
+        if self.standard_error is None:
+            return {"method": "enumerated"}
+        return {"method": "sampled", "standard_error": self.standard_error}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -68,6 +89,8 @@ class Measure:
         validated: Whether validation logs it even if `train.select` does not name it.
         details: Further entries of the scores, such as a profile by position.
         counts: Further arrays with a row for each item, where the value is not a mean over items.
+        caveat: From a `Subject` to why the value may mislead, or to "". It is given as a warning,
+            kept in the scores, and printed under a report's tables that show the measure.
     """
 
     key: str
@@ -82,6 +105,7 @@ class Measure:
     validated: Callable[[Conditions], bool] = never
     details: Mapping[str, Callable[[Subject], Any]] = dataclasses.field(default_factory=dict)
     counts: Mapping[str, Callable[[Subject], Any]] = dataclasses.field(default_factory=dict)
+    caveat: Callable[[Subject], str] = lambda subject: ""
 
     def __post_init__(self) -> None:
         for key in (self.key, *self.details, *self.counts):
@@ -98,6 +122,7 @@ class Measure:
             "decimals": (type(self.decimals) is int and 0 <= self.decimals <= 12, "from 0 to 12"),
             "applies": (callable(self.applies), "a function of the conditions"),
             "validated": (callable(self.validated), "a function of the conditions"),
+            "caveat": (callable(self.caveat), "a function of a Subject"),
         }
         for name, (holds, what) in wanted.items():
             if not holds:

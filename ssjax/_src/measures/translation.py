@@ -1,71 +1,72 @@
-"""Corpus BLEU for translation, computed by sacreBLEU (Post 2018)."""
+"""Corpus BLEU and chrF, from 0 to 100, computed by sacreBLEU (Post 2018)."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from ssjax._src.data.vocabulary import UNKNOWN
-from ssjax._src.measures.references import check_references
-from ssjax._src.measures.seam import Measure, Subject, always
+import numpy as np
+
+from ssjax._src.measures import matching, pooled, scripts
+from ssjax._src.measures.seam import Measure, Subject, always, with_text_source
 
 
-def translation_scores(
-    candidates: Sequence[str], references: Sequence[Sequence[str]]
-) -> dict[str, Any]:
-    """Scores one candidate an item against that item's references, from 0 to 100.
+class _Counted(NamedTuple):
+    rows: np.ndarray
+    signature: str
 
-    `sacrebleu` uses the default tokeniser, which `sacrebleu_signature` records.
-    `sacrebleu_tokenised` splits on spaces alone, as papers on tokenised corpora do.
-    `<unk>` is one token, and matches nothing, not even itself.
-    """
-    from sacrebleu.metrics import BLEU  # Slow to load, and most runs have no use for it.
 
-    check_references(candidates, references)
-    # sacreBLEU would split it into `<`, `unk` and `>`, so a plain word stands in on each side.
-    absent = _absent_word([*candidates, *(text for texts in references for text in texts)])
-    candidates = [text.replace(UNKNOWN, f"{absent}a") for text in candidates]
-    references = [[text.replace(UNKNOWN, f"{absent}b") for text in texts] for texts in references]
+def _counted(scorer: Any, subject: Subject) -> _Counted:
+    candidates, references = subject.once(matching.matched)
     # sacreBLEU takes one stream for each reference slot, with None where an item has fewer.
-    streams: list[list[Any]] = [
+    streams = [
         [texts[slot] if slot < len(texts) else None for texts in references]
         for slot in range(max(map(len, references)))
     ]
+    # Its own significance tests get each item's counts so. No public call gives chrF's.
+    rows = scorer._extract_corpus_statistics(candidates, streams)
+    return _Counted(np.array(rows), str(scorer.get_signature()))
+
+
+def _bleu(subject: Subject, tokenize: str = "") -> _Counted:
+    from sacrebleu.metrics import BLEU  # Slow to load, and most runs have no use for it.
+
+    settings = subject.settings
     # `force` silences the warning that the text looks tokenised; it changes no score.
-    standard, tokenised = BLEU(force=True), BLEU(force=True, tokenize="none")
-    return {
-        "sacrebleu": standard.corpus_score(list(candidates), streams).score,
-        "sacrebleu_tokenised": tokenised.corpus_score(list(candidates), streams).score,
-        "sacrebleu_signature": str(standard.get_signature()),
-    }
+    scorer = BLEU(force=True, lowercase=settings.lowercase, tokenize=tokenize or settings.tokenize)
+    rows, signature = _counted(scorer, subject)
+    # From all orders' matches and then their totals, to the layout of `bleu.from_counts`.
+    return _Counted(rows[:, [0, 1, 2, 6, 3, 7, 4, 8, 5, 9]], signature)
 
 
-def _absent_word(texts: Sequence[str]) -> str:
-    """Letters that none of `texts` holds, in either case."""
-    word, everything = "unknown", "\n".join(texts).lower()
-    while word in everything:
-        word += "x"
-    return word
+def _chrf(subject: Subject) -> _Counted:
+    from sacrebleu.metrics import CHRF
+
+    return _counted(CHRF(lowercase=subject.settings.lowercase), subject)
 
 
-def _scores(subject: Subject) -> dict[str, Any]:
-    return translation_scores(subject.outputs, subject.references)
+def _measure(key: str, label: str, count: Callable[[Subject], _Counted], **fields: Any) -> Measure:
+    def rows(subject: Subject) -> np.ndarray:
+        return subject.once(count).rows
 
-
-def _entry(key: str) -> Callable[[Subject], Any]:
-    return lambda subject: subject.once(_scores)[key]
-
-
-def _measure(key: str, label: str, *details: str) -> Measure:
-    return Measure(
-        key,
-        label,
-        "higher",
-        _entry(key),
-        decimals=2,
-        applies=lambda on: on.source_kind == "source",
-        validated=always,
-        details={name: _entry(name) for name in details},
+    return pooled.measure(
+        key, label, "higher", rows, decimals=2, applies=with_text_source, **fields
     )
 
 
-SACREBLEU = _measure("sacrebleu", "SacreBLEU", "sacrebleu_signature")
-SACREBLEU_TOKENISED = _measure("sacrebleu_tokenised", "tokenised BLEU")
+SACREBLEU = _measure(
+    "sacrebleu",
+    "SacreBLEU",
+    _bleu,
+    validated=always,
+    details={"sacrebleu_signature": lambda subject: subject.once(_bleu).signature},
+    caveat=scripts.on_words,
+)
+SACREBLEU_TOKENISED = _measure(
+    "sacrebleu_tokenised",
+    "tokenised BLEU",
+    functools.partial(_bleu, tokenize="none"),
+    validated=always,
+)
+CHRF = _measure(
+    "chrf", "chrF", _chrf, details={"chrf_signature": lambda subject: subject.once(_chrf).signature}
+)

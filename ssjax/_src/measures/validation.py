@@ -6,11 +6,12 @@ from typing import Any
 
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError
+from ssjax._src.measures import matching
 from ssjax._src.measures.catalogue import BUILT_IN, available, further_measures, require_applicable
 from ssjax._src.measures.decoding import Decoding
 from ssjax._src.measures.likelihood import NLL
 from ssjax._src.measures.runner import Oracle, Runner, Trained
-from ssjax._src.measures.scoring import read
+from ssjax._src.measures.scoring import read, warn_of
 from ssjax._src.measures.seam import Conditions, Measure, Subject
 from ssjax.config import Config
 
@@ -31,6 +32,8 @@ def validate(runner: Runner, model: Trained, corpus: Corpus, config: Config) -> 
         for key, measure in _measurable(config, corpus).items():
             if key == select or measure.validated(on):
                 scores[key] = read(measure, subject).value
+            if key == select:
+                warn_of({key: measure.caveat(subject)})
     return scores
 
 
@@ -51,6 +54,7 @@ def check_measures(config: Config, corpus: Corpus) -> None:
     """Refuses measures, a way of decoding and a choice of checkpoint that do not fit the data."""
     try:
         Decoding.of(config.eval)
+        matching.check(config.eval, corpus.source_kind)
     except UserError as error:
         raise UserError(f"eval: {error}") from None
     on = _conditions(corpus)

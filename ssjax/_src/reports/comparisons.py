@@ -1,12 +1,11 @@
 """Pairs each arm with its baseline, seed by seed, and says what the difference shows."""
 
 import dataclasses
-import functools
 import logging
 
 import numpy as np
 
-from ssjax._src.measures import bleu
+from ssjax._src.measures.pooled import POOLED, ratio
 from ssjax._src.reports import statistics
 from ssjax._src.reports.measures import Measure, Result, compared
 from ssjax._src.reports.results import ArmResults, SweepResults
@@ -46,31 +45,16 @@ class Comparison:
         return "higher" if self.difference.mean > 0 else "lower"
 
 
-def _sacrebleu(totals: statistics.Totals) -> np.ndarray:
-    """From counts laid out as BLEU's. It smooths an order with no match in its own way."""
-    from sacrebleu.metrics import BLEU
-
-    def score(row: np.ndarray) -> float:
-        length, wanted, *counts = map(int, row)
-        return BLEU.compute_bleu(counts[0::2], counts[1::2], length, wanted, "exp").score
-
-    return np.apply_along_axis(score, -1, totals)
-
-
 def _item_counts(run: Result, key: str) -> tuple[np.ndarray, statistics.Statistic] | None:
     """What each item adds to a corpus score, and the score as a function of the totals."""
     items = run.get("items", {})
-    statistic: statistics.Statistic = statistics.ratio
-    if key in ("bleu1", "bleu2", "bleu3", "bleu4"):
-        rows, width = items.get("bleu_statistics", []), 10
-        statistic = functools.partial(bleu.from_counts, order=int(key[-1]))
-    elif key in ("sacrebleu", "sacrebleu_tokenised"):
-        rows, width, statistic = items.get(f"{key}_statistics", []), 10, _sacrebleu
-    elif key == "nll":
-        pairs = zip(items.get("nll_sum", []), items.get("nll_tokens", []), strict=False)
-        rows, width = list(pairs), 2
+    names, width, statistic = POOLED.get(key) or ((), 2, ratio)
+    if not names:
+        rows = [(value, 1) for value in items.get(key, [])]
+    elif len(names) == 1:
+        rows = items.get(names[0], [])
     else:
-        rows, width = [(value, 1) for value in items.get(key, [])], 2
+        rows = list(zip(*(items.get(name, []) for name in names), strict=False))
     if len(rows) < 2 or any(len(row) != width or None in row for row in rows):
         return None
     return np.array(rows, float), statistic

@@ -105,7 +105,8 @@ def _learning(sweep: SweepResults) -> Figure:
         _curves(sweep, "Training loss", "step", _NATS, _logged("training", "loss")),
         _curves(sweep, "Validation NLL", "step", _NATS, _logged("validation", "nll")),
     ]
-    for measure in [*(MEASURES[key] for key in ("cider", "sacrebleu", "kl")), *further(sweep.runs)]:
+    keys = ("cider", "sacrebleu", "chrf", "wer", "cer", "exact_match", "bits_per_byte", "kl")
+    for measure in [*(MEASURES[key] for key in keys), *further(sweep.runs)]:
         read = _logged("validation", str(measure.path[1]))
         panels.append(_curves(sweep, f"Validation {measure.label}", "step", measure.label, read))
     caption = (

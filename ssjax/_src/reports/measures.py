@@ -7,6 +7,8 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ssjax._src.measures.scoring import caveat_lines
+
 Result = dict[str, Any]
 CORRUPTIONS = ("substitute", "insert", "delete", "burst")
 
@@ -56,14 +58,42 @@ OVERLAP = (
     _score("rouge_l", "ROUGE-L"),
     _score("sacrebleu", "SacreBLEU", 2),
     _score("sacrebleu_tokenised", "tokenised BLEU", 2),
+    _score("chrf", "chrF", 2),
+    _score("wer", "WER", note="WER: word edits to the nearest reference, over its words."),
+    _score("cer", "CER", note="CER: character edits to the nearest reference, over its length."),
+    _score("exact_match", "exact match"),
 )
 OUTPUTS = (
     _score("valid", "valid", note="Valid: the share of decoded outputs that the task allows."),
     _score("length", "length", 2, note="Length: mean words of an output."),
     _score("distinct", "distinct", note="Distinct: the share of outputs that are distinct."),
+    _score(
+        "output_repetition",
+        "output repetition",
+        note="Output repetition: the share of an output's word 4-grams that came before in it.",
+    ),
+)
+SAMPLES = (
+    _score(
+        "repetition",
+        "repetition",
+        note="Repetition: the share of a sample's word 4-grams that came before in it.",
+    ),
+    _score(
+        "diversity",
+        "diversity",
+        note="Diversity: the share of word pairs that are distinct, over all samples together.",
+    ),
 )
 FIDELITY = (
     _score("nll", "NLL", note="NLL: teacher-forced, in nats a token."),
+    _score(
+        "perplexity",
+        "perplexity",
+        2,
+        note="Perplexity: for each token, so it compares only arms with the same tokeniser.",
+    ),
+    _score("bits_per_byte", "bits per byte"),
     _score("kl", "KL", note="KL: from the true distribution to the model's, in nats a sequence."),
     _score("invalid_mass", "invalid mass"),
     _score("token_error", "token error"),
@@ -116,7 +146,7 @@ BY_DISTANCE = tuple(
     for kind in CORRUPTIONS
     for i in range(3)
 )
-SCORES = (*OVERLAP, *OUTPUTS, *FIDELITY, *EXPOSURE)
+SCORES = (*OVERLAP, *OUTPUTS, *SAMPLES, *FIDELITY, *EXPOSURE)
 COMPARED = (*SCORES, AUDIT[0])
 MEASURES = {measure.key: measure for measure in (*SCORES, *DOSE, *AUDIT, *BY_DISTANCE)}
 _BETTER = {"higher": "Higher is better", "lower": "Lower is better"}
@@ -166,18 +196,43 @@ def main_differences(main: Sequence[Measure]) -> list[Measure]:
     return [*main[:1], *(measure for measure in main[1:] if measure.key != "exposure_gap")]
 
 
+def _named_in_settings(runs: Sequence[Result]) -> list[str]:
+    fields = ("train.select", "eval.measures")
+    values = (lookup(run, "config", field) or "" for field in fields for run in runs)
+    return [name.strip() for value in values for name in value.split(",")]
+
+
 def main_measures(runs: Sequence[Result], *, first: str | None = None) -> list[Measure]:
-    """The few measures of the main table, the most needed first, and then the further ones."""
+    """The few measures of the main table, the most needed first, and then those asked for."""
     known = {measure.key: measure for measure in measured(compared(runs), runs)}
-    if not known.keys() & {"kl", "invalid_mass", "recovery"}:
-        keys = "sacrebleu sacrebleu_tokenised cider bleu4 rouge_l nll corruption_loss exposure_gap"
-    elif "cider" in known:
-        keys = "cider valid invalid_mass recovery nll exposure_gap"
+    if known.keys() & {"kl", "invalid_mass", "recovery"}:
+        lead = "cider" if "cider" in known else "kl"
+        keys = f"{lead} valid invalid_mass recovery nll exposure_gap"
+    elif "chrf" in known:
+        keys = "sacrebleu sacrebleu_tokenised chrf nll corruption_loss exposure_gap"
+    elif "perplexity" in known and "cider" not in known:
+        keys = "perplexity bits_per_byte repetition diversity corruption_loss exposure_gap"
     else:
-        keys = "kl valid invalid_mass recovery nll exposure_gap"
+        keys = "sacrebleu sacrebleu_tokenised cider bleu4 rouge_l nll corruption_loss exposure_gap"
     order = [
         *(key for key, measure in known.items() if measure.is_named(first)),
         *keys.split(),
+        *_named_in_settings(runs),
         *(key for key in known if key not in MEASURES),
     ]
     return [known[key] for key in dict.fromkeys(order) if key in known]
+
+
+def caveats(run: Result, shown: Iterable[Measure]) -> list[str]:
+    """Why a run's values of these measures may mislead, a line for each reason."""
+    found = {measure.label: lookup(run, "scores", "caveats", measure.path[-1]) for measure in shown}
+    return caveat_lines(found)
+
+
+def signatures(runs: Sequence[Result], shown: Iterable[Measure]) -> list[str]:
+    """sacreBLEU's record of its settings, for each of these measures that has one."""
+    lines = []
+    for measure in shown:
+        found = {lookup(run, "scores", f"{measure.key}_signature") for run in runs} - {None}
+        lines += [f"{measure.label} signature: {', '.join(sorted(found))}."] if found else []
+    return lines

@@ -3,11 +3,11 @@
 They say what its measures mean, what they were measured on and with, and which runs are missing.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ssjax._src.reports.comparisons import Comparison
 from ssjax._src.reports.identity import BASELINE, PRETRAINED, default_text, is_newer
-from ssjax._src.reports.measures import Measure, lookup
+from ssjax._src.reports.measures import Measure, caveats, compared, lookup, signatures
 from ssjax._src.reports.results import ArmResults, Cases, SweepResults
 from ssjax._src.settings.fields import is_option
 
@@ -27,18 +27,31 @@ def _estimate(sweep: SweepResults, measure: Measure) -> str:
     return f"{measure.label} was {how}{error}"
 
 
+def _caveats(arm: ArmResults, measures: Sequence[Measure]) -> list[str]:
+    return list(dict.fromkeys(line for run in arm.runs.values() for line in caveats(run, measures)))
+
+
+def _warnings(sweep: SweepResults, of: Callable[[ArmResults], list[str]]) -> list[tuple[str, str]]:
+    """Each warning once, after a label that names its arms unless all have it."""
+    found = []
+    for warning in dict.fromkeys(text for arm in sweep.arms for text in of(arm)):
+        names = [arm.name for arm in sweep.arms if warning in of(arm)]
+        scope = "" if len(names) == len(sweep.arms) else f" for {', '.join(dict.fromkeys(names))}"
+        found.append((f"Warning{scope}", warning))
+    return found
+
+
 def on_measures(sweep: SweepResults, measures: Sequence[Measure]) -> list[str]:
     """Units, how exact measures were obtained, and what a short cell means."""
     notes = [measure.note for measure in measures if measure.note]
     if estimates := [text for measure in measures if (text := _estimate(sweep, measure))]:
         notes.append(f"Estimates: {'; '.join(estimates)}.")
-    for key, name, path in (
-        ("sacrebleu", "SacreBLEU signature", ("scores", "sacrebleu_signature")),
-        ("audit_contradictory", "Judge", ("audit", "judge")),
-    ):
-        found = sorted({text for run in sweep.runs if (text := lookup(run, *path))})
-        if found and any(measure.key == key for measure in measures):
-            notes.append(f"{name}: {', '.join(found)}.")
+    notes += signatures(sweep.runs, measures)
+    judges = sorted({text for run in sweep.runs if (text := lookup(run, "audit", "judge"))})
+    if judges and any(measure.key == "audit_contradictory" for measure in measures):
+        notes.append(f"Judge: {', '.join(judges)}.")
+    warnings = _warnings(sweep, lambda arm: _caveats(arm, measures))
+    notes += [f"{label}: {text}." for label, text in warnings]
     if any(
         0 < len(measure.values(arm.runs.values())) < len(arm.runs)
         for arm in sweep.arms
@@ -133,7 +146,7 @@ def setting_columns(sweep: SweepResults, arm: ArmResults) -> dict[str, str]:
         "data": _data(arm),
         "model": _listing(model),
         "settings": _listing({name: fields[name] for name in fields if name not in model}),
-        "warnings": "; ".join(arm.warnings),
+        "warnings": "; ".join([*arm.warnings, *_caveats(arm, compared(sweep.runs))]),
     }
 
 
@@ -169,11 +182,8 @@ def setting(sweep: SweepResults) -> list[str]:
         ("Start", start * bool(sweep.pretrain_steps)),
         ("Settings", group("")),
         *departures,
+        *_warnings(sweep, lambda arm: arm.warnings),
     ]
-    for warning in dict.fromkeys(text for arm in sweep.arms for text in arm.warnings):
-        names = [arm.name for arm in sweep.arms if warning in arm.warnings]
-        scope = "" if len(names) == len(sweep.arms) else f" for {', '.join(names)}"
-        found.append((f"Warning{scope}", warning))
     return [f"{label}: {text}" for label, text in found if text]
 
 

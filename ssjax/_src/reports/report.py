@@ -26,6 +26,7 @@ from ssjax._src.reports.results import Cases, SweepResults, arm_names, read_case
 _GROUPS = {
     "Agreement with the references": measures.OVERLAP,
     "Decoded outputs": measures.OUTPUTS,
+    "Samples": measures.SAMPLES,
     "Fidelity": measures.FIDELITY,
     "Recovery and exposure": measures.EXPOSURE,
     "Dose and cost": measures.DOSE,

@@ -11,6 +11,7 @@ from typing import Any
 from etils import epath
 
 from ssjax._src.errors import UserError
+from ssjax._src.measures.pooled import POOLED
 from ssjax._src.reports import identity, unrecorded
 from ssjax._src.reports.measures import CORRUPTIONS, SCORES, Result
 from ssjax._src.reports.schema import conform, printable
@@ -55,6 +56,8 @@ _RUN: dict[str, Any] = {
         "beams": int,
         "decoding": str,
         "sacrebleu_signature": str,
+        "chrf_signature": str,
+        "caveats": {str: str},
         "loss_by_position": {str: [float]},
         "regret_by_position": {str: [float]},
         "recovery_by_distance": _BY_DISTANCE,
@@ -62,8 +65,12 @@ _RUN: dict[str, Any] = {
         "estimates": {str: {"method!": str, "standard_error": float}},
     },
     "items": {
-        **{key: [float] for key in ("cider", "rouge_l", "nll_sum", "nll_tokens")},
-        **{f"{key}_statistics": [[float]] for key in ("bleu", "sacrebleu", "sacrebleu_tokenised")},
+        **{key: [float] for key in ("cider", "rouge_l")},
+        **{
+            key: [float] if len(pooled.counts) > 1 else [[float]]
+            for pooled in POOLED.values()
+            for key in pooled.counts
+        },
     },
     "audit": {
         "judge": str,

@@ -19,10 +19,11 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
+from ssjax._src.measures.pooled import Totals
+
 LEVEL = 0.95
 POWER = 0.8
 
-Totals = Float[np.ndarray, "*sets counts"]
 Statistic = Callable[[Totals], Float[np.ndarray, "*sets"]]
 
 
@@ -32,11 +33,6 @@ def mean_and_sd(values: Sequence[float]) -> tuple[float | None, float | None]:
         float(np.mean(values)) if values else None,
         float(np.std(values, ddof=1)) if len(values) > 1 else None,
     )
-
-
-def ratio(totals: Totals) -> Float[np.ndarray, "*sets"]:
-    """A sum over a count: a mean over items, or a loss over tokens."""
-    return totals[..., 0] / totals[..., 1]
 
 
 def pseudo_values(

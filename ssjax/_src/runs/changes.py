@@ -25,8 +25,21 @@ FREE_FIELDS = (
     "method.checkpoint",
     *STARTS,
 )
-_DECODING = ("eval.beams", "eval.length_penalty", "eval.temperature", "eval.top_k", "eval.top_p")
-_OF_OUTPUTS = ("auto", "cider", "bleu4", "rouge_l", "sacrebleu")
+_DECODING = (
+    *("eval.beams", "eval.length_penalty", "eval.temperature", "eval.top_k", "eval.top_p"),
+    *("eval.lowercase", "eval.tokenize"),
+)
+_OF_OUTPUTS = (
+    "auto",
+    "cider",
+    "bleu4",
+    "rouge_l",
+    "sacrebleu",
+    "chrf",
+    "wer",
+    "cer",
+    "exact_match",
+)
 
 Fields = Mapping[str, Any]
 

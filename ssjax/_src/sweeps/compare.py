@@ -12,19 +12,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ssjax._src import files
-from ssjax._src.data.vocabulary import UNKNOWN
 from ssjax._src.errors import UserError
-from ssjax._src.measures.captions import caption_scores
-from ssjax._src.measures.translation import _absent_word, translation_scores
-from ssjax._src.prepare.captions import read_reference_lines, read_references
-from ssjax._src.prepare.readers.columns import Layout
-from ssjax._src.prepare.results import read_results
+from ssjax._src.measures.given import score_given
+from ssjax._src.prepare.results import Reading, read_systems
 from ssjax._src.reports import measures, tables, text
 from ssjax._src.reports.comparisons import item_values
-from ssjax._src.reports.measures import Measure, Result, lookup
+from ssjax._src.reports.measures import Measure, Result
 from ssjax._src.reports.results import conform_run
 from ssjax._src.reports.schema import printable
 from ssjax._src.reports.statistics import paired_difference
+from ssjax.config import Eval
 
 if TYPE_CHECKING:
     from ssjax._src.runs.folder import RunFolder
@@ -38,29 +35,17 @@ _COVERS = (
 _NO_INTERVAL = "No interval: the measure has no value for each item, or all items differ alike."
 
 
-def outputs(
-    paths: Sequence[str], references: Sequence[str], layout: Layout, *, translation: bool
-) -> str:
+def outputs(paths: Sequence[str], reading: Reading, settings: Eval) -> str:
     """The table for two files of outputs, on the items that both have."""
-    if translation:
-        known = read_reference_lines(references, layout.encoding)
-    else:
-        known = read_references(references[0], layout)
-    found = [read_results(p, known, encoding=layout.encoding, lines=translation) for p in paths]
+    known, found = read_systems(paths, reading)
     keys = [key for key in known if all(key in side for side in found)]
     if not keys:
         raise UserError(f"{paths[0]} and {paths[1]} have no item in common, so nothing is paired")
     sides, texts = [], [known[key] for key in keys]
     for side in found:
         candidates = [side[key] for key in keys]
-        if translation:
-            scores = translation_scores(candidates, texts)
-            items = _sacrebleu_statistics(candidates, texts)
-        else:
-            scored = caption_scores(candidates, texts)
-            scores = scored.corpus
-            items = scored.items | {"bleu_statistics": scored.bleu_statistics}
-        sides.append(_result(scores, items, {}))
+        scored = score_given(candidates, texts, settings, translation=reading.layout.pairs)
+        sides.append(_result(scored.scores, scored.items, scored.labels))
     alone = len(found[0].keys() ^ found[1].keys())
     remarks = [f"Items left out, which only one of the files has: {alone:,}."] * bool(alone)
     return _table(sides, paths, f"{len(keys):,} items", measures.compared(sides), remarks)
@@ -91,11 +76,7 @@ def runs(
     sides, names, depends_on = [], [], []
     for evaluator, step, way in zip(evaluators, steps, ways, strict=True):
         done = evaluate(evaluator, step, way, progress=True)
-        items = done.items
-        if "sacrebleu" in done.scores:
-            references = evaluator.runner.split.captions
-            items = items | _sacrebleu_statistics(done.outputs.texts, references)
-        sides.append(_result(done.scores, items, done.labels))
+        sides.append(_result(done.scores, done.items, done.labels))
         names.append(f"{evaluator.folder.path}, step {step}, {way.label}")
         depends_on.append(done.scores["depends_on"])
     shown, remarks = measures.compared(sides), []
@@ -113,32 +94,20 @@ def _unlike(
     """The keys that do not mean the same on both sides, by cause. Each side is a `depends_on`."""
     if not same_tokens:
         by_token = [measure.key for measure in (*measures.FIDELITY, *measures.EXPOSURE)]
+        by_token.remove("bits_per_byte")
         yield "the runs have different vocabularies", ["length", *by_token]
+    if a.get("lowercase") != b.get("lowercase"):
+        cased = ["sacrebleu", "sacrebleu_tokenised", "chrf", "wer", "cer", "exact_match"]
+        yield "only one run ignores case (--lowercase or --nolowercase sets both)", cased
+    if a.get("tokenize") != b.get("tokenize"):
+        by_word = ["sacrebleu", "wer", "rouge_l", "cider", *(f"bleu{n}" for n in (1, 2, 3, 4))]
+        by_word += ["output_repetition", "repetition", "diversity"]
+        yield "the runs cut words differently (--tokenize gives both one way)", by_word
     if a["judge"] != b["judge"]:
         yield "the runs have different judges (--judge gives both one)", ["regret", "excess_error"]
     ours, theirs = a.get("measures", {}), b.get("measures", {})
     changed = [key for key in ours if theirs.get(key, ours[key]) != ours[key]]
     yield "the runs compute it with different code (--measures gives both the same)", changed
-
-
-def _sacrebleu_statistics(
-    candidates: Sequence[str], references: Sequence[Sequence[str]]
-) -> dict[str, np.ndarray]:
-    """What each item adds to the scores of `translation_scores`, laid out as BLEU's counts are."""
-    from sacrebleu.metrics import BLEU
-
-    absent = _absent_word([*candidates, *(each for texts in references for each in texts)])
-    found = {}
-    for key, tokenize in (("sacrebleu", None), ("sacrebleu_tokenised", "none")):
-        scorer, rows = BLEU(force=True, effective_order=True, tokenize=tokenize), []
-        for candidate, texts in zip(candidates, references, strict=True):
-            one = scorer.sentence_score(
-                candidate.replace(UNKNOWN, f"{absent}a"),
-                [each.replace(UNKNOWN, f"{absent}b") for each in texts],
-            )
-            rows.append([one.sys_len, one.ref_len, *np.ravel([one.counts, one.totals], "F")])
-        found[f"{key}_statistics"] = np.array(rows)
-    return found
 
 
 def _result(scores: Mapping[str, Any], items: Mapping[str, Any], labels: Any) -> Result:
@@ -177,8 +146,9 @@ def _table(
     rows = [_row(measure, sides) for measure in shown]
     notes = [_COVERS, *[_NO_INTERVAL] * any(row.cells[-1] == "no interval" for row in rows)]
     notes.append(" ".join(measure.note for measure in shown if measure.note))
-    if signature := lookup(sides[0], "scores", "sacrebleu_signature"):
-        notes.append(f"SacreBLEU signature: {signature}")
+    notes += measures.signatures(sides, shown)
+    for name, side in zip("AB", sides, strict=True):
+        notes += [f"Warning for {name}: {line}." for line in measures.caveats(side, shown)]
     if lone := [measure for measure in wanted if len(measure.values(sides)) == 1]:
         notes.append(f"Left out, since only one side has a finite value: {_labels(lone)}.")
     columns = ["measure", "A", "B", "B minus A", "95% interval", "result"]

@@ -1,0 +1,63 @@
+"""Whether a way of cutting text into words suits the script that the text is written in."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import regex
+
+from ssjax._src.measures import matching
+from ssjax._src.measures.seam import Subject
+
+# Runs that are too long for one word, in the scripts that put no spaces between words. A long run
+# of katakana alone is an ordinary loan word. The class SA has Thai, Lao, Khmer and Burmese.
+_PHRASE = regex.compile(
+    r"(?=.{0,4}[\p{Han}\p{Hiragana}])[\p{Han}\p{Hiragana}\p{Katakana}\u30fc]{5}"
+    r"|[\p{Line_Break=SA}\p{Tibetan}]{12}"
+)
+_KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]{2}")
+_LOOSE_MARK = regex.compile(r"^\p{M}")
+# Shares of a side's characters. Below them, a script is only quoted in text of another.
+_IN_PHRASES, _IN_LOOSE_MARKS = 0.2, 0.05
+
+_OPTION = "--tokenize or eval.tokenize"
+_UNSPACED = (
+    "the text has no spaces between words, so whole phrases count as one word; set "
+    f"{_OPTION} to zh for Chinese, ja-mecab for Japanese, or char for any script"
+)
+_AT_MARKS = (
+    "the caption tokeniser splits this script's words at their vowel signs and other marks; set "
+    f"{_OPTION} to intl, or to char if the script has no spaces between words"
+)
+
+
+def caveat(split: Callable[[str], list[str]], tokenize: str, *sides: Sequence[str]) -> str:
+    """What is wrong with `split` for the texts of any side, if anything. `tokenize` chose it."""
+    for texts in sides:
+        if all(map(str.isascii, texts)):
+            continue
+        words = [word for text in texts for word in split(text)]
+        if _share(_PHRASE, words) > _IN_PHRASES:
+            return _UNSPACED
+        if tokenize == "zh" and _share(_KANA, words) > _IN_PHRASES:
+            return _UNSPACED
+        if tokenize == matching.DEFAULT and _share(_LOOSE_MARK, words) > _IN_LOOSE_MARKS:
+            return _AT_MARKS
+    return ""
+
+
+def _share(pattern: regex.Pattern, words: Sequence[str]) -> float:
+    return _size(filter(pattern.search, words)) / max(_size(words), 1)
+
+
+def _size(words: Iterable[str]) -> int:
+    return sum(map(len, words))
+
+
+def sides(subject: Subject) -> tuple[Sequence[str], Sequence[str]]:
+    """Either may have been split into words when the other was not."""
+    return [text for texts in subject.references for text in texts], subject.outputs
+
+
+def on_words(subject: Subject) -> str:
+    """The caveat of a score that counts the words of outputs and references."""
+    tokenize = subject.settings.tokenize
+    return caveat(matching.splitter(tokenize), tokenize, *sides(subject))
