@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from ssjax._src.errors import UserError
 from ssjax._src.prepare.captions import read_captions, read_references
-from ssjax._src.prepare.readers import records
 from ssjax._src.prepare.readers.columns import Layout
 from ssjax._src.prepare.readers.parallel import read_aligned
 from tests.prepare import samples
@@ -163,9 +162,11 @@ def test_parquet_is_read_within_the_limit_and_refused_when_damaged(read, monkeyp
     assert read(data) == CAPTIONS
     with pytest.raises(UserError, match="not a whole Parquet file"):
         read(data[:-9])
-    monkeypatch.setattr(records, "MAX_EXPANDED", 100)
-    with pytest.raises(UserError, match="expands to more than the limit"):
-        read(data)
+    monkeypatch.setattr("ssjax._src.prepare.readers.text.MAX_EXPANDED", 10_000)
+    sink = pyarrow.BufferOutputStream()
+    pyarrow.parquet.write_table(pyarrow.table({"image": ["x.jpg"] * 9999}), sink)
+    with pytest.raises(UserError, match="expands past the limit"):
+        read(sink.getvalue().to_pybytes())
 
 
 def test_restval_joins_training(items):

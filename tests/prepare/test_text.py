@@ -2,7 +2,6 @@ import bz2
 import gzip
 import lzma
 import os
-import pathlib
 
 import pytest
 from hypothesis import given
@@ -42,14 +41,14 @@ def test_a_pipe_is_read():
 def test_a_line_may_have_16_mebibytes_and_no_more(tmp_path):
     longest = b"first\n" + b"a" * 2**24
     assert read_bytes(write(tmp_path / "f", longest + b"\n")) == longest + b"\n"
-    with pytest.raises(UserError, match="line 2: longer than the limit of 16,777,216 bytes"):
+    with pytest.raises(UserError, match="line 2: the limit is 16,777,216 bytes"):
         read_bytes(write(tmp_path / "f", longest + b"a\n"))
 
 
 def test_a_line_of_json_has_a_limit_of_its_own(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "MAX_JSON_LINE", 2**25)
     assert len(read_bytes(write(tmp_path / "f", b"[" + b" " * 2**24))) == 2**24 + 1
-    with pytest.raises(UserError, match="line 1: longer than the limit of 33,554,432 bytes"):
+    with pytest.raises(UserError, match="line 1: the limit is 33,554,432 bytes"):
         read_bytes(write(tmp_path / "f", b"[" + b" " * 2**25))
 
 
@@ -57,9 +56,9 @@ def test_reading_stops_once_a_file_has_expanded_past_the_limit(tmp_path, monkeyp
     monkeypatch.setattr(text, "MAX_EXPANDED", 2**20)
     # The file is cut short, which a reader that went on to its end would report instead.
     path = write(tmp_path / "f", gzip.compress(b"\n" * 2**24)[:-99])
-    with pytest.raises(UserError, match="expands to more than the limit of 1,048,576 bytes"):
+    with pytest.raises(UserError, match="expands past the limit of 1,048,576 bytes"):
         read_bytes(path)
-    assert len(read_bytes(write(pathlib.Path(path), b"\n" * 2**21))) == 2**21
+    assert len(read_bytes(write(tmp_path / "f", b"\n" * 2**21))) == 2**21
 
 
 @given(

@@ -71,12 +71,9 @@ class PictureFolders:
     def select(self, items: Sequence[Item], skipped: Skipped) -> list[Item]:
         """Returns the items whose picture exists."""
         searched = ", ".join(map(str, self._roots))
-        advice = (
-            f"looked in {searched}; name the pictures' folder with --images, or give --features"
-        )
-        return list(
-            owners(((i, self._find(i)) for i in items), skipped, "picture", advice).values()
-        )
+        advice = f"looked in {searched}; name the pictures' folder with --images, or use --features"
+        places = ((item, self._find(item)) for item in items)
+        return list(owners(places, skipped, "picture", advice).values())
 
     def read(self, items: Sequence[Item]) -> Iterator[tuple[Item, bytes]]:
         """Yields selected items with their encoded pictures."""
@@ -96,9 +93,9 @@ class PictureFolders:
             named = (pathlib.Path(f"{path}{ending}") for path in paths for ending in _ENDINGS)
             found = set(filter(os.path.isfile, named))
         own = {path for path in found if item.home and path.is_relative_to(item.home)}
-        first, *others = sorted({path.resolve() for path in own or found}) or [None]
-        if first and others:
-            raise UserError(f"{item.where}: {item.id} could be {first} or {others[0]}; rename one")
+        first = min(files := {path.resolve() for path in own or found}, default=None)
+        if len(files) > 1:
+            raise UserError(f"{item.where}: {item.id} could be {first} or {max(files)}; rename one")
         if first and not self._inside(first):
             raise UserError(
                 f"{item.where}: {item.id} is a link to {first}, outside the pictures' folder; "

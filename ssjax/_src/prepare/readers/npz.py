@@ -1,12 +1,11 @@
 """Features in NumPy's files, read an item at a time so that their size does not matter."""
 
-import contextlib
 import math
 import os
 import pathlib
 import zipfile
 from collections.abc import Iterator, Sequence
-from typing import IO
+from typing import Literal
 
 import numpy as np
 from numpy.lib import format as npy
@@ -61,47 +60,21 @@ class FeatureFile:
 
     def _arrays(self) -> Iterator[tuple[int, np.ndarray]]:
         if self._files:
-            files = enumerate(self._files.values())
-            yield from ((row, _whole(str(file))) for row, file in files if row in self._items)
-            return
-        with _member(self._path, "features") as (stream, shape, column_major, dtype):
-            # A column-major array has no row that can be read alone.
-            whole = _whole(self._path, "features") if column_major else None
-            for row in range(shape[0]):
-                array = _read(stream, shape[1:], dtype, self._path) if whole is None else whole[row]
-                if row in self._items:
-                    yield row, array
-            stream.read(1)  # zipfile compares the checksum at the end of a member.
+            files = enumerate(map(str, self._files.values()))
+            return ((n, array) for n, file in files if n in self._items for array in _read(file))
+        rows = enumerate(_read(self._path, "features", len(self._ids)))
+        return ((n, array) for n, array in rows if n in self._items)
 
 
 def _ids(path: str) -> list[str]:
-    ids = _whole(path, "ids")
+    [ids] = _read(path, "ids")
     if ids.ndim != 1 or ids.dtype.kind not in "USiu" or not ids.size:
         raise UserError(f"{path}: ids must be a list of names or integers; {_WAY_OUT}")
-    with _member(path, "features") as (_, shape, _, _):
-        if shape[:1] != ids.shape:
-            raise UserError(f"{path} has {len(ids):,} ids and {sum(shape[:1]):,} rows of features")
-        return [(i.decode() if isinstance(i, bytes) else str(i)).strip() for i in ids.tolist()]
+    return [(os.fsdecode(i) if isinstance(i, bytes) else str(i)).strip() for i in ids.tolist()]
 
 
-def _whole(path: str, name: str | None = None) -> np.ndarray:
-    with _member(path, name) as (stream, shape, column_major, dtype):
-        array = _read(stream, shape[::-1] if column_major else shape, dtype, path)
-        return array.T if column_major else array
-
-
-def _read(stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, path: str) -> np.ndarray:
-    if (size := math.prod(shape) * dtype.itemsize) > _MAX_BYTES_AT_ONCE:
-        raise UserError(
-            f"{path}: {size:,} bytes would have to be read at once; save the features "
-            "row by row, with np.ascontiguousarray"
-        )
-    return np.frombuffer(stream.read(size), dtype).reshape(shape)
-
-
-@contextlib.contextmanager
-def _member(path: str, name: str | None) -> Iterator[tuple[IO[bytes], tuple, bool, np.dtype]]:
-    """The stream, shape, order and type of the array `name`, or else of the file's only one."""
+def _read(path: str, name: str | None = None, rows: int = 0) -> Iterator[np.ndarray]:
+    """Yields the array `name`, or else the file's only one: whole, or its `rows` in turn."""
     try:
         file: pathlib.Path | zipfile.Path = pathlib.Path(os.path.expanduser(path))
         if name or path.endswith(".npz"):
@@ -116,10 +89,21 @@ def _member(path: str, name: str | None) -> Iterator[tuple[IO[bytes], tuple, boo
             read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
             shape, column_major, dtype = read_header(stream)
             if dtype.hasobject:
+                raise UserError(f"{path}: {file.stem!r} is a pickle, and may run code; {_WAY_OUT}")
+            if rows and shape[:1] != (rows,):
+                raise UserError(f"{path} has {rows:,} ids and {sum(shape[:1]):,} rows of features")
+            # A column-major array has no row that can be read alone.
+            order: Literal["C", "F"] = "F" if column_major else "C"
+            count, part = (rows, shape[1:]) if rows and not column_major else (1, shape)
+            if (size := math.prod(part) * dtype.itemsize) > _MAX_BYTES_AT_ONCE:
                 raise UserError(
-                    f"{path}: {file.stem!r} is a pickle, which could run code; {_WAY_OUT}"
+                    f"{path}: {size:,} bytes would have to be read at once; save the features "
+                    "row by row, with np.ascontiguousarray"
                 )
-            yield stream, shape, column_major, dtype
+            for _ in range(count):
+                array = np.ndarray(part, dtype, stream.read(size), order=order)
+                yield from array if rows and column_major else [array]
+            stream.read(1)  # zipfile compares the checksum at the end of a member.
     except UserError:
         raise
     except Exception as error:  # zipfile, zlib and NumPy raise many types on damaged data.

@@ -11,7 +11,7 @@ from ssjax._src.prepare.items import Item, checked_split, checked_text
 from ssjax._src.prepare.readers import columns
 from ssjax._src.prepare.readers.columns import Layout
 from ssjax._src.prepare.readers.json_values import parse_values
-from ssjax._src.prepare.readers.text import MAX_EXPANDED, too_large
+from ssjax._src.prepare.readers.text import check_expansion
 
 _Entries = Iterable[tuple[str, Any]]
 
@@ -52,8 +52,7 @@ def read_parquet(data: bytes, path: str, layout: Layout) -> Iterator[Item]:
     rows, size = [], 0
     try:
         for batch in pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)).iter_batches(64):
-            if (size := size + batch.nbytes) > MAX_EXPANDED:
-                raise too_large(path)
+            check_expansion(path, size := size + batch.nbytes, len(data))
             rows += batch.to_pylist()
     except (pyarrow.ArrowException, OSError) as error:
         raise UserError(f"{path} is not a whole Parquet file ({error}); copy it again") from None
@@ -105,8 +104,8 @@ def _name(value: Any, where: str, what: str = "id") -> str:
     return str(value) if type(value) is int else checked_text(value, where, what)
 
 
-def _item(name: str, value: Any, entry: dict[str, Any], where: str, number: str) -> Item:
-    item = Item(name, _captions(value, where), where)
+def _item(name: str, value: Any, split: Any, number: str, entry: dict, where: str) -> Item:
+    item = Item(name, _captions(value, where), where, checked_split(split, where))
     item.number = int(number) if number.isdecimal() and len(number) < 20 else None
     if True in (entry.get("is_rejected"), entry.get("is_precanned")):
         item.captions, item.rejected = [], len(item.captions)
@@ -142,9 +141,7 @@ def _coco(top: dict[str, Any], path: str, layout: Layout) -> Iterator[Item]:
         key = _name(_field(_fields(annotation, where, layout), "image_id", where), where)
         name, split = pictures.get(key, (key, None))
         value = _field(annotation, layout.caption_column or "caption", where)
-        item = _item(name, value, annotation, where, key)
-        item.split = split
-        yield item
+        yield _item(name, value, split, key, annotation, where)
 
 
 def _records(entries: _Entries, layout: Layout) -> Iterator[Item]:
@@ -160,8 +157,8 @@ def _records(entries: _Entries, layout: Layout) -> Iterator[Item]:
         found = {role: [record[keys[i]] for i in at] or [None] for role, at in known[keys].items()}
         name = _name(found["id"][0], where, next(iter(layout.needed)))
         captions = [c for v in found["caption"] for c in (v if isinstance(v, list) else [v])]
-        item = _item(name, captions, record, where, _name(found["number"][-1], where))
-        item.split = checked_split(found["split"][0], where)
+        number = _name(found["number"][-1], where)
+        item = _item(name, captions, found["split"][0], number, record, where)
         if [keys[i] for i in known[keys]["id"]] == ["filename"]:
             item.folder = checked_text(folder, where, "folder")
         yield item

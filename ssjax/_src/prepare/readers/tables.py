@@ -17,7 +17,6 @@ from ssjax._src.prepare.readers.header import Header, find_header
 
 _TOKEN_SUFFIX = re.compile(r"(\.\w+)(?:#[\w-]+)+$|#\d+$")
 _WHOLE_NUMBER = re.compile(r"(\d{1,19})(?:[.,]0+)?")  # pandas writes 7.0 in a column with a gap.
-_SPACED_TOKEN = re.compile(r"^ *([^\s,;|]++(?<=\d)) +(?=[^\s,;|])", re.MULTILINE)
 _SPACED_NAME = re.compile(r"^ *((?=\S*(?:\d|\.\w))[^\s,;|]++)(?: +|$)", re.MULTILINE)
 _COUNTER_AND_CAPTION = re.compile(r"\s*(\d+)\s+(.*)", re.DOTALL)
 _LIST = re.compile(r"""\[\s*["'].*["']\s*\]""", re.DOTALL)
@@ -47,16 +46,13 @@ def read_table(text: str, path: str, layout: Layout) -> Iterator[Item]:
         captions = [checked_text(c, where) for i in roles["caption"] for c in _unpack(cells[i])]
         if len(roles["caption"]) > 1:
             captions = [caption for caption in captions if caption] or [""]
-        number = _digits(cells[roles["number"][0]]) if len(roles["number"]) == 1 else None
-        yield Item(
-            name, captions, where, checked_split(split, where), int(number) if number else None
-        )
+        digits = _digits(cells[roles["number"][0]]) if len(roles["number"]) == 1 else None
+        number = int(digits) if digits else None
+        yield Item(name, captions, where, checked_split(split, where), number)
 
 
 def _with_header(text: str, path: str, layout: Layout) -> tuple[str, Header]:
     """Where a space parts each name from its caption, the text has a tab there instead."""
-    if "\t" not in text and re.match(r"\s*[^\s,;|]+#\d+ ", text):
-        text = _SPACED_TOKEN.sub("\\1\t", text)
     if header := find_header(text, path, layout):
         return text, header
     spaced, count = _SPACED_NAME.subn("\\1\t", text)

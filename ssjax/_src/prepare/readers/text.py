@@ -25,20 +25,19 @@ _NOT_TEXT = {
 _log = logging.getLogger("ssjax")
 
 
-def too_large(path: str) -> UserError:
-    return UserError(
-        f"{path} expands to more than the limit of {MAX_EXPANDED:,} bytes; save it as plain text"
-    )
+def check_expansion(path: str, size: int, stored: int) -> None:
+    """Refuses a file of `stored` bytes that has given `size` of them, if that is too many."""
+    if size > max(MAX_EXPANDED, stored):
+        raise UserError(f"{path} expands past the limit of {MAX_EXPANDED:,} bytes; save it as text")
 
 
 def read_bytes(path: str) -> bytes:
     """Returns the file's content, decompressed. Stops reading as soon as a limit is passed."""
-    data = bytearray()
+    data, whole_path = bytearray(), os.path.expanduser(path)
     try:
         # Opened by its number, so that xopen goes by the content and not by the name.
-        raw = open(os.open(os.path.expanduser(path), os.O_RDONLY), "rb")  # noqa: SIM115
+        raw = open(os.open(whole_path, os.O_RDONLY), "rb")  # noqa: SIM115
         with raw, xopen.xopen(raw, "rb", threads=0) as file:
-            most = max(MAX_EXPANDED, os.fstat(raw.fileno()).st_size)
             while block := file.read(2**16):
                 data += block
                 limit = MAX_JSON_LINE if re.match(rb"\W{0,99}[\[{]|PAR1", data) else MAX_LINE
@@ -46,11 +45,8 @@ def read_bytes(path: str) -> bytes:
                 data += file.readline(limit + 1)
                 if len(data) - start - data.endswith(b"\n") > limit:
                     line = data.count(b"\n", 0, start) + 1
-                    raise UserError(
-                        f"{path}, line {line}: longer than the limit of {limit:,} bytes; split it"
-                    )
-                if len(data) > most:
-                    raise too_large(path)
+                    raise UserError(f"{path}, line {line}: the limit is {limit:,} bytes; split it")
+                check_expansion(path, len(data), os.path.getsize(whole_path))
     except UserError:
         raise
     except Exception as error:  # Each decompressor raises its own types on damaged data.
@@ -80,14 +76,12 @@ def decode(data: bytes, path: str, encoding: str | None) -> str:
 
 
 def _decode(data: bytes, path: str, encoding: str | None) -> str:
-    found = chardet.detect(
-        data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, no_match_encoding="utf-8"
-    )["encoding"]
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
     name = found if found and (not encoding or found.lower() in _MARKED) else encoding or "utf-8"
     try:
         if name == "Windows-1252" and not encoding:
-            if sign := _NOT_WESTERN.search(data):
-                raise UnicodeDecodeError("utf-8", b"", sign.start(), sign.end(), "")
+            if _NOT_WESTERN.search(data):
+                data.decode("utf-8")  # Raises, with the place.
             _log.warning(f"{path}: not UTF-8, so read as {name}; if that is wrong, give --encoding")
         return data.decode(name)
     except LookupError:
@@ -95,6 +89,6 @@ def _decode(data: bytes, path: str, encoding: str | None) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UserError(
-            f"{path}, line {line}: not valid {error.encoding}; save the whole file as UTF-8, "
+            f"{path}, line {line}: not valid {encoding or 'UTF-8'}; save the whole file as UTF-8, "
             "or give --encoding"
         ) from None

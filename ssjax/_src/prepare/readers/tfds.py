@@ -43,7 +43,8 @@ class TfdsDataset:
 
         fields = dict(_leaves(self._info.features))
         pictures = [n for n, field in fields.items() if isinstance(field, tfds.features.Image)]
-        texts = [n for n, field in fields.items() if n not in pictures and _is_text(field)]
+        tensors = {n: f.np_dtype for n, f in fields.items() if isinstance(f, tfds.features.Tensor)}
+        texts = [n for n, dtype in tensors.items() if dtype in (object, str, "U")]
         self.has_pictures = bool(pictures) and not layout.pairs
         self._caption = self._field(texts, "caption", layout.caption_column)
         others = [n for n in texts if n != self._caption]
@@ -172,10 +173,6 @@ def _leaves(feature: Any, name: str = "") -> Iterator[tuple[str, Any]]:
             yield from _leaves(child, f"{name}/{key}" if name else key)
     else:
         yield name, feature
-
-
-def _is_text(feature: Any) -> bool:
-    return isinstance(feature, tfds.features.Tensor) and feature.np_dtype in (object, str, "U")
 
 
 def _values(fields: Mapping[str, Any], name: str | None, *, text: bool = False) -> Sequence[Any]:
