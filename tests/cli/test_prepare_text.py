@@ -60,6 +60,12 @@ def test_a_flag_names_the_column_of_plain_text(here, rows, column):
     assert [item.captions for item in items] == [[text] for text in TEXTS]
 
 
+def test_lines_that_look_like_a_table_are_read_whole_with_a_warning(here, caplog):
+    items = read_plain_text(write(here / "f", "1\tone\n2\ttwo\n"), Layout())
+    assert [item.captions for item in items] == [["1\tone"], ["2\ttwo"]]
+    assert "--caption_column" in caplog.text
+
+
 def test_plain_text_is_stored_with_no_source(here):
     assert run("prepare", text=write(here / "t", "one\n\ntwo\n"), out="out", **WHOLE).result == {
         "examples": {"train": 2},

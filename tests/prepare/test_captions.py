@@ -152,6 +152,9 @@ def test_flagged_references_are_left_out_with_a_warning(folder, caplog):
     references = read_references(write(folder / "f", json.dumps(coco)))
     assert dict(references) == {"x.jpg": CAPTIONS["x.jpg"][:1], "y.jpg": CAPTIONS["y.jpg"]}
     assert "skipped 3 caption(s), flagged" in caplog.text
+    results = json.dumps([{"image_id": n, "caption": "a bird"} for n in (100, 101, 102)])
+    outcome = samples.run("score", references=folder / "f", candidates=write(folder / "r", results))
+    assert (outcome.result["scored"], outcome.result["without_candidate"]) == (2, 0)
 
 
 def test_parquet_is_read_within_the_limit_and_refused_when_damaged(read, monkeypatch):
@@ -195,6 +198,7 @@ def test_another_encoding_is_refused_until_it_is_named(read):
         ("", "is empty"),
         ("image,caption\n", "holds no captions"),
         ("just some words\n", "expected a header"),
+        ("100 | a cat\n101 | a dog\n", "by number if there is no header"),
         (b"PK\x03\x04...", "save the sheet as CSV"),
         ('image,caption\nx.jpg,"a cat\ny.jpg,a dog\n', "line 2: a quote opens"),
         ('image,caption\nx.jpg,"a cat\ny.jpg,a dog"\n', "line 2: a quote opens"),

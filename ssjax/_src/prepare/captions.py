@@ -1,6 +1,7 @@
 """Files of captions, pairs or plain text: chooses the reader, and gathers what it finds."""
 
 import dataclasses
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,6 +15,8 @@ from ssjax._src.prepare.readers.parallel import aligned, read_lines, split_lines
 from ssjax._src.prepare.readers.records import read_json, read_parquet
 from ssjax._src.prepare.readers.tables import read_table
 from ssjax._src.prepare.readers.text import decode, read_bytes
+
+_log = logging.getLogger("ssjax")
 
 
 def read_captions(path: str, layout: Layout | None = None) -> list[Item]:
@@ -50,6 +53,8 @@ def _rows(path: str, layout: Layout) -> Iterable[Item]:
     text = decode(data, path, layout.encoding)
     del data
     if layout.text and _is_prose(text, path, layout):
+        if all("\t" in line.strip() for line in text[:10_000].split("\n")[:5] if line):
+            _log.warning(f"{path} is read as whole lines; for a table, give --caption_column")
         lines = enumerate(split_lines(text, path), 1)
         return (Item("", [line] if line else [], f"{path}, line {n}") for n, line in lines)
     return (read_json if looks_like_json(text) else read_table)(text, path, layout)
@@ -65,16 +70,21 @@ def _is_prose(text: str, path: str, layout: Layout) -> bool:
 
 
 class References(Mapping[str, list[str]]):
-    """Captions by id. Iteration gives each picture once; look-up also takes its numeric id."""
+    """Captions by id. Iteration gives each picture once; look-up also takes its numeric id.
 
-    def __init__(self, items: Sequence[Item]) -> None:
+    A results file may also name the `unscored` pictures, which only `resolve` knows.
+    """
+
+    def __init__(self, items: Sequence[Item], unscored: Sequence[Item] = ()) -> None:
         self._captions = {item.id: item.captions for item in items}
-        self._numbered = {str(item.number): item.id for item in items if item.number is not None}
+        known = [*unscored, *items]
+        self._names = {item.id for item in known}
+        self._numbered = {str(item.number): item.id for item in known if item.number is not None}
 
     def resolve(self, image_id: int | str) -> str | None:
         """The key of the picture that a results file calls `image_id`, or None."""
         name = str(image_id).strip()
-        by_name, by_number = name if name in self._captions else None, self._numbered.get(name)
+        by_name, by_number = name if name in self._names else None, self._numbered.get(name)
         return (by_name or by_number) if isinstance(image_id, str) else (by_number or by_name)
 
     def __getitem__(self, image_id: int | str) -> list[str]:
@@ -91,31 +101,29 @@ class References(Mapping[str, list[str]]):
 
 
 def read_references(path: str, layout: Layout | None = None) -> References:
-    """Reads references for scoring. Empty ones are left out, with a warning."""
-    return References(_references(path, layout or Layout()))
+    """Reads references for scoring. Empty and flagged ones are left out, with a warning."""
+    layout = layout or Layout()
+    items = read_captions(path, layout)
+    for item in items:
+        if not item.id and any(item.captions):
+            lacks = "has no source" if layout.pairs else "names no picture"
+            raise UserError(f"{item.where}: the reference {lacks}; fill it in")
+    rejected = [item for item in items if item.rejected and not any(item.captions)]
+    skipped = Skipped()
+    items = without_blanks(items, skipped)
+    skipped.refuse_if_most(items, "check that the right column holds the captions")
+    skipped.log()
+    if rejected:
+        _log.warning(f"{len(rejected):,} item(s) have only flagged references and are not scored")
+    return References(items, rejected)
 
 
 def read_reference_table(path: str, layout: Layout) -> dict[str, list[str]]:
     """Reads a table or records of pairs: each source's references, in order of first appearance."""
     references: dict[str, list[str]] = {}
-    for item in _references(path, dataclasses.replace(layout, pairs=True)):
-        references.setdefault(composed(item.id), []).extend(item.captions)
+    for source, texts in read_references(path, dataclasses.replace(layout, pairs=True)).items():
+        references.setdefault(composed(source), []).extend(texts)
     return references
-
-
-def _references(path: str, layout: Layout) -> list[Item]:
-    items = read_captions(path, layout)
-    for item in items:
-        if not item.id and any(item.captions):
-            lacks = (
-                "has no source; fill it in" if layout.pairs else "names no picture; fill in its id"
-            )
-            raise UserError(f"{item.where}: the reference {lacks}")
-    skipped = Skipped()
-    items = without_blanks(items, skipped)
-    skipped.refuse_if_most(items, "check that the right column holds the captions")
-    skipped.log()
-    return items
 
 
 def read_reference_lines(paths: Sequence[str], encoding: str | None = None) -> References:

@@ -40,8 +40,6 @@ def scan(text: str, separator: str, quoted: str = _QUOTED) -> Iterator[Row]:
 def read_rows(text: str, separator: str, path: str) -> list[Row]:
     """Returns the rows that are not blank, having decided what the file means by a quote."""
     rows = list(scan(text, separator))
-    if '"' not in text:
-        return rows
     if separator in "\t|":
         # Such files often come from a plain `join`, which escapes nothing.
         bare = any('"' in cell for row in rows for cell in row.bare)

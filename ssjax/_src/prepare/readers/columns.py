@@ -119,7 +119,7 @@ def find_roles(
     if not all(map(roles.get, layout.needed)) or len(ids) > 1 or set(ids) & set(roles["caption"]):
         raise UserError(
             f"{where}: cannot tell the {' and the '.join(layout.needed)} among "
-            f"{listing(names if any(names) else kinds)}; {layout.advice}"
+            f"{listing(names) if any(names) else 'the columns'}; {layout.advice}"
         )
     counters = [i for i, kind in enumerate(kinds) if kind == "counter"]
     return roles | {

@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from ssjax._src.errors import UserError
 from ssjax._src.prepare.items import MAX_CHARACTERS, Item, checked_split, checked_text
 from ssjax._src.prepare.readers.cells import Row, read_rows
-from ssjax._src.prepare.readers.columns import Layout, is_picture_name
+from ssjax._src.prepare.readers.columns import Layout, find_roles, is_picture_name
 from ssjax._src.prepare.readers.header import Header, find_header
 
-_TOKEN_SUFFIX = re.compile(r"(\.\w+)(?:#[\w-]+)+$|#\d+$")
+_TOKEN_SUFFIX = re.compile(r"(\.\w+)(?:#[\w-]+)+#\d+$|#\d+$")
 _WHOLE_NUMBER = re.compile(r"(\d{1,19})(?:[.,]0+)?")  # pandas writes 7.0 in a column with a gap.
-_SPACED_NAME = re.compile(r"^ *((?=\S*(?:\d|\.\w))[^\s,;|]++)(?: +|$)", re.MULTILINE)
+_SPACED_NAME = re.compile(r"^ *((?=\S*(?:\d|\.\w))[^\s,;|]++)(?: ++(?![,;|])|$)", re.MULTILINE)
 _COUNTER_AND_CAPTION = re.compile(r"\s*(\d+)\s+(.*)", re.DOTALL)
 _LIST = re.compile(r"""\[\s*["'].*["']\s*\]""", re.DOTALL)
 
@@ -53,11 +53,13 @@ def read_table(text: str, path: str, layout: Layout) -> Iterator[Item]:
 
 def _with_header(text: str, path: str, layout: Layout) -> tuple[str, Header]:
     """Where a space parts each name from its caption, the text has a tab there instead."""
+    if "\t" not in text and re.match(r"\s*[^\s,;|]+#\d+ ", text):
+        text = _SPACED_NAME.sub("\\1\t", text)
     if header := find_header(text, path, layout):
         return text, header
     spaced, count = _SPACED_NAME.subn("\\1\t", text)
     if "id" in layout.needed and count == len(re.findall(r"\S.*", text)) and "\t" not in text:
-        roles = {"id": [0], "caption": [1], "split": [], "number": [], "counter": []}
+        roles = find_roles(["", ""], path, layout, kinds=["id", "caption"])
         return spaced, Header("\t", 1, ["", ""], roles)
     first = text.strip().split("\n", 1)[0]
     expected = "text" if layout.text else "source,target" if layout.pairs else "image,caption"
