@@ -9,12 +9,12 @@ import tokenizers
 from ssjax import lab
 from ssjax._src.data import catalogue
 from ssjax._src.data.bpe import Bpe
+from ssjax._src.data.corpus import describe_data
 from ssjax._src.data.stored import encoding_warnings
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.settings.fields import changed
-from ssjax._src.training.loop import carry_out
 from ssjax._src.training.plan import Plan
-from ssjax.config import Data
+from ssjax.config import Config, Data, Train
 from tests.commands import ssjax, train
 from tests.data.test_built_in_tokenisers import like_bert, like_gpt2
 
@@ -36,7 +36,7 @@ def dataset(tmp_path_factory):
 def fit(workdir, dataset, tokeniser, steps):
     fields = {"data__path": dataset, "data__tokeniser": tokeniser, "data__max_length": 15}
     fields |= {"optimizer__decay_steps": 0, "optimizer__learning_rate": 0.03, "train__steps": steps}
-    return train(workdir, **fields)
+    return train(workdir, method__feed="teacher_forcing", **fields)
 
 
 def forget_what_was_learnt():
@@ -67,20 +67,21 @@ def test_a_run_needs_its_tokeniser_s_folder_no_longer(dataset, tmp_path):
     assert outside.encode("L'été", add_special_tokens=False).ids == run.tokeniser.encode("L'été")
 
 
-def test_a_run_goes_on_with_its_own_bpe_when_training_would_give_another(
-    dataset, tmp_path, monkeypatch
-):
-    assert fit(tmp_path, dataset, "bpe", 2).status == 0
+def test_a_run_keeps_its_own_bpe_when_training_would_give_another(dataset, tmp_path, monkeypatch):
+    plan = Plan.of(Config(data=Data(path=dataset, tokeniser="bpe"), train=Train(eval_every=0)))
     folder, learn = RunFolder(tmp_path), Bpe.learn
+    folder.write(plan.config, plan.corpus, None, None)
     before = folder.manifest["data"]
     monkeypatch.setattr(Bpe, "learn", lambda texts, vocabulary_size: learn(texts * 2, 300))
     forget_what_was_learnt()
     assert catalogue.open_corpus(folder.config.data).vocabulary.words != before["vocabulary"]
 
     assert folder.corpus().vocabulary.words == before["vocabulary"]
-    longer = changed(folder.config, {"train.steps": 4})
-    assert carry_out(Plan.of(longer, folder=folder), folder).resumed_from == 2
-    assert RunFolder(tmp_path).manifest["data"] == before
+    assert describe_data(Plan.of(plan.config, folder=folder).corpus) == before
+    for name, value in {"data.vocabulary_size": 300, "data.tokeniser": "characters"}.items():
+        other = Plan.of(changed(plan.config, {name: value}), folder=folder)
+        with pytest.raises(ValueError, match=f"holds a different run: {name} was"):
+            folder.check(other.config, other.corpus)
     forget_what_was_learnt()
 
 
