@@ -152,7 +152,7 @@ class Run:
         options: dict[str, Any] = {"length": self.length, "decoding": decoding}
         if prefixes and len(items):
             rows = runner(continue_prefixes, [self._model], items, prefixes.rows[items], **options)
-            return list(map(prefixes.text, items, rows))
+            return list(map(prefixes.text, items.tolist(), rows))
         if len(wanted):
             tokens = runner(decode, [self._model], items[wanted], numbers=wanted, **options)
             for place, row in zip(wanted, tokens, strict=True):
