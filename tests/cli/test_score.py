@@ -212,6 +212,13 @@ def test_columns_with_other_names_get_a_warning_and_can_be_named(score):
     assert (result["scored"], result["exact_match"]) == (2, 0.5)
 
 
+def test_records_with_other_keys_get_a_warning_and_can_be_named(score):
+    records = '{"question": "1 + 1", "answer": "2"}\n{"question": "2 + 2", "answer": "4"}\n'
+    assert "if it is a table, name its" in score("2\n5", "--translation", references=records).err
+    named = ("--source_column=question", "--caption_column=answer")
+    assert score("2\n5", "--translation", *named, references=records).result["exact_match"] == 0.5
+
+
 def test_a_sentence_like_a_header_is_a_line_of_text(score):
     text = "Input, then wait\nsource, target\n"
     assert score(text, "--translation", references=text).result["scored"] == 2

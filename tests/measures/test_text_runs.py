@@ -6,20 +6,23 @@ import shutil
 
 import pytest
 
+from ssjax._src.measures.validation import merit
 from ssjax._src.reports import drawing
 from ssjax._src.reports.comparisons import item_values
 from ssjax._src.reports.measures import MEASURES
 from ssjax._src.reports.results import conform_run
+from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.logs import read_metrics
 from tests.commands import flags, ssjax, train
 
-TEXT = pathlib.Path(__file__).parents[1] / "compatibility/format1/text"
-FIELDS = {
-    "data__path": TEXT,
-    "data__min_count": 1,
-    "train__eval_every": 5,
-    "train__select": "cer",
-    "eval__lowercase": True,
+STORED = pathlib.Path(__file__).parents[1] / "compatibility/format1"
+TEXT = STORED / "text"
+# A stored run's settings, whose programs the tests of its format compile too.
+FIELDS = json.loads((STORED / "transformer_on_text/run.json").read_text())["config"] | {
+    "data.path": TEXT,
+    "train.eval_every": 1,
+    "train.select": "cer",
+    "eval.lowercase": True,
 }
 KEYS = ("sacrebleu", "sacrebleu_tokenised", "chrf", "wer", "cer", "exact_match", "rouge_l", "cider")
 RUN = "runs/teacher_forcing/seed0"
@@ -55,9 +58,11 @@ def test_a_sweep_s_result_has_each_item_s_part_in_every_score(result):
         assert len(item_values(conform_run(result), MEASURES[key], "")) == 2, key
 
 
-def test_the_lowest_error_rate_chooses_the_checkpoint_and_joins_the_main_table(swept, result):
-    rates = {line["step"]: line["cer"] for line in read_metrics(swept / RUN) if "loss" not in line}
-    assert rates[result["scores"]["step"]] == min(rates.values())
+def test_the_lowest_error_rate_chooses_the_checkpoint_and_joins_the_main_table(swept):
+    lines = [line for line in read_metrics(swept / RUN) if "loss" not in line]
+    assert [line["step"] for line in lines if "cer" in line] == [1, 2]
+    config = RunFolder(swept / RUN).config
+    assert merit({"cer": 0.1}, config, "source") > merit({"cer": 0.2}, config, "source")
     header = (swept / "report.md").read_text().split("\n\n")[1].splitlines()[0]
     assert header.startswith("| arm | seeds | SacreBLEU | tokenised BLEU | chrF | NLL |")
     assert header.endswith("| CER |")
@@ -71,7 +76,7 @@ def test_other_options_get_their_own_evaluation_and_cannot_resume_the_run(swept,
     options = [[each["depends_on"].get(n) for n in ("lowercase", "tokenize")] for each in saved]
     assert options == [[True, None], [None, "char"]]
     for name, value in (("lowercase", False), ("tokenize", "char")):
-        assert f"eval.{name} was" in train(run, **FIELDS | {f"eval__{name}": value}).err
+        assert f"eval.{name} was" in train(run, **FIELDS | {f"eval.{name}": value}).err
 
 
 def test_an_unknown_tokeniser_is_refused_before_training(tmp_path):

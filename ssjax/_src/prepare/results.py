@@ -99,7 +99,8 @@ def _header(text: str, path: str, layout: Layout) -> list[str]:
 
 def _lines(text: str, path: str, flags: str) -> list[str]:
     lines = split_lines(composed(text), path)
-    if _DELIMITED.search(path) or all("\t" in line for line in lines if line):
+    has_tabs = all("\t" in line for line in lines if line)
+    if has_tabs or _DELIMITED.search(path) or _RECORDS.match(text):
         _log.warning(
             f"{path} is read as one whole sentence a line; if it is a table, name its columns with "
             f"--source_column and {flags}"
