@@ -113,15 +113,29 @@ def test_text_that_cannot_be_told_is_refused(here, name, content, message):
     assert message in run("prepare", text=write(here / name, content), out="out").refusal
 
 
-@pytest.mark.parametrize("keys", [("prompt", "completion"), ("mr", "ref")])
+def test_a_completion_with_no_prompt_is_not_taken_for_a_missing_text(here):
+    path = write(here / "f", '{"text": "one", "completion": "a"}\n{"completion": "b"}\n')
+    assert [item.captions for item in read_plain_text(path, Layout())] == [["one"], [""]]
+
+
+def test_prompts_and_plain_text_cannot_be_mixed(here):
+    write(here / "a", '{"prompt": "one", "completion": "eins"}')
+    outcome = run("prepare", text="a", val_text=write(here / "b", "zwei"), out="out")
+    assert "some files have prompts and some do not" in outcome.refusal
+
+
+@pytest.mark.parametrize(
+    ("flag", "keys"),
+    [("pairs", ("mr", "ref")), *((flag, ("prompt", "completion")) for flag in ("pairs", "text"))],
+)
 @pytest.mark.parametrize("form", ["jsonl", "csv", "parquet"])
-def test_rows_of_one_source_become_one_item(here, keys, form):
+def test_rows_of_one_source_become_one_item(here, flag, keys, form):
     rows = [("one", "eins"), ("two", "zwei"), ("one", "Eins")]
     records = [dict(zip(keys, row, strict=True)) for row in rows]
     write(here / "jsonl", "\n".join(map(json.dumps, records)))
     write(here / "csv", table([keys, *rows]))
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), here / "parquet")
-    assert run("prepare", pairs=form, val_pairs=form, out="out").status == 0
+    assert run("prepare", **{flag: form, f"val_{flag}": form}, out="out").status == 0
     texts = open_prepared("out").texts("val")
     assert (texts.sources, texts.captions) == (["one", "two"], [["eins", "Eins"], ["zwei"]])
     references = read_reference_table(form, Layout())

@@ -206,6 +206,8 @@ def _read_files(flags: absl_flags.FlagValues, layout: Layout) -> list[Item]:
                 )
             item.split, item.home = item.split or split, home
             items.append(item)
+    if other := next((i for i in items if (i.source is None) != (items[0].source is None)), None):
+        raise UserError(f"{other.where}: some files have prompts and some do not; give one kind")
     # A sentence may occur in two of the splits that a user gives; a picture may not.
     return merge(items) if flags.captions else items
 

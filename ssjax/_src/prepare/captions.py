@@ -1,17 +1,19 @@
 """Files of captions, pairs or plain text: chooses the reader, and gathers what it finds."""
 
+import contextlib
 import dataclasses
+import functools
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from ssjax._src.errors import UserError
 from ssjax._src.prepare.items import Item, Skipped, composed, merge, without_blanks
 from ssjax._src.prepare.readers.columns import Layout, are_named
 from ssjax._src.prepare.readers.folders import read_caption_folder
 from ssjax._src.prepare.readers.json_values import looks_like_json
-from ssjax._src.prepare.readers.parallel import aligned, read_lines, split_lines
+from ssjax._src.prepare.readers.parallel import split_lines
 from ssjax._src.prepare.readers.records import read_json, read_parquet
 from ssjax._src.prepare.readers.tables import read_table
 from ssjax._src.prepare.readers.text import decode, read_bytes
@@ -25,17 +27,20 @@ def read_captions(path: str, layout: Layout | None = None) -> list[Item]:
     items = merge(_rows(path, layout))
     if not any(any(item.captions) for item in items):
         raise UserError(f"{path} holds no captions")
-    if layout.pairs:
-        for item in items:
-            item.source = composed(item.id)
     return items
 
 
 def read_plain_text(path: str, layout: Layout, split: str | None = None) -> list[Item]:
-    """Returns one item a line, cell or record. Its id is its line, or else its place from 1."""
+    """Returns one item a line, cell or record. Its id is its line, or else its place from 1.
+
+    Rows with a `prompt` and a `completion` are read as pairs, unless the layout names a column.
+    """
     rows = list(_rows(path, dataclasses.replace(layout, text=True)))
     if not any(any(row.captions) for row in rows):
         raise UserError(f"{path} holds no text")
+    if rows[0].source is not None:
+        _log.info(f"{path} has prompts and completions, so it is read as pairs")
+        return merge(rows)
     texts = ((row, caption) for row in rows for caption in row.captions or [""])
     return [
         Item(f"{split}:{n}" if split else str(n), [caption], row.where, row.split, n)
@@ -49,7 +54,7 @@ def _rows(path: str, layout: Layout) -> Iterable[Item]:
         return read_caption_folder(path, layout.encoding)
     data = read_bytes(path)
     if data.startswith(b"PAR1\x15"):
-        return read_parquet(data, path, layout)
+        return _with_sources(functools.partial(read_parquet, data, path), layout)
     text = decode(data, path, layout.encoding)
     del data
     if layout.text and _is_prose(text, path, layout):
@@ -57,7 +62,19 @@ def _rows(path: str, layout: Layout) -> Iterable[Item]:
             _log.warning(f"{path} is read as whole lines; for a table, give --caption_column")
         lines = enumerate(split_lines(text, path), 1)
         return (Item("", [line] if line else [], f"{path}, line {n}") for n, line in lines)
-    return (read_json if looks_like_json(text) else read_table)(text, path, layout)
+    read = read_json if looks_like_json(text) else read_table
+    return _with_sources(functools.partial(read, text, path), layout)
+
+
+def _with_sources(read: Callable[[Layout], Iterator[Item]], layout: Layout) -> Iterator[Item]:
+    """What `read` yields. A pair's id is its source, and prompts make pairs of plain text."""
+    if layout.text and layout.caption_column is None:
+        pairs = Layout("prompt", "completion", layout.split_column, pairs=True)
+        with contextlib.suppress(UserError):
+            layout = pairs if next(read(pairs), None) else layout
+    for item in read(layout):
+        item.source = composed(item.id) if layout.pairs else None
+        yield item
 
 
 def _is_prose(text: str, path: str, layout: Layout) -> bool:
@@ -124,15 +141,3 @@ def read_reference_table(path: str, layout: Layout) -> dict[str, list[str]]:
     for source, texts in read_references(path, dataclasses.replace(layout, pairs=True)).items():
         references.setdefault(composed(source), []).extend(texts)
     return references
-
-
-def read_reference_lines(paths: Sequence[str], encoding: str | None = None) -> References:
-    """Reads line-aligned files, one for each reference. An id is a line's number, from 1.
-
-    A blank line is an empty reference, as in sacreBLEU, unless only blank lines follow it.
-    """
-    rows = list(zip(*aligned([(path, read_lines(path, encoding)) for path in paths]), strict=True))
-    while not any(rows[-1]):
-        rows.pop()
-    lines = enumerate(rows, 1)
-    return References([Item(str(n), list(texts), f"{paths[0]}, line {n}") for n, texts in lines])

@@ -20,7 +20,7 @@ ROLES = {
         r"(caption|sentence)s?(text|raw)?|comment|text|raw|description"
         r"|target|tgt|trg|output|translation|ref|references?",
         _NUMBERED,
-        r"completion|conversations",
+        r"conversations",
     ),
     "split": (r"split",),
     "image": (r".*",),  # Among the fields that TFDS knows to be pictures.
@@ -75,7 +75,8 @@ def matches(names: Sequence[str], role: str, given: str | None = None) -> list[i
     for pattern in ROLES[role] if given is None else filter(None, [normalise(given)]):
         if found := [i for i, name in enumerate(names) if re.fullmatch(pattern, normalise(name))]:
             return found
-    return []
+    has_prompt = role == "caption" and given is None and matches(names, "source")
+    return matches(names, role, "completion") if has_prompt else []
 
 
 def are_named(names: Sequence[str], layout: Layout) -> bool:

@@ -5,7 +5,6 @@ import os
 import pathlib
 import zipfile
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 import numpy as np
 from numpy.lib import format as npy
@@ -87,22 +86,21 @@ def _read(path: str, name: str | None = None, rows: int = 0) -> Iterator[np.ndar
         with file.open("rb") as stream:
             old = npy.read_magic(stream) == (1, 0)
             read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-            shape, column_major, dtype = read_header(stream)
+            shape, fortran, dtype = read_header(stream)
             if dtype.hasobject:
                 raise UserError(f"{path}: {file.stem!r} is a pickle, and may run code; {_WAY_OUT}")
             if rows and shape[:1] != (rows,):
                 raise UserError(f"{path} has {rows:,} ids and {sum(shape[:1]):,} rows of features")
             # A column-major array has no row that can be read alone.
-            order: Literal["C", "F"] = "F" if column_major else "C"
-            count, part = (rows, shape[1:]) if rows and not column_major else (1, shape)
+            count, part = (rows, shape[1:]) if rows and not fortran else (1, shape)
             if (size := math.prod(part) * dtype.itemsize) > _MAX_BYTES_AT_ONCE:
                 raise UserError(
                     f"{path}: {size:,} bytes would have to be read at once; save the features "
                     "row by row, with np.ascontiguousarray"
                 )
             for _ in range(count):
-                array = np.ndarray(part, dtype, stream.read(size), order=order)
-                yield from array if rows and column_major else [array]
+                array = np.ndarray(part, dtype, stream.read(size), order="F" if fortran else "C")
+                yield from array if rows and fortran else [array]
             stream.read(1)  # zipfile compares the checksum at the end of a member.
     except UserError:
         raise
