@@ -190,6 +190,8 @@ class Run:
         data: str | os.PathLike[str] | None = None,
         judge: str | os.PathLike[str] | None = None,
         measures: str = "",
+        lowercase: bool | None = None,
+        tokenize: str | None = None,
         **decoding: Any,
     ) -> dict[str, Any]:
         """The scores that `ssjax evaluate` prints. They are saved in the run's folder too.
@@ -199,13 +201,18 @@ class Run:
             data: The run's dataset, if it has moved.
             judge: On real text, a teacher-forced run's folder, whose model stands for the truth.
             measures: Further ones, built in or FILE.py:NAME, with commas between them.
+            lowercase, tokenize: In place of the run's `eval.lowercase` and `eval.tokenize`.
             decoding: `beams`, `length_penalty`, `temperature`, `top_k` or `top_p`.
         """
         if split not in ("val", "test"):
             raise UserError(f"split={split!r}: give val or test")
         way = Decoding.of(self._folder.config.eval, **decoding)
         data, judge = (None if path is None else os.fspath(path) for path in (data, judge))
-        evaluator = Evaluator.open(self._folder, split, data=data, judge=judge, measures=measures)
+        given = {"lowercase": lowercase, "tokenize": tokenize}
+        options: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
+        evaluator = Evaluator.open(
+            self._folder, split, data=data, judge=judge, measures=measures, **options
+        )
         return json.loads(files.to_json(evaluate(evaluator, self.step, way).scores))
 
     def export(self, out: str | os.PathLike[str]) -> dict[str, Any]:
