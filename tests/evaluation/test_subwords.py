@@ -48,9 +48,10 @@ def test_a_run_needs_its_tokeniser_s_folder_no_longer(dataset, tmp_path):
     folder, workdir = tmp_path / "tokeniser", tmp_path / "run"
     folder.mkdir()
     like_gpt2().save(str(folder / "tokenizer.json"))
-    assert fit(workdir, dataset, folder, 150).status == 0
+    assert fit(workdir, dataset, folder, 100).status == 0
     shutil.rmtree(folder)
     forget_what_was_learnt()
+    assert fit(workdir, dataset, folder, 150).json["resumed_from"] == 100
 
     run = lab.load(workdir)
     assert run.generate(list(PAIRS)) == list(PAIRS.values())

@@ -150,7 +150,7 @@ def make_jobs(workdir: epath.Path, base: Config, arms: Sequence[Arm]) -> list[Jo
                 run = _training(runs[arm.name], seed, arm.name, changes)
                 own = run.plan
                 if runs[arm.name].config is not arm.config:
-                    own = Plan.of(changed(arm.config, changes | {"seed": seed}))
+                    own = Plan.of(changed(arm.config, changes | {"seed": seed}), folder=run.folder)
                 own.corpus.require(own.config.sweep.split)
                 if not wanted:
                     run.plan.check_code()
@@ -170,8 +170,9 @@ def make_jobs(workdir: epath.Path, base: Config, arms: Sequence[Arm]) -> list[Jo
 
 
 def _training(shared: sharing.Shared, seed: int, name: str, changes: dict[str, Any]) -> Training:
-    plan = Plan.of(changed(shared.config, changes | {"seed": seed}))
-    return Training(shared.folder / f"seed{seed}", plan, f"{name}, seed {seed}")
+    path = shared.folder / f"seed{seed}"
+    plan = Plan.of(changed(shared.config, changes | {"seed": seed}), folder=RunFolder(path))
+    return Training(path, plan, f"{name}, seed {seed}")
 
 
 def _wanted_start(plan: Plan, start: Training | None, baseline: Job | None) -> dict[str, str]:

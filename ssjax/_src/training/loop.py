@@ -47,7 +47,8 @@ def train(
     `overrides` are fields to set, by their dotted names. One that has no effect draws a warning.
     """
     config = changed(config, overrides or {})
-    plan, folder = Plan.of(config), RunFolder(workdir)
+    folder = RunFolder(workdir)
+    plan = Plan.of(config, folder=folder)
     plan.check_code()
     if cluster.is_primary():
         warn_of_idle_overrides(overrides or {}, [config])
