@@ -64,6 +64,9 @@ class Data:
         "In tokens. Longer training targets are cut, with a warning. Decoding stops here.",
         _Range("from 1 to 2,000", lambda x: 1 <= x <= 2000),
     )
+    prompt: str = _field(
+        "{source}\n", "pretrained: the text that the model continues, with {source} in it."
+    )
     memory_gb: float = _field(1.0, "A split with more source data than this is streamed from disk.")
 
     task: str = _field(
@@ -76,7 +79,9 @@ class Data:
 
 @dataclass(slots=True, kw_only=True)
 class Model:
-    kind: str = _field("lstm", "lstm, attention_lstm, transformer, or your own as FILE.py:NAME.")
+    kind: str = _field(
+        "lstm", "lstm, attention_lstm, transformer, pretrained, or your own as FILE.py:NAME."
+    )
     options: dict[str, Any] = field(
         default_factory=dict,
         metadata={
@@ -90,6 +95,16 @@ class Model:
     tie_embeddings: bool = _field(False, "Read out through the embedding table.")
     modulation: int = _field(
         0, "lstm: if above 0, the source becomes gains and shifts through this many hidden units."
+    )
+    name: str = _field("", "pretrained: a Hugging Face OWNER/NAME, or a folder.")
+    revision: str = _field(
+        "", "pretrained: a branch, tag or commit on the Hub. A run records the commit that it got."
+    )
+    lora_rank: int = _field(
+        8, "pretrained: the rank of the adapter on every projection. 0 tunes every weight."
+    )
+    lora_alpha: float = _field(
+        16.0, "pretrained: the adapter is scaled by lora_alpha / lora_rank.", _POSITIVE
     )
 
 
@@ -171,7 +186,10 @@ class Method:
         "auto",
         "How the model's own input is made from its prediction. auto is sample for a coin, and "
         "softmax for soft_mix.",
-        ("auto", "argmax", "sample", "uniform", "softmax", "gumbel", "straight_through"),
+        ("auto", "argmax", "sample", "uniform", "softmax", "gumbel", "straight_through", "belief"),
+    )
+    top_k: int = _field(
+        0, "A soft pick or a belief blends this many of the likeliest tokens. 0 blends all."
     )
     gumbel_noise: bool = _field(False, "straight_through: add Gumbel noise to the logits.")
     per_sequence: bool = _field(False, "One coin for a sequence, not one for each token.")
@@ -278,6 +296,29 @@ class Eval:
         "Draw the outputs, each token from the fewest that hold this share of the mass. 1 keeps "
         "all.",
         _SOME,
+    )
+    guard: float = _field(
+        0.0,
+        "Feed the model its belief in place of a token whose probability is below guard / the "
+        "vocabulary's size. 0 turns the guard off.",
+    )
+    guard_top_k: int = _field(
+        64, "The guard's belief blends this many of the likeliest tokens. 0 blends all."
+    )
+    noisy_channel: float = _field(
+        0.0,
+        "The chance that a fed token stands for another, which the model then allows for. 0 "
+        "allows for none.",
+        _BELOW_ONE,
+    )
+    channel_insertion: float = _field(
+        0.0, "The noisy channel's chance that a fed token was inserted.", _BELOW_ONE
+    )
+    channel_deletion: float = _field(
+        0.0, "The noisy channel's chance that a token was left out.", _BELOW_ONE
+    )
+    channel_hypotheses: int = _field(
+        8, "The noisy channel keeps this many hypotheses about the true prefix.", _POSITIVE
     )
     lowercase: bool = _field(
         False, "Ignore case in sacreBLEU, chrF, the error rates and exact match."

@@ -232,7 +232,7 @@ def _place_for(
 
     The run's own settings always get the plain name. What was there is copied to a tagged one.
     """
-    name = f"{evaluator.split}-step{step}-{_name_of(decoding)}"
+    name = f"{evaluator.split}-step{step}-{decoding.name}"
     plain = evaluator.folder.path / EVALUATIONS / name
     ours = plain.with_name(f"{name}-{_tag(depends_on)}")
     saved = (_SCORES, _CAPTIONS, _LINES)
@@ -253,14 +253,6 @@ def _place_for(
         files.write_bytes(theirs / file, content)
     _logger.info("the earlier evaluation in %s is kept in %s", plain, theirs)
     return plain
-
-
-def _name_of(decoding: Decoding) -> str:
-    if not decoding.draws:
-        return f"beams{decoding.beams}"
-    top_k = f"-top_k{decoding.top_k}" if decoding.top_k else ""
-    top_p = f"-top_p{decoding.top_p}" if decoding.top_p < 1 else ""
-    return f"temperature{decoding.temperature}{top_k}{top_p}"
 
 
 def _is_own(evaluator: Evaluator, decoding: Decoding) -> bool:

@@ -80,6 +80,15 @@ class Decoding:
         penalty = f", length penalty {self.length_penalty:g}" if self.length_penalty else ""
         return f"beam search of width {self.beams}{penalty}"
 
+    @property
+    def name(self) -> str:
+        """As part of a folder's name."""
+        if not self.draws:
+            return f"beams{self.beams}"
+        top_k = f"-top_k{self.top_k}" if self.top_k else ""
+        top_p = f"-top_p{self.top_p}" if self.top_p < 1 else ""
+        return f"temperature{self.temperature}{top_k}{top_p}"
+
     def record(self) -> dict[str, Any]:
         """What a score depends on. A search leaves the options of a draw out."""
         fields = dataclasses.asdict(self)
