@@ -108,13 +108,19 @@ def rewritten(flat: Mapping[str, Any], rewrite: Callable[[Reference], object]) -
         return str(rewrite(reference)) if reference else text
 
     return dict(flat) | {
-        field: ",".join(map(one, _parts(field, flat[field]))) for field in FIELDS if field in flat
+        field: ",".join(map(one, _parts(field, flat[field]))) for field in _fields(flat)
     }
 
 
 def references(flat: Mapping[str, Any]) -> list[Reference]:
-    texts = (text for field in FIELDS for text in _parts(field, flat.get(field, "")))
+    texts = (text for field in _fields(flat) for text in _parts(field, flat[field]))
     return [reference for text in texts if (reference := Reference.parse(text))]
+
+
+def _fields(flat: Mapping[str, Any]) -> list[str]:
+    """Those of `flat` that can name a user's code."""
+    rewards = ["method.options.reward"] * (flat.get("method.kind") == "self_critical")
+    return [field for field in (*FIELDS, *rewards) if isinstance(flat.get(field), str)]
 
 
 def _parts(field: str, value: str) -> list[str]:

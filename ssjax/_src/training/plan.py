@@ -14,7 +14,7 @@ from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.corpus import Corpus, Split, describe_data
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.measures.validation import check_measures
-from ssjax._src.methods.opening import OpenMethod, method_on, open_method
+from ssjax._src.methods.opening import OpenMethod, method_on
 from ssjax._src.models.architecture import Architecture
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.models.checks import check_model
@@ -150,7 +150,7 @@ class Plan:
 
 def _check_fit(config: Config, corpus: Corpus, devices: int) -> None:
     """Checks that valid fields fit each other, the data and the number of devices."""
-    train, needs = config.train, open_method(config).needs
+    train, needs = config.train, method_on(config, corpus).needs
     refuse_if(
         "oracle" in needs and not corpus.exact,
         "this method needs an exact task, and real text has no oracle; use checkpoint targets",

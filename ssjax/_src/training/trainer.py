@@ -238,7 +238,7 @@ class Trainer:
             if not tokens:
                 raise UserError(f"the method scored no token in step {progress.step}")
             progress.loss = total / tokens
-            progress.extras = {name: float(x[slot]) / tokens for name, x in losses.extras.items()}
+            progress.extras = {name: _mean(x, slot, tokens) for name, x in losses.extras.items()}
             progress.reference_share = kept / choices if choices else 1.0
             if progress.step % train.log_every == 0 or progress.step == train.steps:
                 self._log_update()
@@ -299,3 +299,9 @@ class Trainer:
             f"the checkpoint of step {self._saved} is kept" if self._saved else "nothing was saved"
         )
         return RunError(f"training diverged: {cause}; {kept}. Try a lower optimizer.learning_rate")
+
+
+def _mean(extra: Any, slot: int, tokens: float) -> float:
+    """An extra is a sum over the tokens, or a pair of a sum and what it is to be divided by."""
+    total, count = (x[slot] for x in extra) if isinstance(extra, tuple) else (extra[slot], tokens)
+    return float(total) / float(count) if count else 0.0
