@@ -45,6 +45,11 @@ def test_a_line_may_have_16_mebibytes_and_no_more(tmp_path):
         read_bytes(write(tmp_path / "f", longest + b"a\n"))
 
 
+def test_carriage_returns_end_lines_for_the_limit_too(tmp_path):
+    content = b"a cat\r" * 2**22
+    assert read_bytes(write(tmp_path / "f", content)) == content
+
+
 def test_a_line_of_json_has_a_limit_of_its_own(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "MAX_JSON_LINE", 2**25)
     assert len(read_bytes(write(tmp_path / "f", b"[" + b" " * 2**24))) == 2**24 + 1
@@ -73,6 +78,13 @@ def test_one_western_letter_at_the_end_of_a_long_file_is_read_with_a_warning(cap
     content = "a plain line\n" * 20_000 + "soufflé\n"
     assert text.decode(content.encode("cp1252"), "f", None) == content
     assert "--encoding" in caplog.text
+
+
+@pytest.mark.parametrize("start", ["BMX riders", "ID3,caption", "GIF89a", "MZ", "%PDF-"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le", "utf-16-be"])
+def test_text_that_begins_as_a_binary_format_does_is_still_text(start, encoding):
+    content = f"{start} at a café\nanother line\n"
+    assert text.decode(content.encode(encoding), "f", None) == content
 
 
 def test_a_byte_order_mark_overrides_the_named_encoding():

@@ -33,7 +33,7 @@ def check_expansion(path: str, size: int, stored: int) -> None:
 
 def read_bytes(path: str) -> bytes:
     """Returns the file's content, decompressed. Stops reading as soon as a limit is passed."""
-    data, whole_path = bytearray(), os.path.expanduser(path)
+    data, start, whole_path = bytearray(), 0, os.path.expanduser(path)
     try:
         # Opened by its number, so that xopen goes by the content and not by the name.
         raw = open(os.open(whole_path, os.O_RDONLY), "rb")  # noqa: SIM115
@@ -41,11 +41,11 @@ def read_bytes(path: str) -> bytes:
             while block := file.read(2**16):
                 data += block
                 limit = MAX_JSON_LINE if re.match(rb"\W{0,99}[\[{]|PAR1", data) else MAX_LINE
-                start = data.rfind(b"\n") + 1
-                data += file.readline(limit + 1)
-                if len(data) - start - data.endswith(b"\n") > limit:
+                ends = [len(data) - len(block) + i for i in map(block.find, b"\r\n") if i >= 0]
+                if min(ends, default=len(data)) - start > limit:
                     line = data.count(b"\n", 0, start) + 1
                     raise UserError(f"{path}, line {line}: the limit is {limit:,} bytes; split it")
+                start = max([start, *(data.rfind(data[end], end) + 1 for end in ends)])
                 check_expansion(path, len(data), os.path.getsize(whole_path))
     except UserError:
         raise
@@ -76,7 +76,8 @@ def decode(data: bytes, path: str, encoding: str | None) -> str:
 
 
 def _decode(data: bytes, path: str, encoding: str | None) -> str:
-    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    rest = re.sub(rb"^(?:[ -~]{2}){,99}", b"", data)  # Or "BMX riders" would begin a bitmap.
+    found = chardet.detect(rest, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
     name = found if found and (not encoding or found.lower() in _MARKED) else encoding or "utf-8"
     try:
         if name == "Windows-1252" and not encoding:
