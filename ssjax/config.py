@@ -65,7 +65,9 @@ class Data:
         _Range("from 1 to 2,000", lambda x: 1 <= x <= 2000),
     )
     prompt: str = _field(
-        "{source}\n", "pretrained: the text that the model continues, with {source} in it."
+        "{source}\n",
+        "pretrained: the text that the model continues, with {source} in it. In a flag, \\n is a "
+        "line break and \\\\ a backslash.",
     )
     memory_gb: float = _field(1.0, "A split with more source data than this is streamed from disk.")
 
@@ -210,7 +212,9 @@ class Method:
         ("data", "dagger", "samples"),
     )
     checkpoint: str = _field(
-        "", "A frozen model's run folder. A sweep uses its teacher-forced run."
+        "",
+        "A frozen model: a run folder, or a pretrained model's folder or OWNER/NAME[@REVISION]. A "
+        "sweep uses its teacher-forced run.",
     )
     schedule: Schedule = field(default_factory=Schedule)
     temperature: Temperature = field(default_factory=Temperature)
@@ -238,7 +242,9 @@ class Optimizer:
 @dataclass(slots=True, kw_only=True)
 class Train:
     steps: int = _field(
-        1_000, "The updates to do. Raise it to train a finished run further.", _POSITIVE
+        1_000,
+        "The updates to do. Raise it to train a finished run further. 0 leaves a pretrained model "
+        "untuned, to be evaluated as it is.",
     )
     batch_size: int = _field(64, "The global batch, in captions.", _POSITIVE)
     init_from: str = _field("", "A run folder, whose best checkpoint gives the first weights.")
@@ -257,6 +263,9 @@ class Train:
     checkpoint_every: int = _field(1_000, "Steps between checkpoints.", _POSITIVE)
     eval_every: int = _field(
         1_000, "Steps between validations. 0 turns them off, and the best step is then the newest."
+    )
+    eval_items: int = _field(
+        0, "Validate on at most this many items, spread evenly over the val split. 0 takes all."
     )
     select: str = _field(
         "auto",
@@ -333,8 +342,17 @@ class Eval:
     )
     batch_size: int = _field(128, "Rows that are decoded or scored at once.", _POSITIVE)
     samples: int = _field(2_048, "Sequences behind each sampled measure.", _SEVERAL)
+    references: int = _field(
+        0,
+        "The likelihood, the exposure gap and the audit take at most this many references, spread "
+        "evenly over the split. 0 takes all. Scores of outputs always use all.",
+    )
     enumerate_limit: int = _field(20_000, "Measures are exact up to this many sequences.")
-    judge: str = _field("", "A teacher-forced run folder, for regret and the audit on real text.")
+    judge: str = _field(
+        "",
+        "For regret and the audit on real text: a teacher-forced run folder, or a pretrained "
+        "model's folder or OWNER/NAME[@REVISION].",
+    )
 
 
 @dataclass(slots=True, kw_only=True)

@@ -1,33 +1,44 @@
 """Opens the corpus that a config names."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.data.generated import generated_corpus
+from ssjax._src.data.pretrained import Pretrained
 from ssjax._src.data.tokenisers import find_tokeniser
 from ssjax._src.data.words import Words
 from ssjax._src.errors import UserError
 from ssjax.config import Data
 
 
-def open_corpus(data: Data, kept: Mapping[str, Any] | None = None) -> Corpus:
+def open_corpus(
+    data: Data,
+    kept: Mapping[str, Any] | None = None,
+    *,
+    base: Callable[[], tuple[str, str]] | None = None,
+) -> Corpus:
     """Runs in one process share a corpus, for as long as its files stay the same.
 
     `kept` is the `describe_data` of a run that has this `data.tokeniser`. If that run had this
     dataset too, its tokenisers are taken as they are, and nothing is learnt or fetched again.
+    `base` finds the folder and the revision of a pretrained model, whose tokeniser is then used.
     """
     if data.path:
         from ssjax._src.data.prepared import open_prepared
 
         fingerprint = open_prepared(data.path).fingerprint
-        kind, fields = find_tokeniser(data)
+        kind, fields = (Pretrained, {}) if base else find_tokeniser(data)
         if kind is Words:  # A run keeps no state for it.
             states = None
         elif kept and kept["fingerprint"] == fingerprint and "tokeniser" in kept:
             sides = (key for key in ("tokeniser", "source_tokeniser") if key in kept)
             states = tuple(kept[side]["state"] for side in sides)
+        elif base:
+            folder, revision = base()
+            asked = {"folder": folder, "revision": revision, "prompt": data.prompt}
+            states = _learnt(data.path, fingerprint, kind, **asked)
         else:
             states = _learnt(data.path, fingerprint, kind, **fields)
         fields |= {"max_length": data.max_length, "memory_gb": data.memory_gb}

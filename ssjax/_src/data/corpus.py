@@ -65,6 +65,30 @@ class Split:
     def lengths(self) -> np.ndarray:
         return (self.tokens != self.specials.pad).sum(1)
 
+    def thinned(self, count: int) -> "Split":
+        """At most `count` items, spread evenly, each with all its captions. 0 keeps all."""
+        if not 0 < count < len(self.ids):
+            return self
+        kept = np.arange(count) * len(self.ids) // count
+
+        def of_kept(values: Any) -> Any:
+            return None if values is None else [values[item] for item in kept]
+
+        truth = self.truth
+        if truth and len(truth.automata) > 1:
+            truth = Truth(automata=of_kept(truth.automata), arcs=truth.arcs_of(kept))
+        return dataclasses.replace(
+            self,
+            ids=of_kept(self.ids),
+            result_ids=of_kept(self.result_ids),
+            captions=of_kept(self.captions),
+            tokens=self.tokens[np.isin(self.items, kept)],
+            sources=lambda items: self.sources(kept[items]),
+            source_texts=of_kept(self.source_texts),
+            source_lengths=None if self.source_lengths is None else self.source_lengths[kept],
+            truth=truth,
+        )
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Corpus:
@@ -121,6 +145,7 @@ def describe_data(corpus: Corpus) -> dict[str, Any]:
         "backbone": corpus.backbone,
         "vocabulary": corpus.vocabulary.words,
         "source_vocabulary": source and source.vocabulary.words,
+        **({"prompt": source.prompt} if source and source.prompt else {}),
     } | describe_tokenisers(corpus.tokeniser, source)
 
 

@@ -23,11 +23,12 @@ class HuggingFace:
     @staticmethod
     def learn(texts: Sequence[str], tokeniser: str) -> dict[str, Any]:
         """The start and the end are the model's own if its files name them, and else new ids."""
-        spec = _read(tokeniser, "tokenizer.json")
+        spec = read_file(tokeniser, "tokenizer.json")
         if not spec:
             raise UserError(f"data.tokeniser: {tokeniser} has no tokenizer.json; {_WAY_OUT}")
-        loaded = _load(spec)
-        named, numbered = (_read(tokeniser, n) for n in ("tokenizer_config.json", "config.json"))
+        loaded = load_tokeniser(spec)
+        named = read_file(tokeniser, "tokenizer_config.json")
+        numbered = read_file(tokeniser, "config.json")
         known = set(loaded.get_vocab().values())
         fresh = max(known, default=-1) + 1
         state: dict[str, Any] = {"tokenizer": json.loads(loaded.to_str())}
@@ -41,7 +42,7 @@ class HuggingFace:
         return state
 
     def __init__(self, state: dict[str, Any]) -> None:
-        self._tokeniser = loaded = _load(state["tokenizer"])
+        self._tokeniser = loaded = load_tokeniser(state["tokenizer"])
         self.start, self.end = state["start"], state["end"]
         self.unknown = _unknown(loaded, state["tokenizer"])
         self.size = max(self.start, self.end, *loaded.get_vocab().values()) + 1
@@ -74,7 +75,7 @@ class HuggingFace:
         return [piece.id for each in pieces for piece in each]
 
 
-def _load(spec: dict[str, Any]) -> tokenizers.Tokenizer:
+def load_tokeniser(spec: dict[str, Any]) -> tokenizers.Tokenizer:
     """It never cuts, pads or draws, and reads the name of a special token as text."""
     try:
         loaded = tokenizers.Tokenizer.from_str(json.dumps(spec))
@@ -96,7 +97,7 @@ def _unknown(loaded: tokenizers.Tokenizer, spec: dict[str, Any]) -> int | None:
     return loaded.token_to_id(name) if name else spec["model"].get("unk_id")
 
 
-def _read(place: str, filename: str) -> dict[str, Any]:
+def read_file(place: str, filename: str) -> dict[str, Any]:
     """Empty if the folder or the repository has no such file."""
     path = _find(place, filename)
     if path is None:

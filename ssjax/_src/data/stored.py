@@ -11,6 +11,7 @@ from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Corpus, Split
 from ssjax._src.data.hugging_face import HuggingFace
 from ssjax._src.data.prepared import Prepared, Texts, open_prepared
+from ssjax._src.data.pretrained import Pretrained
 from ssjax._src.data.tokenisers import CheckedTokeniser, encode_rows, is_notable, unit_of
 from ssjax._src.data.vocabulary import UNKNOWN
 from ssjax._src.data.words import Words
@@ -53,7 +54,7 @@ def stored_corpus(
         streamed, source_lengths = False, None
         sources: Callable
         if source:
-            encoded = encode_rows(source, texts(name).sources or ())
+            encoded = source.source_rows(texts(name).sources or ())
             sources, source_lengths = encoded.__getitem__, np.sum(encoded != source.pad, axis=1)
         elif prepared.kind == "none":
             sources = np.zeros(len(texts(name).ids), np.int32).__getitem__
@@ -142,17 +143,19 @@ def _cut(corpus: Corpus) -> str | None:
 def _altered(corpus: Corpus) -> str | None:
     """Some published tokenisers fold case, accents or white space."""
     target = corpus.tokeniser
-    if target.kind is not HuggingFace:
+    if target.kind not in (HuggingFace, Pretrained):
         return None
     targets = _targets(corpus.split("train").captions)
     tried = targets[:: -(-len(targets) // _TEXTS_TO_TRY)]
     back = (target.decode(target.encode(text)) for text in tried)
     if not (altered := [pair for pair in zip(tried, back, strict=True) if pair[0] != pair[1]]):
         return None
+    is_own = target.kind is Pretrained
+    name = "the model's tokeniser" if is_own else "data.tokeniser"
     return (
-        f"data.tokeniser does not give back {len(altered):,} of the {len(tried):,} training "
+        f"{name} does not give back {len(altered):,} of the {len(tried):,} training "
         f"targets that were tried, so outputs cannot match such references: {altered[0][0]!r:.80} "
-        f"becomes {altered[0][1]!r:.80}. bpe gives back any text"
+        f"becomes {altered[0][1]!r:.80}{'. bpe gives back any text' * (not is_own)}"
     )
 
 

@@ -13,6 +13,7 @@ from ssjax._src.core.decoder import Specials
 from ssjax._src.data.bpe import Bpe
 from ssjax._src.data.characters import Characters
 from ssjax._src.data.hugging_face import HuggingFace
+from ssjax._src.data.pretrained import KIND, Pretrained
 from ssjax._src.data.vocabulary import UNKNOWN, Vocabulary
 from ssjax._src.data.words import Words, rule_for
 from ssjax._src.errors import UserError
@@ -123,6 +124,21 @@ class CheckedTokeniser:
         """Whether a text that is cut gets an end token all the same, as under `words`."""
         return getattr(self._own, "ends_cut_rows", False)
 
+    @property
+    def prompt(self) -> str | None:
+        """The template in which a pretrained model reads its source."""
+        return self._own.template if self.kind is Pretrained else None
+
+    def source_rows(self, texts: Iterable[str]) -> np.ndarray:
+        """A row for each source, as the model reads it, with padding on the right."""
+        if self.prompt is None:
+            return encode_rows(self, texts)
+        prompts = [self._own.prompt(text) for text in texts]
+        rows = np.full((len(prompts), max(map(len, prompts), default=1)), self.pad, np.int32)
+        for row, ids in zip(rows, prompts, strict=True):
+            row[: len(ids)] = ids
+        return rows
+
 
 def encode_rows(
     tokeniser: Tokeniser, texts: Iterable[str], *, limit: int | None = None
@@ -201,7 +217,9 @@ def tokeniser_fields(config: Config) -> dict[str, Any]:
     """
     data = config.data
     read = ["path", "task", "train_size", "eval_size", "seed"]
-    if data.path:
+    if data.path and config.model.kind == KIND:
+        read = ["path", "prompt", "max_length", "memory_gb"]
+    elif data.path:
         read = ["path", "tokeniser", "max_length", "memory_gb", *find_tokeniser(data)[1]]
     return {f"data.{name}": x for name, x in dataclasses.asdict(data).items() if name in read}
 
@@ -239,7 +257,8 @@ def stored_tokenisers(
         words, stored = data[f"{side}vocabulary"], data.get(f"{side}tokeniser")
         if stored is None:
             return CheckedTokeniser(Words, {"rule": rule_for(data["source_kind"]), "words": words})
-        tokeniser = CheckedTokeniser(find_tokeniser(config.data)[0], json.loads(stored["state"]))
+        kind = Pretrained if config.model.kind == KIND else find_tokeniser(config.data)[0]
+        tokeniser = CheckedTokeniser(kind, json.loads(stored["state"]))
         if tokeniser.names != stored_vocabulary(data, side).names:
             raise UserError(
                 f"data.tokeniser: {config.data.tokeniser} gives other ids than it did in training; "

@@ -141,6 +141,7 @@ def evaluate(
         **decoding.record(),
         **matching.record(settings),
         "samples": settings.samples,
+        **({"references": settings.references} if settings.references else {}),
         "enumerate_limit": settings.enumerate_limit if corpus.exact else None,
         **({"measures": {key: each.identity for key, each in further.items()}} if further else {}),
     }
@@ -260,7 +261,8 @@ def _is_own(evaluator: Evaluator, decoding: Decoding) -> bool:
 
     def unsaid(settings: Eval) -> tuple:
         named = user_code.rewritten({"eval.measures": settings.measures}, lambda x: x.identity)
-        return settings.samples, settings.enumerate_limit, named, matching.record(settings)
+        counts = settings.samples, settings.references, settings.enumerate_limit
+        return counts, named, matching.record(settings)
 
     own = evaluator.folder.config.eval
     return (

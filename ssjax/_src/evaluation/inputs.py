@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ssjax._src.data.tokenisers import CheckedTokeniser, encode_rows, unknown_warning
+from ssjax._src.data.tokenisers import CheckedTokeniser, unknown_warning
 from ssjax._src.errors import UserError
 from ssjax._src.prepare.images import load_image
 from ssjax._src.prepare.items import MAX_CHARACTERS, composed
@@ -116,7 +116,7 @@ class Reader:
         if self._tokeniser is not None:
             if warning := unknown_warning(self._tokeniser, inputs):
                 _log.warning(warning)
-            return encode_rows(self._tokeniser, inputs).__getitem__
+            return self._tokeniser.source_rows(inputs).__getitem__
 
         def read(items: np.ndarray) -> np.ndarray:
             distinct, repeats = np.unique(items, return_inverse=True)

@@ -24,7 +24,7 @@ def audit_run(evaluator: Evaluator, step: int, epsilon: float | None = None) -> 
         evaluator.judge is None and not method.is_teacher_forced,
         "real text has no oracle; name a teacher-forced run's folder in --judge",
     )
-    knobs = method.knobs(step - 1)
+    knobs = method.knobs(max(step - 1, 0))
     if epsilon is not None:
         refuse_if(
             not any(name.endswith(".epsilon") for name in method.read) or "epsilon" not in knobs,
@@ -34,11 +34,11 @@ def audit_run(evaluator: Evaluator, step: int, epsilon: float | None = None) -> 
     model = folder.model(step, runner.mesh)
     others = method.others(folder.teacher(runner.mesh), corpus)
 
-    clean = ensembles.references(runner, len(runner.split.tokens))
+    clean = ensembles.references(runner, evaluator.settings.references or len(runner.split.tokens))
     presented = clean = dataclasses.replace(clean, tokens=clean.tokens[:, : corpus.length])
     if method.has("sequences"):
         sampler = Sampler(runner, lambda: model, others, corpus.length)
-        tokens = method.given.sequences(sampler, clean.items, step - 1)
+        tokens = method.given.sequences(sampler, clean.items, max(step - 1, 0))
         presented = dataclasses.replace(clean, tokens=tokens)
     replay, judge = Replay(method, others, knobs), evaluator.judge or model
     found = audit(runner, model, judge, corpus.vocabulary, replay, presented=presented, clean=clean)

@@ -65,10 +65,12 @@ def differences(before: Fields, now: Fields, where: epath.Path) -> list[str]:
 
 def choosing_differences(before: Fields, now: Fields) -> list[str]:
     """The fields under `eval` that differ, and that validation reads to choose a checkpoint."""
-    select = before.get("train.select", "nll")
-    if select == "nll" or (select == "auto" and is_sourceless(before, now.get("data.path"))):
-        return []
+    select = before.get("train.select")
     names = {n for n in before if n.startswith("eval.") and before[n] != now.get(n, before[n])}
+    if not select:
+        return []
+    if select == "nll" or (select == "auto" and is_sourceless(before, now.get("data.path"))):
+        return sorted(names & {"eval.references"})
     if (before.get("eval.beams"), now.get("eval.beams")) == (1, 1):
         names.discard("eval.length_penalty")
     earlier, later = (set(each.get("eval.measures", "").split(",")) for each in (before, now))

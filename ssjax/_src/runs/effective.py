@@ -41,7 +41,7 @@ def effective(config: Config) -> dict[str, Any]:
         "eval.judge": not config.data.path,
         "eval.enumerate_limit": bool(config.data.path),
         "optimizer.final_fraction": not config.optimizer.decay_steps,
-        "train.select train.patience": not config.train.eval_every,
+        "train.select train.patience train.eval_items": not config.train.eval_every,
     }
     prefixes = tuple(f"{name}." for names, idle in unused.items() if idle for name in names.split())
     flat = flatten(config)

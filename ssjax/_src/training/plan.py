@@ -12,6 +12,7 @@ from ssjax._src import sharding
 from ssjax._src.data.batches import Batches
 from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.corpus import Corpus, Split, describe_data
+from ssjax._src.data.pretrained import KIND
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.measures.validation import check_measures
 from ssjax._src.methods.opening import OpenMethod, method_on
@@ -158,6 +159,10 @@ def _check_fit(config: Config, corpus: Corpus, devices: int) -> None:
     refuse_if(
         "teacher" in needs and not config.method.checkpoint,
         "this method needs a frozen model; set method.checkpoint to a run folder",
+    )
+    refuse_if(
+        not train.steps and (config.model.kind != KIND or train.init_from or train.continue_from),
+        "train.steps must be above 0, unless it is to leave a pretrained model untuned",
     )
     refuse_if(
         train.init_from and train.continue_from,

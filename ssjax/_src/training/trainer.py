@@ -12,6 +12,7 @@ import numpy as np
 from ssjax._src import cluster, sharding
 from ssjax._src.core.loss import Loss
 from ssjax._src.data.batches import Batch
+from ssjax._src.data.corpus import Split
 from ssjax._src.errors import RunError, UserError
 from ssjax._src.measures.runner import Runner, Trained
 from ssjax._src.measures.validation import merit, selected, validate
@@ -112,7 +113,12 @@ class Trainer:
 
     def _sampler(self) -> Sampler:
         others = self.method.others(self.teacher, self.plan.corpus)
-        return Sampler(self._runner("train"), lambda: self._model, others, self.plan.corpus.length)
+        return Sampler(
+            self._runner(self.plan.corpus.split("train")),
+            lambda: self._model,
+            others,
+            self.plan.corpus.length,
+        )
 
     def _batches(self) -> Iterator[tuple[Batch, int]]:
         """Those of the steps that are left, each with its capacity."""
@@ -177,10 +183,10 @@ class Trainer:
     def _items(self, state: State) -> dict[str, Any]:
         return state.items() | ({"store": self._store.arrays} if self._store else {})
 
-    def _runner(self, split: str) -> Runner:
+    def _runner(self, split: Split) -> Runner:
         return Runner(
             mesh=self.plan.mesh,
-            split=self.plan.corpus.split(split),
+            split=split,
             seed=self.config.seed,
             batch_size=self.config.eval.batch_size,
         )
@@ -280,7 +286,8 @@ class Trainer:
 
     def _validate(self) -> dict[str, float]:
         """Scores the model as it stands, and notes if it is the best."""
-        scores = validate(self._runner("val"), self._model, self.plan.corpus, self.config)
+        split = self.plan.corpus.split("val").thinned(self.config.train.eval_items)
+        scores = validate(self._runner(split), self._model, self.plan.corpus, self.config)
         if not np.isfinite(scores["nll"]):
             raise self._diverged(f"the validation loss of step {self.progress.step} is not finite")
         progress, train = self.progress, self.config.train
