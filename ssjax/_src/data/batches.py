@@ -19,6 +19,7 @@ class Batch(NamedTuple):
     """Arrays, on the host or traced. `rows` numbers rows in the global batch, to key draws.
 
     `capacity` bounds the real tokens in these rows. It is set only where a method sees the batch.
+    `items` are the rows' items in the training split.
     """
 
     reference: Any
@@ -26,6 +27,7 @@ class Batch(NamedTuple):
     rows: Any
     arcs: Arcs | None = None
     capacity: int | None = None
+    items: Any = None
 
 
 class Shape(NamedTuple):
@@ -81,7 +83,9 @@ class Batches:
     def assemble(self, reference: np.ndarray, items: np.ndarray) -> Batch:
         truth = self.split.truth
         arcs = truth.arcs_of(items) if truth and self.with_arcs else None
-        return Batch(reference, self.split.sources(items), self.rows, arcs)
+        return Batch(
+            reference, self.split.sources(items), self.rows, arcs, items=items.astype(np.int32)
+        )
 
     def between(self, first: int, last: int) -> Iterator[tuple[Batch, int]]:
         """The batches of steps `first` up to `last`. Grain reads ahead when they are on disk."""

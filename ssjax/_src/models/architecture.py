@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import flax
@@ -18,13 +18,15 @@ from ssjax._src.core.decoder import Decoder, Specials
 from ssjax._src.errors import UserError
 from ssjax._src.models import recurrent, transformer
 from ssjax._src.models.flax_modules import LinenModel, NnxModel
-from ssjax._src.models.seam import FIELDS, ModelContext, Parameters, require_decoder
+from ssjax._src.models.pretrained.model import PretrainedModel
+from ssjax._src.models.seam import ALL_FIELDS, ModelContext, Parameters, require_decoder
 from ssjax._src.settings import user_code
 
 BUILT_IN: dict[str, Any] = {
     "lstm": recurrent.LSTMModel,
     "attention_lstm": recurrent.AttentionLSTMModel,
     "transformer": transformer.TransformerModel,
+    "pretrained": PretrainedModel,
 }
 
 
@@ -45,13 +47,18 @@ class Architecture(ModelContext):
     def __post_init__(self) -> None:
         _model(self)  # A constructor refuses what makes no sense.
 
+    @property
+    def model(self) -> Any:
+        return _model(self)
+
     def shapes(self) -> Parameters:
         return dict(_shapes(self))
 
-    def initial_parameters(self, seed: int) -> Parameters:
-        """On the host, so that they are the same on any mesh."""
-        parameters = {}
-        for name, like in _shapes(self).items():
+    def initial_parameters(self, seed: int, names: Iterable[str] | None = None) -> Parameters:
+        """All weights, or those in `names`. On the host, so that they are the same on any mesh."""
+        parameters, shapes = {}, _shapes(self)
+        for name in shapes if names is None else names:
+            like = shapes[name]
             parameters[name] = value = np.array(_model(self).initial(seed, name), like.dtype)
             if value.shape != like.shape:
                 raise UserError(
@@ -70,10 +77,16 @@ class Architecture(ModelContext):
         *,
         length: int,
         dropout_keys: Key[Array, " batch"] | None = None,
+        source_capacity: int | None = None,
     ) -> Decoder:
-        """Encodes a batch of sources, for at most `length` steps. No keys means no dropout."""
+        """Encodes a batch of sources, for at most `length` steps. No keys means no dropout.
+
+        `source_capacity` bounds the real tokens of all sources, so that prompts can be packed.
+        """
         weights = {name: jnp.asarray(parameters[name], self.precision) for name in _shapes(self)}
         build = functools.partial(_model(self).decoder, weights, jnp.asarray(source))
+        if self.kind == "pretrained":
+            build = functools.partial(build, source_capacity=source_capacity)
         decoder = user_code.call(build, {}, length=length, dropout_keys=dropout_keys)
         specials: dict[str, Any] = Specials.of(self)._asdict()
         return dataclasses.replace(require_decoder(decoder), **specials)
@@ -152,7 +165,7 @@ def _context(architecture: Architecture) -> ModelContext:
 
         def __getattribute__(self, name: str) -> Any:
             if name in architecture.hidden:
-                reads = tuple(f for f in FIELDS if f == name or f not in architecture.hidden)
+                reads = tuple(f for f in ALL_FIELDS if f == name or f not in architecture.hidden)
                 raise UserError(
                     f"the model reads model.{name}, which the lab did not expect; "
                     f"give its class the attribute `reads = {reads}`"

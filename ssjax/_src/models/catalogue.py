@@ -10,7 +10,7 @@ from ssjax._src.data.tokenisers import stored_vocabulary
 from ssjax._src.errors import UserError
 from ssjax._src.models.architecture import BUILT_IN, Architecture, constructor_of, supplied_to
 from ssjax._src.models.checks import blamed, check_model
-from ssjax._src.models.seam import FIELDS
+from ssjax._src.models.seam import ALL_FIELDS, FIELDS
 from ssjax._src.settings import user_code
 from ssjax.config import Config
 
@@ -32,7 +32,7 @@ def open_model(config: Config, data: dict[str, Any]) -> Architecture:
         return Architecture(
             kind=kind,
             options=json.dumps(options, sort_keys=True),
-            hidden=tuple(name for name in FIELDS if name not in fields),
+            hidden=tuple(name for name in ALL_FIELDS if name not in fields),
             vocabulary=vocabulary.size,
             source_kind=data["source_kind"],
             precision=config.train.precision,
@@ -65,11 +65,12 @@ def _find(config: Config) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     if reads is None:
         has_context = "context" in inspect.signature(make).parameters
         reads = _fields_named_in(model.kind) if has_context else ()
-    if not isinstance(reads, tuple | list | set) or not set(reads) <= set(FIELDS):
+    if not isinstance(reads, tuple | list | set) or not set(reads) <= set(ALL_FIELDS):
         raise UserError(
-            f"model.kind: `reads` of {model.kind} must be a tuple of some of {', '.join(FIELDS)}"
+            f"model.kind: `reads` of {model.kind} must be a tuple of some of "
+            + ", ".join(ALL_FIELDS)
         )
-    return kind, {name: getattr(model, name) for name in FIELDS if name in reads}, options
+    return kind, {name: getattr(model, name) for name in ALL_FIELDS if name in reads}, options
 
 
 def _fields_named_in(kind: str) -> set[str]:

@@ -83,10 +83,12 @@ class NnxModel(_FlaxModel):
         length: int,
         dropout_keys: Key[Array, " batch"] | None = None,
     ) -> Decoder:
+        return _decoder_of(self.module(parameters), source, length, dropout_keys)
+
+    def module(self, parameters: Parameters) -> Any:
         _, graph, leaves = self._skeleton
         values = {path: parameters[_name(path)] for path, _ in leaves}
-        module = nnx.merge(graph, nnx.from_flat_state(values))
-        return _decoder_of(module, source, length, dropout_keys)
+        return nnx.merge(graph, nnx.from_flat_state(values))
 
 
 class LinenModel(_FlaxModel):

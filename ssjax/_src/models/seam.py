@@ -17,13 +17,16 @@ Parameters = dict[str, Any]
 
 # The fields of the config's `model` that a context passes on.
 FIELDS = ("width", "layers", "heads", "dropout", "tie_embeddings", "modulation")
+# A model gets these only if its `reads` names them: any file may take `.name` of something else.
+PRETRAINED_FIELDS = ("name", "revision", "lora_rank", "lora_alpha")
+ALL_FIELDS = FIELDS + PRETRAINED_FIELDS
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelContext:
     """What a model's constructor is given, if it has a parameter `context`.
 
-    The fields from `width` to `modulation` are those of the config's `model`.
+    The fields from `width` to `lora_alpha` are those of the config's `model`.
 
     Attributes:
         vocabulary: The number of ids that the model embeds and has logits for.
@@ -49,6 +52,10 @@ class ModelContext:
     dropout: float = 0.0
     tie_embeddings: bool = False
     modulation: int = 0
+    name: str = ""
+    revision: str = ""
+    lora_rank: int = 8
+    lora_alpha: float = 16.0
     precision: str = "float32"
 
     def encoder(

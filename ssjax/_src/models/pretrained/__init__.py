@@ -1,0 +1,1 @@
+"""Pretrained language models in the layout of Hugging Face `transformers`."""

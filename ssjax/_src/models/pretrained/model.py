@@ -1,0 +1,96 @@
+"""A pretrained model on the model seam."""
+
+import functools
+import zlib
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Key
+
+from ssjax._src.core.decoder import Decoder
+from ssjax._src.core.randomness import host_random
+from ssjax._src.errors import refuse_if
+from ssjax._src.models.dropout import Dropout
+from ssjax._src.models.flax_modules import NnxModel
+from ssjax._src.models.pretrained.decoding import prompted
+from ssjax._src.models.pretrained.files import resolve
+from ssjax._src.models.pretrained.layers import Adapter, Network
+from ssjax._src.models.pretrained.layout import read_layout
+from ssjax._src.models.pretrained.tensors import Tensors
+from ssjax._src.models.seam import PRETRAINED_FIELDS, ModelContext, Parameters
+
+
+def is_adapter(name: str) -> bool:
+    return name.endswith(("/lora_a", "/lora_b"))
+
+
+class PretrainedModel(NnxModel):
+    """Its source is a prompt's ids, padded on the right. With none, that is the start token."""
+
+    reads = (*PRETRAINED_FIELDS, "dropout")
+
+    def __init__(self, context: ModelContext) -> None:
+        refuse_if(
+            context.source_kind not in ("source", "none"),
+            f"a pretrained model continues text, and the sources here are {context.source_kind}; "
+            "choose another model.kind",
+        )
+        self._context, self.files = context, resolve(context.name, context.revision)
+        self.layout = layout = read_layout(self.files)
+        self.adapter = adapter = Adapter(context.lora_rank, context.lora_alpha)
+        refuse_if(
+            context.vocabulary > layout.rows,
+            f"the tokeniser has {context.vocabulary} ids, and {context.name} embeds only "
+            f"{layout.rows}; use the tokeniser that the model was trained with",
+        )
+        refuse_if(
+            adapter.rank > layout.width,
+            f"model.lora_rank={adapter.rank} is more than the model's width of {layout.width}; "
+            "lower it, or set it to 0 to tune every weight",
+        )
+        super().__init__(lambda rngs: Network(layout, adapter))
+
+    @functools.cached_property
+    def _tensors(self) -> Tensors:
+        stored = {name: like for name, like in self.shapes().items() if not is_adapter(name)}
+        return Tensors(self.files, self.layout, stored)
+
+    def trains(self, name: str) -> bool:
+        return is_adapter(name) or not self.adapter.rank
+
+    def initial(self, seed: int, name: str) -> np.ndarray:
+        """An adapter starts as in `peft`: A is uniform, and B is zero."""
+        if not is_adapter(name):
+            return self._tensors.read(name)
+        shape = self.shapes()[name].shape
+        if name.endswith("b"):
+            return np.zeros(shape, np.float32)
+        random = host_random(seed, "init", zlib.crc32(name.encode()))
+        return (random.uniform(-1, 1, shape) * shape[1] ** -0.5).astype(np.float32)
+
+    def decoder(
+        self,
+        parameters: Parameters,
+        source: Array,
+        *,
+        length: int,
+        dropout_keys: Key[Array, " batch"] | None = None,
+        source_capacity: int | None = None,
+    ) -> Decoder:
+        context = self._context
+        if context.source_kind == "none":
+            source, real = (
+                jnp.full((len(source), 1), context.start),
+                jnp.ones((len(source), 1), bool),
+            )
+        else:
+            real = source != context.source_pad
+        return prompted(
+            self.module(parameters),
+            source,
+            real,
+            vocabulary=context.vocabulary,
+            length=length,
+            dropout=Dropout.of(context.dropout, dropout_keys),
+            capacity=source_capacity,
+        )

@@ -1,0 +1,117 @@
+"""The tensors of a model's safetensors files, under our names. They are read one at a time."""
+
+import contextlib
+import pathlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from ssjax._src.errors import UserError
+from ssjax._src.models.pretrained.files import INDEX, WEIGHTS, Files
+from ssjax._src.models.pretrained.layout import Layout
+from ssjax._src.models.seam import Parameters
+
+_GPT2 = {
+    "embed": "transformer.wte",
+    "positions": "transformer.wpe",
+    "blocks": "transformer.h",
+    "attention_norm": "ln_1",
+    "query_key_value": "attn.c_attn",
+    "output": "attn.c_proj",
+    "mlp_norm": "ln_2",
+    "up": "mlp.c_fc",
+    "down": "mlp.c_proj",
+    "norm": "transformer.ln_f",
+    "unembed": "lm_head",
+}
+_LLAMA = {
+    "embed": "model.embed_tokens",
+    "blocks": "model.layers",
+    "attention_norm": "input_layernorm",
+    "query": "self_attn.q_proj",
+    "key": "self_attn.k_proj",
+    "value": "self_attn.v_proj",
+    "query_norm": "self_attn.q_norm",
+    "key_norm": "self_attn.k_norm",
+    "output": "self_attn.o_proj",
+    "mlp_norm": "post_attention_layernorm",
+    "gate": "mlp.gate_proj",
+    "up": "mlp.up_proj",
+    "down": "mlp.down_proj",
+    "norm": "model.norm",
+    "unembed": "lm_head",
+}
+# Constants that earlier versions of `transformers` saved with the weights.
+_BUFFERS = re.compile(r".*\.(attn\.bias|attn\.masked_bias|rotary_emb\.inv_freq)")
+_HEAD = "lm_head.weight"
+
+
+def stored_name(layout: Layout, name: str) -> str:
+    parts = _GPT2 if layout.family == "gpt2" else _LLAMA
+    return ".".join(parts.get(part, part) for part in name.split("/"))
+
+
+def is_flipped(layout: Layout, name: str) -> bool:
+    """GPT-2 stores a projection as `[inputs, outputs]`."""
+    return layout.family == "gpt2" and name.startswith("blocks/")
+
+
+class Tensors:
+    """Refuses files that do not hold exactly the weights in `shapes`, by their headers."""
+
+    def __init__(self, files: Files, layout: Layout, shapes: Parameters) -> None:
+        self._layout, self._places = layout, {}
+        paths, headers = files.weights(), {}
+        if not paths:
+            raise UserError(
+                f"{files.name} has no {WEIGHTS} and no {INDEX}, and ssjax loads no pickle such as "
+                "pytorch_model.bin; save the model again with `save_pretrained` of transformers"
+            )
+        # The first GPT-2 files name their tensors without this.
+        prefix = stored_name(layout, "embed").partition(".")[0] + "."
+        for path in paths:
+            with _opened(path) as file:
+                for key in file.keys():  # noqa: SIM118 (It is no dictionary.)
+                    name = key if key == _HEAD else prefix + key.removeprefix(prefix)
+                    part = file.get_slice(key)
+                    self._places[name] = path, key
+                    headers[name] = tuple(part.get_shape()), part.get_dtype()
+
+        def refuse(fault: str) -> UserError:
+            return UserError(f"{files.name}: {fault}; take config.json and weights from one model")
+
+        for name, like in shapes.items():
+            key = stored_name(layout, name)
+            if key not in headers:
+                raise refuse(f"the weights lack the tensor {key}")
+            shape, dtype = headers.pop(key)
+            wanted = like.shape[::-1] if is_flipped(layout, name) else like.shape
+            if dtype not in ("F32", "BF16", "F16"):
+                raise refuse(f"{key} is of the type {dtype}, and quantised weights are unsupported")
+            if shape != wanted:
+                raise refuse(f"{key} has the shape {shape}, and config.json calls for {wanted}")
+        if headers.pop(_HEAD, None) and not np.array_equal(
+            self.read("unembed/weight"), self.read("embed/weight")
+        ):
+            raise refuse(f"{_HEAD} is not the embedding, although tie_word_embeddings is true")
+        if surplus := [key for key in headers if not _BUFFERS.fullmatch(key)]:
+            raise refuse(f"config.json has no place for the tensor {surplus[0]}")
+
+    def read(self, name: str) -> np.ndarray:
+        path, key = self._places[stored_name(self._layout, name)]
+        # Opened anew each time, since the pages that an open file has mapped stay in memory.
+        with _opened(path) as file:
+            tensor = file.get_tensor(key)
+        return np.ascontiguousarray(tensor.T) if is_flipped(self._layout, name) else tensor
+
+
+@contextlib.contextmanager
+def _opened(path: pathlib.Path) -> Iterator[Any]:
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            yield file
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{path} is no whole safetensors file ({error}); get it again") from None
