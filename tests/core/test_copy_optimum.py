@@ -19,6 +19,7 @@ ROWS, STEPS = 128, 400
 REFERENCE = np.tile([[A, A, END], [B, B, END]], (ROWS // 2, 1))
 ARCS = tabulate([Automaton(COPY)] * ROWS, {"0": A, "1": B})
 SAMPLE, ARGMAX, BLEND = ssjax.coin_flip(), ssjax.coin_flip("argmax"), ssjax.soft_mix()
+BELIEF = ssjax.coin_flip("belief")
 
 
 def lookup(table):
@@ -58,6 +59,7 @@ def trainer(feed, *, frozen=False, with_oracle=False):
             "q(0)": q[0, START, A],
             "q(0|0)": q[1, A, A],
             "q(1|1)": q[1, B, B],
+            "valid": sum(q[0, START, bit] * q[1, bit, bit] * q[2, bit, END] for bit in (A, B)),
             "second loss": toys.step_losses(result, REFERENCE)[:, 1].mean(),
         }
 
@@ -69,6 +71,14 @@ def test_sampling_keeps_the_first_bit_fair_and_breaks_the_copy(epsilon):
     learnt = trainer(SAMPLE)(epsilon)
     assert learnt["q(0)"] == pytest.approx(0.5, abs=0.01)
     assert [learnt["q(0|0)"], learnt["q(1|1)"]] == pytest.approx([(1 + epsilon) / 2] * 2, abs=0.02)
+
+
+@pytest.mark.parametrize("epsilon", [0.5, 0.25])
+def test_the_belief_keeps_the_copy_that_sampling_breaks(epsilon):
+    learnt = trainer(BELIEF)(epsilon)
+    assert learnt["q(0)"] == pytest.approx(0.5, abs=0.01)
+    assert 1 - learnt["valid"] < 0.01
+    assert 1 - trainer(SAMPLE)(epsilon)["valid"] == pytest.approx((1 - epsilon) / 2, abs=0.02)
 
 
 @pytest.mark.parametrize("epsilon", [0.5, 0.0])

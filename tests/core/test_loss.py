@@ -142,7 +142,9 @@ def test_soft_gradients_match_finite_differences(settings):
                 assert gradient[name][index] == pytest.approx((up - down) / (2 * step), abs=1e-6)
 
 
-@pytest.mark.parametrize("pick", ["argmax", "sample", "uniform", "softmax", "straight_through"])
+@pytest.mark.parametrize(
+    "pick", ["argmax", "sample", "uniform", "belief", "softmax", "straight_through"]
+)
 def test_only_soft_picks_pass_a_gradient_to_the_step_before(pick):
     # The start token's row reaches the second step through the pick alone.
     table = np.random.RandomState(0).randn(6, 6).astype(np.float32)

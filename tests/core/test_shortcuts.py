@@ -9,9 +9,9 @@ from scipy import stats
 
 import ssjax
 from ssjax._src.core.entropy import token_losses
+from ssjax._src.core.fast.likeliest import top_log_probs
 from ssjax._src.core.fast.products import times
 from ssjax._src.core.randomness import gumbel_noise
-from ssjax._src.core.search import _top_k
 from ssjax._src.models.architecture import Architecture
 from ssjax._src.models.encoders import _windows
 from tests.core.toys import jit
@@ -22,7 +22,7 @@ RANDOM = np.random.RandomState(0)
 def test_the_blocked_top_k_is_lax_s_even_among_ties():
     logits = np.round(RANDOM.randn(50, 3001), 1).astype(np.float32)
     logits[0, 100:103] = logits[1, -1] = 9
-    top, tokens = jit(lambda x: _top_k(x, 3))(logits)
+    top, tokens = jit(lambda x: top_log_probs(x, 3))(logits)
     np.testing.assert_array_equal(tokens, jax.lax.top_k(logits, 3)[1])
     np.testing.assert_allclose(top, jax.lax.top_k(jax.nn.log_softmax(logits), 3)[0], atol=1e-5)
 

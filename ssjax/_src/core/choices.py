@@ -1,12 +1,15 @@
 """One choice of input. The scan, the fast path and parallel passes all choose through here."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from ssjax._src.core.decoder import Decoder
+from ssjax._src.core.blends import blend_of, shortlist
+from ssjax._src.core.decoder import Decoder, vocabulary_size
+from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.feeds import Feed
 from ssjax._src.core.randomness import position_keys
 from ssjax._src.errors import UserError
@@ -69,6 +72,14 @@ def _by_position(epsilon: ArrayLike, length: int) -> Float[Array, "time 1"]:
     return jnp.append(epsilon, 1.0)[:, None]
 
 
+def pack_turns(turns: Turn, packing: Packing) -> Turn:
+    """The turns by slot. An empty slot keeps its reference, so that it asks for no logits."""
+    packed = jax.tree.map(packing.pack, turns)
+    return dataclasses.replace(
+        packed, keep=jnp.where(packing.pack(packing.mask), packed.keep, True)
+    )
+
+
 def _offer(
     feed: Feed, turn: Turn, logits: Float[Array, "n vocab"], temperature: ArrayLike
 ) -> Array:
@@ -108,19 +119,40 @@ def blend_weights(
     return keep * jax.nn.one_hot(turn.reference, vocabulary) + (1 - keep) * weights
 
 
-def choose_blend(
-    decoder: Decoder,
-    feed: Feed,
-    turn: Turn,
-    logits: Float[Array, "n vocab"],
-    temperature: ArrayLike,
-) -> tuple[Choice, Float[Array, "n width"]]:
-    """The choice, and its input `Σ weights(v)·e(v)`."""
-    weights = blend_weights(feed, turn, logits, temperature)
-    table = decoder.embed(jnp.arange(logits.shape[-1]))
-    heaviest = jnp.argmax(weights, axis=1).astype(jnp.int32)
-    choice = Choice(jnp.where(turn.reference == decoder.pad, decoder.pad, heaviest), turn.keep)
-    return choice, weights.astype(table.dtype) @ table
+def _plain_product(table: Array) -> Callable[[Array], Array]:
+    return lambda weights: weights @ table
+
+
+def blender(
+    decoder: Decoder, feed: Feed, temperature: ArrayLike, product: Callable = _plain_product
+) -> Callable[[Turn, Float[Array, "n vocab"]], tuple[Choice, Float[Array, "n width"]]]:
+    """From a turn and logits to the choice and `Σ weights(v)·e(v)`. Make it outside the loop."""
+
+    def choice(turn: Turn, heaviest: Array) -> Choice:
+        token = jnp.where(turn.reference == decoder.pad, decoder.pad, heaviest.astype(jnp.int32))
+        return Choice(token, turn.keep)
+
+    def of_likeliest(turn: Turn, logits: Array) -> tuple[Choice, Array]:
+        logits, tokens = shortlist(logits, feed.top_k)
+        offered, reference = _offer(feed, turn, logits, temperature), turn.reference[:, None]
+        keep, is_reference = turn.keep[:, None].astype(offered.dtype), tokens == reference
+        unlisted = jnp.where(is_reference.any(1, keepdims=True), 0, keep)
+        weights = jnp.append(keep * is_reference + (1 - keep) * offered, unlisted, 1)
+        tokens = jnp.append(tokens, reference, 1)
+        heaviest = jnp.take_along_axis(tokens, weights.argmax(1, keepdims=True), 1)[:, 0]
+        return choice(turn, heaviest), blend_of(decoder, weights, tokens)
+
+    vocabulary = vocabulary_size(decoder)
+    if 0 < feed.top_k < vocabulary:
+        return of_likeliest
+    table = decoder.embed(jnp.arange(vocabulary))
+    mix = product(table)
+
+    def of_all(turn: Turn, logits: Array) -> tuple[Choice, Array]:
+        weights = blend_weights(feed, turn, logits, temperature)
+        return choice(turn, weights.argmax(1)), mix(weights.astype(table.dtype))
+
+    return of_all
 
 
 def scored_positions(

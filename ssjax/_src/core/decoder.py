@@ -118,6 +118,13 @@ def shift_right(decoder: Decoder, tokens: Int[Array, "time batch"]) -> Int[Array
     return jnp.concatenate([jnp.full_like(tokens[:1], decoder.start), tokens[:-1]])
 
 
+def shift_inputs(
+    decoder: Decoder, chosen: Float[Array, "slots width"], packing: Packing
+) -> Float[Array, "slots width"]:
+    """The same for packed vectors."""
+    return packing.pack(jnp.concatenate([first_inputs(decoder)[None], packing.unpack(chosen)[:-1]]))
+
+
 def step_real_rows(
     decoder: Decoder, state: Any, inputs: Array, position: Array, real: Bool[Array, " batch"]
 ) -> tuple[Any, Array]:
@@ -145,13 +152,21 @@ def causal_pass(
     return packing.pack(features)
 
 
-def next_token_log_probs(
+def features_along(
     decoder: Decoder, tokens: Int[Array, "batch time"]
-) -> Float[Array, "batch time vocab"]:
-    """The log-probabilities at each position, given the tokens before it."""
+) -> Float[Array, "batch time f"]:
+    """The features at each position, given the tokens before it."""
     if not 0 <= decoder.pad < vocabulary_size(decoder):  # Such padding has no embedding.
         tokens = jnp.where(tokens == decoder.pad, decoder.start, tokens)
     packing = Packing.of(jnp.ones(tokens.T.shape, bool))
     inputs = decoder.embed(packing.pack(shift_right(decoder, tokens.T)))
-    logits = read_logits(decoder, causal_pass(decoder, inputs, packing))
-    return packing.unpack(jax.nn.log_softmax(logits)).swapaxes(0, 1)
+    return packing.unpack(causal_pass(decoder, inputs, packing)).swapaxes(0, 1)
+
+
+def next_token_log_probs(
+    decoder: Decoder, tokens: Int[Array, "batch time"]
+) -> Float[Array, "batch time vocab"]:
+    """The log-probabilities at each position, all at once, so for a small vocabulary."""
+    features = features_along(decoder, tokens)
+    logits = read_logits(decoder, features.reshape(tokens.size, *features.shape[2:]))
+    return jax.nn.log_softmax(logits).reshape(*tokens.shape, -1)

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ssjax._src.core.picks import PICKS, Pick
+from ssjax._src.core.picks import PICKS, Pick, belief
+from ssjax._src.core.soundness import require_count
 from ssjax._src.errors import UserError
 
 
@@ -26,13 +27,22 @@ class Feed:
             None means teacher forcing.
         gate: If set, a swap is carried out only when the model gives its pick a probability
             below this.
+        top_k: If above 0, a pick that gives weights is shown only this many of the highest logits,
+            in the order of their tokens, and its weights are for those tokens.
     """
 
     keep: Callable[[Array, Array], Array]
     pick: Pick | None
     gate: float | None = None
+    top_k: int = 0
 
     def __post_init__(self) -> None:
+        require_count("top_k", self.top_k, 0)
+        if self.top_k and (self.pick is None or _is_hard(self.pick)):
+            raise UserError(
+                "top_k limits a blend of tokens, and this pick gives one token; leave it at 0, or "
+                "use the pick belief, softmax, gumbel or straight_through"
+            )
         if self.gate is not None and not 0 < self.gate <= 1:
             raise UserError(f"gate is a probability and must be in (0, 1], got {self.gate}")
         if self.gate is not None and not is_discrete(self):
@@ -48,28 +58,36 @@ def teacher_forcing() -> Feed:
 
 
 def coin_flip(
-    pick: str | Pick = "sample", *, per_sequence: bool = False, gate: float | None = None
+    pick: str | Pick = "sample",
+    *,
+    per_sequence: bool = False,
+    gate: float | None = None,
+    top_k: int = 0,
 ) -> Feed:
     """Scheduled sampling (Bengio et al. 2015): the reference with probability ε, else the pick.
 
-    Each token of each row has its own coin, unless `per_sequence` gives a row just one.
+    Each token of each row has its own coin, unless `per_sequence` gives a row just one. With
+    `top_k`, a soft pick or the belief blends only that many of the likeliest tokens.
     """
 
     def keep(coins: Array, epsilon: Array) -> Array:
         return (coins[:1] if per_sequence else coins) < epsilon
 
-    return Feed(keep=keep, pick=_find(pick), gate=gate)
+    return Feed(keep=keep, pick=_find(pick), gate=gate, top_k=top_k)
 
 
-def soft_mix(pick: str | Pick = "softmax") -> Feed:
-    """Feeds `ε·e(y) + (1 - ε)·Σ q(v)·e(v)`, with gradients through q."""
+def soft_mix(pick: str | Pick = "softmax", *, top_k: int = 0) -> Feed:
+    """Feeds `ε·e(y) + (1 - ε)·Σ q(v)·e(v)`, with gradients through q.
+
+    With `top_k`, the sum is over that many of the likeliest tokens, renormalised.
+    """
     offer = _find(pick)
     if _is_hard(offer):
         raise UserError(
             f"soft_mix blends a distribution, but the pick {pick!r} gives one token and no "
             "gradient; use softmax, gumbel or straight_through, or the coin_flip feed"
         )
-    return Feed(keep=lambda coins, epsilon: epsilon, pick=offer)
+    return Feed(keep=lambda coins, epsilon: epsilon, pick=offer, top_k=top_k)
 
 
 def is_discrete(feed: Feed) -> bool:
@@ -80,11 +98,16 @@ def is_discrete(feed: Feed) -> bool:
     return jax.eval_shape(feed.keep, coins, coins).dtype == bool and _is_hard(feed.pick)
 
 
+def is_belief(feed: Feed) -> bool:
+    """Whether inputs are blends, but with no gradient through their weights."""
+    return feed.pick is belief
+
+
 def require_discrete(feed: Feed, purpose: str) -> None:
     if not is_discrete(feed):
         raise UserError(
-            f"{purpose} needs a prefix of whole tokens, and a soft feed gives none; use "
-            "teacher_forcing, or coin_flip with the pick argmax, sample or uniform"
+            f"{purpose} needs a prefix of whole tokens, and a soft feed or a belief gives none; "
+            "use teacher_forcing, or coin_flip with the pick argmax, sample or uniform"
         )
 
 

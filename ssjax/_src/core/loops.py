@@ -22,6 +22,17 @@ def varying_like(value: Any, *others: Any) -> Any:
     return jax.lax.pcast(value, tuple(sorted(missing, key=str)), to="varying") if missing else value
 
 
+def zeros_like(shape: Any) -> Any:
+    """Zeros of the type of an array, or of one that `eval_shape` describes."""
+    return varying_like(jax.numpy.zeros(shape.shape, shape.dtype), shape)
+
+
+def sum_like(value: Any, other: Any) -> Any:
+    """An array that varies just as `other` does, summed along the axes where only it varied."""
+    extra = _axes(value) - _axes(other)
+    return varying_like(jax.lax.psum(value, tuple(sorted(extra, key=str))), other)
+
+
 def settle(advance: Callable[[Any], Any], carry: Any) -> Any:
     """`carry`, cast so that `advance` keeps its type."""
     axes = jax.sharding.get_abstract_mesh().manual_axes

@@ -1,7 +1,8 @@
 """What the model offers in place of the reference, for one row.
 
 A hard pick returns a token and passes no gradient. A soft pick returns weights over the
-vocabulary (Goyal, Dyer and Berg-Kirkpatrick 2017). Banned tokens have a logit of minus infinity.
+vocabulary (Goyal, Dyer and Berg-Kirkpatrick 2017). The belief is q itself, as weights that pass no
+gradient. Banned tokens have a logit of minus infinity.
 """
 
 from collections.abc import Callable
@@ -54,6 +55,10 @@ def gumbel(key: PRNGKeyArray, logits: Logits, temperature: ArrayLike) -> Logits:
     return softmax(key, logits + gumbel_noise(key, len(logits)), temperature)
 
 
+def belief(key: PRNGKeyArray, logits: Logits, temperature: ArrayLike) -> Logits:
+    return softmax(key, jax.lax.stop_gradient(logits), 1.0)
+
+
 def _harden(weights: Logits) -> Logits:
     """One-hot forwards, `weights` backwards."""
     hard = jax.nn.one_hot(jnp.argmax(weights), len(weights), dtype=weights.dtype)
@@ -76,4 +81,5 @@ PICKS: dict[str, Pick] = {
     "gumbel": gumbel,
     "straight_through": straight_through,
     "straight_through_gumbel": straight_through_gumbel,
+    "belief": belief,
 }

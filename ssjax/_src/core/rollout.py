@@ -1,6 +1,7 @@
 """The plain scan: every feed, one step after another. Faster routes are tested against it."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,12 +13,13 @@ from ssjax._src.core.arguments import admit
 from ssjax._src.core.choices import (
     Choice,
     Turn,
-    choose_blend,
+    blender,
     choose_token,
     plan_turns,
     scored_positions,
 )
 from ssjax._src.core.decoder import Decoder, causal_pass, first_inputs, read_logits, shift_right
+from ssjax._src.core.fast.chunks import map_logits
 from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.feeds import Feed, is_discrete, require_discrete
 from ssjax._src.core.soundness import nan_unless
@@ -41,20 +43,28 @@ class Rollout:
     mask: Bool[Array, "batch time"]
 
 
+def _chooser(decoder: Decoder, feed: Feed, temperature: ArrayLike) -> Callable:
+    """From a turn and its logits to the choice and the next input."""
+    if not is_discrete(feed):
+        return blender(decoder, feed, temperature)
+
+    def choose(turn: Turn, logits: Array) -> tuple[Choice, Array]:
+        choice = choose_token(decoder, feed, turn, logits, temperature)
+        return choice, decoder.embed(choice.token)
+
+    return choose
+
+
 def scan(
     decoder: Decoder, feed: Feed, turns: Turn, temperature: ArrayLike, *, remat: bool = False
 ) -> tuple[Float[Array, "time batch vocab"], Choice]:
-    discrete = is_discrete(feed)
+    choose = _chooser(decoder, feed, temperature)
 
     def advance(carry: Any, now: tuple[Turn, Array]) -> tuple[Any, tuple[Array, Choice]]:
         (state, inputs), (turn, position) = carry, now
         state, features = decoder.step(state, inputs, position)
         logits = read_logits(decoder, features)
-        if discrete:
-            choice = choose_token(decoder, feed, turn, logits, temperature)
-            inputs = decoder.embed(choice.token)
-        else:
-            choice, inputs = choose_blend(decoder, feed, turn, logits, temperature)
+        choice, inputs = choose(turn, logits)
         return (state, inputs), (logits, choice)
 
     body = jax.checkpoint(advance, prevent_cse=False) if remat else advance
@@ -115,21 +125,20 @@ def parallel_passes(
     """Chooses `passes` times with the same coins and noise, then scores the last inputs."""
     packing = Packing.of(jnp.ones(turns.keep.shape, bool))
     flat_turns = jax.tree.map(packing.pack, turns)
-    first = first_inputs(decoder)
-
-    def logits_on(inputs: Array) -> Array:
-        return read_logits(decoder, causal_pass(decoder, inputs, packing))
+    first, choose = first_inputs(decoder), _chooser(decoder, feed, temperature)
 
     def improve(carry: tuple[Array, Choice], _: None) -> tuple[tuple[Array, Choice], None]:
-        logits = logits_on(carry[0])
-        if is_discrete(feed):
-            choice = choose_token(decoder, feed, flat_turns, logits, temperature)
-            inputs = decoder.embed(choice.token)
-        else:
-            choice, inputs = choose_blend(decoder, feed, flat_turns, logits, temperature)
+        choice, inputs = map_logits(
+            lambda logits, turn: choose(turn, logits),
+            [decoder],
+            [causal_pass(decoder, carry[0], packing)],
+            flat_turns,
+            real=packing.pack(packing.mask),
+        )
         return (jnp.concatenate([first, inputs[: -len(first)]]), choice), None
 
     inputs = decoder.embed(packing.pack(shift_right(decoder, turns.reference)))
     start = (inputs, Choice(flat_turns.reference, flat_turns.keep))
     (inputs, choice), _ = loops.scan(improve, start, length=passes)
-    return jax.tree.map(packing.unpack, (logits_on(inputs), choice))
+    logits = read_logits(decoder, causal_pass(decoder, inputs, packing))
+    return jax.tree.map(packing.unpack, (logits, choice))

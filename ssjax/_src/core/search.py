@@ -11,12 +11,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ssjax._src.core import loops
 from ssjax._src.core.decoder import Decoder, batch_size, first_inputs, read_logits
+from ssjax._src.core.fast.likeliest import top_log_probs
 from ssjax._src.core.picks import draw
 from ssjax._src.core.randomness import position_keys
 from ssjax._src.core.soundness import is_exactly, nan_unless, one_number, require, require_count
 from ssjax._src.errors import UserError
-
-_BLOCK = 64
 
 
 @jax.tree_util.register_dataclass
@@ -144,7 +143,7 @@ def beam_search(
         state, features = step(old.state, inputs.reshape(batch, beams, *inputs.shape[1:]), position)
         logits = read_logits(decoder, features.reshape(batch * beams, -1))
         # No hypothesis can place more than `beams` continuations, so only those are compared.
-        gains, candidates = _top_k(logits, min(beams, logits.shape[-1]))
+        gains, candidates = top_log_probs(logits, min(beams, logits.shape[-1]))
         gains = gains.reshape(batch, beams, -1)
         stay = jnp.where(jnp.arange(gains.shape[-1]) == 0, 0, -jnp.inf)
         totals = old.scores[..., None] + jnp.where(old.ended[..., None], stay, gains)
@@ -192,22 +191,3 @@ def beam_search(
     none = Decoded(start.tokens[:, 0], jnp.full(batch, -jnp.inf))
     best = loops.while_loop(unsettled, advance, (0, start, none, jnp.ones(batch, int)))[2]
     return Decoded(best.tokens, jnp.where(jnp.isneginf(best.log_prob), jnp.nan, best.log_prob))
-
-
-def _top_k(logits: Float[Array, "n vocab"], k: int) -> tuple[Array, Array]:
-    """The top k of `log_softmax(logits)`, from the k blocks with the highest peaks.
-
-    A row in which no token is possible gives minus infinity.
-    """
-    rows, vocabulary = logits.shape
-    if vocabulary < 8 * k * _BLOCK:
-        top, tokens = jax.lax.top_k(jax.nn.log_softmax(logits), k)
-        return jnp.where(jnp.isneginf(logits.max(-1, keepdims=True)), -jnp.inf, top), tokens
-    # All else reads `padded` in this shape, or XLA makes a copy of the logits for each use.
-    padded = jnp.pad(logits, [(0, 0), (0, -vocabulary % _BLOCK)], constant_values=-jnp.inf)
-    best = jnp.sort(jax.lax.top_k(padded.reshape(rows, -1, _BLOCK).max(-1), k)[1])
-    tokens = (best[..., None] * _BLOCK + jnp.arange(_BLOCK)).reshape(rows, -1)
-    top, places = jax.lax.top_k(jnp.take_along_axis(padded, tokens, 1), k)
-    total = jax.nn.logsumexp(padded, -1, keepdims=True)
-    top = jnp.where(jnp.isneginf(total), -jnp.inf, top - total)
-    return top, jnp.take_along_axis(tokens, places, 1)

@@ -25,6 +25,9 @@ class Feeding:
         self.chooses = settings.feed != "teacher_forcing"
         auto = "softmax" if settings.feed == "soft_mix" else "sample"
         self.pick = auto if settings.pick == "auto" else settings.pick
+        # A sweep's other arms share the config, so a pick that blends nothing ignores `top_k`.
+        self.blends = self.chooses and self.pick in (*SOFT_PICKS, "belief")
+        self.top_k = settings.top_k if self.blends else 0
         self.feed = self._feed()
         if settings.target != "reference":
             feeds.require_discrete(self.feed, f"method.target={settings.target}")
@@ -48,9 +51,10 @@ class Feeding:
         self.follows_reference = settings.target == "reference"
         self.is_teacher_forced = self.follows_reference and not self.chooses
         self.label = ", ".join([*self._describe_inputs(), *self._describe_target()])
-        if settings.feed == "soft_mix":
+        if settings.feed == "soft_mix" or feeds.is_belief(self.feed):
+            cause = "feed=soft_mix" if settings.feed == "soft_mix" else "pick=belief"
             self.why_no_audit = (
-                "method.feed=soft_mix presents blends, not a prefix that a judge could read"
+                f"method.{cause} presents blends, not a prefix that a judge could read"
             )
 
     def knobs(self, step: int) -> dict[str, float]:
@@ -110,10 +114,12 @@ class Feeding:
         if pick == "straight_through" and settings.gumbel_noise:
             pick = "straight_through_gumbel"
         gate = settings.gate_threshold if settings.gate else None
+        top_k = self.top_k
         try:
             if settings.feed == "coin_flip":
-                return feeds.coin_flip(pick, per_sequence=settings.per_sequence, gate=gate)
-            return feeds.soft_mix(pick) if self.chooses else feeds.teacher_forcing()
+                per_sequence = settings.per_sequence
+                return feeds.coin_flip(pick, per_sequence=per_sequence, gate=gate, top_k=top_k)
+            return feeds.soft_mix(pick, top_k=top_k) if self.chooses else feeds.teacher_forcing()
         except UserError as error:
             fields = f"method.feed={settings.feed}, method.pick={settings.pick}"
             raise UserError(f"{fields}: {error}") from None
@@ -128,6 +134,7 @@ class Feeding:
         yield from decays.fields_read(settings.schedule)
         yield from ["method.gate_threshold"] * settings.gate
         yield from ["method.gumbel_noise"] * (self.pick == "straight_through")
+        yield from ["method.top_k"] * self.blends
         if self.pick in SOFT_PICKS:
             yield from decays.fields_read(settings.temperature)
             yield from ["train.remat"] * (not settings.passes)
@@ -139,6 +146,7 @@ class Feeding:
         return [
             "coin" if settings.feed == "coin_flip" else "blend",
             self.pick,
+            *[f"top {self.top_k}"] * bool(self.top_k),
             decays.describe(settings.schedule),
             *["one coin a sequence"] * settings.per_sequence,
             *[f"gate at {settings.gate_threshold:g}"] * settings.gate,

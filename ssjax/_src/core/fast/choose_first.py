@@ -4,6 +4,7 @@ No gradient passes through a hard pick, so a teacher-forced pass over the chosen
 plain scan's loss and gradient. Choosing needs logits only where the coin asks for the model.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ssjax._src.core import loops
-from ssjax._src.core.choices import Choice, Turn, choose_token
+from ssjax._src.core.choices import Choice, Turn, choose_token, pack_turns
 from ssjax._src.core.decoder import (
     Decoder,
     causal_pass,
@@ -20,6 +21,7 @@ from ssjax._src.core.decoder import (
     shift_right,
     step_real_rows,
 )
+from ssjax._src.core.fast.chunks import map_logits
 from ssjax._src.core.fast.closures import with_frozen_closure
 from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.feeds import Feed
@@ -54,8 +56,7 @@ def choose_by_passes(
     decoder: Decoder, feed: Feed, turns: Turn, temperature: ArrayLike, passes: int, packing: Packing
 ) -> Choice:
     """The choices after `passes` parallel passes over the packed positions."""
-    packed = jax.tree.map(packing.pack, turns)
-    packed = Turn(packed.reference, ~packing.pack(~turns.keep), packed.key_data)
+    packed = pack_turns(turns, packing)
 
     def improve(_: int, choice: Choice) -> Choice:
         inputs = decoder.embed(packing.pack(shift_right(decoder, choice.token)))
@@ -69,22 +70,46 @@ def choose_by_passes(
 def _choose(
     decoder: Decoder, feed: Feed, turn: Turn, features: Float[Array, "n f"], temperature: ArrayLike
 ) -> Choice:
-    def choose(turn: Turn, features: Array) -> Choice:
-        return choose_token(decoder, feed, turn, read_logits(decoder, features), temperature)
+    return where_asked(
+        lambda turn, logits: choose_token(decoder, feed, turn, logits, temperature),
+        decoder,
+        turn,
+        features,
+        otherwise=Choice(turn.reference, turn.keep),
+    )
 
-    def choose_where_asked(turn: Turn, features: Array) -> Choice:
-        size = min(max(len(features) // 8, 1), 64)
-        (asking,) = jnp.nonzero(~turn.keep, size=len(features) + size, fill_value=len(features))
 
-        def choose_chunk(index: Array, choice: Choice) -> Choice:
+def where_asked(
+    choose: Callable[[Turn, Array], Any],
+    decoder: Decoder,
+    turn: Turn,
+    features: Float[Array, "n f"],
+    *,
+    otherwise: Any,
+) -> Any:
+    """`choose(turn, logits)`, which gives `otherwise` where the reference is kept whole."""
+    count, vocabulary = jax.eval_shape(decoder.readout, features).shape
+    asked = turn.keep != 1
+
+    def in_large_chunks() -> Any:
+        chosen = map_logits(
+            lambda logits, turn: choose(turn, logits), [decoder], [features], turn, real=asked
+        )
+        return jax.tree.map(lambda new, old: jnp.where(asked, new.T, old.T).T, chosen, otherwise)
+
+    def in_small_chunks() -> Any:
+        size = min(max(count // 8, 1), 64)
+        (asking,) = jnp.nonzero(asked, size=count + size, fill_value=count)
+
+        def choose_chunk(index: Array, chosen: Any) -> Any:
             rows = jax.lax.dynamic_slice_in_dim(asking, index * size, size)
-            chunk = choose(*jax.tree.map(lambda x: x.at[rows].get(mode="clip"), (turn, features)))
-            return jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), choice, chunk)
+            own, seen = jax.tree.map(lambda x: x.at[rows].get(mode="clip"), (turn, features))
+            chunk = choose(own, read_logits(decoder, seen))
+            return jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), chosen, chunk)
 
-        chunks = ((~turn.keep).sum() + size - 1) // size
-        return loops.repeat(chunks, choose_chunk, Choice(turn.reference, turn.keep))
+        return loops.repeat((asked.sum() + size - 1) // size, choose_chunk, otherwise)
 
-    if jax.eval_shape(decoder.readout, features).shape[-1] < SELECTIVE_VOCABULARY:
-        return choose(turn, features)
+    if vocabulary < SELECTIVE_VOCABULARY:
+        return choose(turn, read_logits(decoder, features))
     # An accelerator reads out all rows in the time that a data-dependent loop takes to start.
-    return jax.lax.platform_dependent(turn, features, cpu=choose_where_asked, default=choose)
+    return jax.lax.platform_dependent(cpu=in_small_chunks, default=in_large_chunks)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from ssjax._src.core import loops
-from ssjax._src.core.choices import Turn, blend_weights, choose_blend
+from ssjax._src.core.choices import Turn, blend_weights, blender
 from ssjax._src.core.decoder import Decoder, first_inputs, read_logits
 from ssjax._src.core.entropy import smoothed, token_losses
 from ssjax._src.core.fast.closures import hoist
@@ -39,7 +39,7 @@ def blended_losses(
     def plainly(carry: Any) -> Any:
         state, features = step(carry[0], carry[1], jnp.int32(0))
         turn, logits = jax.tree.map(lambda x: x[0], turns), read_logits(decoder, features)
-        return state, choose_blend(decoder, feed, turn, logits, temperature)[1]
+        return state, blender(decoder, feed, temperature)(turn, logits)[1]
 
     # Under `shard_map`, every shape below also says along which axes its array varies.
     _, first = start = loops.settle(plainly, (decoder.state, first_inputs(decoder)))
@@ -54,9 +54,9 @@ def blended_losses(
         (state, inputs), (turn, position, (logit_tap, input_tap)) = carry, now
         real = turn.reference != decoder.pad
         state, features = step(state, inputs, position)
-        logits = _tap(read(real, features), logit_tap)
+        logits = tap(read(real, features), logit_tap)
         weights = blend_weights(feed, turn, logits, temperature).astype(logits.dtype)
-        inputs = _tap(blend(real, weights), input_tap)
+        inputs = tap(blend(real, weights), input_tap)
         losses = smoothed(token_losses(logits, turn.reference), logits, smoothing)
         losses = jnp.where(real, losses, 0)
         return (state, inputs), (losses, (features, weights.astype(table.dtype)))
@@ -69,24 +69,25 @@ def blended_losses(
         features, weights = jax.tree.map(packing.pack, seen)
         return jax.tree.map(packing.unpack, (read_logits(decoder, features), weights @ table))
 
-    taps = jax.tree.map(lambda x: _zeros(len(turns.keep), x), (logits, first))
-    return _defer(run, linear_parts, taps)
+    taps = jax.tree.map(lambda x: taps_like(len(turns.keep), x), (logits, first))
+    return defer(run, linear_parts, taps)
 
 
-def _zeros(steps: int, like: Any) -> Array:
+def taps_like(steps: int, like: Any) -> Array:
+    """Zeros for `defer`: an array like this one at each step."""
     return loops.varying_like(jnp.zeros((steps, *like.shape), like.dtype), like)
 
 
 @jax.custom_jvp
-def _tap(value: Array, zeros: Array) -> Array:
+def tap(value: Array, zeros: Array) -> Array:
     """`value + zeros`, without reading the zeros, which then need never exist."""
     return value
 
 
-_tap.defjvp(lambda primals, tangents: (primals[0], tangents[0] + tangents[1]))
+tap.defjvp(lambda primals, tangents: (primals[0], tangents[0] + tangents[1]))
 
 
-def _defer(run: Callable, parts: Callable, taps: Any) -> Array:
+def defer(run: Callable, parts: Callable, taps: Any) -> Array:
     """`run(taps)` is `(result, seen)`, and adds the zeros `taps` to the values of `parts(seen)`."""
     run, run_closure, (_, seen) = hoist(run, taps)
     parts, parts_closure, _ = hoist(parts, seen)
