@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ssjax import schedules
+    from ssjax._src.core.channel import noisy_channel
     from ssjax._src.core.checker import check_decoder
     from ssjax._src.core.completion import optimal_completion
     from ssjax._src.core.decoder import Decoder
     from ssjax._src.core.feeds import Feed, coin_flip, soft_mix, teacher_forcing
+    from ssjax._src.core.guard import guard
     from ssjax._src.core.loss import Loss, log_probs, sequence_loss
     from ssjax._src.core.rollout import rollout
     from ssjax._src.core.search import beam_search, greedy_decode, sample_decode
@@ -23,7 +25,9 @@ __all__ = [
     "check_decoder",
     "coin_flip",
     "greedy_decode",
+    "guard",
     "log_probs",
+    "noisy_channel",
     "optimal_completion",
     "rollout",
     "sample_decode",
@@ -35,10 +39,12 @@ __all__ = [
 
 # Names load on first use, so that the command line starts without importing JAX.
 _HOMES = {
+    "core.channel": ["noisy_channel"],
     "core.checker": ["check_decoder"],
     "core.completion": ["optimal_completion"],
     "core.decoder": ["Decoder"],
     "core.feeds": ["Feed", "coin_flip", "soft_mix", "teacher_forcing"],
+    "core.guard": ["guard"],
     "core.loss": ["Loss", "log_probs", "sequence_loss"],
     "core.rollout": ["rollout"],
     "core.search": ["beam_search", "greedy_decode", "sample_decode"],

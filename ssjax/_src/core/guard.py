@@ -1,0 +1,89 @@
+"""The guard: a decoder that is fed its own belief in place of a token that it finds implausible."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from ssjax._src.core.decoder import (
+    Decoder,
+    Specials,
+    batch_size,
+    first_inputs,
+    read_logits,
+    vocabulary_size,
+)
+from ssjax._src.core.soundness import is_exactly, nan_unless, one_number, require, require_count
+from ssjax._src.errors import UserError
+
+
+def guard(decoder: Decoder, *, threshold: ArrayLike = 0.01, top_k: int = 64) -> Decoder:
+    """Feeds `Σ q(v)·e(v)` in place of a token with `q(token) < threshold / vocabulary size`.
+
+    Up to the first such token, a row has exactly the model's own distribution. No gradient passes
+    through `q`. The result is fed whole tokens, so it refuses a soft feed.
+
+    Args:
+        decoder: The model. Its inputs must be vectors that can be blended.
+        threshold: 0 turns the guard off. It may be traced.
+        top_k: The belief blends this many of the likeliest tokens, renormalised. 0 blends all.
+    """
+    require_count("top_k", top_k, 0)
+    level = one_number("threshold", threshold)
+    sound = require(
+        (level >= 0) & (level < math.inf), f"threshold must be finite and at least 0, got {level}"
+    )
+    if is_exactly(threshold, 0):
+        return decoder
+    if not jnp.issubdtype(jax.eval_shape(lambda: first_inputs(decoder)).dtype, jnp.floating):
+        raise UserError(
+            "a guard blends embeddings, and this decoder is fed token ids, as an oracle or a "
+            "wrapped model is; put the guard directly around a model"
+        )
+    vocabulary = vocabulary_size(decoder)
+
+    def step(state: Any, tokens: Int[Array, " batch"], position: Array) -> tuple[Any, Array]:
+        inner, log_q = state
+        own = decoder.embed(tokens)
+        log_chance = jnp.take_along_axis(log_q, tokens[:, None], 1)[:, 0]
+        fires = (position > 0) & is_implausible(log_chance, level, vocabulary)
+        inputs = jax.lax.cond(
+            fires.any(),
+            lambda: jnp.where(fires[:, None], _belief(decoder, log_q, int(top_k)), own),
+            lambda: own,
+        )
+        inner, features = decoder.step(inner, inputs, position)
+        features = nan_unless(sound, features)
+        # A search reads out these same features, and the compiler merges the two readings. To
+        # return the logits instead would make a causal pass hold them for every position.
+        now = jax.nn.log_softmax(read_logits(decoder, features))
+        return (inner, jax.lax.stop_gradient(now).astype(log_q.dtype)), features
+
+    return Decoder(
+        state=(decoder.state, jnp.zeros((batch_size(decoder), vocabulary), float)),
+        embed=jnp.asarray,
+        step=step,
+        readout=decoder.readout,
+        **Specials.of(decoder)._asdict(),
+    )
+
+
+def is_implausible(
+    log_chance: ArrayLike, threshold: ArrayLike, vocabulary: int
+) -> Bool[Array, "*n"]:
+    """Whether the guard fires on a token to which the guarded model gave this log-probability."""
+    return log_chance < jnp.log(threshold) - math.log(vocabulary)
+
+
+def _belief(
+    decoder: Decoder, log_q: Float[Array, "n vocab"], top_k: int
+) -> Float[Array, "n width"]:
+    rows, vocabulary = log_q.shape
+    if not 0 < top_k < vocabulary:
+        table = decoder.embed(jnp.arange(vocabulary))
+        return jnp.exp(log_q).astype(table.dtype) @ table
+    likeliest, tokens = jax.lax.top_k(log_q, top_k)
+    vectors = decoder.embed(tokens.reshape(-1)).reshape(rows, top_k, -1)
+    return jnp.einsum("nk,nkw->nw", jax.nn.softmax(likeliest).astype(vectors.dtype), vectors)
