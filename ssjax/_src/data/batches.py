@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from ssjax._src.core.randomness import host_random
@@ -13,13 +14,21 @@ from ssjax._src.tasks.oracle import Arcs
 
 # Shapes are sized to hold this share of batches, dimension by dimension. A last one holds any.
 _COVERAGE = (0.8, 0.995)
+# A pretrained model pays for each slot, and little for positions. These follow `Shape`'s order.
+_PROMPTED_COVERAGE = ((0.95, 0.6, 0.97, 0.65), (0.99, 0.92, 0.995, 0.94), (1, 1, 1, 1))
+
+
+@jax.tree_util.register_static
+class Bound(int):
+    """A number that stays known where the arrays around it are traced."""
 
 
 class Batch(NamedTuple):
     """Arrays, on the host or traced. `rows` numbers rows in the global batch, to key draws.
 
     `capacity` bounds the real tokens in these rows. It is set only where a method sees the batch.
-    `items` are the rows' items in the training split.
+    `items` are the rows' items in the training split. `source_capacity` bounds the real tokens
+    in the prompts of each group of rows.
     """
 
     reference: Any
@@ -28,14 +37,16 @@ class Batch(NamedTuple):
     arcs: Arcs | None = None
     capacity: int | None = None
     items: Any = None
+    source_capacity: Bound | None = None
 
 
 class Shape(NamedTuple):
-    """Positions, real tokens in the fullest group of rows, and positions of a text source."""
+    """Positions, and real tokens in the fullest group of rows; and the same of a text source."""
 
     length: int
     capacity: int
     source_length: int
+    source_capacity: int = 0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,6 +57,7 @@ class Batches:
         rows: The rows of the global batch that this process loads.
         groups: The number of equal parts that devices and accumulation cut a batch into.
         tight: Use a few shapes that fit most batches closely, at one compilation each.
+        prompted: Do so for text sources, and bound their tokens too, for a model that packs them.
         with_arcs: Load each row's oracle too.
     """
 
@@ -55,6 +67,7 @@ class Batches:
     rows: np.ndarray
     groups: int = 1
     tight: bool = False
+    prompted: bool = False
     with_arcs: bool = False
 
     def captions_at(self, step: int) -> np.ndarray:
@@ -69,7 +82,7 @@ class Batches:
         captions = self.captions_at(step)
         # Every process sees all lengths, so they agree on the shape without talking.
         shape = self.shapes[0]
-        if self.tight:
+        if len(self.shapes) > 1:
             need = self._need(captions)
             shape = next(shape for shape in self.shapes if np.all(np.less_equal(need, shape)))
         captions = captions[self.rows]
@@ -78,6 +91,8 @@ class Batches:
         )
         if shape.source_length:
             batch = batch._replace(source=batch.source[:, : shape.source_length])
+        if shape.source_capacity:
+            batch = batch._replace(source_capacity=Bound(shape.source_capacity))
         return batch, shape.capacity
 
     def assemble(self, reference: np.ndarray, items: np.ndarray) -> Batch:
@@ -101,17 +116,26 @@ class Batches:
     def shapes(self) -> list[Shape]:
         length, source_lengths = self.split.tokens.shape[1], self.split.source_lengths
         widest = 0 if source_lengths is None else int(source_lengths.max())
-        largest = Shape(length, length * self.size // self.groups, widest)
-        if not self.tight:
+        rows = self.size // self.groups
+        largest = Shape(length, length * rows, widest, widest * rows * self.prompted)
+        if not (self.tight or largest.source_capacity):
             return [largest]
         trials = np.random.RandomState(0).randint(len(self.split.tokens), size=(1000, self.size))
-        needs = np.quantile([self._need(t) for t in trials], _COVERAGE, axis=0, method="higher")
-        return [*(Shape(*map(int, need)) for need in needs), largest]
+        needs = np.sort([self._need(t) for t in trials], axis=0)
+        shapes = []
+        for shares in _PROMPTED_COVERAGE if self.prompted else _COVERAGE:
+            ranks = np.ceil(np.multiply(shares, len(needs) - 1)).astype(int)
+            shape = Shape(*needs[ranks, np.arange(len(largest))].tolist())
+            shapes.append(shape if self.tight else Shape(*largest[:2], *shape[2:]))
+        return [*shapes, largest]
 
     def _need(self, captions: np.ndarray) -> Shape:
-        lengths, source_lengths = self.split.lengths[captions], self.split.source_lengths
-        widest = 0 if source_lengths is None else source_lengths[self.split.items[captions]].max()
-        return Shape(lengths.max(), lengths.reshape(self.groups, -1).sum(1).max(), widest)
+        def of(lengths: np.ndarray) -> tuple[int, int]:
+            return lengths.max(), lengths.reshape(self.groups, -1).sum(1).max()
+
+        sources = self.split.source_lengths
+        widest, total = (0, 0) if sources is None else of(sources[self.split.items[captions]])
+        return Shape(*of(self.split.lengths[captions]), widest, total * self.prompted)
 
     @functools.cached_property
     def _order(self) -> Callable[[int], np.ndarray]:

@@ -41,14 +41,14 @@ class Objective:
         self, parameters: Parameters, frozen: Parameters, now: Numbers, batch: Batch, capacity: int
     ) -> Loss:
         """`frozen` are the teacher's parameters."""
-        length = batch.reference.shape[1]
+        sizes = {"length": batch.reference.shape[1], "source_capacity": batch.source_capacity}
         dropout_keys = stream_keys(now.seed, "dropout", now.step, batch.rows)
         model = self.architecture.decoder(
-            parameters, batch.source, length=length, dropout_keys=dropout_keys
+            parameters, batch.source, dropout_keys=dropout_keys, **sizes
         )
         teacher = truth = None
         if self.teacher:
-            teacher = self.teacher.decoder(frozen, batch.source, length=length)
+            teacher = self.teacher.decoder(frozen, batch.source, **sizes)
         if batch.arcs:
             truth = oracle(batch.arcs, self.architecture.vocabulary, **Specials.of(model)._asdict())
         # A stored sequence is keyed by its number alone, so its draws are the same at every replay.
