@@ -4,7 +4,17 @@ from typing import Any
 
 from absl import flags as absl_flags
 
-_NAMES = ("beams", "length_penalty", "temperature", "top_k", "top_p")
+_WRAPPERS = {
+    "guard": "Feed the model its belief in place of a token whose probability is below this / the "
+    "vocabulary's size. Try 0.01. 0 turns the run's guard off.",
+    "guard_top_k": "The guard's belief blends this many of the likeliest tokens. 0 blends all.",
+    "noisy_channel": "Allow for this chance that a fed token stands for another. Try 0.01.",
+    "channel_insertion": "Allow for this chance that a fed token was inserted.",
+    "channel_deletion": "Allow for this chance that a token was left out.",
+    "channel_hypotheses": "The noisy channel keeps this many hypotheses about the true prefix.",
+}
+_COUNTS = ("guard_top_k", "channel_hypotheses")
+_NAMES = ("beams", "length_penalty", "temperature", "top_k", "top_p", *_WRAPPERS)
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -18,6 +28,9 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_integer("top_k", None, description, flag_values=flags)
     description = "Draw each token from the fewest that hold this share of the mass."
     absl_flags.DEFINE_float("top_p", None, description, flag_values=flags)
+    for name, description in _WRAPPERS.items():
+        define = absl_flags.DEFINE_integer if name in _COUNTS else absl_flags.DEFINE_float
+        define(name, None, description, flag_values=flags)
 
 
 def given(flags: absl_flags.FlagValues) -> dict[str, Any]:

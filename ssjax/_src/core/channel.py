@@ -161,7 +161,7 @@ def noisy_channel(
     )
 
 
-def is_word(tokens: Int[Array, "*n"], specials: Specials) -> Bool[Array, "*n"]:
+def is_word(tokens: Any, specials: Specials) -> Bool[Array, "*n"]:
     return (tokens != specials.pad) & (tokens != specials.start) & (tokens != specials.end)
 
 

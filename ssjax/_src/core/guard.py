@@ -5,8 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Int
 
+from ssjax._src.core.blends import believer
 from ssjax._src.core.decoder import (
     Decoder,
     Specials,
@@ -42,7 +43,7 @@ def guard(decoder: Decoder, *, threshold: ArrayLike = 0.01, top_k: int = 64) -> 
             "a guard blends embeddings, and this decoder is fed token ids, as an oracle or a "
             "wrapped model is; put the guard directly around a model"
         )
-    vocabulary = vocabulary_size(decoder)
+    vocabulary, believe = vocabulary_size(decoder), believer(decoder, int(top_k))
 
     def step(state: Any, tokens: Int[Array, " batch"], position: Array) -> tuple[Any, Array]:
         inner, log_q = state
@@ -51,7 +52,7 @@ def guard(decoder: Decoder, *, threshold: ArrayLike = 0.01, top_k: int = 64) -> 
         fires = (position > 0) & is_implausible(log_chance, level, vocabulary)
         inputs = jax.lax.cond(
             fires.any(),
-            lambda: jnp.where(fires[:, None], _belief(decoder, log_q, int(top_k)), own),
+            lambda: jnp.where(fires[:, None], believe(log_q), own),
             lambda: own,
         )
         inner, features = decoder.step(inner, inputs, position)
@@ -75,15 +76,3 @@ def is_implausible(
 ) -> Bool[Array, "*n"]:
     """Whether the guard fires on a token to which the guarded model gave this log-probability."""
     return log_chance < jnp.log(threshold) - math.log(vocabulary)
-
-
-def _belief(
-    decoder: Decoder, log_q: Float[Array, "n vocab"], top_k: int
-) -> Float[Array, "n width"]:
-    rows, vocabulary = log_q.shape
-    if not 0 < top_k < vocabulary:
-        table = decoder.embed(jnp.arange(vocabulary))
-        return jnp.exp(log_q).astype(table.dtype) @ table
-    likeliest, tokens = jax.lax.top_k(log_q, top_k)
-    vectors = decoder.embed(tokens.reshape(-1)).reshape(rows, top_k, -1)
-    return jnp.einsum("nk,nkw->nw", jax.nn.softmax(likeliest).astype(vectors.dtype), vectors)

@@ -8,11 +8,14 @@ from typing import Any
 
 from jaxtyping import Array, Int, Key
 
-from ssjax._src.core.decoder import Decoder
+from ssjax._src.core import backspace
+from ssjax._src.core.decoder import Decoder, Specials
 from ssjax._src.core.search import beam_search, greedy_decode, sample_decode
 from ssjax._src.errors import UserError
+from ssjax._src.measures import wrapping
 from ssjax.config import Eval
 
+_SEARCH = ("beams", "length_penalty")
 _SAMPLING = ("temperature", "top_k", "top_p")
 
 
@@ -21,6 +24,7 @@ class Decoding:
     """The decoding options as they take effect. It draws if `temperature` is above 0.
 
     Make it with `of`, which resets options that have no effect, so that equal ways compare equal.
+    `wrapper` goes around the model before anything is decoded or measured.
     """
 
     beams: int = 1
@@ -28,6 +32,7 @@ class Decoding:
     temperature: float = 0.0
     top_k: int = 0
     top_p: float = 1.0
+    wrapper: wrapping.Wrapper = dataclasses.field(default_factory=wrapping.Wrapper)
 
     @classmethod
     def of(cls, settings: Eval, **overrides: Any) -> "Decoding":
@@ -36,9 +41,16 @@ class Decoding:
         Any of `temperature`, `top_k` and `top_p` asks for a draw, in place of the run's beams.
         `beams` asks for a search, in place of the run's draws. A temperature of 0 never draws.
         """
-        names = [field.name for field in dataclasses.fields(cls)]
+        names = (*_SEARCH, *_SAMPLING, *wrapping.OPTIONS)
         for name in overrides.keys() - names:
             raise UserError(f"{name} is no decoding option; choose from {', '.join(names)}")
+        of_wrapper = {name: overrides.pop(name, None) for name in wrapping.OPTIONS}
+        wrapper = wrapping.Wrapper.of(settings, **of_wrapper)
+        return dataclasses.replace(cls._unwrapped(settings, overrides), wrapper=wrapper)
+
+    @classmethod
+    def _unwrapped(cls, settings: Eval, overrides: dict[str, Any]) -> "Decoding":
+        names = (*_SEARCH, *_SAMPLING)
         given = {name: _checked(name, x) for name, x in overrides.items() if x is not None}
         values = {name: _checked(name, getattr(settings, name)) for name in names} | given
         asked = [name for name in _SAMPLING if name in given]
@@ -71,6 +83,10 @@ class Decoding:
     @property
     def label(self) -> str:
         """In words, as in "beam search of width 3" or "sampling at temperature 0.7, top-k 5"."""
+        return f"{self._way} with {self.wrapper.label}" if self.wrapper else self._way
+
+    @property
+    def _way(self) -> str:
         if self.draws:
             top_k = f", top-k {self.top_k}" if self.top_k else ""
             top_p = f", top-p {self.top_p:g}" if self.top_p < 1 else ""
@@ -83,16 +99,17 @@ class Decoding:
     @property
     def name(self) -> str:
         """As part of a folder's name."""
+        wrapper = f"-{self.wrapper.name}" if self.wrapper else ""
         if not self.draws:
-            return f"beams{self.beams}"
+            return f"beams{self.beams}{wrapper}"
         top_k = f"-top_k{self.top_k}" if self.top_k else ""
         top_p = f"-top_p{self.top_p}" if self.top_p < 1 else ""
-        return f"temperature{self.temperature}{top_k}{top_p}"
+        return f"temperature{self.temperature}{top_k}{top_p}{wrapper}"
 
     def record(self) -> dict[str, Any]:
         """What a score depends on. A search leaves the options of a draw out."""
-        fields = dataclasses.asdict(self)
-        return {name: x for name, x in fields.items() if self.draws or name not in _SAMPLING}
+        names = (*_SEARCH, *_SAMPLING) if self.draws else _SEARCH
+        return {name: getattr(self, name) for name in names} | self.wrapper.record()
 
 
 def _checked(name: str, value: Any) -> Any:
@@ -114,6 +131,9 @@ def decode(
     keys: Key[Array, " batch"], model: Decoder, *, length: int, decoding: Decoding
 ) -> Int[Array, "batch time"]:
     """A program for a `Runner`: each row's output."""
+    if isinstance(model, backspace.Surviving):
+        typed = decode(keys, model.typist, length=backspace.STRETCH * length, decoding=decoding)
+        return backspace.survivors(typed, Specials.of(model), length)
     if decoding.draws:
         options = {name: getattr(decoding, name) for name in _SAMPLING}
         return sample_decode(keys, model, length=length, **options).tokens
@@ -122,3 +142,8 @@ def decode(
     return beam_search(
         model, length=length, beams=decoding.beams, length_penalty=decoding.length_penalty
     ).tokens
+
+
+def sample(keys: Key[Array, " batch"], model: Decoder, *, length: int) -> Int[Array, "batch time"]:
+    """A program for a `Runner`: a draw from each row's model as it is."""
+    return decode(keys, model, length=length, decoding=Decoding(temperature=1.0))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ssjax._src.core.intractable import NoLikelihood
 from ssjax._src.errors import UserError
 from ssjax._src.measures.seam import Estimate, Measure, Subject
 
@@ -44,7 +45,7 @@ def read(measure: Measure, subject: Subject) -> Reading:
 class Scored:
     """`scores` has the values, their details, `estimates` and any `caveats`.
 
-    `items` has a row for each item.
+    `items` has a row for each item. A measure that the model cannot have is only a caveat.
     """
 
     scores: dict[str, Any]
@@ -56,7 +57,11 @@ def score(measures: Iterable[Measure], subject: Subject) -> Scored:
     values, estimates, items, labels, caveats = {}, {}, {}, {}, {}
     details: dict[str, Any] = {}
     for measure in measures:
-        reading = read(measure, subject)
+        try:
+            reading = read(measure, subject)
+        except NoLikelihood as reason:
+            caveats[measure.key] = f"left out, since {reason}"
+            continue
         values[measure.key], labels[measure.key] = reading.value, measure.description()
         if reading.by_item is not None:
             items[measure.key] = reading.by_item

@@ -32,11 +32,15 @@ class Conditions(NamedTuple):
         source_kind: features, image, source (text) or none.
         exact: Whether the data is an exact task's.
         judged: Whether there is a judge. An exact task always has one: its oracle.
+        guarded: Whether a guard is around the model.
+        backspaces: Whether the model was trained with backspaces.
     """
 
     source_kind: str
     exact: bool
     judged: bool
+    guarded: bool = False
+    backspaces: bool = False
 
 
 def always(on: Conditions) -> bool:
@@ -140,7 +144,8 @@ class Subject:
     """One model on one split. Each part is worked out on first use, and shared by all measures.
 
     `judge` is an exact task's oracle, on real text a frozen model, or None. What measures share
-    cannot be changed: texts come in tuples, and arrays are read-only.
+    cannot be changed: texts come in tuples, and arrays are read-only. `model` has the wrapper of
+    `decoding` around it, so every measure judges that. The judge has none.
     """
 
     runner: Runner
@@ -150,6 +155,12 @@ class Subject:
     decoding: Decoding
     settings: Eval
     _kept: dict[Callable[..., Any], Any] = dataclasses.field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        from ssjax._src.measures import wrapping
+
+        for name, value in wrapping.parts_of(self).items():
+            object.__setattr__(self, name, value)
 
     @property
     def tokeniser(self) -> CheckedTokeniser:

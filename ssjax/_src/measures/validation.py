@@ -1,9 +1,13 @@
 """The scores that are taken during training, and which of them chooses the best checkpoint."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ssjax._src.core.backspace import require_spare_token
+from ssjax._src.core.decoder import Specials
+from ssjax._src.core.intractable import NoLikelihood
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError
 from ssjax._src.measures import matching
@@ -13,32 +17,50 @@ from ssjax._src.measures.likelihood import NLL
 from ssjax._src.measures.runner import Oracle, Runner, Trained
 from ssjax._src.measures.scoring import read, warn_of
 from ssjax._src.measures.seam import Conditions, Measure, Subject
+from ssjax._src.measures.wrapped import NLL_BOUND
+from ssjax._src.measures.wrapping import Wrapper, as_trained, has_backspaces
 from ssjax.config import Config
 
 
 def validate(runner: Runner, model: Trained, corpus: Corpus, config: Config) -> dict[str, float]:
-    """A model whose `nll` is not finite is measured no further. Real text has no judge here."""
+    """The first score is the NLL, or its bound. If that is not finite, it is the only one.
+
+    Real text has no judge here. No guard or channel is used, so they change no run's checkpoints.
+    """
     subject = Subject(
         runner=runner,
         corpus=corpus,
-        model=model,
+        model=as_trained(model, config),
         judge=Oracle(corpus.tokeniser.size) if corpus.exact else None,
-        decoding=Decoding.of(config.eval),
+        decoding=dataclasses.replace(Decoding.of(config.eval), wrapper=Wrapper()),
         settings=config.eval,
     )
-    scores = {NLL.key: read(NLL, subject).value}
-    if math.isfinite(scores[NLL.key]):
-        on, select = _conditions(corpus), selected(config, corpus.source_kind)
+    first = _likelihood(config)
+    scores = {first.key: read(first, subject).value}
+    if math.isfinite(scores[first.key]):
+        on, select = _conditions(config, corpus), selected(config, corpus.source_kind)
         for key, measure in _measurable(config, corpus).items():
-            if key == select or measure.validated(on):
-                scores[key] = read(measure, subject).value
+            try:
+                if key == select or measure.validated(on):
+                    scores[key] = read(measure, subject).value
+            except NoLikelihood as reason:
+                if key == select:
+                    raise UserError(
+                        f"train.select={key}: {reason}; select by {first.key}, or by a measure "
+                        "of the outputs"
+                    ) from None
             if key == select:
                 warn_of({key: measure.caveat(subject)})
     return scores
 
 
-def _conditions(corpus: Corpus) -> Conditions:
-    return Conditions(corpus.source_kind, corpus.exact, judged=corpus.exact)
+def _likelihood(config: Config) -> Measure:
+    return NLL_BOUND if has_backspaces(config) else NLL
+
+
+def _conditions(config: Config, corpus: Corpus) -> Conditions:
+    kind, exact = corpus.source_kind, corpus.exact
+    return Conditions(kind, exact, judged=exact, backspaces=has_backspaces(config))
 
 
 def _known(config: Config) -> dict[str, Measure]:
@@ -46,19 +68,24 @@ def _known(config: Config) -> dict[str, Measure]:
 
 
 def _measurable(config: Config, corpus: Corpus) -> dict[str, Measure]:
-    measures = _known(config)
-    return {key: each for key, each in measures.items() if each.applies(_conditions(corpus))}
+    on = _conditions(config, corpus)
+    return {key: each for key, each in _known(config).items() if each.applies(on)}
 
 
 def check_measures(config: Config, corpus: Corpus) -> None:
     """Refuses measures, a way of decoding and a choice of checkpoint that do not fit the data."""
+    on = _conditions(config, corpus)
+    if on.backspaces:
+        require_spare_token(Specials.of(corpus.tokeniser))
     try:
-        Decoding.of(config.eval)
+        wrapper = Decoding.of(config.eval).wrapper
+        wrapper.require_fit(backspaces=on.backspaces)
         matching.check(config.eval, corpus.source_kind)
     except UserError as error:
         raise UserError(f"eval: {error}") from None
-    on = _conditions(corpus)
-    in_evaluation = on._replace(judged=on.exact or bool(config.eval.judge))
+    in_evaluation = on._replace(
+        judged=on.exact or bool(config.eval.judge), guarded=wrapper.guard > 0
+    )
     require_applicable(config.eval.measures, in_evaluation)
     select, measures = selected(config, corpus.source_kind), _measurable(config, corpus)
     if select in measures and measures[select].better:
@@ -78,9 +105,10 @@ def check_measures(config: Config, corpus: Corpus) -> None:
 
 def selected(config: Config, source_kind: str) -> str:
     """The key of the score that `train.select` stands for."""
-    if config.train.select != "auto":
-        return config.train.select
-    return {"none": "nll", "source": "sacrebleu"}.get(source_kind, "cider")
+    key = config.train.select
+    if key == "auto":
+        key = {"none": "nll", "source": "sacrebleu"}.get(source_kind, "cider")
+    return _likelihood(config).key if key == NLL.key else key
 
 
 def merit(scores: Mapping[str, float], config: Config, source_kind: str) -> float:

@@ -1,0 +1,73 @@
+"""A model that can take a token back. Its backspace is the start token, which no text holds."""
+
+import dataclasses
+from typing import NoReturn
+
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
+from ssjax._src.core import loops
+from ssjax._src.core.decoder import Decoder, Specials
+from ssjax._src.core.intractable import NoLikelihood
+from ssjax._src.errors import UserError
+
+# A token with a wrong one and a backspace before it takes this many steps.
+STRETCH = 3
+
+
+def require_spare_token(specials: Specials) -> None:
+    if specials.start == specials.end:
+        raise UserError(
+            "backspace needs a spare token, and takes the start token, but this tokeniser's start "
+            "is also its end; use another method, or a tokeniser such as words, characters or bpe"
+        )
+
+
+def with_backspace(decoder: Decoder) -> Decoder:
+    """The same model, free to give its start token. Padding's id now stands for the start."""
+    require_spare_token(Specials.of(decoder))
+
+    def embed(tokens: Int[Array, " n"]) -> Array:
+        return decoder.embed(jnp.where(tokens == decoder.pad, decoder.start, tokens))
+
+    return dataclasses.replace(decoder, embed=embed, start=decoder.pad)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Surviving(Decoder):
+    """Stands for the text that survives. Only `typist`, which gives backspaces too, can step.
+
+    A text's probability is a sum over endless ways to type it, so whatever needs that is refused.
+    """
+
+    typist: Decoder
+
+    @classmethod
+    def of(cls, decoder: Decoder) -> "Surviving":
+        def refuse(*arguments: object) -> NoReturn:
+            raise NoLikelihood(
+                "the model was trained with backspaces, and the probabilities of the text that "
+                "survives them cannot be computed"
+            )
+
+        parts = {"state": decoder.state, "embed": decoder.embed, "step": refuse, "readout": refuse}
+        return cls(**parts, **Specials.of(decoder)._asdict(), typist=with_backspace(decoder))
+
+
+def survivors(
+    typed: Int[Array, "batch steps"], specials: Specials, length: int
+) -> Int[Array, "batch length"]:
+    """The first `length` tokens that are left once each backspace has removed the last token.
+
+    A backspace with nothing before it does nothing.
+    """
+    places = jnp.arange(length)
+
+    def press(carry: tuple[Array, Array], key: Array) -> tuple[tuple[Array, Array], None]:
+        (text, count), erases = carry, key == specials.start
+        place = jnp.where(erases, jnp.maximum(count - 1, 0), count)
+        text = jnp.where(places == place, jnp.where(erases, specials.pad, key), text)
+        return (text, place + ~erases), None
+
+    empty = jnp.full((len(typed), length), specials.pad, typed.dtype)
+    return loops.scan(press, (empty, jnp.zeros_like(typed[:, :1])), typed.T[..., None])[0][0]

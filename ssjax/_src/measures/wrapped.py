@@ -1,0 +1,52 @@
+"""The measures that only a guarded model has, or one that was trained with backspaces."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ssjax._src.core.backspace import Surviving
+from ssjax._src.core.guard import is_implausible
+from ssjax._src.measures import programs
+from ssjax._src.measures.likelihood import reference_losses
+from ssjax._src.measures.seam import Measure, Subject
+
+
+def _guard_rate(subject: Subject) -> float:
+    """The guard judges a token by the guarded model's own probability, which the NLL has found."""
+    tokeniser, threshold = subject.tokeniser, subject.decoding.wrapper.guard
+    fed = np.isin(subject.reference_tokens, (tokeniser.pad, tokeniser.end), invert=True)
+    losses = jnp.asarray(subject.once(reference_losses)[fed])
+    return int(is_implausible(-losses, threshold, tokeniser.size).sum()) / max(fed.sum(), 1)
+
+
+def _typed_losses(
+    keys: programs.Keys, model: Surviving, tokens: programs.Tokens
+) -> Float[Array, "batch time"]:
+    return programs.losses(keys, model.typist, tokens)
+
+
+def _nll_bound(subject: Subject) -> float:
+    """To type a text with no backspace is one of the ways in which it can survive."""
+    split = subject.runner.split
+    losses = subject.runner.along(_typed_losses, [subject.model], split.items, split.tokens)
+    return losses.sum(dtype=np.float64) / split.lengths.sum()
+
+
+GUARD_RATE = Measure(
+    "guard_rate",
+    "guard rate",
+    None,
+    _guard_rate,
+    note="the share of the references' tokens that the guard replaced, though none is damaged.",
+    decimals=4,
+    applies=lambda on: on.guarded,
+)
+NLL_BOUND = Measure(
+    "nll_bound",
+    "NLL bound",
+    "lower",
+    _nll_bound,
+    note="an upper bound on the NLL of text that survives backspaces: that of typing it with none.",
+    applies=lambda on: on.backspaces,
+    validated=lambda on: on.backspaces,
+)
