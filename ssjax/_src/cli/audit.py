@@ -30,7 +30,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     from ssjax._src.training import runtime
 
     runtime.set_up()
-    folder = RunFolder(workdir, flags.trust_code)
+    folder = RunFolder(workdir, flags.trust_code, flags.base)
     step = folder.find_step(wanted)
     evaluator = Evaluator.open(folder, flags.split or "val", data=flags.data, judge=flags.judge)
     print(files.to_json(audit_run(evaluator, step, flags.epsilon)))

@@ -44,7 +44,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     from ssjax._src.training import runtime
 
     runtime.set_up()
-    folder, overrides = RunFolder(workdir, flags.trust_code), decoding.given(flags)
+    folder, overrides = RunFolder(workdir, flags.trust_code, flags.base), decoding.given(flags)
     open_evaluator = functools.partial(
         Evaluator.open,
         folder,
@@ -60,7 +60,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         )
     else:
         step = folder.find_step("latest" if wanted == "all" else wanted)
-        steps = folder.checkpoints.steps() if wanted == "all" else [step]
+        steps = folder.checkpoints.steps() if wanted == "all" and step else [step]
         way = Decoding.of(folder.config.eval, **overrides)
         results = evaluate_each(open_evaluator(), steps, way, progress=True)
     for scores in results:

@@ -1,6 +1,7 @@
 """Saves a run's weights as safetensors, with its tokeniser and settings.
 
-The files can be read without ssjax. An earlier export in --out is replaced, and no other file is.
+The files can be read without ssjax. A pretrained model is written with its adapter merged, as a
+folder that `transformers` opens. An earlier export in --out is replaced, and no other file is.
 Prints one JSON object, with `out`, `step`, `parameters` and `files`.
 
 Example:
@@ -29,4 +30,8 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     from ssjax._src.training import runtime
 
     runtime.set_up()
-    print(json.dumps(load(workdir, step, trust_code=flags.trust_code).export(flags.out)))
+    print(
+        json.dumps(
+            load(workdir, step, trust_code=flags.trust_code, base=flags.base).export(flags.out)
+        )
+    )

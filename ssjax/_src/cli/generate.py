@@ -42,7 +42,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     from ssjax._src.training import runtime
 
     runtime.set_up()
-    loaded = load(workdir, step, trust_code=flags.trust_code)
+    loaded = load(workdir, step, trust_code=flags.trust_code, base=flags.base)
     names = expand(inputs, loaded.source_kind)
     texts = loaded.generate(
         names or None,

@@ -31,7 +31,10 @@ def workdir(flags: absl_flags.FlagValues) -> str:
 
 def define_checkpoint(flags: absl_flags.FlagValues, steps: str) -> None:
     define_workdir(flags, "A run's folder.")
-    absl_flags.DEFINE_string("step", "best", f"The checkpoint: {steps}.", flag_values=flags)
+    description = f"The checkpoint: {steps}. Step 0 is a pretrained model before any tuning."
+    absl_flags.DEFINE_string("step", "best", description, flag_values=flags)
+    description = "The folder of the pretrained model that the run tunes, if it has moved."
+    absl_flags.DEFINE_string("base", None, description, flag_values=flags)
     define_trust(flags)
 
 
@@ -53,7 +56,10 @@ def define_evaluation(flags: absl_flags.FlagValues, split: str) -> None:
         "split", None, ["val", "test"], f"By default {split}.", flag_values=flags
     )
     absl_flags.DEFINE_string("data", None, "The run's dataset, if it has moved.", flag_values=flags)
-    description = "On real text, a teacher-forced run's folder, whose model stands for the truth."
+    description = (
+        "On real text, the model that stands for the truth: a teacher-forced run's folder, or a "
+        "pretrained model's folder or OWNER/NAME[@REVISION]."
+    )
     absl_flags.DEFINE_string("judge", None, description, flag_values=flags)
 
 

@@ -28,7 +28,13 @@ def open_corpus(
     if data.path:
         from ssjax._src.data.prepared import open_prepared
 
-        fingerprint = open_prepared(data.path).fingerprint
+        prepared = open_prepared(data.path)
+        fingerprint = prepared.fingerprint
+        if base and prepared.kind not in ("source", "none"):
+            sources = "pictures" if prepared.kind == "image" else prepared.kind
+            raise UserError(
+                f"a pretrained model continues text, and the sources in {data.path} are {sources}"
+            )
         kind, fields = (Pretrained, {}) if base else find_tokeniser(data)
         if kind is Words:  # A run keeps no state for it.
             states = None

@@ -24,9 +24,12 @@ from ssjax._src.measures.outputs import validity
 from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
 from ssjax._src.measures.scoring import score
 from ssjax._src.measures.seam import Conditions, Measure, Subject
+from ssjax._src.runs import base
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import EVALUATIONS, RunFolder
+from ssjax._src.runs.frozen import open_frozen
 from ssjax._src.settings import user_code
+from ssjax._src.settings.fields import changed
 from ssjax.config import Eval
 
 _SCORES, _CAPTIONS, _LINES = "scores.json", "captions.json", "outputs.txt"
@@ -64,7 +67,7 @@ class Evaluator:
         measures: str = "",
         **options: Any,
     ) -> "Evaluator":
-        """`data` is where the run's dataset is now, and `judge` a teacher-forced run's folder.
+        """`data` is where the run's dataset is now, and `judge` is as `eval.judge`.
 
         `settings` take the place of the run's own fields under `eval`. `measures` adds to theirs,
         and one with the key of one of theirs replaces it. `options` replace `eval.lowercase` and
@@ -86,11 +89,13 @@ class Evaluator:
                 raise UserError("--judge is for real text; an exact task is judged by its oracle")
             truth, judged_by = Oracle(corpus.tokeniser.size), "oracle"
         elif judge := judge or settings.judge:
-            other = RunFolder(judge, folder.trust_code)
+            judge = base.pinned_name(judge, config, config.eval.judge)
+            peer = changed(config, {"data.path": data} if data else {})
+            other = open_frozen(judge, peer, "the judge", folder.trust_code)
             other.require_peer(corpus, "the judge")
             step = other.find_step("best")
             truth, judged_by = other.model(step, runner.mesh), other.model_checksum(step)
-        is_own = corpus.exact or (str(files.absolute(judge)) if judge else "") == config.eval.judge
+        is_own = corpus.exact or base.place_of(judge or "") == config.eval.judge
         return cls(folder, corpus, split, runner, truth, settings, judged_by, is_own, measures)
 
     @property

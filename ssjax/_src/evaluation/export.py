@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import pathlib
+import re
+import tempfile
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,13 +13,20 @@ import safetensors.numpy
 from etils import epath
 
 from ssjax._src import files, sharding
+from ssjax._src.data.hugging_face import load_tokeniser
+from ssjax._src.data.pretrained import KIND
 from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.errors import UserError
+from ssjax._src.measures.runner import Trained
+from ssjax._src.models.architecture import Architecture, Parameters
+from ssjax._src.models.pretrained.export import write_model
+from ssjax._src.models.pretrained.model import is_adapter
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.settings import user_code
 
 FORMAT_VERSION = 1
 _RECEIPT = "export.json"
+_WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
 
 
 class _Receipt(msgspec.Struct, forbid_unknown_fields=True):
@@ -29,12 +39,57 @@ class _Receipt(msgspec.Struct, forbid_unknown_fields=True):
 def export(
     folder: RunFolder,
     step: int,
-    parameters: Mapping[str, Any],
+    model: Trained,
     tokenisers: Mapping[str, CheckedTokeniser | None],
     out: epath.Path,
 ) -> dict[str, Any]:
     """Writes nothing if a file is in the way that an earlier export did not leave as it is."""
-    manifest, weights = folder.manifest, sharding.to_host(dict(parameters))
+    architecture, weights = model.architecture, sharding.to_host(dict(model.parameters))
+    if architecture.kind == KIND:
+        if out.is_dir() and files.is_local(out) and architecture.model.files.folder.samefile(out):
+            raise UserError(f"--out: {out} holds the model that the run tunes; name another folder")
+        assert tokenisers["target"]
+        with tempfile.TemporaryDirectory() as staged:
+            paths = _for_transformers(architecture, weights, tokenisers["target"], staged)
+            names = _place({path.name: path for path in paths}, out)
+        weights = {name: x for name, x in weights.items() if not is_adapter(name)}
+    else:
+        names = _place(_contents(folder, step, weights, tokenisers, out), out)
+    count = sum(array.size for array in weights.values())
+    return {"out": str(out), "step": step, "parameters": count, "files": names}
+
+
+def _for_transformers(
+    model: Architecture, weights: Parameters, tokeniser: CheckedTokeniser, staged: str
+) -> list[pathlib.Path]:
+    """The tokeniser is the run's own copy, under a class that takes it exactly as it is."""
+    folder, state = pathlib.Path(staged), json.loads(tokeniser.state)
+    write_model(model, weights, folder)
+    loaded = load_tokeniser(state["tokenizer"])
+    loaded.save(str(folder / "tokenizer.json"))
+    start, end = map(loaded.id_to_token, (tokeniser.start, tokeniser.end))
+    settings = model.model.files.read_json("tokenizer_config.json")
+    for name in ("auto_map", "add_bos_token", "add_eos_token", "add_prefix_space"):
+        settings.pop(name, None)
+    settings |= {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "bos_token": start,
+        "eos_token": end,
+        "pad_token": settings.get("pad_token") or end,
+        "clean_up_tokenization_spaces": False,
+    }
+    (folder / "tokenizer_config.json").write_bytes(_json(settings))
+    return sorted(folder.iterdir())
+
+
+def _contents(
+    folder: RunFolder,
+    step: int,
+    weights: Parameters,
+    tokenisers: Mapping[str, CheckedTokeniser | None],
+    out: epath.Path,
+) -> dict[str, bytes]:
+    manifest = folder.manifest
     data = {n: manifest["data"][n] for n in ("source_kind", "source_shape", "backbone", "length")}
     config = {"step": step, "versions": manifest.get("versions"), **data}
     contents = {
@@ -46,19 +101,32 @@ def export(
         if not (out / reference.path).is_relative_to(out) or ".." in reference.path.split("/"):
             raise UserError(f"{folder.path} names the file {reference.path}, which lies outside it")
         contents[reference.path] = (folder.path / reference.path).read_bytes()
+    return contents
 
-    digests = {name: _digest(content) for name, content in contents.items()}
+
+def _place(contents: Mapping[str, bytes | pathlib.Path], out: epath.Path) -> list[str]:
+    """Writes the files, of which one at a time is in memory, and returns their names."""
+
+    def read(name: str) -> bytes:
+        content = contents[name]
+        return content if isinstance(content, bytes) else content.read_bytes()
+
+    digests = {name: _digest(read(name)) for name in contents}
     earlier = _earlier_digests(out)
-    for name in contents:
+    # Weights under names that this export does not use could be loaded in place of its own.
+    present = [path.name for path in out.iterdir()] if out.is_dir() else []
+    stale = [name for name in present if _WEIGHTS.fullmatch(name) and name not in contents]
+    for name in (*contents, *stale):
         path = out / name
-        ours = (digests[name], earlier.get(name))
+        ours = (digests.get(name), earlier.get(name))
         if path.exists() and (path.is_dir() or _digest(path.read_bytes()) not in ours):
             raise _in_the_way(path)
-    for name, content in contents.items():
-        files.write_bytes(out / name, content)
+    for name in contents:
+        files.write_bytes(out / name, read(name))
+    for name in stale:
+        (out / name).unlink()
     files.write_json(out / _RECEIPT, msgspec.to_builtins(_Receipt(FORMAT_VERSION, digests)))
-    count = sum(array.size for array in weights.values())
-    return {"out": str(out), "step": step, "parameters": count, "files": [*contents, _RECEIPT]}
+    return [*contents, _RECEIPT]
 
 
 def _describe(tokeniser: CheckedTokeniser) -> dict[str, Any]:

@@ -29,15 +29,21 @@ _log = logging.getLogger("ssjax")
 
 
 def load(
-    workdir: str | os.PathLike[str], step: int | str = "best", *, trust_code: bool = False
+    workdir: str | os.PathLike[str],
+    step: int | str = "best",
+    *,
+    trust_code: bool = False,
+    base: str | os.PathLike[str] | None = None,
 ) -> "Run":
     """Opens one checkpoint of a run: `step` is best (on validation), latest, or a number.
 
     A folder that holds a user's own model or tokeniser runs that code, so it needs `trust_code`.
+    Of a run that tunes a pretrained model, step 0 is that model untuned, and `base` is its folder
+    if that has moved.
     """
     if step not in ("best", "latest") and not str(step).isdecimal():
         raise UserError(f"step={step!r}: give best, latest or a number")
-    folder = RunFolder(workdir, trust_code=trust_code)
+    folder = RunFolder(workdir, trust_code, None if base is None else os.fspath(base))
     return Run(folder, folder.find_step(str(step)))
 
 
@@ -199,7 +205,8 @@ class Run:
         Args:
             split: val or test.
             data: The run's dataset, if it has moved.
-            judge: On real text, a teacher-forced run's folder, whose model stands for the truth.
+            judge: On real text, a teacher-forced run's folder or a pretrained model, which stands
+                for the truth.
             measures: Further ones, built in or FILE.py:NAME, with commas between them.
             lowercase, tokenize: In place of the run's `eval.lowercase` and `eval.tokenize`.
             decoding: `beams`, `length_penalty`, `temperature`, `top_k` or `top_p`.
@@ -216,9 +223,12 @@ class Run:
         return json.loads(files.to_json(evaluate(evaluator, self.step, way).scores))
 
     def export(self, out: str | os.PathLike[str]) -> dict[str, Any]:
-        """Writes the weights, tokeniser and settings into the folder `out`, and lists the files."""
+        """Writes the weights, tokeniser and settings into the folder `out`, and lists the files.
+
+        A pretrained model is written as a folder that `transformers` opens.
+        """
         tokenisers = {"target": self.tokeniser, "source": self._source_tokeniser}
-        return export(self._folder, self.step, self.parameters, tokenisers, files.absolute(out))
+        return export(self._folder, self.step, self._model, tokenisers, files.absolute(out))
 
     def _runner(self, sources: Sources, rows: int, seed: int | None) -> Runner:
         config = self._folder.config

@@ -22,6 +22,7 @@ FREE_FIELDS = (
     "eval.batch_size",
     # Checked by what they hold, so that they can move.
     "data.path",
+    "model.name",
     "method.checkpoint",
     *STARTS,
 )
@@ -90,7 +91,9 @@ def _has_chosen(where: epath.Path) -> bool:
 
 
 def _in_words(name: str, before: Any, now: Any) -> str:
+    if name == "model.revision":
+        return f"its pretrained model has the revision {before}, and model.name now gives {now}"
     (thing, _, digest), (other, _, _) = str(before).partition("@"), str(now).partition("@")
-    if digest and thing == other and name != "eval.measures":
+    if digest and thing == other and name not in ("eval.measures", "eval.judge", "data.prompt"):
         return f"the file of {name}={thing} has changed (the run has its copy in code/{digest})"
     return f"{name} was {before!r} and is now {now!r}"

@@ -9,6 +9,7 @@ from ssjax._src.files import absolute
 from ssjax._src.measures.decoding import Decoding
 from ssjax._src.methods.opening import open_method
 from ssjax._src.models.catalogue import model_fields
+from ssjax._src.runs.base import FROZEN, place_of
 from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import DEFAULTS, build, flatten, is_option
 from ssjax.config import Config
@@ -21,7 +22,8 @@ def resolved(config: Config) -> Config:
     """The config as a run folder keeps it: with paths that hold in any working directory, and
     with the options that its model and its method take, defaults included."""
     flat = user_code.rewritten(flatten(config), user_code.Reference.pinned)
-    paths = ["data.path", "method.checkpoint", "eval.judge", *STARTS]
+    flat |= {name: place_of(flat[name]) for name in FROZEN}
+    paths = ["data.path", *STARTS]
     paths += ["data.task"] * config.data.task.endswith(".py")
     numbers = {name: float(flat[name]) for name in flat if isinstance(DEFAULTS.get(name), float)}
     options = {name: value for name, value in effective(config).items() if is_option(name)}
@@ -72,6 +74,8 @@ def horizon_warnings(config: Config, earlier_steps: int) -> list[str]:
     """Nothing depends on `train.steps`, so a horizon far from it is usually an oversight."""
     steps, decay_steps, found = earlier_steps + config.train.steps, config.optimizer.decay_steps, []
     length = f"train.steps={config.train.steps}" + f" after {earlier_steps}" * bool(earlier_steps)
+    if not steps:
+        return found
     if decay_steps and not decay_steps / 2 <= steps <= 2 * decay_steps:
         found.append(f"{length} is far from optimizer.decay_steps={decay_steps}")
     if 0 < decay_steps <= config.optimizer.warmup_steps:

@@ -12,16 +12,15 @@ from etils import epath
 from jax.sharding import Mesh
 
 from ssjax._src import files, sharding
-from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.corpus import Corpus, describe_data, other_tokens
 from ssjax._src.errors import UserError
 from ssjax._src.measures.runner import Trained
 from ssjax._src.measures.validation import logged_merits
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.catalogue import open_model
-from ssjax._src.runs import code
+from ssjax._src.runs import base, code
 from ssjax._src.runs.changes import differences, refuse_changes
-from ssjax._src.runs.checkpoints import Checkpoints, Damaged, Progress, require_usable
+from ssjax._src.runs.checkpoints import Checkpoints, Damaged, Progress, checksum, require_usable
 from ssjax._src.runs.effective import STARTS, effective
 from ssjax._src.runs.logs import EVENTS, read_metrics
 from ssjax._src.runs.manifest import fault_in
@@ -53,10 +52,15 @@ class Origin(NamedTuple):
 
 
 class RunFolder:
-    """`trust_code` lets the folder's copies of a user's files run."""
+    """`trust_code` lets the folder's copies of a user's files run.
 
-    def __init__(self, path: epath.PathLike, trust_code: bool = False) -> None:
-        self.path, self.trust_code = files.absolute(path), trust_code
+    `base` is where the pretrained model that the run tunes is now, if that has moved.
+    """
+
+    def __init__(
+        self, path: epath.PathLike, trust_code: bool = False, base: str | None = None
+    ) -> None:
+        self.path, self.trust_code, self.base = files.absolute(path), trust_code, base
         self.checkpoints = Checkpoints(self.path / "checkpoints")
 
     def exists(self) -> bool:
@@ -88,11 +92,26 @@ class RunFolder:
 
     @property
     def config(self) -> Config:
-        return build(code.opened(self.manifest["config"], self.path, trust=self.trust_code))
+        config = build(code.opened(self.manifest["config"], self.path, trust=self.trust_code))
+        if self.base:
+            if not base.is_pretrained(config):
+                raise UserError(f"--base: {self.path} does not tune a pretrained model")
+            is_name = base.hub_name(self.base) and not os.path.isabs(config.model.name)
+            config.model.name = self.base if is_name else str(files.absolute(self.base))
+        return config
 
     @property
     def architecture(self) -> Architecture:
-        return open_model(self.config, self.manifest["data"])
+        config = self.config
+        if base.is_pretrained(config):
+            where = f"--base, or for good in model.name of the `ssjax train` for {self.path}"
+            base.require_base(config.model.name, config.model.revision, where)
+        return open_model(config, self.manifest["data"])
+
+    @property
+    def _has_step_zero(self) -> bool:
+        """Whether the run began from a pretrained model as it was published."""
+        return base.is_pretrained(self.config) and not self.origin
 
     def check(self, config: Config, corpus: Corpus) -> None:
         """Refuses to begin in a foreign folder, or to go on with other settings or data."""
@@ -153,7 +172,7 @@ class RunFolder:
             raise UserError(
                 f"the run's dataset {config.data.path} is gone; give its place in --data"
             )
-        corpus = open_corpus(config.data, self.manifest["data"])
+        corpus = base.corpus_of(config, self.manifest["data"])
         self._require_data(config, corpus)
         return corpus
 
@@ -170,8 +189,12 @@ class RunFolder:
         """`wanted` is best, latest or a number. With no validation, the best is the latest.
 
         The best is the one of an unbroken run. If that is gone or unknown, it raises `Damaged`.
+        Step 0 is a pretrained model before any tuning, which needs no checkpoint.
         """
         steps = self.checkpoints.steps() if self.manifest else []
+        asked = int(wanted) if wanted.isdecimal() else self.manifest["config"]["train.steps"]
+        if not asked and self._has_step_zero:
+            return 0
         if not steps:
             raise UserError(f"{self.path} has no checkpoint yet")
         if wanted == "best":
@@ -185,7 +208,7 @@ class RunFolder:
     def require_best(self) -> int:
         """The best step, once its parameters have been read whole. Otherwise raises `Damaged`."""
         step = self.find_step("best")
-        self.parameters(step)
+        self.stored_parameters(step)
         return step
 
     def _best(self, steps: list[int]) -> int:
@@ -252,13 +275,25 @@ class RunFolder:
 
     def model_checksum(self, step: int) -> int:
         """The stored checksum of a step's parameters, which are not read."""
+        if not step:
+            return checksum(self.stored_parameters(0))
         try:
             return self.checkpoints.checksums(step)["parameters"]
         except Damaged as error:
             raise self._with_advice(error, step) from error
 
     def parameters(self, step: int) -> Parameters:
-        return self.restore(step, {"parameters": self.architecture.shapes()})["parameters"]
+        return base.whole(self.architecture, self.stored_parameters(step), self.config.seed)
+
+    def stored_parameters(self, step: int) -> Parameters:
+        """Without a pretrained model's frozen weights."""
+        if not step:
+            return base.stamp(self.config.model.revision)
+        model = self.architecture
+        return self.restore(step, {"parameters": base.stored(model, model.shapes())})["parameters"]
+
+    def progress(self, step: int) -> Progress:
+        return self.checkpoints.progress(step) if step else Progress()
 
     def restore(self, step: int, like: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -271,7 +306,9 @@ class RunFolder:
 
     def teacher(self, mesh: Mesh) -> Trained | None:
         """The frozen model that the run began with, if its method has one."""
-        return None if self.manifest["teacher"] is None else self.kept_teacher().on(mesh)
+        if self.manifest["teacher"] is None:
+            return None
+        return self.kept_teacher().located(flatten(self.config)).on(mesh)
 
     def kept_teacher(self, moved_to: str | None = None) -> Teacher:
         """From the run's own copy, or else from the step of the teacher's folder that matches."""
@@ -293,20 +330,24 @@ class RunFolder:
     def as_teacher(self, step: int, student: "RunFolder") -> Teacher:
         place = os.path.relpath(self.path, student.path)
         return Teacher(
-            parameters=self.parameters(step),
+            parameters=self.stored_parameters(step),
             manifest=self.manifest,
             step=step,
             place=place,
             folder=self.path,
             trust_code=student.trust_code,
-        )
+        ).located(flatten(self.config))
 
     def require_same_teacher(self, kept: Teacher, named: "RunFolder") -> None:
         """Refuses a folder other than the teacher's, which may have trained on, moved or gone."""
         origin = RunFolder(self.config.method.checkpoint)
         in_place = named.path == origin.path or kept.place == os.path.relpath(named.path, self.path)
         steps = named.checkpoints.steps()
-        if not steps:
+        if named.exists() and not named.manifest["config"]["train.steps"]:
+            if named.model_checksum(0) == self.manifest["teacher"]:
+                return
+            same, news = False, ""
+        elif not steps:
             same, news = in_place, "is gone"
         else:
             with contextlib.suppress(Damaged):
@@ -328,10 +369,21 @@ class RunFolder:
             *(named.path, news, self.path, kept.step),
         )
 
-    def require_peer(self, corpus: Corpus, role: str) -> None:
-        """Refuses to teach or judge a model that has other tokens or another kind of source."""
-        if other := other_tokens(self.manifest["data"], describe_data(corpus)):
+    def require_peer(self, corpus: Corpus, role: str, *, any_prompt: bool = False) -> None:
+        """Refuses to teach or judge a model that has other tokens or another kind of source.
+
+        It is given that model's prompts, so they must be those that it knows.
+        """
+        own, others = self.manifest["data"], describe_data(corpus)
+        if other := other_tokens(own, others):
             raise UserError(f"{role}: {self.path} was trained with another {other}")
+        prompts = [data.get("prompt") for data in (own, others)]
+        if prompts[0] != prompts[1] and not any_prompt:
+            theirs, ours = (f"as data.prompt={x!r}" if x else "by an encoder" for x in prompts)
+            raise UserError(
+                f"{role}: {self.path} reads a source {theirs}, and this run {ours}; both must "
+                "read it in one way"
+            )
 
     @property
     def status(self) -> str:

@@ -39,13 +39,16 @@ class Start:
         return Origin(self.folder.model_checksum(self.step), (before + self.step) * self.continues)
 
     def require_fit(self, config: Config, corpus: Corpus) -> None:
-        """Refuses another vocabulary or architecture. Dropout is part of neither."""
+        """Refuses another vocabulary or architecture. Dropout and a base's place are neither."""
         if not self.folder.exists():
             raise UserError(f"{self.field}: {self.folder.path} is not a run folder")
-        self.folder.require_peer(corpus, self.field)
+        self.folder.require_peer(corpus, self.field, any_prompt=True)
+        if not self.folder.config.train.steps:
+            raise UserError(f"{self.field}: {self.folder.path} is untuned; leave {self.field} out")
         theirs = user_code.rewritten(flatten(self.folder.config), lambda code: code.identity)
         for name, ours in effective(config).items():
-            if name.startswith("model.") and name != "model.dropout" and theirs.get(name) != ours:
+            is_free = name in ("model.dropout", "model.name")
+            if name.startswith("model.") and not is_free and theirs.get(name) != ours:
                 raise UserError(
                     f"{self.field}: {self.folder.path} has another architecture, with "
                     f"{name}={theirs.get(name)} where this run has {ours}"

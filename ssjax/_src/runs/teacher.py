@@ -14,7 +14,7 @@ from ssjax._src import files, sharding
 from ssjax._src.measures.runner import Trained
 from ssjax._src.models.architecture import Parameters
 from ssjax._src.models.catalogue import open_model
-from ssjax._src.runs import code
+from ssjax._src.runs import base, code
 from ssjax._src.runs.checkpoints import checksum
 from ssjax._src.settings.fields import build
 
@@ -25,6 +25,7 @@ TEACHER = "teacher.safetensors"
 class Teacher:
     """A step of another run.
 
+    `parameters` are those of its checkpoint, so a pretrained model's frozen ones are left out.
     `manifest` is that run's `run.json`, and `place` the way to its folder from the student's.
     `folder` holds the copy of its model's file, if that is a user's.
     """
@@ -37,8 +38,17 @@ class Teacher:
     trust_code: bool
 
     def on(self, mesh: Mesh) -> Trained:
-        model = open_model(build(self._fields_of_model()), self.manifest["data"])
-        return Trained(model, sharding.place_parameters(mesh, self.parameters))
+        config = build(self._fields_of_model())
+        if base.is_pretrained(config):
+            where = "method.checkpoint, or in model.name of the teacher's own `ssjax train`"
+            base.require_base(config.model.name, config.model.revision, where)
+        model = open_model(config, self.manifest["data"])
+        return Trained(model, sharding.place_parameters(mesh, base.whole(model, self.parameters)))
+
+    def located(self, *others: base.Fields) -> "Teacher":
+        """With its base where runs of these fields have it, if they have the same one."""
+        fields = base.located(self.manifest["config"], *others)
+        return dataclasses.replace(self, manifest=self.manifest | {"config": fields})
 
     def _fields_of_model(self) -> dict[str, Any]:
         """Its method's file is not needed."""

@@ -83,7 +83,7 @@ def _finish(group: Sequence[Job]) -> _Errors:
 def _is_whole(start: Training) -> bool:
     try:
         start.folder.restore(
-            start.plan.config.train.steps, State.shapes(start.plan.architecture).items()
+            start.plan.config.train.steps, start.plan.items(State.shapes(start.plan.architecture))
         )
     except Damaged:
         return False

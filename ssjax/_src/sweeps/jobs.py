@@ -17,9 +17,11 @@ from ssjax._src.runs.changes import refuse_changes
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.effective import effective, warn_of_idle_overrides
 from ssjax._src.runs.folder import RunFolder
+from ssjax._src.runs.frozen import open_frozen
 from ssjax._src.settings.fields import changed, flatten
 from ssjax._src.sweeps import sharing
 from ssjax._src.sweeps.grid import Arm
+from ssjax._src.sweeps.precedents import Precedents
 from ssjax._src.sweeps.summary import recorded_fields
 from ssjax._src.training.plan import Plan
 from ssjax.config import Config
@@ -135,7 +137,7 @@ class Job:
 def make_jobs(workdir: epath.Path, base: Config, arms: Sequence[Arm]) -> list[Job]:
     """Baselines come first, since other jobs may learn from them or be judged by them."""
     jobs: dict[tuple[str, int], Job] = {}
-    runs = sharing.runs_of(workdir, arms)
+    runs, earlier = sharing.runs_of(workdir, arms), Precedents(workdir)
     for arm in sorted(arms, key=lambda arm: arm.baseline is not None):
         wanted, shared_start = None, sharing.start_of(workdir, base, arm)
         for seed in arm.seeds:
@@ -144,13 +146,13 @@ def make_jobs(workdir: epath.Path, base: Config, arms: Sequence[Arm]) -> list[Jo
             if baseline and arm.learns_from_baseline:
                 changes["method.checkpoint"] = str(baseline.run.path)
             try:
-                start = shared_start and _training(shared_start, seed, "the start", {})
+                start = shared_start and _training(earlier, shared_start, seed, "the start", {})
                 if start:
                     changes |= {"train.init_from": "", "train.continue_from": str(start.path)}
-                run = _training(runs[arm.name], seed, arm.name, changes)
+                run = _training(earlier, runs[arm.name], seed, arm.name, changes)
                 own = run.plan
                 if runs[arm.name].config is not arm.config:
-                    own = Plan.of(changed(arm.config, changes | {"seed": seed}), folder=run.folder)
+                    own = earlier.plan(changed(arm.config, changes | {"seed": seed}), run.folder)
                 own.corpus.require(own.config.sweep.split)
                 if not wanted:
                     run.plan.check_code()
@@ -169,9 +171,11 @@ def make_jobs(workdir: epath.Path, base: Config, arms: Sequence[Arm]) -> list[Jo
     return list(jobs.values())
 
 
-def _training(shared: sharing.Shared, seed: int, name: str, changes: dict[str, Any]) -> Training:
+def _training(
+    earlier: Precedents, shared: sharing.Shared, seed: int, name: str, changes: dict[str, Any]
+) -> Training:
     path = shared.folder / f"seed{seed}"
-    plan = Plan.of(changed(shared.config, changes | {"seed": seed}), folder=RunFolder(path))
+    plan = earlier.plan(changed(shared.config, changes | {"seed": seed}), RunFolder(path))
     return Training(path, plan, f"{name}, seed {seed}")
 
 
@@ -190,7 +194,8 @@ def _wanted(arm: Arm, plan: Plan, trained: Plan) -> dict[str, Any]:
         return model_name(folder.model_checksum(folder.require_best())) if folder else ""
 
     config, method, is_real = plan.config, plan.method, not plan.corpus.exact
-    judge = best_model(RunFolder(config.eval.judge) if is_real and config.eval.judge else None)
+    named = config.eval.judge if is_real else ""
+    judge = best_model(open_frozen(named, config, "eval.judge") if named else None)
     auditor = NO_AUDIT if method.why_no_audit else judge
     if is_real and not auditor and not method.is_teacher_forced:
         auditor = BASELINE if arm.baseline else NO_AUDIT

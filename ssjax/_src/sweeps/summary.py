@@ -15,9 +15,11 @@ from ssjax._src.methods.opening import method_on
 from ssjax._src.prepare.images import load_image
 from ssjax._src.reports.identity import model_name
 from ssjax._src.reports.results import FORMAT
+from ssjax._src.runs.base import hub_name
 from ssjax._src.runs.changes import FREE_FIELDS, choosing_differences
 from ssjax._src.runs.effective import effective
 from ssjax._src.runs.logs import read_metrics
+from ssjax._src.sweeps.precedents import tokens_digest
 from ssjax.config import Config
 
 _CURVE_POINTS = 100
@@ -34,6 +36,8 @@ def recorded_fields(config: Config, trained: Config, corpus: Corpus) -> dict[str
         for name, value in read.items()
         if name not in (*FREE_FIELDS, "eval.judge") and not str(value).endswith(".py")
     }
+    if hub_name(read.get("model.name", "")):  # For the reader. A folder's path is left out.
+        fields["model.name"] = config.model.name
     if config.sweep.pretrain_steps:
         fields["sweep.pretrain_steps"] = config.sweep.pretrain_steps
     if names := choosing_differences(of_run, read):
@@ -54,8 +58,8 @@ def summarise(evaluator: Evaluator, config: Config) -> dict[str, Any]:
     folder, corpus, split = evaluator.folder, evaluator.corpus, evaluator.runner.split
     step = folder.require_best()
     evaluation = evaluate(evaluator, step)
-    last = folder.checkpoints.progress(folder.find_step("latest"))
-    knobs = method_on(config, corpus).knobs(step - 1)
+    last = folder.progress(folder.find_step("latest"))
+    knobs = method_on(config, corpus).knobs(max(step - 1, 0))
     lines = read_metrics(folder.path)
     updates = [line for line in lines if "loss" in line]
     valid = evaluation.outputs.valid
@@ -68,13 +72,14 @@ def summarise(evaluator: Evaluator, config: Config) -> dict[str, Any]:
         "train_seconds": last.seconds,
         "config": recorded_fields(config, folder.config, corpus),
         "fingerprint": evaluator.corpus.fingerprint,
+        "tokens": tokens_digest(folder.manifest["data"]),
         "model": model_name(folder.model_checksum(step)),
         "start": model_name(folder.origin.checksum if folder.origin else None),
         "teacher": model_name(folder.manifest["teacher"]),
         "judge": judge_name(evaluator),
         "dose": {
             **({"epsilon": knobs["epsilon"]} if "epsilon" in knobs else {}),
-            **folder.checkpoints.progress(step).dose(),
+            **folder.progress(step).dose(),
         },
         "training": updates[:: -(-len(updates) // _CURVE_POINTS) or 1],
         "validation": [line for line in lines if "loss" not in line],

@@ -13,11 +13,14 @@ import resource
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax.sharding import Mesh
 
 from ssjax._src.data.corpus import Corpus
+from ssjax._src.data.pretrained import KIND
 from ssjax._src.errors import UserError
 from ssjax._src.methods.opening import open_method
+from ssjax._src.models.architecture import Architecture
 from ssjax._src.models.catalogue import fewest_parameters
 from ssjax._src.settings.fields import flatten
 from ssjax.config import Config
@@ -49,12 +52,55 @@ def check_sizes(config: Config, corpus: Corpus, mesh: Mesh, *, compile_only: boo
         state = _of_state(config, corpus)
         _require(config, state, state.device, _ANY_DEVICE, "no device has")
         return
+    for need in needs(config, corpus, mesh):
+        _require_room(config, need, mesh)
+
+
+def _require_room(config: Config, need: Need, mesh: Mesh) -> None:
     device = mesh.local_devices[0]
     room = (device.memory_stats() or {}).get("bytes_limit", _ANY_DEVICE)
-    for need in needs(config, corpus, mesh):
-        on_host = need.host + need.device * (device.platform == "cpu")
-        _require(config, need, on_host, host, "this host has")
-        _require(config, need, need.device, room, "a device has")
+    on_host = need.host + need.device * (device.platform == "cpu")
+    _require(config, need, on_host, host_bytes(), "this host has")
+    _require(config, need, need.device, room, "a device has")
+
+
+def check_pretrained(config: Config, model: Architecture, mesh: Mesh) -> None:
+    """Before any weight is read. Only those that train have moments, or are copied for a save."""
+    sizes = {name: math.prod(x.shape) * x.dtype.itemsize for name, x in model.shapes().items()}
+    trained = sum(size for name, size in sizes.items() if model.trains(name))
+    state = (sum(sizes.values()) + 2 * trained) // config.mesh.fsdp
+    way_out = "raise mesh.fsdp, or choose a smaller model.name"
+    if not config.model.lora_rank:
+        way_out = f"tune an adapter with model.lora_rank=8, {way_out}"
+    what = f"the weights of {config.model.name} and their moments"
+    _require_room(config, Need(what, "", 3 * trained, state, also=way_out), mesh)
+
+
+def check_positions(model: Architecture, corpus: Corpus) -> None:
+    """Refuses a split that a pretrained model could not read, even one that is only evaluated."""
+    limit = model.model.layout.positions
+    for name in corpus.loaders:
+        split = corpus.split(name)
+        prompts = np.ones(1, int) if split.source_lengths is None else split.source_lengths
+        # The end token is never fed, but a measure may insert a token.
+        prompt, longest = int(prompts.max()), split.tokens.shape[1]
+        if prompt + max(longest, corpus.length) <= limit:
+            continue
+        room = limit - prompt - 1
+        begun = f"the longest prompt in the {name} split has {prompt:,} tokens"
+        if prompt > 1:
+            begun += f" (item {split.ids[prompts.argmax()]!r:.80})"
+        if room < 1:
+            fault = "no completion fits; shorten data.prompt or the sources"
+        elif corpus.length - 1 > room:
+            fault = f"data.max_length={corpus.length - 1} does not fit; lower it to {room}"
+        else:
+            item = split.ids[split.items[split.lengths.argmax()]]
+            fault = (
+                f"the target of {item!r:.80} does not fit with its {longest - 1:,} tokens. Only "
+                f"training targets are cut, so prepare the data with none over {room:,} tokens"
+            )
+        raise UserError(f"{model.name} has {limit:,} positions, and {begun}, so {fault}")
 
 
 def check_weights(shapes: Mapping[str, Any]) -> None:
@@ -82,7 +128,9 @@ def needs(config: Config, corpus: Corpus, mesh: Mesh) -> Iterator[Need]:
     """The training split is loaded only for the last, so stop at the first that is too large."""
     yield from _of_compiling(config, corpus)
     yield _of_state(config, corpus)
-    model, train, settings = config.model, config.train, config.eval
+    train, settings = config.train, config.eval
+    # A pretrained model has sizes of its own, which `check_pretrained` takes.
+    units = 1 if config.model.kind == KIND else config.model.width * config.model.layers
     row = 4 * corpus.length
     number = 2 if train.precision == "bfloat16" else 4
     for field, count in open_method(config).held_sequences.items():
@@ -92,7 +140,7 @@ def needs(config: Config, corpus: Corpus, mesh: Mesh) -> Iterator[Need]:
         yield Need("the generated data", "data.eval_size", config.data.eval_size * _item(corpus))
     yield Need("the sampled measures", "eval.samples", settings.samples * (row + 16))
     rows = -(-max(settings.batch_size * 64 // max(corpus.length, 64), 1) // mesh.size)
-    hypothesis = row + number * (len(corpus.vocabulary) + 2 * model.width * model.layers)
+    hypothesis = row + number * (len(corpus.vocabulary) + 2 * units)
     yield Need("decoding", "eval.batch_size eval.beams", device=rows * settings.beams * hypothesis)
 
     # The backward pass needs at least one vector for each token and layer.
@@ -100,8 +148,8 @@ def needs(config: Config, corpus: Corpus, mesh: Mesh) -> Iterator[Need]:
     tokens = rows * int(corpus.split("train").lengths.mean())
     yield Need(
         "a step",
-        "train.batch_size model.width model.layers",
-        device=tokens * number * model.width * model.layers,
+        "train.batch_size" + " model.width model.layers" * (config.model.kind != KIND),
+        device=tokens * number * units,
         also=", or raise train.accumulate",
     )
 
@@ -133,9 +181,10 @@ def _require(config: Config, need: Need, wanted: int, room: int, owner: str) -> 
     if wanted > room:
         flat = flatten(config)
         settings = " or ".join(f"{name}={flat[name]}" for name in need.fields.split())
+        way_out = f"lower {settings}" * bool(settings) + need.also
         raise UserError(
             f"{need.what} would take at least {_gigabytes(wanted)}, and {owner} "
-            f"{_gigabytes(room)}; lower {settings}{need.also}"
+            f"{_gigabytes(room)}; {way_out}"
         )
 
 

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,7 +12,6 @@ from jax.sharding import Mesh
 
 from ssjax._src import sharding
 from ssjax._src.data.batches import Batches
-from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.corpus import Corpus, Split, describe_data
 from ssjax._src.data.pretrained import KIND
 from ssjax._src.errors import UserError, refuse_if
@@ -19,15 +20,17 @@ from ssjax._src.methods.opening import OpenMethod, method_on
 from ssjax._src.models.architecture import Architecture
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.models.checks import check_model
+from ssjax._src.runs import base
 from ssjax._src.runs.effective import horizon_warnings, resolved
 from ssjax._src.runs.folder import RunFolder
+from ssjax._src.runs.frozen import open_frozen
 from ssjax._src.runs.start import Start
 from ssjax._src.settings import user_code
 from ssjax._src.settings.checks import check_fields
-from ssjax._src.settings.fields import flatten
-from ssjax._src.training.limits import check_sizes, check_weights
+from ssjax._src.settings.fields import DEFAULTS, flatten
+from ssjax._src.training.limits import check_positions, check_pretrained, check_sizes, check_weights
 from ssjax._src.training.objective import Numbers, Objective
-from ssjax._src.training.step import Step
+from ssjax._src.training.step import State, Step
 from ssjax.config import Config
 
 # Parameters times rows. Below it a step takes milliseconds, and a dispatch or a compilation costs
@@ -51,22 +54,33 @@ class Plan:
         *,
         compile_only: bool = False,
         folder: RunFolder | None = None,
+        like: Mapping[str, Any] | None = None,
     ) -> "Plan":
         """`compile_only` allows a run that is too large to take place on this host.
 
-        A run that has begun in `folder` goes on with the tokenisers that it stored there.
+        A run that has begun in `folder` goes on with the tokenisers and the revisions that it
+        stored there. One that has not takes those of `like`, the manifest of another run.
         """
         check_fields(config)
-        config = resolved(config)
+        begun = folder.manifest if folder and folder.exists() else like
+        config = resolved(base.pinned(config, begun and begun["config"]))
         mesh = mesh or sharding.make_mesh(config.mesh.fsdp)
-        begun = folder.manifest if folder and folder.exists() else None
-        is_same = begun and begun["config"].get("data.tokeniser") == config.data.tokeniser
-        corpus = open_corpus(config.data, begun["data"] if begun and is_same else None)
+        is_same = begun and _tokens_of(begun["config"]) == _tokens_of(flatten(config))
+        corpus = base.corpus_of(config, begun["data"] if begun and is_same else None)
         _check_fit(config, corpus, mesh.size)
         check_sizes(config, corpus, mesh, compile_only=compile_only)
         if config.eval.judge and not corpus.exact:
-            RunFolder(config.eval.judge).require_peer(corpus, "eval.judge")
-        return cls(config, corpus, open_model(config, describe_data(corpus)), mesh)
+            open_frozen(config.eval.judge, config, "eval.judge").require_peer(corpus, "eval.judge")
+        model = open_model(config, describe_data(corpus))
+        if base.is_pretrained(config):
+            check_positions(model, corpus)
+            if not compile_only:
+                check_pretrained(config, model, mesh)
+        return cls(config, corpus, model, mesh)
+
+    def items(self, state: State) -> dict[str, Any]:
+        """A state, or its shapes, as a checkpoint holds it."""
+        return state.items() | {"parameters": base.stored(self.architecture, state.parameters)}
 
     @functools.cached_property
     def method(self) -> OpenMethod:
@@ -92,6 +106,9 @@ class Plan:
         found += self.method.warnings(self.config.train.steps)
         if self.config.train.label_smoothing and "train.label_smoothing" not in self.method.read:
             found.append(f"train.label_smoothing has no effect on the method {self.method.label}")
+        prompt = self.config.data.prompt
+        if self.corpus.source_kind == "none" and prompt != DEFAULTS["data.prompt"]:
+            found.append("data.prompt has no effect on plain text, which has no source")
         if self.config.data.path:
             from ssjax._src.data.stored import encoding_warnings
 
@@ -103,7 +120,7 @@ class Plan:
         """The frozen model that labels or generates the training data, if the method has one."""
         if "teacher" not in self.method.needs:
             return None
-        folder = RunFolder(self.config.method.checkpoint)
+        folder = open_frozen(self.config.method.checkpoint, self.config, "method.checkpoint")
         if not folder.exists():
             raise UserError(f"method.checkpoint: {folder.path} is not a run folder")
         folder.require_peer(self.corpus, "method.checkpoint")
@@ -147,6 +164,13 @@ class Plan:
             tight=not self.is_small and self.method.follows_reference,
             with_arcs="oracle" in self.method.needs,
         )
+
+
+def _tokens_of(fields: Mapping[str, Any]) -> tuple:
+    """What decides whose tokeniser a run has."""
+    if fields["model.kind"] == KIND:
+        return fields["model.revision"], fields["data.prompt"]
+    return (fields.get("data.tokeniser"),)
 
 
 def _check_fit(config: Config, corpus: Corpus, devices: int) -> None:

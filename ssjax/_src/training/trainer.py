@@ -13,14 +13,18 @@ from ssjax._src import cluster, sharding
 from ssjax._src.core.loss import Loss
 from ssjax._src.data.batches import Batch
 from ssjax._src.data.corpus import Split
+from ssjax._src.data.pretrained import KIND
 from ssjax._src.errors import RunError, UserError
 from ssjax._src.measures.runner import Runner, Trained
 from ssjax._src.measures.validation import merit, selected, validate
 from ssjax._src.methods.seam import Sampler, Store
+from ssjax._src.runs import base
 from ssjax._src.runs.checkpoints import Damaged, checksum
 from ssjax._src.runs.folder import Origin, RunFolder
+from ssjax._src.runs.frozen import open_frozen
 from ssjax._src.runs.logs import Line, Logs, read_metrics
 from ssjax._src.runs.teacher import Teacher
+from ssjax._src.settings.fields import flatten
 from ssjax._src.training.objective import Numbers
 from ssjax._src.training.plan import Plan
 from ssjax._src.training.step import State, learning_rate
@@ -66,8 +70,10 @@ class Trainer:
             assert self.plan.teacher
             return self.plan.teacher.as_teacher(self.plan.teacher.find_step("best"), self.folder)
         teacher = self.folder.kept_teacher(self.config.method.checkpoint)
-        self.folder.require_same_teacher(teacher, RunFolder(self.config.method.checkpoint))
-        return teacher
+        named = open_frozen(self.config.method.checkpoint, self.config, "method.checkpoint")
+        self.folder.require_same_teacher(teacher, named)
+        is_known = teacher.manifest["config"]["model.kind"] == KIND and named.exists()
+        return teacher.located(flatten(self.config), named.manifest["config"] if is_known else {})
 
     def _open_for_writing(
         self, teacher: Teacher | None, damaged: dict[int, Damaged], stack: contextlib.ExitStack
@@ -91,8 +97,10 @@ class Trainer:
         folder.write(self.config, self.plan.corpus, expected, self._origin)
         if is_new:
             folder.mark("running")
-        if teacher and not Teacher.read(folder.path, folder.manifest["teacher"]):
-            teacher.write(folder.path)
+        if teacher:
+            copy = Teacher.read(folder.path, folder.manifest["teacher"])
+            if not copy or copy.manifest != teacher.manifest:
+                teacher.write(folder.path)
         for damaged_step, error in damaged.items():
             folder.checkpoints.set_aside(damaged_step, error)
         self._logs = Logs(folder.path, step, keeps)
@@ -147,7 +155,7 @@ class Trainer:
                 f"{self.progress.step}"
             )
         if items:
-            state, self._origin = State.of(items), self.folder.origin
+            state, self._origin = self._state_of(items), self.folder.origin
             if self.plan.start:
                 self.plan.start.require_same(self.folder)
             if self._store:
@@ -172,16 +180,22 @@ class Trainer:
         model, start = self.plan.architecture, self.plan.start
         if not start:
             return State.initial(model, model.initial_parameters(self.config.seed)), None
-        items = start.restore(State.shapes(model).items())
-        state = State.of(items) if start.continues else State.initial(model, items["parameters"])
-        return state, start.origin
+        return self._state_of(start.restore(self.plan.items(State.shapes(model)))), start.origin
+
+    def _state_of(self, items: dict[str, Any]) -> State:
+        """From a checkpoint. With no moments among its items, they start at zero."""
+        model = self.plan.architecture
+        parameters = base.whole(model, items["parameters"])
+        if "moments" not in items:
+            return State.initial(model, parameters)
+        return State.of(items | {"parameters": parameters})
 
     @property
     def earlier_steps(self) -> int:
         return self._origin.earlier_steps if self._origin else 0
 
     def _items(self, state: State) -> dict[str, Any]:
-        return state.items() | ({"store": self._store.arrays} if self._store else {})
+        return self.plan.items(state) | ({"store": self._store.arrays} if self._store else {})
 
     def _runner(self, split: Split) -> Runner:
         return Runner(
