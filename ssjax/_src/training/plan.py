@@ -162,6 +162,7 @@ class Plan:
             rows=sharding.local_rows(self.mesh, size).astype("int32"),
             groups=self.mesh.size * config.train.accumulate,
             tight=not self.is_small and self.method.follows_reference,
+            prompted=not self.is_small and base.is_pretrained(config),
             with_arcs="oracle" in self.method.needs,
         )
 
