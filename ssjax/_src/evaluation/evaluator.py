@@ -24,6 +24,7 @@ from ssjax._src.measures.outputs import validity
 from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
 from ssjax._src.measures.scoring import score
 from ssjax._src.measures.seam import Conditions, Measure, Subject
+from ssjax._src.measures.wrapping import has_backspaces
 from ssjax._src.runs import base
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import EVALUATIONS, RunFolder
@@ -100,7 +101,9 @@ class Evaluator:
 
     @property
     def conditions(self) -> Conditions:
-        return Conditions(self.corpus.source_kind, self.corpus.exact, self.judge is not None)
+        on = Conditions(self.corpus.source_kind, self.corpus.exact, self.judge is not None)
+        backspaces = has_backspaces(self.folder.config)
+        return on._replace(guarded=self.settings.guard > 0, backspaces=backspaces)
 
     @functools.cached_property
     def further(self) -> dict[str, catalogue.Further]:
@@ -150,7 +153,8 @@ def evaluate(
         "enumerate_limit": settings.enumerate_limit if corpus.exact else None,
         **({"measures": {key: each.identity for key, each in further.items()}} if further else {}),
     }
-    measures = catalogue.evaluated(further, evaluator.conditions)
+    on = evaluator.conditions._replace(guarded=decoding.wrapper.guard > 0)
+    measures = catalogue.evaluated(further, on)
     model = evaluator.folder.model(step, evaluator.runner.mesh)
     shown = _Progress(f"evaluating step {step}", measures, shown=progress)
     with shown.bar:
@@ -168,7 +172,7 @@ def evaluate(
         "step": step,
         "split": evaluator.split,
         "beams": decoding.beams,
-        **({"decoding": decoding.label} if decoding.draws else {}),
+        **({"decoding": decoding.label} if decoding.draws or decoding.wrapper else {}),
         **scored.scores,
         "depends_on": depends_on,
     }

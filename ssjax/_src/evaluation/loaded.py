@@ -23,6 +23,7 @@ from ssjax._src.evaluation.inputs import Reader, Sources, checked_texts
 from ssjax._src.evaluation.prefixes import Prefixes, continue_prefixes
 from ssjax._src.measures.decoding import Decoding, decode
 from ssjax._src.measures.runner import Runner
+from ssjax._src.measures.wrapping import Wrapper
 from ssjax._src.runs.folder import RunFolder
 
 _log = logging.getLogger("ssjax")
@@ -116,12 +117,14 @@ class Run:
         top_k: int | None = None,
         top_p: float | None = None,
         backbone: str | None = None,
+        **wrapper: Any,
     ) -> list[str]:
         """A text for each input, or `samples` draws for each in turn. A blank sentence gives "".
 
         Options that are left out are the run's, and so is the seed. `samples` draws even if the
         run searches: at a temperature of 1, unless the run or the call sets another. For a run on
         plain text, an input is a prefix, and its text is that prefix and what follows it.
+        `wrapper` is `guard`, `noisy_channel` or their options, named as under `eval`.
         """
         settings = self._folder.config.eval
         if samples is not None:
@@ -140,6 +143,7 @@ class Run:
             temperature=temperature,
             top_k=top_k,
             top_p=top_p,
+            **wrapper,
         )
         if seed is not None and not decoding.draws:
             _log.warning(f"the seed has no effect on {decoding.label}; set samples or temperature")
@@ -154,22 +158,27 @@ class Run:
         # No model has trained on a blank source, so it would invent a sentence.
         blank = np.array([self.source_kind == "source" and not x.strip() for x in inputs], bool)
         (wanted,) = np.nonzero(~blank[items])
-        runner, texts = self._runner(sources, len(wanted), seed), [""] * len(items)
+        runner = self._runner(sources, len(wanted), seed, decoding.wrapper)
+        model, texts = decoding.wrapper.around(self._model), [""] * len(items)
         options: dict[str, Any] = {"length": self.length, "decoding": decoding}
         if prefixes and len(items):
-            rows = runner(continue_prefixes, [self._model], items, prefixes.rows[items], **options)
+            rows = runner(continue_prefixes, [model], items, prefixes.rows[items], **options)
             return list(map(prefixes.text, items.tolist(), rows))
         if len(wanted):
-            tokens = runner(decode, [self._model], items[wanted], numbers=wanted, **options)
+            tokens = runner(decode, [model], items[wanted], numbers=wanted, **options)
             for place, row in zip(wanted, tokens, strict=True):
                 texts[place] = self.tokeniser.decode(row)
         return texts
 
-    def log_prob(self, inputs: Any, texts: Any, *, backbone: str | None = None) -> np.ndarray:
+    def log_prob(
+        self, inputs: Any, texts: Any, *, backbone: str | None = None, **wrapper: Any
+    ) -> np.ndarray:
         """Each text's log-probability in nats, its end token included. No text is cut.
 
-        Give an input for each text, one for all, or None for a model with no source.
+        Give an input for each text, one for all, or None for a model with no source. `wrapper` is
+        as in `generate`, and by default the run's.
         """
+        options = Wrapper.of(self._folder.config.eval, **wrapper)
         inputs, texts = self._reader.listed(inputs), checked_texts(texts, "text")
         if len(inputs) not in (1, len(texts)):
             raise UserError(
@@ -184,9 +193,9 @@ class Run:
                 f"{strange:,} of {len(texts):,} texts hold something that is not in the model's "
                 "vocabulary, and are scored with the unknown token in its place"
             )
-        runner = self._runner(self._reader.sources(inputs, backbone), len(texts), None)
+        runner = self._runner(self._reader.sources(inputs, backbone), len(texts), None, options)
         items = np.arange(len(texts)) % len(inputs)
-        by_token = runner.along(_log_probs, [self._model], items, tokens)
+        by_token = runner.along(_log_probs, [options.around(self._model)], items, tokens)
         return by_token.sum(1, np.float64, where=tokens != self.tokeniser.pad)
 
     def evaluate(
@@ -209,7 +218,8 @@ class Run:
                 for the truth.
             measures: Further ones, built in or FILE.py:NAME, with commas between them.
             lowercase, tokenize: In place of the run's `eval.lowercase` and `eval.tokenize`.
-            decoding: `beams`, `length_penalty`, `temperature`, `top_k` or `top_p`.
+            decoding: `beams`, `length_penalty`, `temperature`, `top_k`, `top_p`, `guard`,
+                `noisy_channel`, or an option of those two.
         """
         if split not in ("val", "test"):
             raise UserError(f"split={split!r}: give val or test")
@@ -230,7 +240,7 @@ class Run:
         tokenisers = {"target": self.tokeniser, "source": self._source_tokeniser}
         return export(self._folder, self.step, self._model, tokenisers, files.absolute(out))
 
-    def _runner(self, sources: Sources, rows: int, seed: int | None) -> Runner:
+    def _runner(self, sources: Sources, rows: int, seed: int | None, wrapper: Wrapper) -> Runner:
         config = self._folder.config
         seed = config.seed if seed is None else seed
         if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**31):
@@ -243,7 +253,7 @@ class Run:
             sources=sources,
             specials=Specials.of(self.tokeniser),
         )
-        size = min(config.eval.batch_size, rows)
+        size = min(wrapper.batch_size(config.eval.batch_size), rows)
         return Runner(mesh=self._mesh, split=split, seed=seed, batch_size=size)
 
 

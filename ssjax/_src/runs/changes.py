@@ -7,6 +7,7 @@ from etils import epath
 
 from ssjax._src.data.catalogue import is_sourceless
 from ssjax._src.errors import UserError
+from ssjax._src.measures import wrapping
 from ssjax._src.runs.checkpoints import Checkpoints, Damaged
 from ssjax._src.runs.effective import STARTS
 
@@ -74,6 +75,7 @@ def choosing_differences(before: Fields, now: Fields) -> list[str]:
         return sorted(names & {"eval.references"})
     if (before.get("eval.beams"), now.get("eval.beams")) == (1, 1):
         names.discard("eval.length_penalty")
+    names -= {f"eval.{name}" for name in wrapping.OPTIONS}  # Validation uses no wrapper.
     earlier, later = (set(each.get("eval.measures", "").split(",")) for each in (before, now))
     if earlier - {""} <= later:
         names.discard("eval.measures")

@@ -16,6 +16,7 @@ from ssjax._src.data.corpus import Corpus, describe_data, other_tokens
 from ssjax._src.errors import UserError
 from ssjax._src.measures.runner import Trained
 from ssjax._src.measures.validation import logged_merits
+from ssjax._src.measures.wrapping import as_trained, has_backspaces
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.runs import base, code
@@ -302,7 +303,8 @@ class RunFolder:
             raise self._with_advice(error, step) from error
 
     def model(self, step: int, mesh: Mesh) -> Trained:
-        return Trained(self.architecture, sharding.place_parameters(mesh, self.parameters(step)))
+        weights = sharding.place_parameters(mesh, self.parameters(step))
+        return as_trained(Trained(self.architecture, weights), self.config)
 
     def teacher(self, mesh: Mesh) -> Trained | None:
         """The frozen model that the run began with, if its method has one."""
@@ -369,7 +371,7 @@ class RunFolder:
             *(named.path, news, self.path, kept.step),
         )
 
-    def require_peer(self, corpus: Corpus, role: str, *, any_prompt: bool = False) -> None:
+    def require_peer(self, corpus: Corpus, role: str) -> None:
         """Refuses to teach or judge a model that has other tokens or another kind of source.
 
         It is given that model's prompts, so they must be those that it knows.
@@ -378,11 +380,16 @@ class RunFolder:
         if other := other_tokens(own, others):
             raise UserError(f"{role}: {self.path} was trained with another {other}")
         prompts = [data.get("prompt") for data in (own, others)]
-        if prompts[0] != prompts[1] and not any_prompt:
+        if prompts[0] != prompts[1] and role not in STARTS:
             theirs, ours = (f"as data.prompt={x!r}" if x else "by an encoder" for x in prompts)
             raise UserError(
                 f"{role}: {self.path} reads a source {theirs}, and this run {ours}; both must "
                 "read it in one way"
+            )
+        if has_backspaces(self.config) and role not in STARTS:
+            raise UserError(
+                f"{role}: {self.path} was trained with backspaces, so it has no probabilities for "
+                "the text that survives them; name a teacher-forced run"
             )
 
     @property

@@ -39,7 +39,7 @@ def _parsed(raw: bytes) -> Line | None:
     if not isinstance(line, dict) or type(line.get("step")) is not int:
         return None
     numeric = all(isinstance(value, int | float | None) for value in line.values())
-    return line if numeric and line.keys() & {"loss", "nll"} else None
+    return line if numeric and line.keys() & {"loss", "nll", "nll_bound"} else None
 
 
 class Logs:

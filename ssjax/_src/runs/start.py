@@ -42,7 +42,7 @@ class Start:
         """Refuses another vocabulary or architecture. Dropout and a base's place are neither."""
         if not self.folder.exists():
             raise UserError(f"{self.field}: {self.folder.path} is not a run folder")
-        self.folder.require_peer(corpus, self.field, any_prompt=True)
+        self.folder.require_peer(corpus, self.field)
         if not self.folder.config.train.steps:
             raise UserError(f"{self.field}: {self.folder.path} is untuned; leave {self.field} out")
         theirs = user_code.rewritten(flatten(self.folder.config), lambda code: code.identity)

@@ -108,7 +108,7 @@ class Trainer:
 
     def _end_at_saved_step(self, logged: list[Line]) -> None:
         """Logs and validates a last step that was saved on the way to a later one."""
-        every, validated = self.config.train.eval_every, any("nll" in line for line in logged)
+        every, validated = self.config.train.eval_every, any("loss" not in x for x in logged)
         if not any("loss" in line for line in logged):
             self._log_update()
         if every and self._saved % every and not validated:
@@ -302,7 +302,7 @@ class Trainer:
         """Scores the model as it stands, and notes if it is the best."""
         split = self.plan.corpus.split("val").thinned(self.config.train.eval_items)
         scores = validate(self._runner(split), self._model, self.plan.corpus, self.config)
-        if not np.isfinite(scores["nll"]):
+        if not np.isfinite(next(iter(scores.values()))):
             raise self._diverged(f"the validation loss of step {self.progress.step} is not finite")
         progress, train = self.progress, self.config.train
         score = merit(scores, self.config, self.plan.corpus.source_kind)
