@@ -45,6 +45,8 @@ class Wrapper:
 
         An override that turns one wrapper on takes the place of the run's other one.
         """
+        for name in overrides.keys() - OPTIONS:
+            raise UserError(f"{name} is no option of a wrapper; choose from {', '.join(OPTIONS)}")
         given = {name: _checked(name, x) for name, x in overrides.items() if x is not None}
         values = {name: _checked(name, getattr(settings, name)) for name in OPTIONS}
         if given.get("guard"):
