@@ -6,7 +6,7 @@ import itertools
 import logging
 import math
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class CaptionScores:
     bleu_statistics: np.ndarray
 
 
-class _Caption:
+class Caption:
     """Tokens, and the counts of their n-grams of each order."""
 
     def __init__(self, tokens: Sequence[str]) -> None:
@@ -46,7 +46,7 @@ class _Caption:
         ]
 
 
-_Item = tuple[_Caption, list[_Caption]]
+_Item = tuple[Caption, list[Caption]]
 
 
 def caption_scores(
@@ -65,12 +65,12 @@ def caption_scores(
         )
     if tokenize != matching.DEFAULT:
         candidates, references = matching.unknowns_apart(candidates, references)
-    split = _splitter(tokenize)
+    split = word_splitter(tokenize)
     items = [
-        (_candidate(split(candidate)), [_Caption(split(text)) for text in texts])
+        (as_candidate(split(candidate)), [Caption(split(text)) for text in texts])
         for candidate, texts in zip(candidates, references, strict=True)
     ]
-    counts = np.array([_bleu_counts(*item) for item in items])
+    counts = np.array([bleu_counts(*item) for item in items])
     averaged = {"rouge_l": np.array([_rouge_l(*item) for item in items]), "cider": _cider(items)}
     return CaptionScores(
         corpus={f"bleu{n}": float(bleu.from_counts(counts.sum(0), order=n)) for n in _ORDERS}
@@ -80,7 +80,7 @@ def caption_scores(
     )
 
 
-def _splitter(tokenize: str) -> Callable[[str], list[str]]:
+def word_splitter(tokenize: str) -> Callable[[str], list[str]]:
     """A caption's words, in lower case and without punctuation."""
     if tokenize == matching.DEFAULT:
         return tokenise
@@ -92,13 +92,13 @@ def _is_punctuation(word: str) -> bool:
     return all(unicodedata.category(character).startswith("P") for character in word)
 
 
-def _candidate(tokens: Sequence[str]) -> _Caption:
+def as_candidate(tokens: Sequence[str]) -> Caption:
     # The official tokeniser keeps `<unk>` whole, and never gives upper case, so no reference holds
     # this spelling.
-    return _Caption([token.upper() if token == matching.UNKNOWN else token for token in tokens])
+    return Caption([token.upper() if token == matching.UNKNOWN else token for token in tokens])
 
 
-def _bleu_counts(candidate: _Caption, references: list[_Caption]) -> list[int]:
+def bleu_counts(candidate: Caption, references: Sequence[Caption]) -> list[int]:
     """The length, the closest reference length, and by order the clipped matches and the totals."""
     length = len(candidate.tokens)
     closest = min((len(r.tokens) for r in references), key=lambda n: (abs(n - length), n))
@@ -113,7 +113,7 @@ def _bleu_counts(candidate: _Caption, references: list[_Caption]) -> list[int]:
     return [length, closest, *itertools.chain(*zip(matches, totals, strict=True))]
 
 
-def _rouge_l(candidate: _Caption, references: list[_Caption]) -> float:
+def _rouge_l(candidate: Caption, references: list[Caption]) -> float:
     """The F-measure of the best precision and the best recall, taken separately (Lin 2004)."""
     shared = [(_common_length(candidate.tokens, r.tokens), len(r.tokens)) for r in references]
     longest = max(common for common, _ in shared)
@@ -139,36 +139,55 @@ def _common_length(first: Sequence[str], second: Sequence[str]) -> int:
     return len(second) - row.bit_count()
 
 
-def _cider(items: list[_Item]) -> np.ndarray:
-    """CIDEr-D (Vedantam et al. 2015), with document frequencies from these items' references."""
-    frequencies: collections.Counter[_Ngram] = collections.Counter()
-    for _, references in items:
-        frequencies.update(set().union(*(ngrams for r in references for ngrams in r.ngrams)))
-    unseen = math.log(len(items))
-    rarity = {ngram: unseen - math.log(count) for ngram, count in frequencies.items()}
+class Cider:
+    """CIDEr-D (Vedantam et al. 2015), with document frequencies from some items' references."""
 
-    def norm(ngrams: collections.Counter[_Ngram]) -> float:
-        return math.hypot(*[count * rarity.get(ngram, unseen) for ngram, count in ngrams.items()])
+    def __init__(self, items: Iterable[Sequence[Caption]]) -> None:
+        frequencies: collections.Counter[_Ngram] = collections.Counter()
+        count = 0
+        for references in items:
+            frequencies.update(set().union(*(ngrams for r in references for ngrams in r.ngrams)))
+            count += 1
+        self._unseen = math.log(count)
+        # An n-gram that one item has is as rare as one that none has. Most are so.
+        self._rarity = {g: self._unseen - math.log(n) for g, n in frequencies.items() if n > 1}
 
-    scores = np.zeros(len(items))
-    for index, (candidate, references) in enumerate(items):
-        norms = [norm(ngrams) for ngrams in candidate.ngrams]
-        total = 0.0
-        for reference in references:
-            gap = len(candidate.tokens) - len(reference.tokens)
-            penalty = math.exp(-(gap**2) / (2 * _CIDER_SIGMA**2))
-            for ours, our_norm, theirs in zip(
-                candidate.ngrams, norms, reference.ngrams, strict=True
-            ):
+    def against(self, references: Sequence[Caption]) -> Callable[[Caption], float]:
+        """The score of any candidate for the item that has these references."""
+        rarity, unseen = self._rarity.get, self._unseen
+        # For each n-gram: the references that have it, how often, and its weight in their cosines.
+        found: dict[_Ngram, list[tuple[int, int, float]]] = collections.defaultdict(list)
+        for number, reference in enumerate(references):
+            for ngrams in reference.ngrams:
+                norm = self._norm(ngrams)
+                for ngram, count in ngrams.items() if norm else ():
+                    found[ngram].append((number, count, count * rarity(ngram, unseen) ** 2 / norm))
+        lengths = [len(reference.tokens) for reference in references]
+
+        def score(candidate: Caption) -> float:
+            gaps = (len(candidate.tokens) - length for length in lengths)
+            penalties = [math.exp(-(gap**2) / (2 * _CIDER_SIGMA**2)) for gap in gaps]
+            total = 0.0
+            for ngrams in candidate.ngrams:
                 overlap = sum(
-                    min(count, theirs[ngram]) * theirs[ngram] * rarity[ngram] ** 2
-                    for ngram, count in ours.items()
-                    if ngram in theirs
+                    penalties[number] * min(ours, theirs) * weight
+                    for ngram, ours in ngrams.items()
+                    for number, theirs, weight in found.get(ngram, ())
                 )
                 if overlap:
-                    total += penalty * overlap / (our_norm * norm(theirs))
-        scores[index] = 10 * total / (len(_ORDERS) * len(references))
-    return scores
+                    total += overlap / self._norm(ngrams)
+            return 10 * total / (len(_ORDERS) * len(lengths))
+
+        return score
+
+    def _norm(self, ngrams: collections.Counter[_Ngram]) -> float:
+        rarity, unseen = self._rarity.get, self._unseen
+        return math.hypot(*[count * rarity(ngram, unseen) for ngram, count in ngrams.items()])
+
+
+def _cider(items: list[_Item]) -> np.ndarray:
+    cider = Cider(references for _, references in items)
+    return np.array([cider.against(references)(candidate) for candidate, references in items])
 
 
 def _scores(subject: Subject) -> CaptionScores:
@@ -177,7 +196,7 @@ def _scores(subject: Subject) -> CaptionScores:
 
 def _caveat(subject: Subject) -> str:
     tokenize = subject.settings.tokenize
-    return scripts.caveat(_splitter(tokenize), tokenize, *scripts.sides(subject))
+    return scripts.caveat(word_splitter(tokenize), tokenize, *scripts.sides(subject))
 
 
 def _on_pictures(on: Conditions) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 # Each `method.kind`, as MODULE:NAME in this folder. All but the default are short names too.
 KINDS = {
     "standard": "standard:standard",
+    "self_critical": "self_critical:SelfCritical",
 }
 
 SOFT_PICKS = ("softmax", "gumbel", "straight_through")

@@ -29,12 +29,17 @@ _TAKEN = {"step", "loss", "nll", "epsilon", "reference_share", "replaced_tokens"
 
 
 def method_on(config: Config, corpus: Corpus) -> "OpenMethod":
-    """An epoch is one pass over the corpus's training sequences."""
-    return open_method(config, config.train.batch_size / len(corpus.split("train").tokens))
+    """The method, ready for this data. An epoch is one pass over the training sequences."""
+    method = open_method(config, config.train.batch_size / len(corpus.split("train").tokens))
+    if not method.has("prepare"):
+        return method
+    method.given.prepare(corpus)
+    tokeniser = corpus.tokeniser
+    return dataclasses.replace(method, data=(corpus.fingerprint, tokeniser.kind, tokeniser.state))
 
 
 def open_method(config: Config, epochs_a_step: float = 1.0) -> "OpenMethod":
-    """Without the true `epochs_a_step`, everything but the method's knobs is right."""
+    """With no data, everything is right but the knobs, and the loss of a method with `prepare`."""
     settings, train = config.method, config.train
     make = user_code.find("method.kind", settings.kind, KINDS)
     if settings.kind in KINDS:
@@ -78,17 +83,18 @@ class OpenMethod:
     """A method as the lab uses it, with every optional member filled in.
 
     Two are equal when they compile to the same program. `read` has the values of the fields and
-    options that it reads, under their full names.
+    options that it reads, under their full names. `data` stands for the corpus, if it read that.
     """
 
     given: Any
     read: dict[str, Any]
+    data: tuple = ()
 
     @functools.cached_property
     def _compiled_in(self) -> tuple:
         traced = {f"method.options.{name}" for name in self.traced} | set(self.traced)
         fixed = [(name, value) for name, value in self.read.items() if name not in traced]
-        return tuple(pair for pair in fixed if pair[0] != "method.checkpoint")
+        return (self.data, *(pair for pair in fixed if pair[0] != "method.checkpoint"))
 
     def __hash__(self) -> int:
         return hash(self._compiled_in)

@@ -1,0 +1,136 @@
+"""Rewards: a score for each sequence that a model draws for an item of the training split."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ssjax._src.data.corpus import Corpus
+from ssjax._src.errors import UserError, refuse_if
+from ssjax._src.measures import bleu, captions
+from ssjax._src.measures.captions import Caption
+from ssjax._src.measures.scoring import read
+from ssjax._src.measures.seam import Conditions, Measure, Subject
+from ssjax._src.settings import user_code
+from ssjax.config import Eval
+
+# From `[rows, time]` tokens and each row's item to a number for each row. Higher is better.
+Reward = Callable[[np.ndarray, np.ndarray], np.ndarray]
+# From an item's references to the score of any candidate.
+_Against = Callable[[Sequence[Caption]], Callable[[Caption], float]]
+
+BUILT_IN = ("cider", "bleu")
+
+_END = " "  # No word holds a space.
+_CACHED_ITEMS = 8192
+
+
+def open_reward(field: str, name: str, corpus: Corpus, tokenize: str) -> Reward:
+    """`name`, the value of `field`, is one of `BUILT_IN`, or a `Measure` as FILE.py:NAME."""
+    found = user_code.find(field, name, dict.fromkeys(BUILT_IN))
+    if name not in BUILT_IN:
+        return _of_measure(f"{field}: {name.partition('@')[0]}", found, corpus, tokenize)
+    refuse_if(
+        corpus.source_kind == "none",
+        f"{field}={name} compares a sample with the references of its source, and this data has "
+        "no source; give a measure of your own as FILE.py:NAME",
+    )
+    refuse_if(
+        name == "cider" and len(corpus.split("train").ids) < 2,
+        f"{field}=cider is always 0 with one training item, since no n-gram is then rare; use bleu",
+    )
+    return _OfNgrams(name, corpus, tokenize)
+
+
+class _OfNgrams:
+    """CIDEr-D or BLEU against all of an item's references, with the end counted as a word.
+
+    Without that word, nothing would tell a whole sentence from one that stops at "with a".
+    """
+
+    def __init__(self, name: str, corpus: Corpus, tokenize: str) -> None:
+        self._name, self._tokeniser = name, corpus.tokeniser
+        self._texts, self._split = corpus.split("train").captions, captions.word_splitter(tokenize)
+        self._scorer = functools.lru_cache(_CACHED_ITEMS)(
+            lambda item: self._against(self._references(item))
+        )
+
+    def __call__(self, tokens: np.ndarray, items: np.ndarray) -> np.ndarray:
+        rows = zip(tokens.tolist(), items.tolist(), strict=True)
+        return np.array([self._scorer(item)(self._candidate(row)) for row, item in rows])
+
+    @functools.cached_property
+    def _against(self) -> _Against:
+        if self._name == "bleu":
+            return lambda references: functools.partial(_smoothed_bleu, references)
+        return captions.Cider(map(self._references, range(len(self._texts)))).against
+
+    def _references(self, item: int) -> list[Caption]:
+        return [Caption([*self._split(text), _END]) for text in self._texts[item]]
+
+    def _candidate(self, row: list[int]) -> Caption:
+        end = [_END] * (self._tokeniser.end in row)
+        return captions.as_candidate([*self._split(self._tokeniser.decode(row)), *end])
+
+
+def _smoothed_bleu(references: Sequence[Caption], candidate: Caption) -> float:
+    """BLEU-4 with one added to the counts above order 1 (Lin and Och 2004), or most would be 0."""
+    counts = np.array(captions.bleu_counts(candidate, references), float)
+    counts[4:] += 1
+    return float(bleu.from_counts(counts, order=4)) if counts[2] else 0.0
+
+
+def _of_measure(where: str, measure: Any, corpus: Corpus, tokenize: str) -> Reward:
+    refuse_if(
+        not isinstance(measure, Measure),
+        f"{where} must be a lab.Measure(key, label, better, compute), and is of type "
+        f"{type(measure).__name__}",
+    )
+    refuse_if(measure.better is None, f'{where} needs better="higher" or "lower" to be a reward')
+    refuse_if(
+        not measure.applies(Conditions(corpus.source_kind, corpus.exact, judged=False)),
+        f"{where} is not measured on this data, or needs a judge, which a reward does not have",
+    )
+
+    def reward(tokens: np.ndarray, items: np.ndarray) -> np.ndarray:
+        values = read(measure, _Drawn(corpus, tokens, items, Eval(tokenize=tokenize))).by_item
+        if values is None:
+            raise UserError(f"{where} must give a number for each output, and gave one for all")
+        if not np.isfinite(values).all():
+            row = np.argmin(np.isfinite(values))
+            text = corpus.tokeniser.decode(tokens[row])
+            raise UserError(f"{where} must be finite, and gave {values[row]} for {text!r:.80}")
+        return values if measure.better == "higher" else -values
+
+    return reward
+
+
+class _Drawn(Subject):
+    """A subject with no model. Each drawn sequence is the output of an item of its own."""
+
+    def __init__(
+        self, corpus: Corpus, tokens: np.ndarray, items: np.ndarray, settings: Eval
+    ) -> None:
+        split = corpus.split("train")
+        parts = {
+            "ids": tuple(split.ids[item] for item in items),
+            "references": tuple(tuple(split.captions[item]) for item in items),
+            "tokens": tokens,
+        }
+        vars(self).update(parts, corpus=corpus, settings=settings, _items=items, _kept={})
+
+    @functools.cached_property
+    def sources(self) -> tuple[str, ...] | np.ndarray | None:
+        split, items = self.corpus.split("train"), vars(self)["_items"]
+        if split.source_texts is not None:
+            return tuple(split.source_texts[item] for item in items)
+        return None if self.corpus.source_kind == "none" else split.sources(items)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("runner", "model", "judge", "decoding"):
+            raise AttributeError(name)
+        raise UserError(
+            "a reward scores texts and cannot run a model: it may read the subject's outputs, "
+            "tokens, references, sources, ids and tokeniser"
+        )

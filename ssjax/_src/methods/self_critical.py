@@ -1,0 +1,113 @@
+"""Self-critical training (Rennie et al. 2017; Luo 2020): REINFORCE, with no learnt baseline."""
+
+import logging
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from ssjax._src.core.decoder import Decoder
+from ssjax._src.core.fast.closures import with_frozen_closure
+from ssjax._src.core.loss import Loss, log_probs
+from ssjax._src.core.search import greedy_decode, sample_decode
+from ssjax._src.data.batches import Batch
+from ssjax._src.data.corpus import Corpus
+from ssjax._src.errors import refuse_if
+from ssjax._src.measures import matching, rewards
+from ssjax._src.methods.seam import Decoders, Keys, Knobs
+from ssjax._src.settings import user_code
+
+_BASELINES = ("leave_one_out", "greedy")
+_MOST_SAMPLES = 1024
+
+
+class SelfCritical:
+    """`-Σ A·ln q(sample)` over `samples` draws a row, where A is the reward less a baseline.
+
+    One decoder draws and scores, so both drop the same units. The mean of the gradient of `total`
+    is then exactly that of minus the expected reward, times the number of samples.
+    """
+
+    why_no_audit = "it keeps no target that a prefix could contradict"
+
+    def __init__(
+        self,
+        reward: str = "cider",
+        baseline: str = "leave_one_out",
+        samples: int = 5,
+        tokenize: str = matching.DEFAULT,
+    ) -> None:
+        refuse_if(
+            baseline not in _BASELINES,
+            f"method.options.baseline cannot be {baseline!r}; choose from {', '.join(_BASELINES)}",
+        )
+        refuse_if(
+            not 1 <= samples <= _MOST_SAMPLES,
+            f"method.options.samples must be from 1 to {_MOST_SAMPLES:,}, got {samples}",
+        )
+        refuse_if(
+            samples == 1 and baseline == "leave_one_out",
+            "method.options.samples=1 leaves no other sample for the leave_one_out baseline; "
+            "draw at least 2, or set method.options.baseline=greedy",
+        )
+        self.reward, self.baseline, self.samples = reward, baseline, samples
+        self.tokenize = tokenize
+        name = code.name if (code := user_code.Reference.parse(reward)) else reward
+        self.label = (
+            f"self-critical, reward {name}, {baseline.replace('_', '-')} baseline, K = {samples}"
+        )
+
+    def prepare(self, corpus: Corpus) -> None:
+        field = "method.options.reward"
+        self._reward = rewards.open_reward(field, self.reward, corpus, self.tokenize)
+        self._train = corpus.split("train")
+
+    def loss(self, keys: Keys, decoders: Decoders, batch: Batch, knobs: Knobs) -> Loss:
+        model, length = decoders.model, batch.reference.shape[1]
+        drawn = with_frozen_closure(lambda: self._draw(keys, model, length))()
+        scores = self._scores(drawn, batch.items)
+        drawn, reward = drawn[: self.samples], scores[: self.samples]
+        if self.baseline == "greedy":
+            advantage = reward - scores[-1]
+        else:
+            advantage = reward - (reward.sum(0) - reward) / (self.samples - 1)
+        log_q = jax.lax.map(lambda tokens: log_probs(model, tokens).sum(1), drawn)
+        tokens = (drawn != model.pad).sum()
+        extras = {
+            "reward": (reward.sum(), reward.size),
+            "sample_length": (tokens, reward.size),
+            "sample_nll": -log_q.sum(),
+        }
+        return Loss(total=-(advantage * log_q).sum(), tokens=tokens, extras=extras)
+
+    def _draw(self, keys: Keys, model: Decoder, length: int) -> Int[Array, "draws batch time"]:
+        """The samples, and after them the greedy output if it is the baseline."""
+
+        def sample(number: Array) -> Array:
+            own = jax.vmap(jax.random.fold_in, (0, None))(keys, number)
+            return sample_decode(own, model, length=length).tokens
+
+        drawn = jax.lax.map(sample, jnp.arange(self.samples))
+        if self.baseline != "greedy":
+            return drawn
+        return jnp.concatenate([drawn, greedy_decode(model, length=length).tokens[None]])
+
+    def _scores(self, drawn: Array, items: Array) -> Float[Array, "draws batch"]:
+        """Rewards are scores of text, so the host works them out."""
+        # Tried while tracing, where a mistake in a user's measure can still be raised as one.
+        self._reward(self._train.tokens[:2].copy(), self._train.items[:2])
+        like = jax.ShapeDtypeStruct(drawn.shape[:2], jnp.float32)
+        return jax.pure_callback(self._on_host, like, drawn, items, vmap_method="sequential")
+
+    def _on_host(self, drawn: Array, items: Array) -> np.ndarray:
+        rows = np.asarray(drawn).reshape(-1, drawn.shape[-1])
+        try:
+            scores = self._reward(rows, np.tile(np.asarray(items), len(drawn)))
+        except Exception as error:
+            # Raised here, it would leave the other devices waiting. NaN stops them all.
+            logging.getLogger("ssjax").error(
+                "the reward failed, so the loss will be NaN: %s", user_code.blame(error) or error
+            )
+            scores = np.full(len(rows), np.nan)
+        return scores.astype(np.float32).reshape(drawn.shape[:2])
