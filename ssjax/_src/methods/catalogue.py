@@ -21,6 +21,7 @@ _STANDARD: dict[str, dict[str, Any]] = {
     "uniform": {**_COIN, "pick": "uniform"},
     "gumbel": {**_COIN, **_REFERENCE, "pick": "gumbel", "gate": False},
     "straight_through": {**_COIN, **_REFERENCE, "pick": "straight_through", "gate": False},
+    "belief": {**_COIN, **_REFERENCE, "pick": "belief", "gate": False},
     "gated": {**_COIN, "gate": True},
     "gated_uniform": {**_COIN, "pick": "uniform", "gate": True},
     "oracle": {**_COIN, "target": "oracle"},

@@ -1,0 +1,49 @@
+"""Scores drawn sequences with little work on padding, though their lengths are not known ahead.
+
+A batch is cut into parts that each fit a fixed number of tokens. That number is chosen so that the
+first part usually holds every row, and a part with no row is skipped.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from ssjax._src.core.fast.chunks import sum_chunks
+
+
+def usual_tokens(lengths: Int[np.ndarray, " sequences"], rows: int) -> int:
+    """A bound on the tokens in `rows` sequences of such lengths that about 98% of batches keep."""
+    return math.ceil(rows * lengths.mean() + 2 * math.sqrt(rows) * lengths.std())
+
+
+def sum_in_parts(
+    score: Callable[..., tuple[Array, Any]],
+    sequences: Int[Array, "draws batch time"],
+    *by_row: Array,
+    pad: int,
+    usual: int,
+) -> tuple[Array, Any]:
+    """Adds up `score(tokens, *by_row, capacity=...)` over the draws. `usual` sets only the speed.
+
+    `score` is given `[batch, time]` tokens, in which the rows of other parts are all padding, and
+    a bound on the rest. It returns a sum, and a pytree of sums with no gradient. Each part's
+    gradient is taken on the spot, so memory does not grow with the number of draws.
+    """
+    _, batch, length = sequences.shape
+    # A row belongs to the part in which it ends, and may begin before that.
+    capacity = usual + length - 1
+    if capacity > 0.8 * batch * length:
+        capacity = usual = batch * length
+    count = math.ceil(batch * length / usual)
+    part = jnp.maximum((sequences != pad).sum(2).cumsum(1) - 1, 0) // usual
+    members = (part[:, None] == jnp.arange(count)[:, None]).reshape(-1, batch)
+
+    def of_part(rows: Array, arrays: list[Array]) -> tuple[Array, Any]:
+        tokens, *rest = arrays
+        return score(jnp.where(rows[:, None], tokens, pad), *rest, capacity=capacity)
+
+    return sum_chunks(of_part, members, [jnp.repeat(x, count, 0) for x in (sequences, *by_row)])
