@@ -6,6 +6,10 @@ from typing import Any
 KINDS = {
     "standard": "standard:standard",
     "self_critical": "self_critical:SelfCritical",
+    "gkd": "gkd:GKD",
+    "unlikelihood": "unlikelihood:Unlikelihood",
+    "mixce": "mixce:MixCE",
+    "confidence": "confidence:Confidence",
 }
 
 SOFT_PICKS = ("softmax", "gumbel", "straight_through")

@@ -143,9 +143,8 @@ class OpenMethod:
     @property
     def why_no_audit(self) -> str:
         """Empty for a method whose `present` shows a judge a prefix of tokens."""
-        if not self.has("present"):
-            return "its method has no `present`, which says what the model was fed"
-        return getattr(self.given, "why_no_audit", "")
+        lacking = "its method has no `present`, which says what the model was fed"
+        return getattr(self.given, "why_no_audit", "") or lacking * (not self.has("present"))
 
     def others(self, teacher: Trained | None, corpus: Corpus) -> dict[str, Any]:
         """What it `needs`, by name."""

@@ -8,11 +8,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
 from ssjax._src.core.fast.chunks import sum_chunks
+
+# If the usual tokens fill more than this share of a batch, a rare second part is not worth the risk.
+_WORTH_PACKING = 0.8
 
 
 def usual_tokens(lengths: Int[np.ndarray, " sequences"], rows: int) -> int:
@@ -34,13 +38,17 @@ def sum_in_parts(
     gradient is taken on the spot, so memory does not grow with the number of draws.
     """
     _, batch, length = sequences.shape
-    # A row belongs to the part in which it ends, and may begin before that.
-    capacity = usual + length - 1
-    if capacity > 0.8 * batch * length:
-        capacity = usual = batch * length
-    count = math.ceil(batch * length / usual)
-    part = jnp.maximum((sequences != pad).sum(2).cumsum(1) - 1, 0) // usual
-    members = (part[:, None] == jnp.arange(count)[:, None]).reshape(-1, batch)
+    capacity = batch * length if usual > _WORTH_PACKING * batch * length else max(usual, length)
+
+    def place(filling: tuple[Array, Array], size: Array) -> tuple[tuple[Array, Array], Array]:
+        part, held = filling
+        is_full = held + size > capacity
+        return (part + is_full, jnp.where(is_full, 0, held) + size), part + is_full
+
+    sizes = (sequences != pad).sum(2).T
+    _, part = jax.lax.scan(place, (jnp.zeros_like(sizes[0]),) * 2, sizes)
+    count = math.ceil(batch / (capacity // length))  # The most that there can be.
+    members = (part.T[:, None] == jnp.arange(count)[:, None]).reshape(-1, batch)
 
     def of_part(rows: Array, arrays: list[Array]) -> tuple[Array, Any]:
         tokens, *rest = arrays

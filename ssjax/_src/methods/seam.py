@@ -11,6 +11,7 @@ from ssjax import config
 from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.loss import Loss
 from ssjax._src.data.batches import Batch
+from ssjax._src.errors import refuse_if
 from ssjax._src.measures.runner import Runner
 
 Keys = Key[Array, " batch"]
@@ -44,6 +45,10 @@ class MethodContext:
     label_smoothing: float
     remat: bool
     epochs_a_step: float
+
+
+def require_share(option: str, value: float) -> None:
+    refuse_if(not 0 <= value <= 1, f"method.options.{option} must be in [0, 1], got {value}")
 
 
 @dataclasses.dataclass(frozen=True)

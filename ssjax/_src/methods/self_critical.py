@@ -1,7 +1,6 @@
 """Self-critical training (Rennie et al. 2017; Luo 2020): REINFORCE, with no learnt baseline."""
 
 import logging
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +9,13 @@ from jaxtyping import Array, Float, Int
 
 from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.fast.closures import with_frozen_closure
-from ssjax._src.core.feeds import teacher_forcing
 from ssjax._src.core.loss import Loss, sequence_loss
 from ssjax._src.core.search import greedy_decode, sample_decode
 from ssjax._src.data.batches import Batch
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import refuse_if
 from ssjax._src.measures import matching, rewards
+from ssjax._src.methods.along import FORCED
 from ssjax._src.methods.parts import sum_in_parts, usual_tokens
 from ssjax._src.methods.seam import Decoders, Keys, Knobs
 from ssjax._src.settings import user_code
@@ -77,15 +76,14 @@ class SelfCritical:
             advantage = reward - (reward.sum(0) - reward) / (self.samples - 1)
 
         def score(tokens: Array, weights: Array, *, capacity: int) -> tuple[Array, None]:
-            forced: dict[str, Any] = {"feed": teacher_forcing(), "epsilon": 1.0}
-            loss = sequence_loss(keys, model, tokens, **forced, capacity=capacity, weights=weights)
+            loss = sequence_loss(keys, model, tokens, **FORCED, capacity=capacity, weights=weights)
             return loss.total, None
 
         usual = usual_tokens(self._train.lengths, len(keys))
         total, _ = sum_in_parts(score, drawn, advantage, pad=model.pad, usual=usual)
         tokens = (drawn != model.pad).sum()
         extras = {"reward": (reward.sum(), reward.size), "sample_length": (tokens, reward.size)}
-        return Loss(total=total, tokens=tokens, extras=extras)
+        return Loss(total=total, tokens=tokens, choices=tokens - reward.size, extras=extras)
 
     def _draw(self, keys: Keys, model: Decoder, length: int) -> Int[Array, "draws batch time"]:
         """The samples, and after them the greedy output if it is the baseline."""
