@@ -15,9 +15,9 @@ CAPTIONS = [
     for _ in range(12)
 ]
 CORPUS = corpus_of(CAPTIONS, WORDS, length=7)
-# Other items' references, the items' own, and an empty text. The long ones are cut, with no end.
-TOKENS = np.concatenate([CORPUS.split("train").tokens] * 2 + [[[2, 0, 0, 0, 0, 0, 0]]])
-ITEMS = np.concatenate([CORPUS.split("train").items[::-1], CORPUS.split("train").items, [3]])
+# Other items' references, the items' own, an empty text, and one that never ends.
+TOKENS = np.concatenate([CORPUS.split("train").tokens] * 2 + [[[2] + [0] * 6, [3, 4] * 3 + [5]]])
+ITEMS = np.concatenate([CORPUS.split("train").items[::-1], CORPUS.split("train").items, [3, 0]])
 DRAWN = [["END" if t == 2 else WORDS[t - 3] for t in row if t] for row in TOKENS]
 ENDED = [[[*text.split(), "END"] for text in item] for item in CAPTIONS]
 
@@ -67,7 +67,9 @@ def own(tmp_path, compute, better='"higher"'):
 
 
 def test_a_measure_sees_each_sample_with_its_item_and_is_negated_if_lower_is_better(tmp_path):
-    compute = "lambda s: s.sources + [len(r) / len(o + ' ') for o, r in zip(s.outputs, s.references)]"
+    compute = (
+        "lambda s: s.sources + [len(r) / len(o + ' ') for o, r in zip(s.outputs, s.references)]"
+    )
     texts = [" ".join(word for word in words if word != "END") for words in DRAWN]
     expected = [10 * i + len(CAPTIONS[i]) / (len(t) + 1) for t, i in zip(texts, ITEMS, strict=True)]
     np.testing.assert_allclose(own(tmp_path, compute, '"lower"'), np.negative(expected))

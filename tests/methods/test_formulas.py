@@ -54,14 +54,16 @@ def compiled(kind, large):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(chunks, "CHUNK", 30 if large else chunks.CHUNK)
             capacity = 20 if large else None
-            loss = loss_of(opened(kind), model, reference, knobs=knobs, seed=seed, capacity=capacity)
+            loss = loss_of(
+                opened(kind), model, reference, knobs=knobs, seed=seed, capacity=capacity
+            )
         return loss.total, loss
 
     return toys.jit(jax.grad(total, has_aux=True))
 
 
 def assert_follows(formula, kind, large, seed=0, **knobs):
-    """In value, and in the slope along one direction. What `formula` takes from `WEIGHTS` is held."""
+    """In value, and in slope along one direction. What `formula` takes from `WEIGHTS` is held."""
     gradient, loss = compiled(kind, large)(WEIGHTS, knobs, seed)
     above, below = (
         formula({name: x + h * DIRECTION[name] for name, x in WEIGHTS.items()})
@@ -146,7 +148,11 @@ def test_confidence_feeds_a_belief_with_no_gradient_between_its_thresholds(large
     assert_follows(likelihood, "confidence", large, low=1.0, high=1.0)
     formula = functools.partial(confidence, low=above(5), high=1.0)
     loss = assert_follows(formula, "confidence", large, low=above(5), high=1.0)
-    assert (loss.kept, loss.extras["belief_share"], loss.extras["random_share"][0]) == (4, (5, 9), 0)
+    assert (loss.kept, loss.extras["belief_share"], loss.extras["random_share"][0]) == (
+        4,
+        (5, 9),
+        0,
+    )
 
 
 def test_confidence_feeds_any_word_of_the_row_s_target_above_them():

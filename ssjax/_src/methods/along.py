@@ -42,7 +42,7 @@ class Along:
         model, teacher, tokens, sound = admit(
             model, tokens, **FORCED, temperature=1.0, passes=0, target=teacher
         )
-        packing = Packing.of(tokens.T != model.pad, capacity)
+        packing = Packing.of(jnp.not_equal(tokens.T, model.pad), capacity)
         decoders = [model, teacher] if teacher else [model]
         return cls(decoders, tokens.T, packing, sound & ~packing.overflows)
 

@@ -1,4 +1,4 @@
-"""Confidence-aware scheduled sampling (Liu et al. 2021): feed worse inputs where a model is sure."""
+"""Confidence-aware scheduled sampling (Liu et al. 2021): worse inputs where a model is sure."""
 
 import dataclasses
 

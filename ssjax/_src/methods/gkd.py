@@ -101,7 +101,9 @@ def _divergence_and_slope(logits: Logits, wanted: Logits, beta: ArrayLike) -> tu
     log_q, log_p = jax.nn.log_softmax(logits), jax.nn.log_softmax(wanted)
     q, p = jnp.exp(log_q), jnp.exp(log_p)
     log_m = jnp.logaddexp(jnp.log(beta) + log_p, jnp.log1p(-beta) + log_q)
-    of_p, of_q = (jnp.where(x == 0, 0, x * (log_x - log_m)) for x, log_x in ((p, log_p), (q, log_q)))
+    of_p, of_q = (
+        jnp.where(x == 0, 0, x * (log_x - log_m)) for x, log_x in ((p, log_p), (q, log_q))
+    )
     from_p, from_q = of_p.sum(-1), of_q.sum(-1)
     weight_p, weight_q = jnp.where(beta == 0, 1, beta), jnp.where(beta == 1, 1, 1 - beta)
     slope = jnp.where(beta == 0, q - p, weight_q * (of_q - q * from_q[:, None]))

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from ssjax._src.core.fast.chunks import sum_chunks
+from ssjax._src.core.fast.chunks import _sum_chunks as sum_chunks
 
-# If the usual tokens fill more than this share of a batch, a rare second part is not worth the risk.
+# If the usual tokens fill more than this share of a batch, packing saves too little.
 _WORTH_PACKING = 0.8
 
 
