@@ -10,6 +10,8 @@ KINDS = {
     "unlikelihood": "unlikelihood:Unlikelihood",
     "mixce": "mixce:MixCE",
     "confidence": "confidence:Confidence",
+    "channel_teacher": "channel_teacher:ChannelTeacher",
+    "backspace": "backspace:Backspace",
 }
 
 SOFT_PICKS = ("softmax", "gumbel", "straight_through")

@@ -131,6 +131,11 @@ class OpenMethod:
         return getattr(self.given, "follows_reference", False)
 
     @property
+    def stretch(self) -> int:
+        """How many steps its decoders must hold for each position of the references."""
+        return getattr(self.given, "stretch", 1)
+
+    @property
     def is_teacher_forced(self) -> bool:
         """Whether it is plain maximum likelihood, whose model can judge its own audit."""
         return getattr(self.given, "is_teacher_forced", False)
