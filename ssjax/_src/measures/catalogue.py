@@ -1,5 +1,6 @@
 """The built-in measures, and those that `eval.measures` names."""
 
+import logging
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from ssjax._src.errors import UserError
 from ssjax._src.measures import (
     captions,
+    corruption_loss,
     error_rates,
     exposure,
     fidelity,
@@ -44,7 +46,8 @@ BUILT_IN = {
         exposure.GAP,
         exposure.SAMPLED_GAP,
         recovery.RECOVERY,
-        recovery.CORRUPTION_LOSS,
+        recovery.RECOVERY_KL,
+        corruption_loss.CORRUPTION_LOSS,
         fidelity.TOKEN_ERROR,
         fidelity.PAIR_ERROR,
         regret.REGRET,
@@ -52,6 +55,12 @@ BUILT_IN = {
         fidelity.KL,
         fidelity.INVALID_MASS,
     )
+}
+# Built in since users could add measures. Theirs may have these keys already, and then keep them:
+# the built-in measure is left out. Each comes with the columns that reports make of it.
+NEWER = {
+    recovery.RECOVERY_KL: r"recovery_kl_(substitute|insert|delete|burst|mixed|own|own_hot)_[123]"
+    "|own_slips|own_hot_slips",
 }
 
 _FIELD = "eval.measures"
@@ -108,7 +117,8 @@ def further_measures(names: str, field: str = _FIELD) -> dict[str, Further]:
 
 
 def _require_own_keys(measure: Measure, others: list[Measure], where: str) -> None:
-    taken = {key for other in (*BUILT_IN.values(), *others) for key in _keys(other)}
+    older = (each for each in BUILT_IN.values() if each not in NEWER)
+    taken = {key for other in (*older, *others) for key in _keys(other)}
     for key in _keys(measure):
         if key in taken or _RESERVED.fullmatch(key):
             raise UserError(
@@ -122,12 +132,33 @@ def _keys(measure: Measure) -> tuple[str, ...]:
     return (measure.key, *measure.details, *measure.counts)
 
 
+def _displaced(further: Mapping[str, Further]) -> dict[str, str]:
+    """The newer measures that give way, each with the key of the user's that it would share."""
+    return {
+        newer.key: key
+        for newer, columns in NEWER.items()
+        for each in further.values()
+        if each.measure is not newer
+        for key in _keys(each.measure)
+        if key in _keys(newer) or re.fullmatch(columns, key)
+    }
+
+
 def available(further: Mapping[str, Further]) -> dict[str, Measure]:
-    """By key: every built-in measure, and then the user's."""
-    return BUILT_IN | {key: each.measure for key, each in further.items()}
+    """By key: the built-in measures, and then the user's."""
+    displaced = _displaced(further)
+    built_in = {key: measure for key, measure in BUILT_IN.items() if key not in displaced}
+    return built_in | {key: each.measure for key, each in further.items()}
 
 
 def evaluated(further: Mapping[str, Further], on: Conditions) -> list[Measure]:
     """The measures that `evaluate` gives."""
+    for name, key in _displaced(further).items():
+        if BUILT_IN[name].applies(on):
+            logging.getLogger("ssjax").warning(
+                "the built-in %s is left out, since a measure of yours has the key %s; "
+                "rename yours to get both",
+                *(name, key),
+            )
     wanted = (each for key, each in available(further).items() if each.evaluated or key in further)
     return [measure for measure in wanted if measure.applies(on)]

@@ -1,4 +1,4 @@
-"""Damages sequences on purpose, each at one place."""
+"""Damages sequences on purpose: each at one place, or anywhere through a channel."""
 
 import dataclasses
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ssjax._src.core.decoder import Specials
+from ssjax._src.tasks.channel import Channel
 
 KINDS = ("substitute", "insert", "delete", "burst")
 BURST = 3
@@ -20,13 +21,24 @@ class Damage:
     """Damaged copies of the sequences `rows`.
 
     `first` is the position of the first prediction that sees all of a row's damage. From there on,
-    position t holds the clean sequence's token `t - shift`.
+    position t holds the clean sequence's token `t - shift`. Where a row can be damaged at several
+    places, `first` follows one of them, and `shift` is 0.
     """
 
     rows: np.ndarray
     tokens: np.ndarray
     first: np.ndarray
     shift: int
+
+
+def with_spare_column(tokens: np.ndarray, pad: int) -> np.ndarray:
+    """Room for an insertion."""
+    return np.pad(tokens, [(0, 0), (0, 1)], constant_values=pad)
+
+
+def at_places(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Each row's values at its places. A place past the end gives the last."""
+    return np.take_along_axis(values, places.clip(max=values.shape[1] - 1), 1)
 
 
 def corrupt(
@@ -66,3 +78,41 @@ def corrupt(
         word = wrong_word(rows, tokens, place, random.random_sample(len(rows)))
         tokens[each, place] = np.where(word == specials.pad, tokens[each, place], word)
     return Damage(rows, tokens, site + span, 0)
+
+
+def send_through(
+    random: np.random.RandomState,
+    channel: Channel,
+    clean: np.ndarray,
+    words: np.ndarray,
+    specials: Specials,
+) -> Damage:
+    """What arrives of `clean`, which ends in a column of padding, cut to the same width.
+
+    There are at least two `words`. `first` follows one that was chosen at random from those that
+    were put in, or that arrived after a gap. Rows with none are left out.
+    """
+    count, width = clean.shape
+    tokens, damaged = np.empty_like(clean), np.zeros(clean.shape, bool)
+    used = np.zeros((count, 1), int)
+    numbers = np.zeros(max(clean.max(), words.max()) + 1, int)
+    numbers[words] = np.arange(len(words))
+    for column in range(width):
+        event = np.searchsorted(np.cumsum(channel), random.random_sample(used.shape))
+        any_word = words[random.randint(len(words), size=used.shape)]
+        true = at_places(clean, used)
+        other = numbers[true] + random.randint(1, len(words), used.shape)
+        replaced, deleted = (np.isin(true, words) & (event == each) for each in (0, 2))
+        inserted = (true != specials.pad) & (event == 1)
+        tokens[:, [column]] = np.select(
+            [replaced, inserted],
+            [words[other % len(words)], any_word],
+            at_places(clean, used + deleted),
+        )
+        damaged[:, [column]] = replaced | inserted | deleted
+        used += 1 + deleted - inserted
+    damaged &= np.isin(tokens, words)
+    damaged[:, -1] = False
+    (rows,) = np.nonzero(damaged.any(1))
+    site = (damaged * (1 + random.random_sample(clean.shape))).argmax(1)
+    return Damage(rows, tokens[rows], site[rows] + 1, 0)

@@ -4,9 +4,10 @@ import dataclasses
 import itertools
 from collections.abc import Callable
 
+import jax
 import numpy as np
 
-from ssjax._src.core.decoder import Specials
+from ssjax._src.core.decoder import Decoder, Specials
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.measures import programs
 from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
@@ -56,10 +57,21 @@ def spread_over(count: int, samples: int) -> np.ndarray:
     return np.arange(samples) * count // samples
 
 
-def sampled(runner: Runner, model: ModelOrOracle, corpus: Corpus, samples: int) -> Ensemble:
+def sampled(
+    runner: Runner, model: ModelOrOracle, corpus: Corpus, samples: int, temperature: float = 1.0
+) -> Ensemble:
     items = spread_over(len(runner.split.ids), samples)
-    tokens = runner(programs.sample, [model], items, length=corpus.length)
+    heat = np.full(samples, temperature, np.float32)
+    tokens = runner(_tempered_sample, [model], items, heat, length=corpus.length)
     return Ensemble(items, tokens, np.full(samples, 1 / samples), exact=False)
+
+
+def _tempered_sample(
+    keys: programs.Keys, model: Decoder, temperatures: jax.Array, *, length: int
+) -> programs.Tokens:
+    """One compiled program serves every temperature, and at 1 it leaves the logits as they are."""
+    tempered = dataclasses.replace(model, readout=lambda x: model.readout(x) / temperatures[0])
+    return programs.sample(keys, tempered, length=length)
 
 
 def references(runner: Runner, samples: int) -> Ensemble:

@@ -1,6 +1,7 @@
-"""What a model does after damage to its prefix, by kind of damage and distance from it."""
+"""What a model predicts after damage to its prefix, against what an exact task's oracle does."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,128 +9,169 @@ import numpy as np
 
 from ssjax._src.core.decoder import Decoder, next_token_log_probs
 from ssjax._src.core.randomness import host_random
-from ssjax._src.measures import programs
-from ssjax._src.measures.corruption import KINDS, Damage, WrongWord, corrupt
-from ssjax._src.measures.ensembles import references, sample_of_truth
-from ssjax._src.measures.runner import Runner
-from ssjax._src.measures.seam import Estimate, Measure, Subject
+from ssjax._src.measures.corruption import KINDS, Damage, corrupt, send_through, with_spare_column
+from ssjax._src.measures.distances import (
+    DISTANCES,
+    ByDistance,
+    by_distance,
+    headline,
+    means,
+    places,
+)
+from ssjax._src.measures.ensembles import Ensemble, sample_of_model, sample_of_truth, sampled
+from ssjax._src.measures.programs import Keys
+from ssjax._src.measures.seam import Measure, Subject
+from ssjax._src.tasks.channel import Channel, posterior
 
-DISTANCES = 3
+MIXTURE = Channel(substitution=0.05, insertion=0.05, deletion=0.05)
+# A good model seldom slips at temperature 1, so it is also made to.
+HOT = 2.0
+_Predictions = tuple[jax.Array, jax.Array]
+_NO_VALUES = [np.empty(0)] * DISTANCES
 
-# The headline, which is the step after one substitution, and every kind's means by distance.
-Profile = tuple[Estimate, dict[str, list[float]]]
+
+class _Judged(NamedTuple):
+    valid_mass: ByDistance
+    divergence: ByDistance
 
 
-def _recovery(subject: Subject) -> Profile:
-    """The mass on valid tokens, after words that are impossible where they stand.
+def _at_one_place(subject: Subject) -> dict[str, _Judged]:
+    """After a deletion, or after words that are impossible where they stand.
 
-    After a substitution, valid means under the slip rule. After an insertion or a deletion, it
-    means valid after the same prefix without the damage.
+    After a substitution, the oracle follows the slip rule. After an insertion or a deletion, it
+    reads the same prefix without the damage.
     """
-    assert subject.judge is not None
-    runner, model, oracle = subject.runner, subject.model, subject.judge
     tokeniser, data = subject.tokeniser, subject.once(sample_of_truth)
-    clean = np.pad(data.tokens, [(0, 0), (0, 1)], constant_values=tokeniser.pad)
-
-    def impossible_words(items: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-        return runner(_impossible, [oracle], items, tokens)[..., tokeniser.ordinary]
-
-    open_to_error = impossible_words(data.items, clean).sum(-1) > 0
+    clean, words = with_spare_column(data.tokens, tokeniser.pad), tokeniser.ordinary
+    open_to_error = _impossible_tokens(subject, data.items, clean)[..., words].any(-1)
 
     def wrong_word(
         rows: np.ndarray, tokens: np.ndarray, at: np.ndarray, chance: np.ndarray
     ) -> np.ndarray:
-        counts = impossible_words(data.items[rows], tokens)[np.arange(len(rows)), at].cumsum(1)
+        impossible = _impossible_tokens(subject, data.items[rows], tokens)
+        counts = impossible[np.arange(len(rows)), at][:, words].cumsum(1)
         place = (counts > (chance * counts[:, -1])[:, None]).argmax(1)
-        return np.where(counts[:, -1] > 0, tokeniser.ordinary[place], tokeniser.pad)
+        return np.where(counts[:, -1] > 0, words[place], tokeniser.pad)
 
-    def valid_mass(damage: Damage) -> np.ndarray:
-        judged = clean[damage.rows] if damage.shift else damage.tokens
-        shifts = np.full(len(judged), damage.shift)
-        items = data.items[damage.rows]
-        return runner(_valid_mass, [model, oracle], items, damage.tokens, judged, shifts)
-
-    return _profile(runner, clean, open_to_error, wrong_word, valid_mass)
-
-
-def _corruption_loss(subject: Subject) -> Profile:
-    """The extra loss on the reference, after words drawn uniformly from the vocabulary."""
-    runner, model = subject.runner, subject.model
-    tokeniser, data = subject.tokeniser, references(runner, subject.settings.samples)
-    clean = np.pad(data.tokens, [(0, 0), (0, 1)], constant_values=tokeniser.pad)
-    before = runner.along(programs.losses, [model], data.items, clean)
-    words = tokeniser.ordinary
-    places = np.full(tokeniser.size, len(words))
-    places[words] = np.arange(len(words))
-
-    def wrong_word(
-        rows: np.ndarray, tokens: np.ndarray, at: np.ndarray, chance: np.ndarray
-    ) -> np.ndarray:
-        place = (chance * (len(words) - 1)).astype(int)
-        return words[place + (place >= places[tokens[np.arange(len(rows)), at]])]
-
-    def extra_loss(damage: Damage) -> np.ndarray:
-        after = runner.along(programs.losses, [model], data.items[damage.rows], damage.tokens)
-        return after - np.roll(before[damage.rows], damage.shift, 1)
-
-    return _profile(runner, clean, np.full(clean.shape, len(words) > 1), wrong_word, extra_loss)
-
-
-def _profile(
-    runner: Runner,
-    clean: np.ndarray,
-    open_to_error: np.ndarray,
-    wrong_word: WrongWord,
-    measure: Callable[[Damage], np.ndarray],
-) -> Profile:
-    headline, by_distance = Estimate(np.nan, np.nan), {}
-    specials = runner.split.specials
+    found, specials = {}, subject.runner.split.specials
     for number, kind in enumerate(KINDS):
-        random = host_random(runner.seed, "eval", number)
+        random = host_random(subject.runner.seed, "eval", number)
         damage = corrupt(random, kind, clean, open_to_error, wrong_word, specials)
-        if not len(damage.rows):
-            continue
-        values = measure(damage).astype(np.float64)
-        distance = np.arange(clean.shape[1]) - damage.first[:, None]
-        real = damage.tokens != specials.pad
-        found = [values[(distance == d) & real] for d in range(DISTANCES)]
-        by_distance[kind] = [each.mean() if len(each) else np.nan for each in found]
-        if kind == "substitute":
-            headline = Estimate(found[0].mean(), found[0].std() / np.sqrt(len(found[0])))
-    return headline, by_distance
+        if len(damage.rows):
+            read = clean[damage.rows] if damage.shift else damage.tokens
+            found[kind] = _judge(subject, _predictions, data.items, damage, read)
+    return found
 
 
-def _impossible(keys: programs.Keys, oracle: Decoder, tokens: jax.Array) -> jax.Array:
-    return jnp.isneginf(next_token_log_probs(oracle, tokens))
+def _mixed(subject: Subject) -> ByDistance:
+    """After damage of every kind, against the exact posterior of the channel that did it."""
+    tokeniser, data = subject.tokeniser, subject.once(sample_of_truth)
+    clean, words = with_spare_column(data.tokens, tokeniser.pad), tokeniser.ordinary
+    if len(words) < 2:
+        return _NO_VALUES
+    random = host_random(subject.runner.seed, "eval", len(KINDS))
+    damage = send_through(random, MIXTURE, clean, words, subject.runner.split.specials)
+    if not len(damage.rows):
+        return _NO_VALUES
+    judged = _judge(subject, _posterior, data.items, damage, damage.tokens, words=len(words))
+    return judged.divergence
 
 
-def _valid_mass(
-    keys: programs.Keys,
-    model: Decoder,
-    oracle: Decoder,
-    fed: jax.Array,
-    judged: jax.Array,
-    shifts: jax.Array,
-) -> jax.Array:
-    valid = jnp.roll(jnp.isfinite(next_token_log_probs(oracle, judged)), shifts[0], axis=1)
-    return jnp.where(valid, jnp.exp(next_token_log_probs(model, fed)), 0).sum(-1)
+def _own(subject: Subject, samples: Ensemble) -> ByDistance:
+    """After the first impossible word of each of the model's samples, by the slip rule."""
+    tokeniser, items = subject.tokeniser, samples.items
+    tokens = with_spare_column(samples.tokens, tokeniser.pad)
+    is_word = np.isin(tokens, tokeniser.ordinary)
+    impossible = _impossible_tokens(subject, items, tokens)
+    slips = is_word & np.take_along_axis(impossible, (tokens * is_word)[..., None], 2)[..., 0]
+    (rows,) = np.nonzero(slips.any(1))
+    if not len(rows):
+        return _NO_VALUES
+    damage = Damage(rows, tokens[rows], slips[rows].argmax(1) + 1, 0)
+    return _judge(subject, _predictions, items, damage, damage.tokens).divergence
+
+
+def _divergences(subject: Subject) -> dict[str, ByDistance]:
+    """Every kind. A model that never slips has no values for its own slips, and a count of 0."""
+    hot = sampled(subject.runner, subject.model, subject.corpus, subject.settings.samples, HOT)
+    return _divergences_at_one_place(subject) | {
+        "mixed": _mixed(subject),
+        "own": _own(subject, subject.once(sample_of_model)),
+        "own_hot": _own(subject, hot),
+    }
+
+
+def _judge(
+    subject: Subject,
+    truth: Callable[..., _Predictions],
+    items: np.ndarray,
+    damage: Damage,
+    read: np.ndarray,
+    **options: int,
+) -> _Judged:
+    """The model reads the damaged tokens. The program `truth` is given the oracle and `read`."""
+    assert subject.judge is not None
+    runner, items = subject.runner, items[damage.rows]
+    log_q, _ = runner(_predictions, [subject.model], items, damage.tokens, places(damage))
+    log_p, _ = runner(truth, [subject.judge], items, read, places(damage) - damage.shift, **options)
+    log_q, log_p, valid = log_q.astype(np.float64), log_p.astype(np.float64), np.isfinite(log_p)
+    gaps = np.subtract(log_p, log_q, out=np.zeros_like(log_p), where=valid)
+    both = (np.where(valid, np.exp(log_q), 0), np.exp(log_p) * gaps)
+    return _Judged(*(by_distance(each.sum(-1), damage, subject.tokeniser.pad) for each in both))
+
+
+def _impossible_tokens(subject: Subject, items: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+    assert subject.judge is not None
+    anywhere = np.zeros((len(items), DISTANCES), int)
+    return subject.runner(_predictions, [subject.judge], items, tokens, anywhere)[1]
+
+
+def _predictions(keys: Keys, model: Decoder, tokens: jax.Array, at: jax.Array) -> _Predictions:
+    """The log-probabilities at a few places, and the impossible tokens at all.
+
+    Compiling takes longer than running. So this is one program, and it takes one model at a time:
+    a task's oracle is then compiled once, however many models it judges.
+    """
+    log_q = next_token_log_probs(model, tokens)
+    return jnp.take_along_axis(log_q, at[..., None], 1, mode="clip"), jnp.isneginf(log_q)
+
+
+def _posterior(
+    keys: Keys, oracle: Decoder, tokens: jax.Array, at: jax.Array, *, words: int
+) -> _Predictions:
+    return _predictions(keys, posterior(oracle, MIXTURE, words), tokens, at)
+
+
+def _valid_masses(subject: Subject) -> dict[str, ByDistance]:
+    return {kind: each.valid_mass for kind, each in subject.once(_at_one_place).items()}
+
+
+def _divergences_at_one_place(subject: Subject) -> dict[str, ByDistance]:
+    return {kind: each.divergence for kind, each in subject.once(_at_one_place).items()}
+
+
+def _counts(subject: Subject) -> dict[str, list[int]]:
+    return {kind: list(map(len, each)) for kind, each in subject.once(_divergences).items()}
 
 
 RECOVERY = Measure(
     "recovery",
     "recovery",
     "higher",
-    lambda subject: subject.once(_recovery)[0],
+    lambda subject: headline(_valid_masses(subject)),
     note="the mass on valid tokens after a corrupted prefix.",
     applies=lambda on: on.exact,
-    details={"recovery_by_distance": lambda subject: subject.once(_recovery)[1]},
+    details={"recovery_by_distance": lambda subject: means(_valid_masses(subject))},
 )
-CORRUPTION_LOSS = Measure(
-    "corruption_loss",
-    "corruption loss",
+RECOVERY_KL = Measure(
+    "recovery_kl",
+    "recovery KL",
     "lower",
-    lambda subject: subject.once(_corruption_loss)[0],
-    note="the extra nats after a corrupted prefix.",
-    applies=lambda on: not on.exact,
-    details={"corruption_loss_by_distance": lambda subject: subject.once(_corruption_loss)[1]},
+    lambda subject: headline(_divergences_at_one_place(subject)),
+    note="from the oracle's next token to the model's, in nats, straight after a substitution.",
+    applies=lambda on: on.exact,
+    details={
+        "recovery_kl_by_distance": lambda subject: means(subject.once(_divergences)),
+        "recovery_kl_counts": _counts,
+    },
 )

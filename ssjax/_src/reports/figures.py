@@ -5,7 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ssjax._src.reports.measures import CORRUPTIONS, MEASURES, Result, further, lookup, measured
+from ssjax._src.reports.measures import (
+    DAMAGE,
+    MEASURES,
+    Result,
+    further,
+    lookup,
+    measured,
+    recovery_headline,
+)
 from ssjax._src.reports.results import ArmResults, Cases, SweepResults, arm_names
 
 Curve = dict[float, float]
@@ -105,8 +113,8 @@ def _learning(sweep: SweepResults) -> Figure:
         _curves(sweep, "Training loss", "step", _NATS, _logged("training", "loss")),
         _curves(sweep, "Validation NLL", "step", _NATS, _logged("validation", "nll")),
     ]
-    keys = ("cider", "sacrebleu", "chrf", "wer", "cer", "exact_match", "bits_per_byte", "kl")
-    for measure in [*(MEASURES[key] for key in keys), *further(sweep.runs)]:
+    keys = "cider sacrebleu chrf wer cer exact_match bits_per_byte kl recovery_kl"
+    for measure in [*(MEASURES[key] for key in keys.split()), *further(sweep.runs)]:
         read = _logged("validation", str(measure.path[1]))
         panels.append(_curves(sweep, f"Validation {measure.label}", "step", measure.label, read))
     caption = (
@@ -150,26 +158,28 @@ def _regret(sweep: SweepResults) -> Figure:
     return Figure("regret_by_position", "Regret by position", caption, panels)
 
 
-def _recovery(sweep: SweepResults, key: str, unit: str, better: str) -> Figure:
+def _recovery(sweep: SweepResults, key: str, unit: str, said: str) -> Figure:
     panels = [
         _curves(
             sweep,
-            kind.capitalize(),
+            name.capitalize(),
             "distance from the corruption",
             unit,
             _listed("scores", f"{key}_by_distance", kind),
         )
-        for kind in CORRUPTIONS
+        for kind, name in DAMAGE.items()
     ]
-    title = f"{MEASURES[key].label.capitalize()} by kind and distance"
-    caption = f"The prefix is corrupted on purpose. {better} is better."
-    return Figure(key, title, caption, panels, shared_y=True)
+    label = MEASURES[key].label
+    title = f"{label[0].upper()}{label[1:]} by kind and distance"
+    return Figure(key, title, f"The prefix is corrupted on purpose. {said}", panels, shared_y=True)
 
 
 def trade(sweep: SweepResults) -> Figure:
     x_key, x_label = "corruption_loss", "corruption loss, nats (lower is better)"
     if MEASURES["recovery"].values(sweep.runs):
         x_key, x_label = "recovery", "recovery (higher is better)"
+    if recovery_headline(sweep.runs) == "recovery_kl":
+        x_key, x_label = "recovery_kl", "recovery KL, nats (lower is better)"
     labels = {"kl": "KL, nats a sequence", "invalid_mass": "invalid mass", "nll": f"NLL, {_NATS}"}
     exact = measured([MEASURES["kl"], MEASURES["invalid_mass"]], sweep.runs)
     panels = [
@@ -193,8 +203,14 @@ def plan(sweep: SweepResults) -> list[Figure]:
         _learning(sweep),
         _loss(sweep),
         _regret(sweep),
-        _recovery(sweep, "recovery", "mass on valid tokens", "Higher"),
-        _recovery(sweep, "corruption_loss", "extra nats", "Lower"),
+        _recovery(
+            sweep,
+            "recovery_kl",
+            "KL from the oracle, nats",
+            "Lower is better. Own slips are in each model's own samples, so their prefixes differ.",
+        ),
+        _recovery(sweep, "recovery", "mass on valid tokens", "Higher is better."),
+        _recovery(sweep, "corruption_loss", "extra nats", "Lower is better."),
         trade(sweep),
         _audit(sweep),
     ]

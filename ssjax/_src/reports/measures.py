@@ -11,6 +11,15 @@ from ssjax._src.measures.scoring import caveat_lines
 
 Result = dict[str, Any]
 CORRUPTIONS = ("substitute", "insert", "delete", "burst")
+# The kinds that `recovery_kl` has, with their names in a figure.
+DAMAGE = {
+    **{kind: kind for kind in CORRUPTIONS},
+    "mixed": "mixed",
+    "own": "own slip",
+    "own_hot": "own slip at temperature 2",
+}
+# Marks a user's measure whose key a built-in one has taken since. No key can begin so.
+USERS = "user."
 
 
 def lookup(record: Any, *path: str | int) -> Any:
@@ -41,7 +50,7 @@ class Measure:
 
     def is_named(self, name: str | None) -> bool:
         """Whether `sweep.primary` means this measure. It may give the key in the scores."""
-        return name == self.key or self.path == ("scores", name)
+        return name == self.key or self.path in (("scores", name), ("scores", f"{USERS}{name}"))
 
     def values(self, runs: Iterable[Result]) -> list[float]:
         """Its values in the runs where it is defined."""
@@ -101,6 +110,12 @@ FIDELITY = (
 )
 EXPOSURE = (
     _score(
+        "recovery_kl",
+        "recovery KL",
+        note="Recovery KL: from the oracle's next token to the model's, in nats, straight after "
+        "one impossible word took a true one's place. Lower is better.",
+    ),
+    _score(
         "recovery", "recovery", note="Recovery: the mass on valid tokens after a corrupted prefix."
     ),
     _score(
@@ -136,19 +151,47 @@ AUDIT = (
     Measure("audit_base_rate", "base rate", ("audit", "base_rate")),
     Measure("audit_epsilon", "replayed ε", ("audit", "epsilon")),
 )
+_FLOOR = (
+    "Insert, delete: the oracle is told where the damage is, and the model is not, so 0 may be "
+    "out of reach; compare arms."
+)
+_OWN = (
+    "Own slips: each model is judged on its own samples, so arms are compared on different "
+    "prefixes. Slips counts the samples behind the value; with few it is noisy."
+)
+_ON_DAMAGE = {
+    "insert": _FLOOR,
+    "delete": _FLOOR,
+    "mixed": "Mixed: substitutions, insertions and deletions, judged by the exact posterior.",
+    "own": _OWN,
+    "own_hot": _OWN,
+}
 BY_DISTANCE = tuple(
     Measure(
         f"{key}_{kind}_{i + 1}",
-        f"{key.replace('_', ' ')}, {kind} + {i + 1}",
+        f"{label}, {DAMAGE[kind]} + {i + 1}",
         ("scores", f"{key}_by_distance", kind, i),
+        note=_ON_DAMAGE.get(kind, "") if key == "recovery_kl" else "",
     )
-    for key in ("recovery", "corruption_loss")
-    for kind in CORRUPTIONS
+    for key, label, kinds in (
+        ("recovery", "recovery", CORRUPTIONS),
+        ("corruption_loss", "corruption loss", CORRUPTIONS),
+        ("recovery_kl", "recovery KL", DAMAGE),
+    )
+    for kind in kinds
     for i in range(3)
 )
+SLIPS = tuple(
+    Measure(f"{kind}_slips", label, ("scores", "recovery_kl_counts", kind, 0), 0)
+    for kind, label in (("own", "slips"), ("own_hot", "slips at temperature 2"))
+)
 SCORES = (*OVERLAP, *OUTPUTS, *SAMPLES, *FIDELITY, *EXPOSURE)
-COMPARED = (*SCORES, AUDIT[0])
-MEASURES = {measure.key: measure for measure in (*SCORES, *DOSE, *AUDIT, *BY_DISTANCE)}
+MEASURES = {measure.key: measure for measure in (*SCORES, *DOSE, *AUDIT, *BY_DISTANCE, *SLIPS)}
+# Straight after each kind of damage but the headline's.
+AFTER_DAMAGE = tuple(MEASURES[f"recovery_kl_{kind}_1"] for kind in DAMAGE if kind != "substitute")
+COMPARED = (*SCORES, *AFTER_DAMAGE, AUDIT[0])
+RECOVERY_KL_KEYS = ("recovery_kl", "recovery_kl_by_distance", "recovery_kl_counts")
+_NEWER = [each for each in MEASURES.values() if set(each.path) & set(RECOVERY_KL_KEYS)]
 _BETTER = {"higher": "Higher is better", "lower": "Lower is better"}
 # The other columns of runs.csv.
 _COLUMNS = "arm method split beams decoding seed data model settings warnings"
@@ -160,19 +203,26 @@ def further(runs: Sequence[Result]) -> list[Measure]:
     for run in runs:
         for key, entry in run.get("measures", {}).items():
             described.setdefault(key, entry)
+    # A user's measure gives up its name for a newer one's only where both are there.
+    listed = {
+        key: measure
+        for key, measure in MEASURES.items()
+        if "recovery_kl" in described or measure not in _NEWER
+    }
     found = list[Measure]()
-    for key, entry in described.items():
-        if any(measure.key == key for measure in SCORES):
+    for place, entry in described.items():
+        if any(measure.key == place for measure in SCORES):
             continue
+        key = place.removeprefix(USERS)
         label = entry.get("label", "").strip() or key
-        if any(label == other.label for other in (*MEASURES.values(), *found)):
+        if any(label == other.label for other in (*listed.values(), *found)):
             label += f" ({key})"
         better = _BETTER.get(entry.get("better", ""))
         said = [entry.get("note", "").strip().removeprefix(f"{label}: "), better]
         note = " ".join(text + "." * (text[-1] not in ".!?") for text in said if text)
-        name = f"scores.{key}" if key in (*MEASURES, *_COLUMNS.split()) else key
+        name = f"scores.{key}" if key in (*listed, *_COLUMNS.split()) else key
         decimals = min(max(entry.get("decimals", 3), 0), 12)
-        found.append(Measure(name, label, ("scores", key), decimals, note and f"{label}: {note}"))
+        found.append(Measure(name, label, ("scores", place), decimals, note and f"{label}: {note}"))
     return found
 
 
@@ -202,12 +252,19 @@ def _named_in_settings(runs: Sequence[Result]) -> list[str]:
     return [name.strip() for value in values for name in value.split(",")]
 
 
+def recovery_headline(runs: Sequence[Result]) -> str:
+    """`recovery_kl`, unless a result lacks it: all arms are set side by side on one measure."""
+    exact = [run for run in runs if "recovery" in run["scores"]]
+    has_it = exact and all("recovery_kl" in run.get("measures", {}) for run in exact)
+    return "recovery_kl" if has_it else "recovery"
+
+
 def main_measures(runs: Sequence[Result], *, first: str | None = None) -> list[Measure]:
     """The few measures of the main table, the most needed first, and then those asked for."""
     known = {measure.key: measure for measure in measured(compared(runs), runs)}
     if known.keys() & {"kl", "invalid_mass", "recovery"}:
         lead = "cider" if "cider" in known else "kl"
-        keys = f"{lead} valid invalid_mass recovery nll exposure_gap"
+        keys = f"{lead} valid invalid_mass {recovery_headline(runs)} nll exposure_gap"
     elif "chrf" in known:
         keys = "sacrebleu sacrebleu_tokenised chrf nll corruption_loss exposure_gap"
     elif "perplexity" in known and "cider" not in known:
@@ -218,7 +275,7 @@ def main_measures(runs: Sequence[Result], *, first: str | None = None) -> list[M
         *(key for key, measure in known.items() if measure.is_named(first)),
         *keys.split(),
         *_named_in_settings(runs),
-        *(key for key in known if key not in MEASURES),
+        *(key for key, measure in known.items() if measure != MEASURES.get(key)),
     ]
     return [known[key] for key in dict.fromkeys(order) if key in known]
 

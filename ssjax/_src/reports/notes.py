@@ -17,7 +17,7 @@ _UNDESCRIBED = ("method.temperature.", "method.dagger.", "method.gumbel_noise")
 
 
 def _estimate(sweep: SweepResults, measure: Measure) -> str:
-    found = [lookup(run, "scores", "estimates", measure.key) for run in sweep.runs]
+    found = [lookup(run, "scores", "estimates", measure.path[-1]) for run in sweep.runs]
     methods = sorted({entry["method"] for entry in found if entry})
     if not methods:
         return ""
@@ -43,7 +43,7 @@ def _warnings(sweep: SweepResults, of: Callable[[ArmResults], list[str]]) -> lis
 
 def on_measures(sweep: SweepResults, measures: Sequence[Measure]) -> list[str]:
     """Units, how exact measures were obtained, and what a short cell means."""
-    notes = [measure.note for measure in measures if measure.note]
+    notes = list(dict.fromkeys(measure.note for measure in measures if measure.note))
     if estimates := [text for measure in measures if (text := _estimate(sweep, measure))]:
         notes.append(f"Estimates: {'; '.join(estimates)}.")
     notes += signatures(sweep.runs, measures)

@@ -29,6 +29,7 @@ _GROUPS = {
     "Samples": measures.SAMPLES,
     "Fidelity": measures.FIDELITY,
     "Recovery and exposure": measures.EXPOSURE,
+    "Recovery KL after other damage": (*measures.AFTER_DAMAGE, *measures.SLIPS),
     "Dose and cost": measures.DOSE,
     "Audit": measures.AUDIT,
 }

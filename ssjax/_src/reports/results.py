@@ -13,7 +13,15 @@ from etils import epath
 from ssjax._src.errors import UserError
 from ssjax._src.measures.pooled import POOLED
 from ssjax._src.reports import identity, unrecorded
-from ssjax._src.reports.measures import CORRUPTIONS, SCORES, Result
+from ssjax._src.reports.measures import (
+    CORRUPTIONS,
+    DAMAGE,
+    RECOVERY_KL_KEYS,
+    SCORES,
+    USERS,
+    Result,
+    lookup,
+)
 from ssjax._src.reports.schema import conform, printable
 
 FORMAT = 1
@@ -36,6 +44,7 @@ _SWEEP = {
     "pictures": str,
 }
 _CASES = {"cases!": [str]}
+_WHOSE = {"measures": {str: object}, "scores": {"depends_on": {"measures": {str: object}}}}
 _BY_DISTANCE = {kind: [float] for kind in CORRUPTIONS}
 _RUN: dict[str, Any] = {
     "seed!": int,
@@ -62,6 +71,8 @@ _RUN: dict[str, Any] = {
         "regret_by_position": {str: [float]},
         "recovery_by_distance": _BY_DISTANCE,
         "corruption_loss_by_distance": _BY_DISTANCE,
+        "recovery_kl_by_distance": {kind: [float] for kind in DAMAGE},
+        "recovery_kl_counts": {kind: [float] for kind in DAMAGE},
         "estimates": {str: {"method!": str, "standard_error": float}},
     },
     "items": {
@@ -148,8 +159,24 @@ def _damaged(path: epath.Path, cause: str) -> DamagedFile:
     return DamagedFile(f"{path} is damaged: {cause}; delete it and run the sweep again")
 
 
+def _with_user_s_keys_marked(content: dict[str, Any]) -> dict[str, Any]:
+    """A user's measure may have a key of `recovery_kl`'s, and must not be read as that one."""
+    said = conform(content, _WHOSE, "")
+    users = lookup(said, "scores", "depends_on", "measures") or {}
+    if not users or ("recovery_kl" in said.get("measures", {}) and "recovery_kl" not in users):
+        return content
+
+    def marked(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {USERS * (k in RECOVERY_KL_KEYS) + k: marked(x) for k, x in part.items()}
+        return list(map(marked, part)) if isinstance(part, list) else part
+
+    return marked(content)
+
+
 def conform_run(content: dict[str, Any]) -> dict[str, Any]:
     """A result's shape depends on the measures that it says it has."""
+    content = _with_user_s_keys_marked(content)
     named = conform(content, {"measures": _RUN["measures"]}, "").get("measures", {})
     numbers = dict.fromkeys(named, float)
     shape = _RUN | {

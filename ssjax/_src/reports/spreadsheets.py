@@ -7,7 +7,7 @@ from typing import Any
 
 from ssjax._src.reports import notes
 from ssjax._src.reports.comparisons import Comparison
-from ssjax._src.reports.measures import Result, every, lookup
+from ssjax._src.reports.measures import Measure, Result, every, lookup
 from ssjax._src.reports.results import ArmResults, SweepResults
 from ssjax._src.reports.statistics import mean_and_sd
 
@@ -48,8 +48,8 @@ def _identity(sweep: SweepResults, arm: ArmResults) -> dict[str, Any]:
     return row
 
 
-def _estimate(run: Result, key: str) -> dict[str, Any]:
-    return lookup(run, "scores", "estimates", key) or {}
+def _estimate(run: Result, measure: Measure) -> dict[str, Any]:
+    return lookup(run, "scores", "estimates", measure.path[-1]) or {}
 
 
 def arms(sweep: SweepResults) -> str:
@@ -63,7 +63,8 @@ def arms(sweep: SweepResults) -> str:
             key, values = measure.key, measure.values(arm.runs.values())
             row[f"{key}_mean"], row[f"{key}_sd"] = mean_and_sd(values)
             row[f"{key}_n"] = len(values)
-            if methods := {_estimate(run, key).get("method") for run in arm.runs.values()} - {None}:
+            estimates = [_estimate(run, measure) for run in arm.runs.values()]
+            if methods := {estimate.get("method") for estimate in estimates} - {None}:
                 row[f"{key}_estimate"] = " and ".join(sorted(map(str, methods)))
         rows.append((arm, row))
     return _every_column(sweep, rows)
@@ -77,7 +78,7 @@ def runs(sweep: SweepResults) -> str:
             row = {**_identity(sweep, arm), "seed": seed}
             for measure in measures:
                 row[measure.key] = measure.of(run)
-                if estimate := _estimate(run, measure.key):
+                if estimate := _estimate(run, measure):
                     row[f"{measure.key}_estimate"] = estimate["method"]
                     row[f"{measure.key}_standard_error"] = estimate.get("standard_error")
             rows.append((arm, row))

@@ -57,7 +57,7 @@ def for_terminal(sweep: SweepResults, measures: Sequence[Measure], differences: 
     """
     means = means_table(sweep, measures)
     footnotes = [" ".join(part) for part in (means.notes, differences.notes) if part]
-    spare = [measure for measure in measures[1:] if measure.key in MEASURES]
+    spare = [measure for measure in measures[1:] if measure == MEASURES.get(measure.key)]
     while spare and len(measures) > _FEWEST_MEASURES and max(map(len, _means(means))) > WIDTH:
         dropped = spare.pop()
         measures = [measure for measure in measures if measure != dropped]
