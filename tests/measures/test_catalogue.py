@@ -27,6 +27,7 @@ UNRANKED = Measure("words", "words", None, lambda subject: 1.0)
 UNDEFINED = Measure("undefined", "undefined", "lower", lambda subject: float("nan"))
 BROKEN = Measure("surprise", "surprise", "lower", lambda subject: 1 / 0)
 TAKEN = Measure("nll", "NLL", "lower", surprise)
+OLDER = Measure("recovery_kl", "surprise", "higher", surprise)
 """
 
 
@@ -127,8 +128,23 @@ def test_no_key_of_a_log_a_result_or_a_report_is_free_for_a_user_s_measure():
     logged = {key for line in read_metrics(pathlib.Path("run")) for key in line}
     for key in {*scores, *logged, *MEASURES, "nll_sum", "bleu_statistics"}:
         pathlib.Path("taken.py").write_text(f"{OWN}\nM = Measure({key!r}, 'mine', None, len)")
+        if key.startswith(("recovery_kl", "own_")):  # Users' files may be older than these keys.
+            assert (
+                catalogue.available(catalogue.further_measures("taken.py:M")).get("recovery_kl")
+                not in catalogue.NEWER
+            )
+            continue
         with pytest.raises(UserError, match=f"has the key {key},"):
             catalogue.further_measures("taken.py:M")
+
+
+def test_a_user_s_measure_keeps_a_key_that_was_built_in_later():
+    fields = {"eval__measures": "own.py:OLDER", "train__select": "recovery_kl"}
+    assert train("run", train__eval_every=5, **fields).json["best_step"] == 5
+    evaluated = ssjax("evaluate", "--workdir=run", "--trust_code")
+    assert evaluated.json["recovery_kl"] == pytest.approx(11 * evaluated.json["nll"])
+    assert "recovery_kl_by_distance" not in evaluated.json
+    assert "the built-in recovery_kl is left out" in evaluated.err
 
 
 def test_a_number_that_a_method_logs_is_not_taken_for_a_validation():

@@ -162,3 +162,9 @@ def evaluated(further: Mapping[str, Further], on: Conditions) -> list[Measure]:
             )
     wanted = (each for key, each in available(further).items() if each.evaluated or key in further)
     return [measure for measure in wanted if measure.applies(on)]
+
+
+def newer_keys(names: str, on: Conditions) -> set[str]:
+    """What `evaluate` gives, with `names` in `eval.measures`, that an earlier result may lack."""
+    known = available(further_measures(names)).values()
+    return {each.key for each in NEWER if each in known and each.evaluated and each.applies(on)}
