@@ -18,6 +18,7 @@ from ssjax._src.measures import (
     regret,
     repetition,
     translation,
+    wrapped,
 )
 from ssjax._src.measures.seam import Conditions, Measure
 from ssjax._src.settings import user_code
@@ -26,6 +27,7 @@ BUILT_IN = {
     measure.key: measure
     for measure in (
         likelihood.NLL,
+        wrapped.NLL_BOUND,
         likelihood.PERPLEXITY,
         likelihood.BITS_PER_BYTE,
         outputs.LENGTH,
@@ -54,13 +56,16 @@ BUILT_IN = {
         regret.EXCESS_ERROR,
         fidelity.KL,
         fidelity.INVALID_MASS,
+        wrapped.GUARD_RATE,
     )
 }
 # Built in since users could add measures. Theirs may have these keys already, and then keep them:
-# the built-in measure is left out. Each comes with the columns that reports make of it.
+# the built-in measure is left out. Each has a pattern for any further columns of its in reports.
 NEWER = {
     recovery.RECOVERY_KL: r"recovery_kl_(substitute|insert|delete|burst|mixed|own|own_hot)_[123]"
     "|own_slips|own_hot_slips",
+    wrapped.NLL_BOUND: "",
+    wrapped.GUARD_RATE: "",
 }
 
 _FIELD = "eval.measures"
@@ -135,12 +140,12 @@ def _keys(measure: Measure) -> tuple[str, ...]:
 def _displaced(further: Mapping[str, Further]) -> dict[str, str]:
     """The newer measures that give way, each with the key of the user's that it would share."""
     return {
-        newer.key: key
-        for newer, columns in NEWER.items()
+        built_in.key: key
+        for built_in, columns in NEWER.items()
         for each in further.values()
-        if each.measure is not newer
+        if each.measure is not built_in
         for key in _keys(each.measure)
-        if key in _keys(newer) or re.fullmatch(columns, key)
+        if key in _keys(built_in) or re.fullmatch(columns, key)
     }
 
 
@@ -164,7 +169,7 @@ def evaluated(further: Mapping[str, Further], on: Conditions) -> list[Measure]:
     return [measure for measure in wanted if measure.applies(on)]
 
 
-def newer_keys(names: str, on: Conditions) -> set[str]:
+def newer(names: str, on: Conditions) -> list[Measure]:
     """What `evaluate` gives, with `names` in `eval.measures`, that an earlier result may lack."""
     known = available(further_measures(names)).values()
-    return {each.key for each in NEWER if each in known and each.evaluated and each.applies(on)}
+    return [each for each in NEWER if each in known and each.evaluated and each.applies(on)]

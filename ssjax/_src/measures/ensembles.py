@@ -9,7 +9,7 @@ import numpy as np
 
 from ssjax._src.core.decoder import Decoder, Specials
 from ssjax._src.data.corpus import Corpus
-from ssjax._src.measures import programs
+from ssjax._src.measures import decoding, programs
 from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
 from ssjax._src.measures.seam import Estimate, Subject
 
@@ -71,7 +71,7 @@ def _tempered_sample(
 ) -> programs.Tokens:
     """One compiled program serves every temperature, and at 1 it leaves the logits as they are."""
     tempered = dataclasses.replace(model, readout=lambda x: model.readout(x) / temperatures[0])
-    return programs.sample(keys, tempered, length=length)
+    return decoding.sample(keys, tempered, length=length)
 
 
 def references(runner: Runner, samples: int) -> Ensemble:

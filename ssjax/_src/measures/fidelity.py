@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from ssjax._src.measures import ensembles
+from ssjax._src.measures import ensembles, programs
 from ssjax._src.measures.ensembles import estimate, mean
 from ssjax._src.measures.seam import Estimate, Measure, Subject
 
@@ -21,8 +21,10 @@ def _invalid_mass(subject: Subject) -> Estimate:
         truth, on_truth = subject.once(ensembles.judged_truth)
         valid = np.exp(on_truth.log_q.sum(1, dtype=np.float64)).sum() / len(set(truth.items))
         return Estimate(max(1 - valid, 0.0))
-    own, on_own = subject.once(ensembles.judged_model)
-    valid = np.isfinite(on_own.log_p).all(1) & (own.tokens == subject.tokeniser.end).any(1)
+    assert subject.judge is not None
+    own = subject.once(ensembles.of_model)
+    losses = subject.runner.along(programs.losses, [subject.judge], own.items, own.tokens)
+    valid = np.isfinite(losses).all(1) & (own.tokens == subject.tokeniser.end).any(1)
     return mean(1.0 - valid, own)
 
 
