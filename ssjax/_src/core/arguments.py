@@ -8,11 +8,12 @@ vocabulary. Such padding is given an id of its own on the way in, and restored o
 import dataclasses
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
-from ssjax._src.core.decoder import Decoder, Specials, batch_size, vocabulary_size
+from ssjax._src.core.decoder import Decoder, Specials, batch_size, first_inputs, vocabulary_size
 from ssjax._src.core.feeds import Feed, is_discrete
 from ssjax._src.core.soundness import (
     Sound,
@@ -56,6 +57,7 @@ def admit(
         sound &= in_range
     if not is_discrete(feed):
         sound &= _require_temperature(temperature)
+        _require_vectors(decoder)
     if target is not None:
         _require_rows(target, len(real), "the target")
         sound &= specials.require_in(target, "the target")
@@ -75,6 +77,14 @@ def _require_rows(decoder: Decoder, rows: int, role: str) -> None:
         raise UserError(
             f"the state of {role} has {batch_size(decoder)} rows and the reference has {rows}; "
             "each array of the state needs the batch axis first"
+        )
+
+
+def _require_vectors(decoder: Decoder) -> None:
+    if not jnp.issubdtype(jax.eval_shape(lambda: first_inputs(decoder)).dtype, jnp.floating):
+        raise UserError(
+            "a soft feed or a belief blends embeddings, and this decoder is fed token ids, as an "
+            "oracle, a guard or a noisy channel is; feed whole tokens, or use the model inside it"
         )
 
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ssjax._src.core import loops
 from ssjax._src.core.fast.packing import Packing
-from ssjax._src.core.soundness import Sound, is_integer, require
+from ssjax._src.core.soundness import Sound, is_integer, is_known, require
 from ssjax._src.errors import UserError
 
 PAD, START, END = 0, 1, 2
@@ -108,6 +108,11 @@ def read_logits(decoder: Decoder, features: Float[Array, "n f"]) -> Float[Array,
     """The logits of the model's distribution q, in at least single precision."""
     logits = decoder.readout(features)
     logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
+    unsaid = (decoder.pad, decoder.start)
+    if is_known((unsaid, decoder.end)) and not any(
+        0 <= token < logits.shape[-1] and token != decoder.end for token in unsaid
+    ):
+        return logits  # XLA would copy them to add zeros.
     tokens = jnp.arange(logits.shape[-1])
     banned = ((tokens == decoder.pad) | (tokens == decoder.start)) & (tokens != decoder.end)
     return logits + jnp.where(banned, -jnp.inf, 0).astype(logits.dtype)

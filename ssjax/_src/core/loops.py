@@ -27,10 +27,9 @@ def zeros_like(shape: Any) -> Any:
     return varying_like(jax.numpy.zeros(shape.shape, shape.dtype), shape)
 
 
-def sum_like(value: Any, other: Any) -> Any:
-    """An array that varies just as `other` does, summed along the axes where only it varied."""
-    extra = _axes(value) - _axes(other)
-    return varying_like(jax.lax.psum(value, tuple(sorted(extra, key=str))), other)
+def varies(tree: Any) -> bool:
+    """Whether the type of any array says that it differs between shards."""
+    return bool(_axes(tree))
 
 
 def settle(advance: Callable[[Any], Any], carry: Any) -> Any:

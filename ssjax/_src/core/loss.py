@@ -131,7 +131,9 @@ def sequence_loss(
         if feed.pick is not None and passes:
             choice = choose_by_passes(decoder, feed, turns, temperature, passes, reach)
         elif feed.pick is not None:
-            choice, states = choose_by_scan(decoder, feed, turns, temperature, reach.mask)
+            choice, states = choose_by_scan(
+                decoder, feed, turns, temperature, reach.mask, open_ended
+            )
         mask = scored_positions(decoder, turns, choice.token, open_ended=open_ended)
         kept, packing = choice.kept, Packing.of(mask, capacity)
         fed = packing.pack(shift_right(decoder, choice.token))

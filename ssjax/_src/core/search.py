@@ -1,6 +1,7 @@
 """Greedy, sampled and beam decoding. Each stops as soon as every row has ended."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,8 +11,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ssjax._src.core import loops
-from ssjax._src.core.decoder import Decoder, batch_size, first_inputs, read_logits
+from ssjax._src.core.decoder import Decoder, batch_size, first_inputs, read_logits, vocabulary_size
+from ssjax._src.core.fast.chunks import LARGE_VOCABULARY
 from ssjax._src.core.fast.likeliest import top_log_probs
+from ssjax._src.core.fast.selective import read_rows, step_and_read
 from ssjax._src.core.picks import draw
 from ssjax._src.core.randomness import position_keys
 from ssjax._src.core.soundness import is_exactly, nan_unless, one_number, require, require_count
@@ -30,7 +33,7 @@ class Decoded:
 def greedy_decode(decoder: Decoder, *, length: int) -> Decoded:
     """Takes the most likely token at each of at most `length` steps."""
     require_count("length", length, 1)
-    return _decode(decoder, length, lambda position, log_q: jnp.argmax(log_q, axis=-1))
+    return _decode(decoder, length, lambda log_q, _: jnp.argmax(log_q, axis=-1))
 
 
 def sample_decode(
@@ -62,13 +65,15 @@ def sample_decode(
     sound &= require((share > 0) & (share <= 1), f"top_p must be in (0, 1], got {share}")
     keys = position_keys(key, "pick", batch_size(decoder), length)
 
-    def choose(position: Array, log_q: Array) -> Array:
+    def choose(log_q: Array, key_data: Array) -> Array:
         logits = log_q if is_exactly(temperature, 1) else _tempered(log_q, heat)
         if top_k or not is_exactly(top_p, 1):
             logits = jnp.where(_likeliest(log_q, logits, int(top_k), share), logits, -jnp.inf)
-        return jax.vmap(draw)(keys[position], logits)
+        return jax.vmap(draw)(
+            jax.random.wrap_key_data(key_data, impl=jax.random.key_impl(keys)), logits
+        )
 
-    drawn = _decode(decoder, length, choose)
+    drawn = _decode(decoder, length, choose, jax.random.key_data(keys))
     return Decoded(drawn.tokens, nan_unless(sound, drawn.log_prob))
 
 
@@ -90,13 +95,22 @@ def _likeliest(
     return (log_q > value) | ((log_q == value) & (jnp.arange(vocabulary) <= token))
 
 
-def _decode(decoder: Decoder, length: int, choose: Callable[[Array, Array], Array]) -> Decoded:
+def _decode(
+    decoder: Decoder, length: int, choose: Callable, key_data: Array | None = None
+) -> Decoded:
+    """`choose(log_q, key_data)` gives tokens. `key_data` has a row for each step, if it draws."""
+
+    def read(logits: Array, key_data: Array | None) -> tuple[Array, Array]:
+        log_q = jax.nn.log_softmax(logits)
+        token = choose(log_q, key_data).astype(jnp.int32)
+        return token, jnp.take_along_axis(log_q, token[:, None], 1)[:, 0]
+
     def advance(carry: Any) -> Any:
         position, ended, state, inputs, result = carry
-        state, features = decoder.step(state, inputs, position)
-        log_q = jax.nn.log_softmax(read_logits(decoder, features))
-        token = choose(position, log_q).astype(jnp.int32)
-        gain = jnp.take_along_axis(log_q, token[:, None], 1)[:, 0]
+        now = None if key_data is None else key_data[position]
+        state, (token, gain) = step_and_read(
+            read, decoder, state, inputs, position, now, real=~ended
+        )
         result = Decoded(
             result.tokens.at[:, position].set(jnp.where(ended, decoder.pad, token)),
             result.log_prob + jnp.where(ended, 0, gain),
@@ -136,14 +150,20 @@ def beam_search(
     batch = batch_size(decoder)
     rows = jnp.arange(batch)
     step = jax.vmap(decoder.step, in_axes=(1, 1, None), out_axes=1)
+    vocabulary = vocabulary_size(decoder)
+    # No hypothesis can place more than `beams` continuations, so only those are compared.
+    likeliest = functools.partial(top_log_probs, k=min(beams, vocabulary))
 
     def extend(position: Array, old: _Beams) -> tuple[_Beams, Array, Array]:
         """The next beams, which of them are complete as of this step, and the rows with NaN."""
         inputs = decoder.embed(old.last.reshape(-1))
         state, features = step(old.state, inputs.reshape(batch, beams, *inputs.shape[1:]), position)
-        logits = read_logits(decoder, features.reshape(batch * beams, -1))
-        # No hypothesis can place more than `beams` continuations, so only those are compared.
-        gains, candidates = top_log_probs(logits, min(beams, logits.shape[-1]))
+        features = features.reshape(batch * beams, -1)
+        if vocabulary < LARGE_VOCABULARY:
+            gains, candidates = likeliest(read_logits(decoder, features))
+        else:
+            open_ = (~old.ended & ~jnp.isneginf(old.scores)).reshape(-1)
+            gains, candidates = read_rows(likeliest, decoder, features, real=open_)
         gains = gains.reshape(batch, beams, -1)
         stay = jnp.where(jnp.arange(gains.shape[-1]) == 0, 0, -jnp.inf)
         totals = old.scores[..., None] + jnp.where(old.ended[..., None], stay, gains)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssjax._src.core.decoder import Decoder, next_token_log_probs
+from ssjax._src.core.decoder import Decoder
 from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.measures import programs
 from ssjax._src.measures.ensembles import Ensemble
@@ -97,15 +97,17 @@ def _replay(
         dict(zip(knobs, values, strict=True)),
     )
     prefix = jnp.roll(shown.fed, -1, axis=1)
-    log_p = next_token_log_probs(judge, prefix)
-    if target is None:
-        label = jax.nn.one_hot(reference, log_p.shape[-1])
-    else:
-        label = jnp.exp(next_token_log_probs(target, prefix))
-    ruled_out = jnp.where((log_p < threshold) | jnp.isneginf(log_p), label, 0)
-    worst = ruled_out.argmax(-1)
-    log_worst = programs.at_tokens(log_p, worst, judge.pad)
-    return _Verdict(prefix, shown.mask, ruled_out.sum(-1), worst, log_worst)
+
+    def judged(log_p: jax.Array, *rest: jax.Array) -> tuple[jax.Array, ...]:
+        *of_target, wanted = rest
+        label = jnp.exp(*of_target) if of_target else jax.nn.one_hot(wanted, log_p.shape[-1])
+        ruled_out = jnp.where((log_p < threshold) | jnp.isneginf(log_p), label, 0)
+        worst = ruled_out.argmax(-1)
+        return ruled_out.sum(-1), worst, programs.at_tokens(log_p, worst, judge.pad)
+
+    readers = [judge] if target is None else [judge, target]
+    found = programs.along(judged, readers, prefix, reference, real=shown.mask)
+    return _Verdict(prefix, shown.mask, *found)
 
 
 def _worst(

@@ -1,41 +1,66 @@
 """The exposure gap: the extra loss on the reference after the model's own history."""
 
 import functools
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from ssjax._src.core.decoder import Decoder
+from ssjax._src.core import loops
+from ssjax._src.core.arguments import admit
+from ssjax._src.core.choices import Turn, choose_token, plan_turns
+from ssjax._src.core.decoder import Decoder, first_inputs
+from ssjax._src.core.fast.selective import step_and_read
 from ssjax._src.core.feeds import coin_flip
-from ssjax._src.core.rollout import rollout
+from ssjax._src.core.soundness import nan_unless
 from ssjax._src.measures import programs
-from ssjax._src.measures.likelihood import reference_losses
+from ssjax._src.measures.likelihood import reference_lengths, reference_losses, reference_rows
 from ssjax._src.measures.seam import Measure, Subject
 
 
 def _own_history(keys: programs.Keys, model: Decoder, tokens: jax.Array, *, pick: str) -> jax.Array:
-    logits = rollout(keys, model, tokens, feed=coin_flip(pick), epsilon=0.0).logits
-    return -programs.at_tokens(jax.nn.log_softmax(logits), tokens, model.pad)
+    """The losses of a rollout at ε = 0. It keeps no logits, and stops with the longest row."""
+    feed = coin_flip(pick)
+    model, _, tokens, sound = admit(model, tokens, feed=feed, epsilon=0, temperature=1, passes=0)
+    turns = plan_turns(keys, model, tokens, feed, 0.0, open_ended=False)
+    real = turns.reference != model.pad
+
+    def read(logits: jax.Array, turn: Turn) -> tuple[jax.Array, jax.Array]:
+        loss = -programs.at_tokens(jax.nn.log_softmax(logits), turn.reference, model.pad)
+        return choose_token(model, feed, turn, logits, 1.0).token, loss
+
+    def advance(position: jax.Array, carry: Any) -> Any:
+        state, inputs, losses = carry
+        turn = jax.tree.map(lambda x: x[position], turns)
+        state, (token, loss) = step_and_read(
+            read, model, state, inputs, position, turn, real=real[position]
+        )
+        return state, model.embed(token), losses.at[position].set(loss)
+
+    start = (model.state, first_inputs(model), jnp.zeros(real.shape))
+    return nan_unless(sound, loops.repeat(real.any(1).sum(), advance, start)[-1].T)
 
 
 def _totals(subject: Subject) -> dict[str, np.ndarray]:
     """The summed loss at each position, after each kind of history."""
-    runner, split = subject.runner, subject.runner.split
+    runner, split, rows = subject.runner, subject.runner.split, reference_rows(subject)
     totals = {"reference": subject.once(reference_losses).sum(0)}
     for name, pick in (("greedy", "argmax"), ("sampled", "sample")):
-        losses = runner.along(_own_history, [subject.model], split.items, split.tokens, pick=pick)
+        chosen = split.items[rows], split.tokens[rows]
+        losses = runner.along(_own_history, [subject.model], *chosen, pick=pick)
         totals[name] = losses.sum(0, dtype=np.float64)
     return totals
 
 
 def _gap(history: str, subject: Subject) -> float:
     totals = subject.once(_totals)
-    return (totals[history] - totals["reference"]).sum() / subject.runner.split.lengths.sum()
+    return (totals[history] - totals["reference"]).sum() / reference_lengths(subject).sum()
 
 
 def _by_position(subject: Subject) -> dict[str, np.ndarray]:
     split = subject.runner.split
-    count = (split.tokens != split.specials.pad).sum(0)
+    count = (split.tokens[reference_rows(subject)] != split.specials.pad).sum(0)
     used = count > 0
     means = {name: total[used] / count[used] for name, total in subject.once(_totals).items()}
     return means | {"count": count[used]}

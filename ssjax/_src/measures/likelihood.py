@@ -4,23 +4,34 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from ssjax._src.data.vocabulary import UNKNOWN
-from ssjax._src.measures import pooled, programs
+from ssjax._src.measures import ensembles, pooled, programs
 from ssjax._src.measures.seam import Measure, Subject, always, on_real_text
 
 
+def reference_rows(subject: Subject) -> np.ndarray:
+    """The references that are scored: all, or `eval.references` of them, evenly spread."""
+    count = len(subject.runner.split.tokens)
+    return ensembles.spread_over(count, min(subject.settings.references or count, count))
+
+
 def reference_losses(subject: Subject) -> np.ndarray:
-    """The teacher-forced loss of each token of each reference, whatever the training method."""
-    split = subject.runner.split
-    losses = subject.runner.along(programs.losses, [subject.model], split.items, split.tokens)
-    return losses.astype(np.float64)
+    """The teacher-forced loss of each token of those, whatever the training method."""
+    split, rows = subject.runner.split, reference_rows(subject)
+    chosen = split.items[rows], split.tokens[rows]
+    return subject.runner.along(programs.losses, [subject.model], *chosen).astype(np.float64)
+
+
+def reference_lengths(subject: Subject) -> np.ndarray:
+    return subject.runner.split.lengths[reference_rows(subject)]
 
 
 def _nll(subject: Subject) -> float:
-    return subject.once(reference_losses).sum() / subject.runner.split.lengths.sum()
+    return subject.once(reference_losses).sum() / reference_lengths(subject).sum()
 
 
 def _by_item(subject: Subject, by_reference: np.ndarray) -> np.ndarray:
-    return np.bincount(subject.runner.split.items, by_reference)
+    split = subject.runner.split
+    return np.bincount(split.items[reference_rows(subject)], by_reference, len(split.ids))
 
 
 def _perplexity(subject: Subject) -> float:
@@ -35,7 +46,7 @@ def _texts(subject: Subject) -> list[str]:
 def _bits_and_bytes(subject: Subject) -> np.ndarray:
     """The end token is paid for, so each text's end counts as a byte, as a line break would."""
     bits = subject.once(reference_losses).sum(1) / np.log(2)
-    sizes = np.array([len(text.encode()) + 1 for text in _texts(subject)])
+    sizes = np.array([len(text.encode()) + 1 for text in _texts(subject)])[reference_rows(subject)]
     return np.stack([_by_item(subject, bits), _by_item(subject, sizes)], axis=1)
 
 
@@ -69,7 +80,7 @@ NLL = Measure(
     validated=always,
     counts={
         "nll_sum": lambda subject: _by_item(subject, subject.once(reference_losses).sum(1)),
-        "nll_tokens": lambda subject: _by_item(subject, subject.runner.split.lengths),
+        "nll_tokens": lambda subject: _by_item(subject, reference_lengths(subject)),
     },
 )
 PERPLEXITY = Measure(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,9 @@ from ssjax._src.data.corpus import Split
 from ssjax._src.errors import UserError
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.tasks.oracle import oracle
+
+# Weights. For such a model, filling a batch with copies costs more than compiling for its size.
+_LARGE_MODEL = 2**26
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,10 +70,12 @@ class Runner:
         length = options.get("length") or inputs[0].shape[1]
         # Long rows go in smaller batches, so that one very long reference cannot fill the memory.
         size = max(self.batch_size * 64 // max(length, 64), 1)
-        size = -(-size // self.mesh.size) * self.mesh.size
-        local = sharding.local_rows(self.mesh, size)
         kinds = tuple(p.architecture if isinstance(p, Trained) else p for p in models)
         weights = [p.parameters if isinstance(p, Trained) else None for p in models]
+        if sum(x.size for x in jax.tree.leaves(weights)) >= _LARGE_MODEL:
+            size = min(size, _even_batch(len(items), size))
+        size = -(-size // self.mesh.size) * self.mesh.size
+        local = sharding.local_rows(self.mesh, size)
         truth = self.split.truth if any(isinstance(p, Oracle) for p in models) else None
         run = _compiled(
             program, kinds, self.split.specials, self.mesh, tuple(sorted(options.items()))
@@ -107,16 +113,24 @@ class Runner:
         """
         widest = tokens.shape[1]
         ladder = np.array([*(width for width in (16, 48, 144) if width < widest), widest])
-        widths = ladder[np.searchsorted(ladder, (tokens != self.split.specials.pad).sum(1))]
+        lengths = (tokens != self.split.specials.pad).sum(1)
+        widths = ladder[np.searchsorted(ladder, lengths)]
         parts, order = [], []
         for width in np.unique(widths):
             (rows,) = np.nonzero(widths == width)
+            rows = rows[np.argsort(lengths[rows], kind="stable")]  # A batch's rows end together.
             chosen = (items[rows], tokens[rows, :width], *(x[rows] for x in inputs))
             part = self(program, models, *chosen, numbers=rows, **options)
             pad = functools.partial(np.pad, pad_width=[(0, 0), (0, widest - width)])
             parts.append(jax.tree.map(pad, part))
             order.append(rows)
         return jax.tree.map(lambda *x: np.concatenate(x)[np.argsort(np.concatenate(order))], *parts)
+
+
+def _even_batch(rows: int, most: int) -> int:
+    """The size of the fewest equal batches. It is rounded up, so that calls share programs."""
+    size = math.ceil(rows / math.ceil(rows / most))
+    return 2 ** (size - 1).bit_length() if size < 16 else size + -size % 16
 
 
 @functools.lru_cache(maxsize=128)

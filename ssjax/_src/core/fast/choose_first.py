@@ -4,6 +4,7 @@ No gradient passes through a hard pick, so a teacher-forced pass over the chosen
 plain scan's loss and gradient. Choosing needs logits only where the coin asks for the model.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -21,9 +22,9 @@ from ssjax._src.core.decoder import (
     shift_right,
     step_real_rows,
 )
-from ssjax._src.core.fast.chunks import map_logits
 from ssjax._src.core.fast.closures import with_frozen_closure
 from ssjax._src.core.fast.packing import Packing
+from ssjax._src.core.fast.selective import read_rows
 from ssjax._src.core.feeds import Feed
 
 # Below this vocabulary, finding the rows that need a readout costs more than it saves.
@@ -36,17 +37,20 @@ def choose_by_scan(
     turns: Turn,
     temperature: ArrayLike,
     reach: Bool[Array, "time batch"],
+    open_ended: bool,
 ) -> tuple[Choice, Any]:
     """The scan's choices, and the decoder's state after each step, at the positions in `reach`."""
 
     def advance(carry: Any, now: tuple[Turn, Array, Array]) -> tuple[Any, tuple[Choice, Any]]:
-        (state, inputs), (turn, position, real) = carry, now
+        (state, inputs, ended), (turn, position, real) = carry, now
         state, features = step_real_rows(decoder, state, inputs, position, real)
+        turn = dataclasses.replace(turn, keep=turn.keep | ended)  # An ended row asks for nothing.
         choice = _choose(decoder, feed, turn, features, temperature)
-        return (state, decoder.embed(choice.token)), (choice, state)
+        ended |= open_ended & (choice.token == decoder.end)
+        return (state, decoder.embed(choice.token), ended), (choice, state)
 
     def run() -> tuple[Choice, Any]:
-        start = (decoder.state, first_inputs(decoder))
+        start = (decoder.state, first_inputs(decoder), jnp.zeros(reach.shape[1], bool))
         return loops.scan(advance, start, (turns, jnp.arange(len(reach)), reach))[1]
 
     return with_frozen_closure(run)()
@@ -88,28 +92,8 @@ def where_asked(
     otherwise: Any,
 ) -> Any:
     """`choose(turn, logits)`, which gives `otherwise` where the reference is kept whole."""
-    count, vocabulary = jax.eval_shape(decoder.readout, features).shape
-    asked = turn.keep != 1
-
-    def in_large_chunks() -> Any:
-        chosen = map_logits(
-            lambda logits, turn: choose(turn, logits), [decoder], [features], turn, real=asked
-        )
-        return jax.tree.map(lambda new, old: jnp.where(asked, new.T, old.T).T, chosen, otherwise)
-
-    def in_small_chunks() -> Any:
-        size = min(max(count // 8, 1), 64)
-        (asking,) = jnp.nonzero(asked, size=count + size, fill_value=count)
-
-        def choose_chunk(index: Array, chosen: Any) -> Any:
-            rows = jax.lax.dynamic_slice_in_dim(asking, index * size, size)
-            own, seen = jax.tree.map(lambda x: x.at[rows].get(mode="clip"), (turn, features))
-            chunk = choose(own, read_logits(decoder, seen))
-            return jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), chosen, chunk)
-
-        return loops.repeat((asked.sum() + size - 1) // size, choose_chunk, otherwise)
-
-    if vocabulary < SELECTIVE_VOCABULARY:
+    if jax.eval_shape(decoder.readout, features).shape[-1] < SELECTIVE_VOCABULARY:
         return choose(turn, read_logits(decoder, features))
-    # An accelerator reads out all rows in the time that a data-dependent loop takes to start.
-    return jax.lax.platform_dependent(cpu=in_small_chunks, default=in_large_chunks)
+    asked = turn.keep != 1
+    chosen = read_rows(lambda x, turn: choose(turn, x), decoder, features, turn, real=asked)
+    return jax.tree.map(lambda new, old: jnp.where(asked, new.T, old.T).T, chosen, otherwise)

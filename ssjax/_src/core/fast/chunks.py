@@ -20,6 +20,8 @@ from ssjax._src.core.fast.closures import hoist
 
 # Logits. XLA on a CPU repacks the readout's matrix for every chunk, so smaller ones are slower.
 CHUNK = 2**24
+# From this size on, the readout is so much of the work that it pays to spare it every row.
+LARGE_VOCABULARY = 2**14
 
 
 def chunk_rows(rows: int, vocabulary: int) -> int:
@@ -80,7 +82,7 @@ def sum_logits(
     if size == len(flat):
         total, aux = sums(flat, arguments)
     else:
-        total, aux = _sum_chunks(sums, *_real_first(flat, arguments, size))
+        total, aux = sum_chunks(sums, *_real_first(flat, arguments, size))
     return (total, aux) if has_aux else total
 
 
@@ -93,7 +95,7 @@ def _prepare(
         return [read_logits(*pair) for pair in zip(decoders, features, strict=True)]
 
     arguments = jax.tree.map(
-        lambda x: jnp.reshape(x, (real.size, *x.shape[real.ndim :])), (list(features), rows)
+        lambda x: jnp.asarray(x).reshape(real.size, *x.shape[real.ndim :]), (list(features), rows)
     )
     vocabulary = max(x.shape[-1] for x in jax.eval_shape(logits_of, arguments[0]))
     size = chunk_rows(real.size, vocabulary)
@@ -115,16 +117,24 @@ def _zero_unless(real: Bool[Array, " n"], values: Array) -> Array:
 
 def _if_any(real: Bool[Array, " size"], function: Callable[[], Any]) -> Any:
     """`function()`, or zeros if no row is real."""
+    if loops.varies(real):  # Its gradient then holds a collective, which no shard may skip.
+        return function()
     shapes = jax.eval_shape(function)
     return jax.lax.cond(real.any(), function, lambda: jax.tree.map(loops.zeros_like, shapes))
 
 
-def _sum_chunks(sums: Callable, counted: Bool[Array, "chunks size"], chunks: Any) -> Any:
-    """Adds up `sums(counted, chunk)`. Only what is being differentiated gets a gradient."""
+def sum_chunks(sums: Callable, counted: Bool[Array, "chunks size"], chunks: Any) -> Any:
+    """Adds up the pairs `sums(counted, chunk)` over the chunks in which anything is counted.
+
+    A pair is a number, whose gradient is taken on the spot, and further sums that have none. Only
+    what is being differentiated gets a gradient, so frozen weights cost no product.
+    """
     leaves, structure = jax.tree.flatten(chunks)
     hoisted, closure, _ = hoist(sums, *jax.tree.map(lambda x: x[0], (counted, chunks)))
-    # Under `shard_map`, the shards' gradients are then added once, and not for every chunk.
-    closure, leaves = jax.tree.map(lambda x: loops.varying_like(x, counted), (closure, leaves))
+    if loops.varies((closure, counted, leaves)):
+        # A checked `shard_map` adds the shards' gradients itself, wherever they are taken.
+        again = jax.checkpoint(lambda _, now: (None, sums(*now)), prevent_cse=False)
+        return jax.tree.map(lambda x: x.sum(0), jax.lax.scan(again, None, (counted, chunks))[1])
 
     def run(counted: Array, closure: list, leaves: list, moving: tuple[list, list]) -> Any:
         """The sums, and their gradient at the places in `closure` and `leaves` that are named."""
@@ -162,7 +172,7 @@ def _sum_chunks(sums: Callable, counted: Bool[Array, "chunks size"], chunks: Any
         by_weight, by_row = ([i for i, x in enumerate(each) if _moves(x)] for each in tangents[1:])
         (total, aux), slopes = run(*primals, (by_weight, by_row))
         change = sum(
-            loops.sum_like((slope * each[place]).sum().astype(total.dtype), total)
+            (slope * each[place]).sum().astype(total.dtype)
             for found, each in zip(slopes, tangents[1:], strict=True)
             for place, slope in found.items()
         )

@@ -22,12 +22,10 @@ from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.fast.products import times
 from ssjax._src.core.feeds import Feed
 
-LARGE_VOCABULARY = 2**14
-
 
 def keeps_logits(positions: int, vocabulary: int) -> bool:
     """Whether a soft feed's logits are few enough to be saved, which is faster."""
-    return vocabulary < LARGE_VOCABULARY and positions * vocabulary <= chunks.CHUNK
+    return vocabulary < chunks.LARGE_VOCABULARY and positions * vocabulary <= chunks.CHUNK
 
 
 def blended_features(
