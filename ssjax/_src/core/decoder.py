@@ -89,6 +89,17 @@ class PackedDecoder(Decoder):
     packed: Callable[[Array, Packing, Any], Array]
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReadingDecoder(Decoder):
+    """A decoder whose `step` reads its own logits out, and can share them with a search.
+
+    `step_and_read(function, state, inputs, position, *rows, real=real)` gives the state after
+    `step`, and `function(logits, *rows)`. Rows that are not real may get anything.
+    """
+
+    step_and_read: Callable[..., tuple[Any, Any]]
+
+
 def batch_size(decoder: Decoder) -> int:
     return jax.tree.leaves(decoder.state)[0].shape[0]
 

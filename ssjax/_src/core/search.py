@@ -11,7 +11,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ssjax._src.core import loops
-from ssjax._src.core.decoder import Decoder, batch_size, first_inputs, read_logits, vocabulary_size
+from ssjax._src.core.decoder import (
+    Decoder,
+    ReadingDecoder,
+    batch_size,
+    first_inputs,
+    read_logits,
+    vocabulary_size,
+)
 from ssjax._src.core.fast.chunks import LARGE_VOCABULARY
 from ssjax._src.core.fast.likeliest import top_log_probs
 from ssjax._src.core.fast.selective import read_rows, step_and_read
@@ -159,7 +166,7 @@ def beam_search(
         inputs = decoder.embed(old.last.reshape(-1))
         state, features = step(old.state, inputs.reshape(batch, beams, *inputs.shape[1:]), position)
         features = features.reshape(batch * beams, -1)
-        if vocabulary < LARGE_VOCABULARY:
+        if vocabulary < LARGE_VOCABULARY or isinstance(decoder, ReadingDecoder):
             gains, candidates = likeliest(read_logits(decoder, features))
         else:
             open_ = (~old.ended & ~jnp.isneginf(old.scores)).reshape(-1)

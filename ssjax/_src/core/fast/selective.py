@@ -12,7 +12,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from ssjax._src.core import loops
-from ssjax._src.core.decoder import Decoder, read_logits, step_real_rows, vocabulary_size
+from ssjax._src.core.decoder import (
+    Decoder,
+    ReadingDecoder,
+    read_logits,
+    step_real_rows,
+    vocabulary_size,
+)
 from ssjax._src.core.fast.chunks import LARGE_VOCABULARY, map_logits
 
 # Reading a large matrix from memory takes as long as its product with this many rows.
@@ -74,5 +80,7 @@ def step_and_read(
     if vocabulary_size(decoder) < LARGE_VOCABULARY:
         state, features = decoder.step(state, inputs, position)
         return state, function(read_logits(decoder, features), *rows)
+    if isinstance(decoder, ReadingDecoder):
+        return decoder.step_and_read(function, state, inputs, position, *rows, real=real)
     state, features = step_real_rows(decoder, state, inputs, position, real)
     return state, read_rows(function, decoder, features, *rows, real=real)
