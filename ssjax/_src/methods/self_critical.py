@@ -1,5 +1,6 @@
 """Self-critical training (Rennie et al. 2017; Luo 2020): REINFORCE, with no learnt baseline."""
 
+import dataclasses
 import logging
 
 import jax
@@ -27,10 +28,12 @@ _MOST_SAMPLES = 1024
 class SelfCritical:
     """`-Σ A·ln q(sample)` over `samples` draws a row, where A is the reward less a baseline.
 
-    One decoder draws and scores, so both drop the same units. The mean of the gradient of `total`
-    is then exactly that of minus the expected reward, times the number of samples.
+    q is the model with its logits divided by `temperature`. One decoder draws and scores, so both
+    drop the same units. The mean of the gradient of `total` is then exactly that of minus the
+    expected reward under q, times the number of samples.
     """
 
+    traced = ("temperature",)
     why_no_audit = "it keeps no target that a prefix could contradict"
 
     def __init__(
@@ -38,6 +41,7 @@ class SelfCritical:
         reward: str = "cider",
         baseline: str = "leave_one_out",
         samples: int = 5,
+        temperature: float = 1.0,
         tokenize: str = matching.DEFAULT,
     ) -> None:
         refuse_if(
@@ -53,20 +57,24 @@ class SelfCritical:
             "method.options.samples=1 leaves no other sample for the leave_one_out baseline; "
             "draw at least 2, or set method.options.baseline=greedy",
         )
+        refuse_if(temperature <= 0, f"method.options.temperature must be above 0, got {temperature}")
         self.reward, self.baseline, self.samples = reward, baseline, samples
-        self.tokenize = tokenize
+        self.temperature, self.tokenize = temperature, tokenize
         name = code.name if (code := user_code.Reference.parse(reward)) else reward
         self.label = (
             f"self-critical, reward {name}, {baseline.replace('_', '-')} baseline, K = {samples}"
-        )
+        ) + f", temperature {temperature:g}" * (temperature != 1)
 
     def prepare(self, corpus: Corpus) -> None:
         field = "method.options.reward"
         self._reward = rewards.open_reward(field, self.reward, corpus, self.tokenize)
         self._train = corpus.split("train")
 
+    def knobs(self, step: int) -> dict[str, float]:
+        return {"temperature": self.temperature}
+
     def loss(self, keys: Keys, decoders: Decoders, batch: Batch, knobs: Knobs) -> Loss:
-        model, length = decoders.model, batch.reference.shape[1]
+        model, length = _tempered(decoders.model, knobs["temperature"]), batch.reference.shape[1]
         drawn = with_frozen_closure(lambda: self._draw(keys, model, length))()
         scores = self._scores(drawn, batch.items)
         drawn, reward = drawn[: self.samples], scores[: self.samples]
@@ -115,3 +123,9 @@ class SelfCritical:
             )
             scores = np.full(len(rows), np.nan)
         return scores.astype(np.float32).reshape(drawn.shape[:2])
+
+
+def _tempered(model: Decoder, temperature: Array) -> Decoder:
+    return dataclasses.replace(
+        model, readout=lambda features: model.readout(features) / temperature
+    )
