@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from ssjax._src.core.fast.chunks import _sum_chunks as sum_chunks
+from ssjax._src.core.fast.chunks import sum_chunks
 
 # If the usual tokens fill more than this share of a batch, packing saves too little.
 _WORTH_PACKING = 0.8
