@@ -41,7 +41,8 @@ class Objective:
         self, parameters: Parameters, frozen: Parameters, now: Numbers, batch: Batch, capacity: int
     ) -> Loss:
         """`frozen` are the teacher's parameters."""
-        sizes = {"length": batch.reference.shape[1], "source_capacity": batch.source_capacity}
+        length = batch.reference.shape[1] * self.method.stretch
+        sizes: dict[str, Any] = {"length": length, "source_capacity": batch.source_capacity}
         dropout_keys = stream_keys(now.seed, "dropout", now.step, batch.rows)
         model = self.architecture.decoder(
             parameters, batch.source, dropout_keys=dropout_keys, **sizes
