@@ -265,7 +265,9 @@ class Train:
         1_000, "Steps between validations. 0 turns them off, and the best step is then the newest."
     )
     eval_items: int = _field(
-        0, "Validate on at most this many items, spread evenly over the val split. 0 takes all."
+        0,
+        "Validate on at most this many items, spread evenly over the val split, and take the "
+        "likelihood of at most as many of their references. 0 takes all.",
     )
     select: str = _field(
         "auto",
@@ -344,8 +346,8 @@ class Eval:
     samples: int = _field(2_048, "Sequences behind each sampled measure.", _SEVERAL)
     references: int = _field(
         0,
-        "The likelihood, the exposure gap and the audit take at most this many references, spread "
-        "evenly over the split. 0 takes all. Scores of outputs always use all.",
+        "In evaluation, the likelihood, the exposure gap and the audit take at most this many "
+        "references, spread evenly over the split. 0 takes all. Scores of outputs use all.",
     )
     enumerate_limit: int = _field(20_000, "Measures are exact up to this many sequences.")
     judge: str = _field(

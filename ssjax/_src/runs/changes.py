@@ -67,12 +67,11 @@ def differences(before: Fields, now: Fields, where: epath.Path) -> list[str]:
 
 def choosing_differences(before: Fields, now: Fields) -> list[str]:
     """The fields under `eval` that differ, and that validation reads to choose a checkpoint."""
-    select = before.get("train.select")
-    names = {n for n in before if n.startswith("eval.") and before[n] != now.get(n, before[n])}
-    if not select:
-        return []
+    select = before.get("train.select", "nll")
     if select == "nll" or (select == "auto" and is_sourceless(before, now.get("data.path"))):
-        return sorted(names & {"eval.references"})
+        return []
+    names = {n for n in before if n.startswith("eval.") and before[n] != now.get(n, before[n])}
+    names.discard("eval.references")  # In validation, `train.eval_items` takes its place.
     if (before.get("eval.beams"), now.get("eval.beams")) == (1, 1):
         names.discard("eval.length_penalty")
     names -= {f"eval.{name}" for name in wrapping.OPTIONS}  # Validation uses no wrapper.

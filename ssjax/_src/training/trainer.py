@@ -24,7 +24,7 @@ from ssjax._src.runs.folder import Origin, RunFolder
 from ssjax._src.runs.frozen import open_frozen
 from ssjax._src.runs.logs import Line, Logs, read_metrics
 from ssjax._src.runs.teacher import Teacher
-from ssjax._src.settings.fields import flatten
+from ssjax._src.settings.fields import changed, flatten
 from ssjax._src.training.objective import Numbers
 from ssjax._src.training.plan import Plan
 from ssjax._src.training.step import State, learning_rate
@@ -300,8 +300,11 @@ class Trainer:
 
     def _validate(self) -> dict[str, float]:
         """Scores the model as it stands, and notes if it is the best."""
-        split = self.plan.corpus.split("val").thinned(self.config.train.eval_items)
-        scores = validate(self._runner(split), self._model, self.plan.corpus, self.config)
+        corpus, most = self.plan.corpus, self.config.train.eval_items
+        runner = self._runner(corpus.split("val").thinned(most))
+        scores = validate(
+            runner, self._model, corpus, changed(self.config, {"eval.references": most})
+        )
         if not np.isfinite(next(iter(scores.values()))):
             raise self._diverged(f"the validation loss of step {self.progress.step} is not finite")
         progress, train = self.progress, self.config.train
