@@ -1,6 +1,5 @@
 """A large vocabulary's logits are read in chunks, with the plain scan's results."""
 
-
 import jax
 import numpy as np
 import pytest

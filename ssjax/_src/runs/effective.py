@@ -27,6 +27,7 @@ def resolved(config: Config) -> Config:
     paths += ["data.task"] * config.data.task.endswith(".py")
     numbers = {name: float(flat[name]) for name in flat if isinstance(DEFAULTS.get(name), float)}
     options = {name: value for name, value in effective(config).items() if is_option(name)}
+    options |= {name: flat[name] for name in user_code.code_fields(flat) if name in options}
     flat = {name: value for name, value in flat.items() if not is_option(name)}
     return build(flat | numbers | options | {n: str(absolute(flat[n])) for n in paths if flat[n]})
 

@@ -108,16 +108,16 @@ def rewritten(flat: Mapping[str, Any], rewrite: Callable[[Reference], object]) -
         return str(rewrite(reference)) if reference else text
 
     return dict(flat) | {
-        field: ",".join(map(one, _parts(field, flat[field]))) for field in _fields(flat)
+        field: ",".join(map(one, _parts(field, flat[field]))) for field in code_fields(flat)
     }
 
 
 def references(flat: Mapping[str, Any]) -> list[Reference]:
-    texts = (text for field in _fields(flat) for text in _parts(field, flat[field]))
+    texts = (text for field in code_fields(flat) for text in _parts(field, flat[field]))
     return [reference for text in texts if (reference := Reference.parse(text))]
 
 
-def _fields(flat: Mapping[str, Any]) -> list[str]:
+def code_fields(flat: Mapping[str, Any]) -> list[str]:
     """Those of `flat` that can name a user's code."""
     rewards = ["method.options.reward"] * (flat.get("method.kind") == "self_critical")
     return [field for field in (*FIELDS, *rewards) if isinstance(flat.get(field), str)]
