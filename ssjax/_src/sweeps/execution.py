@@ -18,6 +18,7 @@ from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import Busy
 from ssjax._src.settings import user_code
 from ssjax._src.sweeps.jobs import Job, Training, unfinished
+from ssjax._src.sweeps.newer import add_newer_measures
 from ssjax._src.sweeps.summary import judge_name, summarise
 from ssjax._src.training.loop import train_together
 from ssjax._src.training.step import State
@@ -48,6 +49,8 @@ def run_jobs(mine: Sequence[Job], everyone: Sequence[Job]) -> list[Job]:
         errors: _Errors = {}
         with _isolated([job], errors):
             _audit(job)
+            if job in untried:
+                add_newer_measures(job, _evaluator)
         failed += _record(errors)
     return list(dict.fromkeys(failed))
 

@@ -113,7 +113,7 @@ class Job:
         result = self.result()
         return not result or "audit" not in result or bool(self.standing(result).stale_audit)
 
-    def holds_model(self) -> bool:
+    def holds_model(self, *, with_teacher: bool = True) -> bool:
         """Whether the result stands, and the run's folder can give its model, whole."""
         result, folder = self.result(), self.folder
         if not result or not folder.exists():
@@ -121,7 +121,7 @@ class Job:
         try:
             step = folder.require_best()
             name = model_name(folder.model_checksum(step))
-            if self.wanted["teacher"]:
+            if with_teacher and self.wanted["teacher"]:
                 folder.kept_teacher()
         except UserError:
             return False
