@@ -26,6 +26,15 @@ CONFIGS = {
     "qwen3": _ROTARY | {"vocab_size": 264, "head_dim": 8},
 }
 FAMILIES = tuple(CONFIGS)
+_LLAMA3 = {"rope_type": "llama3", "rope_theta": 50.0, "original_max_position_embeddings": 64}
+_LLAMA3 |= {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+# What is compared with `transformers`: these models, on these texts, at these tokens.
+VARIANTS = {family: {"family": family} for family in FAMILIES} | {
+    "llama3": {"family": "llama", "rope_parameters": _LLAMA3, "head_dim": 8}
+    | {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": False}
+}
+PROMPTS, COMPLETIONS = ["The café is\n", "A", "one two "], [" open", " b c", ""]
+SAMPLED = [0, 100, 256]
 
 
 def write_tiny(folder, family="gpt2", seed=0, **overrides):
@@ -116,3 +125,12 @@ def _write_tokeniser(folder, family):
     tokeniser.save(str(folder / "tokenizer.json"))
     names["tokenizer_class"] = "PreTrainedTokenizerFast"
     (folder / "tokenizer_config.json").write_text(json.dumps(names))
+
+
+def trained_looking(adapter):
+    """An adapter of the same shapes that changes the logits much, each weight from its own name."""
+    draws = {name: np.random.RandomState(zlib.crc32(name.encode())) for name in adapter}
+    return {
+        name: np.float32(draws[name].normal(0, 0.5 / max(x.shape) ** 0.5, x.shape))
+        for name, x in adapter.items()
+    }

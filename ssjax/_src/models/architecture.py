@@ -83,9 +83,12 @@ class Architecture(ModelContext):
 
         `source_capacity` bounds the real tokens of all sources, so that prompts can be packed.
         """
-        weights = {name: jnp.asarray(parameters[name], self.precision) for name in _shapes(self)}
+        # A pretrained model casts each weight where it uses it, so as not to hold a wide copy.
+        is_pretrained = self.kind == "pretrained"
+        dtype = None if is_pretrained else self.precision
+        weights = {name: jnp.asarray(parameters[name], dtype) for name in _shapes(self)}
         build = functools.partial(_model(self).decoder, weights, jnp.asarray(source))
-        if self.kind == "pretrained":
+        if is_pretrained:
             build = functools.partial(build, source_capacity=source_capacity)
         decoder = user_code.call(build, {}, length=length, dropout_keys=dropout_keys)
         specials: dict[str, Any] = Specials.of(self)._asdict()

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, Key, UInt32
 from ssjax._src.core.randomness import GOLDEN, mix
 
 # Takes values `[..., width]` and a number that names the place in the model.
-Drop = Callable[[Float[Array, "... width"], int], Float[Array, "... width"]]
+Drop = Callable[[Float[Array, "... width"], ArrayLike], Float[Array, "... width"]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,10 +30,10 @@ class Dropout:
     def at(self, rows: Int[Array, "..."], positions: ArrayLike) -> Drop:
         """Dropout for values whose leading axes belong to these rows and positions."""
 
-        def drop(values: Array, site: int) -> Array:
+        def drop(values: Array, site: ArrayLike) -> Array:
             if self.seeds is None:
                 return values
-            place = jnp.asarray(positions, jnp.uint32) + np.uint32(site << 20)
+            place = jnp.asarray(positions, jnp.uint32) + (jnp.asarray(site, jnp.uint32) << 20)
             token = mix(self.seeds[rows] ^ mix(place + GOLDEN))
             units = jnp.arange(values.shape[-1], dtype=jnp.uint32) * GOLDEN
             kept = mix(token[..., None] + units) >= np.uint32(self.rate * 2**32)

@@ -7,27 +7,24 @@ does no more for the prompt than make its keys and values.
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Int
 
+from ssjax._src.core import loops
 from ssjax._src.core.decoder import PackedDecoder
+from ssjax._src.core.fast.closures import hoist
 from ssjax._src.core.fast.packing import Packing
-from ssjax._src.core.fast.products import times
+from ssjax._src.core.fast.products import on_real_rows, times
 from ssjax._src.errors import UserError
 from ssjax._src.models.dropout import Dropout
-from ssjax._src.models.pretrained.layers import Heads, Network, rotation
+from ssjax._src.models.pretrained.attention import attend_in_pass, attend_in_step
+from ssjax._src.models.pretrained.layers import Heads, Network
+from ssjax._src.models.pretrained.stack import Spare, Stack, every_token
 
-
-class Cache(NamedTuple):
-    keys: Float[Array, "batch key_heads places depth"]
-    values: Float[Array, "batch key_heads places depth"]
-
-
-# Takes the tokens' heads and one layer's memory, and gives what they attend to and a cache.
-Attend = Callable[[Heads, Any], tuple[Array, Cache]]
+CHUNK = 384  # Tokens: enough for a product to run near its best rate on a CPU.
 
 
 def prompted(
@@ -38,6 +35,7 @@ def prompted(
     vocabulary: int,
     length: int,
     dropout: Dropout,
+    dtype: Any,
     capacity: int | None = None,
 ) -> PackedDecoder:
     """`real` is true on each row's first tokens, of which there is at least one.
@@ -47,39 +45,49 @@ def prompted(
     """
     layout, (batch, width) = network.layout, prompts.shape
     _require_positions(layout.positions, width, length)
-    rows, earlier = jnp.arange(batch), real.sum(1) - 1
-    last, visible = network.embed(prompts[rows, earlier]), real[:, 1:]
-    run = functools.partial(_run, network, dropout)
+    stack, rows = Stack(network, dropout, dtype), jnp.arange(batch)
 
-    memories: list[Any] = [None] * layout.layers
-    sound: Any = earlier.min() >= 0
+    def embed(tokens: Array) -> Array:
+        return network.embed(tokens).astype(dtype)
+
+    def in_pass(packing: Packing) -> Callable:
+        return lambda heads, prompt, _: attend_in_pass(packing, heads, prompt, visible)
+
+    earlier, visible = real.sum(1) - 1, real[:, 1:]
+    last, memory = embed(prompts[rows, earlier]), None
+    sound = real[:, 0].all() & (real[:, :-1] >= visible).all()
     if width > 1:
-        own = Packing.of(visible.T, capacity and max(capacity - batch, 1))
-        inputs = network.embed(own.pack(prompts[:, :-1].T))
-        attend = functools.partial(_attend_in_pass, own, visible)
-        memories = run(inputs, own.rows, own.positions, attend, memories)[1]
+        own, spare = _pack_prompts(visible.T, capacity)
+        inputs = embed(own.pack(prompts[:, :-1].T))
+        _, memory = stack(inputs, own.rows, own.positions, in_pass(own), before=spare, after=spare)
         sound &= ~own.overflows
 
-    def step(caches: Any, inputs: Array, position: Array, real: Any = None) -> tuple[Any, Array]:
-        inputs = jnp.where(position == 0, last, inputs.astype(last.dtype))
-        attend = functools.partial(_attend_in_step, position, visible)
-        pairs = list(zip(memories, caches, strict=True))
-        features, caches = run(inputs, rows, earlier + position, attend, pairs)
-        return caches, jnp.where(sound & (position < length), features, jnp.nan)
+    def step(state: Any, inputs: Array, position: Array, real: Any = None) -> tuple[Any, Array]:
+        def attend(heads: Heads, prompt: Any, layer: Any) -> Any:
+            caches = [(stack.read(state, layer), jnp.arange(length)[None] < position)]
+            return attend_in_step(heads, caches if prompt is None else [(prompt, visible), *caches])
+
+        def on_real(function: Callable, *arrays: Array) -> Array:
+            return on_real_rows(function, real, *arrays, weights=layout.width * layout.hidden)
+
+        inputs = jnp.where(position == 0, last, inputs.astype(dtype))
+        run = functools.partial(stack, inputs, rows, earlier + position, attend, memory)
+        features, new = run() if real is None else _if(real.any(), lambda: run(after=on_real))
+        features = jnp.where(sound & (position < length), features, jnp.nan)
+        return stack.write(state, new, position), features
 
     def packed(inputs: Array, packing: Packing, states: Any) -> Array:
         _require_positions(layout.positions, width, len(packing.mask))
         is_first = (packing.positions == 0)[:, None]
-        inputs = jnp.where(is_first, last[packing.rows], inputs.astype(last.dtype))
-        attend = functools.partial(_attend_in_pass, packing, visible)
+        inputs = jnp.where(is_first, last[packing.rows], inputs.astype(dtype))
         positions = earlier[packing.rows] + packing.positions
-        return jnp.where(sound, run(inputs, packing.rows, positions, attend, memories)[0], jnp.nan)
+        features, _ = stack(inputs, packing.rows, positions, in_pass(packing), memory)
+        return jnp.where(sound, features, jnp.nan)
 
-    read_out = times((network.unembed or network.embed).weight[...], transpose=True)
-    empty = jnp.zeros((batch, layout.key_heads, length, layout.depth), last.dtype)
+    read_out = times((network.unembed or network.embed).weight[...].astype(dtype), transpose=True)
     return PackedDecoder(
-        state=[Cache(empty, empty)] * layout.layers,
-        embed=network.embed,
+        state=stack.empty_state(batch, length),
+        embed=embed,
         step=step,
         readout=lambda features: read_out(features)[:, :vocabulary],
         packed=packed,
@@ -95,63 +103,29 @@ def _require_positions(limit: int, width: int, length: int) -> None:
         )
 
 
-def _run(
-    network: Network,
-    dropout: Dropout,
-    x: Float[Array, "n width"],
-    rows: Int[Array, " n"],
-    positions: Int[Array, " n"],
-    attend: Attend,
-    memories: list[Any],
-) -> tuple[Float[Array, "n width"], list[Cache]]:
-    """The features of some tokens, and each layer's cache. The compiler drops what goes unread."""
-    drop, turn = dropout.at(rows, positions), rotation(network.layout, positions)
-    if network.positions is not None:
-        x += network.positions(positions)
-    x, caches = drop(x, 0), []
-    for index, (block, memory) in enumerate(zip(network.blocks, memories, strict=True)):
-        mixed, cache = attend(block.before_attention(x, turn), memory)
-        x = block.after_attention(x, mixed, drop, 1 + 2 * index)
-        caches.append(cache)
-    return network.norm(x), caches
+def _pack_prompts(mask: Bool[Array, "time batch"], capacity: int | None) -> tuple[Packing, Spare]:
+    """With no capacity, many prompts go in chunks, and a chunk of padding is skipped."""
+    if capacity or mask.size <= 2 * CHUNK:
+        return Packing.of(mask, capacity and max(capacity - mask.shape[1], 1)), every_token
+    slots, flat = mask.size + -mask.size % CHUNK, mask.reshape(-1)
+    (origin,) = jnp.nonzero(flat, size=slots, fill_value=mask.size)
+    packing = Packing(mask, origin, jnp.where(flat, jnp.cumsum(flat) - 1, slots))
+    return packing, functools.partial(_in_chunks, jnp.arange(0, slots, CHUNK) < flat.sum())
 
 
-def _attend_in_pass(
-    packing: Packing, visible: Bool[Array, "batch places"], heads: Heads, prompt: Cache | None
-) -> tuple[Array, Cache]:
-    queries, keys, values = (packing.unpack(x).swapaxes(0, 1) for x in heads)
-    own, (batch, time) = Cache(keys.swapaxes(1, 2), values.swapaxes(1, 2)), keys.shape[:2]
-    mask = jnp.broadcast_to(jnp.tri(time, dtype=bool), (batch, time, time))
-    if prompt is not None:
-        keys = jnp.concatenate([prompt.keys.swapaxes(1, 2), keys], 1)
-        values = jnp.concatenate([prompt.values.swapaxes(1, 2), values], 1)
-        mask = jnp.concatenate([jnp.repeat(visible[:, None], time, 1), mask], 2)
-    mixed = jax.nn.dot_product_attention(queries, keys, values, mask=mask[:, None])
-    return packing.pack(mixed.swapaxes(0, 1)), own
-
-
-def _attend_in_step(
-    position: Array, visible: Bool[Array, "batch places"], heads: Heads, memory: Any
-) -> tuple[Array, Cache]:
-    """Attends to the two caches where they lie. To join them would copy both at every step."""
-    prompt, old = memory
-    own = Cache(
-        jax.lax.dynamic_update_slice_in_dim(old.keys, heads.keys[:, :, None], position, 2),
-        jax.lax.dynamic_update_slice_in_dim(old.values, heads.values[:, :, None], position, 2),
+def _if(wanted: Bool[Array, ""], function: Callable[[], Any]) -> Any:
+    """`function()`, or zeros. It is traced once."""
+    hoisted, closure, shapes = hoist(function)
+    return jax.lax.cond(
+        wanted, lambda: hoisted(closure), lambda: jax.tree.map(loops.zeros_like, shapes)
     )
-    batch, key_heads, length, depth = own.keys.shape
-    queries = heads.queries.reshape(batch, key_heads, -1, depth) * depth**-0.5
-    parts = [(own, jnp.arange(length) <= position)]
-    if prompt is not None:
-        parts.append((prompt, visible[:, None, None]))
-    wide = jnp.promote_types(queries.dtype, jnp.float32)
-    scores = [
-        jnp.where(seen, jnp.einsum("bhgd,bhpd->bhgp", queries, cache.keys).astype(wide), -1e30)
-        for cache, seen in parts
-    ]
-    weights = jax.nn.softmax(jnp.concatenate(scores, -1)).astype(queries.dtype)
-    mixed = sum(
-        jnp.einsum("bhgp,bhpd->bhgd", share, cache.values)
-        for share, (cache, _) in zip(jnp.split(weights, [length], -1), parts, strict=False)
-    )
-    return jnp.reshape(mixed, heads.queries.shape), own
+
+
+def _in_chunks(wanted: Bool[Array, " chunks"], function: Callable, *arrays: Any) -> Any:
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def advance(_: None, chunk: Any) -> tuple[None, Any]:
+        return None, _if(chunk[0], lambda: function(*chunk[1]))
+
+    chunks = jax.tree.map(lambda x: x.reshape(-1, CHUNK, *x.shape[1:]), arrays)
+    _, results = jax.lax.scan(advance, None, (wanted, chunks))
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), results)

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int
 
 from ssjax._src.core.fast.products import times
 from ssjax._src.models.dropout import Drop
 from ssjax._src.models.pretrained.layout import Layout
 
+PRODUCT = "product"  # Names the values that are dear to work out again in a backward pass.
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu_tanh": functools.partial(jax.nn.gelu, approximate=True),
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
@@ -59,7 +61,7 @@ class Projection(nnx.Module):
         y = times(self.weight[...], transpose=True)(x)
         if self.adapter.rank:
             y += (x @ self.lora_a[...].T * self.adapter.scale) @ self.lora_b[...].T
-        return y if self.bias is None else y + self.bias[...]
+        return checkpoint_name(y if self.bias is None else y + self.bias[...], PRODUCT)
 
 
 class Norm(nnx.Module):

@@ -115,6 +115,9 @@ def read_layout(files: Files) -> Layout:
     for field in _UNSUPPORTED:
         if config.values.get(field):
             raise config.refuse(field, config.values[field], f"no {field}")
+    # The Qwens state a window that they do not use. In any other model, `generate` applies it.
+    if not family.startswith("qwen") and config.values.get("sliding_window"):
+        raise config.refuse("sliding_window", config.values["sliding_window"], "no sliding_window")
     for kind in config.values.get("layer_types") or ():
         if kind != "full_attention":
             raise config.refuse("layer_types", kind, "full_attention in every layer")

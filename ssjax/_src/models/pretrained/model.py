@@ -92,5 +92,6 @@ class PretrainedModel(NnxModel):
             vocabulary=context.vocabulary,
             length=length,
             dropout=Dropout.of(context.dropout, dropout_keys),
+            dtype=context.precision,
             capacity=source_capacity,
         )

@@ -1,0 +1,147 @@
+"""A pretrained model's decoder, against logits that `transformers` gave and against itself."""
+
+import dataclasses
+import json
+import pathlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import ssjax
+from ssjax import pretrained
+from ssjax._src.core.decoder import features_along
+from ssjax._src.errors import UserError
+from ssjax._src.models.flax_modules import compiled_once
+from ssjax._src.models.pretrained import decoding, stack
+from tests.models.tiny import COMPLETIONS, PROMPTS, SAMPLED, VARIANTS, trained_looking, write_tiny
+
+# `scripts/check_pretrained.py --record` wrote these, with each row alone and no padding.
+RECORDED = json.loads((pathlib.Path(__file__).parent / "transformers_logits.json").read_text())
+
+
+def by_steps(decoder, tokens):
+    def advance(state, now):
+        return decoder.step(state, decoder.embed(now[0]), now[1])
+
+    fed = jnp.roll(tokens.T, 1, axis=0)  # What step 0 is fed must not matter.
+    return jax.lax.scan(advance, decoder.state, (fed, jnp.arange(len(fed))))[1].swapaxes(0, 1)
+
+
+def logits_both_ways(model, trained, prompts, completions, **options):
+    """At the real tokens, by one pass and by steps."""
+    tokens = model.completions(completions)
+
+    def run(trained, frozen):
+        decoder = model.decoder(trained, frozen, prompts, length=tokens.shape[1], **options)
+        real = tokens != decoder.pad
+        return [decoder.readout(way(decoder, tokens)[real]) for way in (features_along, by_steps)]
+
+    return compiled_once(run)(trained, model.frozen)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = write_tiny(tmp_path_factory.mktemp("llama"), "llama")
+    model = pretrained.load(folder, lora_rank=2, dropout=0.25)
+    return dataclasses.replace(model, trained=trained_looking(model.trained))
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_mixed_prompts_give_the_logits_of_transformers_cached_and_uncached(variant, tmp_path):
+    model = pretrained.load(write_tiny(tmp_path, **VARIANTS[variant]), lora_rank=2)
+    for logits in logits_both_ways(model, trained_looking(model.trained), PROMPTS, COMPLETIONS):
+        np.testing.assert_allclose(logits[:, SAMPLED], RECORDED[variant], atol=2e-4)
+        assert logits.shape[1] == 257 + variant.startswith("llama")  # No surplus row.
+
+
+def test_real_distilgpt2_gives_the_logits_of_transformers(real_data):
+    model = pretrained.load("distilbert/distilgpt2")
+    assert len(model.revision) == 40
+    for logits in logits_both_ways(model, model.trained, PROMPTS, COMPLETIONS):
+        np.testing.assert_allclose(logits[:, SAMPLED], RECORDED["distilgpt2"], atol=1e-3)
+
+
+def test_scanned_layers_and_chunked_prompts_change_no_logit(model, monkeypatch):
+    monkeypatch.setattr(stack, "UNROLLED", 1)
+    monkeypatch.setattr(decoding, "CHUNK", 5)
+    for logits in logits_both_ways(model, model.trained, PROMPTS, COMPLETIONS):
+        np.testing.assert_allclose(logits[:, SAMPLED], RECORDED["llama"], atol=2e-4)
+
+
+def test_packed_and_scanned_passes_have_the_gradient_of_plain_steps_with_dropout(
+    model, monkeypatch
+):
+    prompts, tokens = model.prompts(PROMPTS), model.completions(COMPLETIONS)
+    keys, real = jax.random.split(jax.random.key(0), 3), tokens != 258
+
+    def decoder_of(trained, capacity=None):
+        sizes = {"length": tokens.shape[1], "source_capacity": capacity}
+        weights = model.frozen | trained
+        return model._architecture.decoder(weights, prompts, dropout_keys=keys, **sizes)
+
+    def plain(trained):
+        decoder = decoder_of(trained)
+        logits = decoder.readout(by_steps(decoder, tokens)[real]).at[:, decoder.start].set(-1e9)
+        return -jax.nn.log_softmax(logits)[np.arange(real.sum()), tokens[real]].sum()
+
+    def fast(trained, capacity):
+        options = {"feed": ssjax.teacher_forcing(), "epsilon": 1.0, "capacity": real.sum() + 1}
+        return ssjax.sequence_loss(keys, decoder_of(trained, capacity), tokens, **options).total
+
+    expected = compiled_once(jax.value_and_grad(plain))(model.trained)
+    assert all(np.any(x) for x in expected[1].values())
+    monkeypatch.setattr(stack, "UNROLLED", 1)
+    count = int((prompts != 258).sum())
+    found = compiled_once(jax.value_and_grad(lambda x: fast(x, count)))(model.trained)
+    jax.tree.map(lambda *x: np.testing.assert_allclose(*x, rtol=1e-3, atol=1e-3), found, expected)
+    assert np.isnan(compiled_once(lambda x: fast(x, count - 1))(model.trained))
+
+
+def test_hypotheses_at_different_positions_step_together_and_none_passes_the_cache(model):
+    def run(trained):
+        decoder = model.decoder(trained, model.frozen, PROMPTS, length=2)
+        inputs = decoder.embed(jnp.array([5, 6, 7]))
+        state, first = decoder.step(decoder.state, inputs, 0)
+        states = jax.tree.map(lambda x, y: jnp.stack([x, y, y]), decoder.state, state)
+        _, together = jax.vmap(decoder.step, (0, None, 0))(states, inputs, jnp.arange(3))
+        return together, first, decoder.step(state, inputs, 1)[1]
+
+    together, *alone = compiled_once(run)(model.trained)
+    np.testing.assert_allclose(together[:2], alone, atol=1e-5)
+    assert np.isnan(together[2]).all()
+
+
+def test_a_position_past_the_table_is_refused(tmp_path):
+    model = pretrained.load(write_tiny(tmp_path, n_positions=8))
+
+    def trace(length, scored):
+        def run():
+            decoder = model.decoder(model.trained, model.frozen, ["abcde", "a"], length=length)
+            return ssjax.log_probs(decoder, model.completions(["x" * (scored - 1)] * 2))
+
+        return jax.eval_shape(run)
+
+    assert trace(4, 4).shape == (2, 4)
+    for sizes in ((5, 4), (4, 5)):
+        with pytest.raises(UserError, match="need 9 positions, and the model has 8"):
+            trace(*sizes)
+
+
+def test_only_the_adapter_trains_and_frozen_weights_stay_narrow(model, tmp_path):
+    assert len(model.trained) == 2 * 7 * 2  # Layers, projections, and A and B.
+    assert {x.dtype.name for x in model.trained.values()} == {"float32"}
+    assert {x.dtype.name for x in model.frozen.values()} == {"bfloat16"}
+    whole = pretrained.load(write_tiny(tmp_path, "llama"), lora_rank=0)
+    assert not whole.frozen
+    assert {n: x.dtype.name for n, x in whole.trained.items()} == dict.fromkeys(
+        model.frozen, "float32"
+    )
+
+
+def test_half_precision_stays_near_single(model, tmp_path):
+    half = pretrained.load(write_tiny(tmp_path, "llama"), lora_rank=2, precision="bfloat16")
+    for logits in logits_both_ways(half, model.trained, PROMPTS, COMPLETIONS):
+        assert logits.dtype == jnp.bfloat16
+        assert np.abs(np.float32(logits[:, SAMPLED]) - RECORDED["llama"]).mean() < 0.1

@@ -1,0 +1,165 @@
+"""Loading a pretrained model's folder, refusing what is not built, and writing one back."""
+
+import json
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from ssjax import pretrained
+from ssjax._src.errors import UserError
+from ssjax._src.models.architecture import Architecture
+from ssjax._src.models.pretrained import export
+from ssjax._src.models.pretrained.files import resolve
+from ssjax._src.models.pretrained.layout import read_layout
+from tests.models.tiny import VARIANTS, trained_looking, write_tiny
+
+
+def restate(folder, **fields):
+    config = json.loads((folder / "config.json").read_text()) | fields
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def rewrite(folder, change):
+    path = folder / "model.safetensors"
+    safetensors.numpy.save_file(change(safetensors.numpy.load_file(path)), path)
+    return folder
+
+
+def architecture_of(folder, **fields):
+    return Architecture(**{"kind": "pretrained", "name": str(folder), "vocabulary": 257} | fields)
+
+
+def weights_of(folder):
+    return architecture_of(folder, lora_rank=0).initial_parameters(0)
+
+
+def test_rope_theta_and_rope_parameters_state_the_same_embedding(tmp_path):
+    def frequencies(**fields):
+        return read_layout(resolve(str(write_tiny(tmp_path, "llama", **fields)))).frequencies
+
+    assert frequencies(rope_theta=100) == (1, 0.1)
+    new = {"rope_type": "default", "rope_theta": 100}
+    assert frequencies(rope_theta=None, rope_parameters=new) == (1, 0.1)
+    scaling = dict(VARIANTS["llama3"]["rope_parameters"])
+    scaled = frequencies(rope_parameters=scaling)
+    assert frequencies(rope_theta=scaling.pop("rope_theta"), rope_scaling=scaling) == scaled
+    assert scaled != frequencies(rope_theta=50)
+
+
+@pytest.mark.parametrize(
+    ("family", "fields", "named"),
+    [
+        ("llama", {"model_type": "mistral"}, "model_type='mistral'"),
+        ("llama", {"architectures": ["LlamaForSequenceClassification"]}, "SequenceClassification"),
+        ("llama", {"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
+        ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
+        ("llama", {"hidden_act": "mish"}, "hidden_act='mish'"),
+        ("llama", {"rope_scaling": {"type": "linear", "factor": 2}}, "rope_type='linear'"),
+        ("llama", {"rope_parameters": {"rope_type": "yarn"}}, "rope_type='yarn'"),
+        ("llama", {"rope_parameters": {"rope_type": "llama3"}}, "factor=None"),
+        ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor=0.5"),
+        ("llama", {"num_key_value_heads": 3}, "num_key_value_heads=3"),
+        ("llama", {"hidden_size": "16"}, "hidden_size='16'"),
+        ("llama", {"dtype": "float8_e4m3fn"}, "float8_e4m3fn"),
+        ("llama", {"sliding_window": 8}, "sliding_window=8"),
+        ("qwen2", {"use_sliding_window": True}, "use_sliding_window"),
+        ("qwen3", {"layer_types": ["full_attention", "sliding_attention"]}, "sliding_attention"),
+        ("gpt2", {"scale_attn_weights": False}, "scale_attn_weights"),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "inverse_layer_idx"),
+        ("gpt2", {"n_layer": 3}, "lack the tensor transformer.h.2"),
+        ("gpt2", {"n_layer": 1}, "no place for the tensor transformer.h.1"),
+        ("gpt2", {"n_inner": 8}, r"has the shape .* calls for"),
+        ("gpt2", {"vocab_size": 200}, "257 ids, and .* embeds only 200"),
+        ("qwen2", {"tie_word_embeddings": True}, "lm_head.weight is not the embedding"),
+    ],
+)
+def test_what_is_not_built_is_refused_by_name(tmp_path, family, fields, named):
+    with pytest.raises(UserError, match=named):
+        weights_of(restate(write_tiny(tmp_path, family), **fields))
+
+
+def test_weights_that_are_quantised_cut_or_pickled_are_refused(tmp_path):
+    rewrite(write_tiny(tmp_path), lambda old: {n: x.astype(np.int8) for n, x in old.items()})
+    with pytest.raises(UserError, match="of the type I8"):
+        weights_of(tmp_path)
+    path = write_tiny(tmp_path / "cut") / "model.safetensors"
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(UserError, match="no whole safetensors file"):
+        weights_of(path.parent)
+    path = write_tiny(tmp_path / "pickled") / "model.safetensors"
+    path.rename(path.with_name("pytorch_model.bin"))
+    assert architecture_of(path.parent).shapes()["embed/weight"].shape == (257, 16)
+    with pytest.raises(UserError, match="loads no pickle"):
+        weights_of(path.parent)
+
+
+def test_the_first_gpt2_files_load_with_their_short_names_and_masks(tmp_path):
+    def as_at_first(old):
+        mask = {"h.0.attn.bias": np.ones((1, 1, 4, 4), np.float32)}
+        return {name.removeprefix("transformer."): x for name, x in old.items()} | mask
+
+    expected = weights_of(write_tiny(tmp_path / "new"))
+    np.testing.assert_equal(weights_of(rewrite(write_tiny(tmp_path), as_at_first)), expected)
+
+
+def test_a_folder_whose_weights_changed_is_not_the_recorded_revision(tmp_path):
+    first = resolve(str(write_tiny(tmp_path / "a"))).revision
+    assert resolve(str(write_tiny(tmp_path / "copy")), first).revision == first
+    with pytest.raises(UserError, match=f"is not model.revision={first}"):
+        resolve(str(write_tiny(tmp_path / "a", seed=1)), first)
+
+
+@pytest.mark.parametrize("name", ["", "gpt2", "/no/such/folder", "../up"])
+def test_a_name_that_cannot_be_on_the_hub_is_not_sent_there(name):
+    with pytest.raises(UserError, match="neither a folder nor OWNER/NAME"):
+        resolve(name)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "qwen3"])
+def test_an_export_in_many_files_holds_each_projection_with_its_adapter_merged(
+    tmp_path, family, monkeypatch
+):
+    monkeypatch.setattr(export, "FILE_BYTES", 10_000)
+    model = architecture_of(write_tiny(tmp_path / "base", family), lora_rank=2, lora_alpha=6.0)
+    base = model.initial_parameters(0)
+    adapter = trained_looking({name: x for name, x in base.items() if model.trains(name)})
+    (out := tmp_path / "out").mkdir()
+    export.write_model(model, base | adapter, out)
+    files = resolve(str(out)).weights()
+    assert len(files) > 2
+    merged = weights_of(out)
+    assert merged.keys() == base.keys() - adapter.keys()
+    for name, value in merged.items():
+        a, b = (adapter.get(name.replace("/weight", f"/lora_{x}")) for x in "ab")
+        change = 0 if a is None or name.endswith("bias") else 3 * b @ a
+        np.testing.assert_allclose(value, base[name] + change, atol=1e-6)
+    files[1].unlink()
+    with pytest.raises(UserError, match=f"lists {files[1].name}"):
+        resolve(str(out))
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"lora_rank": -1}, "lora_rank"),
+        ({"lora_rank": 17}, "more than the model's width"),
+        ({"dropout": 1}, "dropout"),
+        ({"precision": "int8"}, "precision"),
+        ({"prompt": "no place"}, "has no {source}"),
+    ],
+)
+def test_load_refuses_options_that_make_no_sense(tmp_path, options, complaint):
+    with pytest.raises(UserError, match=complaint):
+        pretrained.load(write_tiny(tmp_path), **options)
+
+
+def test_texts_come_back_from_their_ids_and_one_text_is_no_list(tmp_path):
+    model = pretrained.load(write_tiny(tmp_path, "llama"))
+    texts = ["café ", "", "<|end|>\n"]
+    assert model.texts(model.completions(texts)) == texts
+    assert (model.completions(texts) == 256).sum(1).tolist() == [1, 1, 1]
+    assert (model.prompts(texts) == 257).sum(1).tolist() == [1, 1, 1]
+    with pytest.raises(UserError, match="a list of at least one text"):
+        model.prompts("one")
