@@ -9,7 +9,8 @@ import ssjax
 from ssjax._src.core.decoder import next_token_log_probs
 from tests.core import cached
 from tests.core.cached import Cached
-from tests.core.toys import END, A, B, Z, run
+from tests.core.test_chunks import shrink
+from tests.core.toys import END, KEY, A, B, Z, run
 
 THRESHOLD = 0.6
 TOKENS = np.array([[A, B, Z, A, A, B, END], [Z, Z, B, A, Z, B, END]])
@@ -58,7 +59,9 @@ def test_a_threshold_of_zero_leaves_the_decoder_alone():
 
 
 @pytest.mark.parametrize("layout", cached.LAYOUTS)
-def test_searches_on_a_guard_equal_brute_force(layout):
+def test_searches_on_a_guard_equal_brute_force(layout, monkeypatch):
+    if layout == "pretrained":  # It takes the route of a large vocabulary.
+        shrink(monkeypatch)
     model = Cached(layout)
     cached.assert_searches_agree(
         model,
@@ -96,3 +99,10 @@ def test_options_that_make_no_sense_are_refused(options, complaint):
 def test_a_decoder_with_no_embeddings_to_blend_is_refused():
     with pytest.raises(ValueError, match="directly around a model"):
         ssjax.guard(ssjax.noisy_channel(Cached("lab").decoder()))
+
+
+@pytest.mark.parametrize("wrap", [ssjax.guard, ssjax.noisy_channel])
+def test_a_soft_feed_on_a_wrapper_is_refused(wrap):
+    decoder = wrap(Cached("lab").decoder())
+    with pytest.raises(ValueError, match="fed token ids"):
+        ssjax.sequence_loss(KEY, decoder, TOKENS, feed=ssjax.soft_mix(), epsilon=0.5)

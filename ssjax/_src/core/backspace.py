@@ -69,5 +69,5 @@ def survivors(
         text = jnp.where(places == place, jnp.where(erases, specials.pad, key), text)
         return (text, place + ~erases), None
 
-    empty = jnp.full((len(typed), length), specials.pad, typed.dtype)
-    return loops.scan(press, (empty, jnp.zeros_like(typed[:, :1])), typed.T[..., None])[0][0]
+    empty = jnp.full((len(typed), length), specials.pad, jnp.int32)
+    return loops.scan(press, (empty, jnp.zeros_like(empty[:, :1])), typed.T[..., None])[0][0]
