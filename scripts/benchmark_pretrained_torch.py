@@ -17,6 +17,8 @@ import transformers
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+transformers.logging.disable_progress_bar()
+
 # Each row's prompt, and its completion with the end token.
 Rows = list[tuple[list[int], list[int]]]
 
