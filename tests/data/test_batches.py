@@ -1,4 +1,7 @@
+import dataclasses
+
 import numpy as np
+import pytest
 
 from ssjax._src.data.batches import Batches
 from ssjax._src.data.generated import generated_corpus
@@ -37,3 +40,19 @@ def test_processes_load_their_own_rows_and_agree_on_a_shape_that_drops_no_token(
         assert capacity == other >= max(np.count_nonzero(x.reference) for x in (first, second))
         capacities.add(capacity)
     assert 1 < len(capacities) <= 3
+
+
+@pytest.mark.parametrize("tight", [True, False])
+def test_a_batch_of_prompts_loses_no_token_and_bounds_those_of_each_group(tight):
+    lengths = np.random.RandomState(0).randint(1, 20, 50)
+    prompts = (np.arange(19) < lengths[:, None]).astype(np.int32)
+    split = dataclasses.replace(SPLIT, sources=prompts.__getitem__, source_lengths=lengths)
+    drawn, bounds = batches(split=split, groups=2, tight=tight, prompted=True), set()
+    for step in range(200):
+        batch, capacity = drawn[step]
+        assert (batch.source.sum(1) == lengths[batch.items]).all()
+        assert batch.source.reshape(2, -1).sum(1).max() <= batch.source_capacity
+        assert np.count_nonzero(batch.reference.reshape(2, -1), axis=1).max() <= capacity
+        assert tight or batch.reference.shape[1] == SPLIT.tokens.shape[1]
+        bounds.add(batch.source_capacity)
+    assert 1 < len(bounds) <= 4 and min(bounds) < 4 * 19 * 0.7
