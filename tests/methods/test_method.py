@@ -29,3 +29,16 @@ def test_the_learning_rate_warms_up_and_then_follows_a_cosine():
     optimizer = Optimizer(learning_rate=2.0, warmup_steps=4, decay_steps=14, final_fraction=0.1)
     rates = [learning_rate(optimizer, k) for k in (0, 3, 4, 9, 14, 99)]
     assert rates == pytest.approx([0.5, 2, 2, 1.1, 0.2, 0.2])
+
+
+def test_a_belief_reads_top_k_and_no_temperature_and_has_no_audit():
+    fields = {"method.feed": "coin_flip", "method.pick": "belief", "method.top_k": 8}
+    method = open_method(build(fields))
+    assert (method.given.feed.top_k, method.read["method.top_k"]) == (8, 8)
+    assert "method.temperature.value" not in method.read
+    assert "belief, top 8" in method.label and "method.pick=belief" in method.why_no_audit
+
+
+def test_a_hard_pick_ignores_top_k():
+    methods = [open_method(build({"method.feed": "coin_flip", "method.top_k": k})) for k in (0, 8)]
+    assert methods[0] == methods[1] and methods[0].label == methods[1].label
