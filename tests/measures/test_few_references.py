@@ -43,3 +43,9 @@ def test_a_large_models_batches_are_sized_to_the_rows(rows, size, monkeypatch):
     monkeypatch.setattr(running, "_LARGE_MODEL", 0)
     found = runner(batch_sizes, [model], np.arange(rows), runner.split.tokens[:rows])
     assert found.tolist() == [size + -size % runner.mesh.size] * rows
+
+
+def test_a_large_model_compiles_no_width_for_a_few_rows():
+    counts = [5, 200, 3]
+    widths, lengths = np.repeat([16, 48, 100], counts), np.repeat([9, 30, 50], counts)
+    assert running._fewer_widths(widths, lengths).tolist() == [48] * 205 + [64] * 3

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from ssjax._src.tasks.oracle import oracle
 
 # Weights. For such a model, filling a batch with copies costs more than compiling for its size.
 _LARGE_MODEL = 2**26
+_FEW_ROWS = 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +74,7 @@ class Runner:
         size = max(self.batch_size * 64 // max(length, 64), 1)
         kinds = tuple(p.architecture if isinstance(p, Trained) else p for p in models)
         weights = [p.parameters if isinstance(p, Trained) else None for p in models]
-        if sum(x.size for x in jax.tree.leaves(weights)) >= _LARGE_MODEL:
+        if _is_large(models):
             size = min(size, _even_batch(len(items), size))
         size = -(-size // self.mesh.size) * self.mesh.size
         local = sharding.local_rows(self.mesh, size)
@@ -115,6 +117,8 @@ class Runner:
         ladder = np.array([*(width for width in (16, 48, 144) if width < widest), widest])
         lengths = (tokens != self.split.specials.pad).sum(1)
         widths = ladder[np.searchsorted(ladder, lengths)]
+        if _is_large(models):
+            widths = _fewer_widths(widths, lengths)
         parts, order = [], []
         for width in np.unique(widths):
             (rows,) = np.nonzero(widths == width)
@@ -125,6 +129,21 @@ class Runner:
             parts.append(jax.tree.map(pad, part))
             order.append(rows)
         return jax.tree.map(lambda *x: np.concatenate(x)[np.argsort(np.concatenate(order))], *parts)
+
+
+def _is_large(models: Sequence[ModelOrOracle]) -> bool:
+    weights = [model.parameters for model in models if isinstance(model, Trained)]
+    return sum(x.size for x in jax.tree.leaves(weights)) >= _LARGE_MODEL
+
+
+def _fewer_widths(widths: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Trims the widest to its rows, and moves rows too few to repay a compilation to the next."""
+    longest = max(lengths.max(), 1)
+    widths = np.minimum(widths, longest + -longest % 16)
+    for width, wider in itertools.pairwise(np.unique(widths)):
+        if (widths == width).sum() < _FEW_ROWS:
+            widths[widths == width] = wider
+    return widths
 
 
 def _even_batch(rows: int, most: int) -> int:
