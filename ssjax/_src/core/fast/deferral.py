@@ -5,6 +5,7 @@ another to the embedding's, at every step. Here the scan treats those weights as
 keeps the cotangents of its logits and inputs. Each gradient is then one product over real tokens.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -50,16 +51,23 @@ def blended_losses(
     mix = times(table)
     blend = frozen_on_real_rows(lambda x: mix(x.astype(table.dtype)), logits, weights=table.size)
 
+    # The backward pass needs several arrays of the logits' size. It is given only the logits.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def weigh_and_score(turn: Turn, logits: Array) -> tuple[Array, Array]:
+        weights = blend_weights(feed, turn, logits, temperature).astype(logits.dtype)
+        return weights, smoothed(token_losses(logits, turn.reference), logits, smoothing)
+
     def advance(carry: Any, now: Any) -> tuple[Any, Any]:
         (state, inputs), (turn, position, (logit_tap, input_tap)) = carry, now
         real = turn.reference != decoder.pad
         state, features = step(state, inputs, position)
         logits = tap(read(real, features), logit_tap)
-        weights = blend_weights(feed, turn, logits, temperature).astype(logits.dtype)
+        weights, losses = weigh_and_score(turn, logits)
         inputs = tap(blend(real, weights), input_tap)
-        losses = smoothed(token_losses(logits, turn.reference), logits, smoothing)
-        losses = jnp.where(real, losses, 0)
-        return (state, inputs), (losses, (features, weights.astype(table.dtype)))
+        return (state, inputs), (
+            jnp.where(real, losses, 0),
+            (features, weights.astype(table.dtype)),
+        )
 
     def run(taps: Any) -> Any:
         steps = (turns, jnp.arange(len(turns.keep)), taps)
