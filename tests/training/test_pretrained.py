@@ -54,7 +54,7 @@ def refusal(done):
 
 
 def test_a_tuned_model_says_its_completions_and_stops(tuned):
-    sources = [source.strip() for source in PAIRS]
+    sources = list(PAIRS)
     assert lab.load(tuned).generate(sources) == list(PAIRS.values())
     assert lab.load(tuned, 0).generate(sources) != list(PAIRS.values())
 
@@ -63,7 +63,7 @@ def test_the_loss_is_over_the_completions_and_one_end_each(tmp_path, data, base)
     """A batch is two epochs, so its loss is that of all pairs under the untuned model."""
     assert tune(tmp_path, data, base, model__dropout=0.0, train__steps=1).json
     untuned, texts = lab.load(tmp_path, 0), list(PAIRS.values())
-    total = -untuned.log_prob([source.strip() for source in PAIRS], texts).sum()
+    total = -untuned.log_prob(list(PAIRS), texts).sum()
     tokens = sum(len(text) + 1 for text in texts)
     assert updates(tmp_path)[0]["loss"] == pytest.approx(total / tokens, rel=1e-5)
 

@@ -25,6 +25,7 @@ from ssjax._src.runs.frozen import open_frozen
 from ssjax._src.runs.logs import Line, Logs, read_metrics
 from ssjax._src.runs.teacher import Teacher
 from ssjax._src.settings.fields import changed, flatten
+from ssjax._src.training.limits import check_positions
 from ssjax._src.training.objective import Numbers
 from ssjax._src.training.plan import Plan
 from ssjax._src.training.step import State, learning_rate
@@ -41,6 +42,8 @@ class Trainer:
         folder.check(plan.config, plan.corpus)
         teacher = self._find_teacher()
         self.teacher = teacher.on(plan.mesh) if teacher else None
+        if self.teacher and self.teacher.architecture.kind == KIND:
+            check_positions(self.teacher.architecture, plan.corpus)
         self.step = plan.step(self.teacher.architecture if self.teacher else None)
         if plan.start and not folder.checkpoints.steps():
             plan.start.require_fit(self.config, plan.corpus)
