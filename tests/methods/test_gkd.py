@@ -84,7 +84,7 @@ def test_at_beta_0_it_is_the_checkpoint_target_less_the_teacher_s_entropy(lmbda)
         model, teacher = toys.rnn(student), toys.rnn(TEACHER)
         loss = ssjax.sequence_loss(keys, model, REFERENCE, **feeding, target=teacher)
         fed = ssjax.rollout(keys, model, REFERENCE, **feeding, open_ended=True)
-        tokens = jnp.where(fed.mask, jnp.roll(fed.fed, -1, 1), toys.PAD).at[:, -1].set(toys.PAD)
+        tokens = jnp.where(fed.mask, jnp.roll(fed.fed, -1, 1), toys.PAD)
         tokens = tokens.at[:, -1].set(jnp.where(fed.mask[:, -1], toys.END, toys.PAD))
         own = ssjax.sequence_loss(
             keys, teacher, tokens, feed=ssjax.teacher_forcing(), epsilon=1, target=teacher

@@ -15,7 +15,7 @@ from tests.methods.corpora import corpus_of, loss_of, opened
 CORPUS = corpus_of([["a b", "a"], ["b b"], ["b a", "b"]], "ab", length=3)
 REWARD = open_reward("reward", "cider", CORPUS, "13a")
 WEIGHTS = jax.tree.map(lambda x: 0.5 * x, toys.rnn_weights(vocabulary=5, batch=3, width=3))
-ROWS, SAMPLES, TRIALS = 48, 3, 60
+ROWS, SAMPLES, TRIALS, TEMPERATURE = 48, 3, 60, 0.7
 ITEMS = np.arange(ROWS) % 3
 EVERY = np.array(
     [
@@ -40,7 +40,8 @@ def exact():
     items, tokens = np.repeat(np.arange(3), len(EVERY)), np.tile(EVERY, (3, 1))
 
     def expected_reward(weights):
-        log_q = ssjax.log_probs(model(weights, items), tokens).sum(1)
+        tempered = weights | {"read": weights["read"] / TEMPERATURE}
+        log_q = ssjax.log_probs(model(tempered, items), tokens).sum(1)
         return jnp.exp(log_q) @ REWARD(tokens, items) / 3, log_q.reshape(3, -1)
 
     gradient, log_q = toys.run(jax.grad(expected_reward, has_aux=True), WEIGHTS)
@@ -51,7 +52,8 @@ def exact():
 @pytest.fixture(scope="module", params=["leave_one_out", "greedy"])
 def trials(request):
     """The baseline, and for each of many keys the gradient, the loss and the sequences scored."""
-    method, seen = opened("self_critical", CORPUS, baseline=request.param, samples=SAMPLES), []
+    options = {"baseline": request.param, "samples": SAMPLES, "temperature": TEMPERATURE}
+    method, seen = opened("self_critical", CORPUS, **options), []
     method.given._reward = lambda rows, items: (seen.append(rows.copy()), REWARD(rows, items))[1]
 
     def total(weights, seed):
@@ -96,6 +98,7 @@ def test_runs_on_other_data_do_not_share_a_reward():
     [
         ({"samples": 1}, "leaves no other sample"),
         ({"samples": 0, "baseline": "greedy"}, "samples must be from 1"),
+        ({"temperature": 0}, "temperature must be above 0"),
         ({"baseline": "mean"}, "choose from leave_one_out, greedy"),
         ({"reward": "meteor"}, "choose from cider, bleu, or give FILE.py:NAME"),
         ({"tokenize": "klingon"}, "tokenize cannot be 'klingon'"),

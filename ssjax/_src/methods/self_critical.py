@@ -57,7 +57,9 @@ class SelfCritical:
             "method.options.samples=1 leaves no other sample for the leave_one_out baseline; "
             "draw at least 2, or set method.options.baseline=greedy",
         )
-        refuse_if(temperature <= 0, f"method.options.temperature must be above 0, got {temperature}")
+        refuse_if(
+            temperature <= 0, f"method.options.temperature must be above 0, got {temperature}"
+        )
         self.reward, self.baseline, self.samples = reward, baseline, samples
         self.temperature, self.tokenize = temperature, tokenize
         name = code.name if (code := user_code.Reference.parse(reward)) else reward
