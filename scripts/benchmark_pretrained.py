@@ -178,7 +178,8 @@ def heavy_batches(run: Trainer) -> list[tuple[Batch, int]]:
 
 def our_memory(run: Trainer) -> None:
     run.batches = itertools.cycle(heavy_batches(run))
-    our_round(run)
+    for _ in range(3):  # So that each shape comes again after all have been compiled.
+        our_round(run)
     (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", pathlib.Path("/proc/self/status").read_text())
     print(1024 * int(kilobytes))
 
@@ -186,7 +187,7 @@ def our_memory(run: Trainer) -> None:
 def memory(run: Trainer) -> dict[str, float]:
     """Each side's peak resident size in a process of its own, loading and compiling included."""
     batches = [rows_of(run, batch) for batch, _ in heavy_batches(run)]
-    job = json.dumps({"model": [NAME, RANK, ALPHA], "batches": batches})
+    job = json.dumps({"model": [NAME, RANK, ALPHA], "batches": 3 * batches})
     commands = {
         "ssjax memory": [__file__, f"--data={run.config.data.path}", "--alone"],
         "torch memory": [theirs().__file__],

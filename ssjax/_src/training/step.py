@@ -1,8 +1,10 @@
 """The compiled train step. Seeds and schedules are its arguments, so they never recompile it."""
 
+import ctypes
 import dataclasses
 import functools
 import math
+import platform
 from typing import Any, NamedTuple
 
 import jax
@@ -190,6 +192,17 @@ class Step:
 def compiled(step: Step, capacity: int, batches: Batch) -> jax.stages.Compiled:
     """`batches` holds shapes only. Only a small model has several slots."""
     is_small = batches.rows.shape[0] > 1
-    return (
-        step.trace(capacity, batches).lower().compile(quick_options(step.mesh) if is_small else {})
-    )
+    lowered = step.trace(capacity, batches).lower()
+    if is_small:
+        return lowered.compile(quick_options(step.mesh))
+    # The commands keep freed memory. Another shape's scratch, and then the compiler's own, would
+    # each add to the run's peak.
+    _release_freed_memory()
+    program = lowered.compile()
+    _release_freed_memory()
+    return program
+
+
+def _release_freed_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
