@@ -2,8 +2,8 @@
 
   ssjax sweep --config=recovery --workdir=runs/recovery
 
-It trains 18 runs, since both channels use the teacher-forced ones. docs/recovery_results.md has
-the results, and how the settings were chosen.
+It trains 18 runs, since both channels use the teacher-forced ones. docs/recovery.md has the
+results, and how the settings were chosen.
 """
 
 from typing import Any

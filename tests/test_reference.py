@@ -8,8 +8,9 @@ import re
 import pytest
 
 PAGE = (pathlib.Path(__file__).parents[1] / "docs/reference.md").read_text()
-# The lab builds these and hands them over, so their rows name attributes and no arguments.
-HANDED_OVER = {"Run", "Subject", "ModelContext", "MethodContext"}
+MODULES = ["ssjax", "ssjax.schedules", "ssjax.pretrained", "ssjax.config", "ssjax.lab"]
+# ssjax builds these and hands them over, so their rows name attributes and no arguments.
+HANDED_OVER = {"Run", "Subject", "ModelContext", "MethodContext", "Pretrained"}
 
 
 def signature(function, *, defaults=True):
@@ -41,7 +42,7 @@ def entries(module):
             yield name + signature(value, defaults=module.__name__ != "ssjax.config"), []
 
 
-@pytest.mark.parametrize("name", ["ssjax", "ssjax.schedules", "ssjax.config", "ssjax.lab"])
+@pytest.mark.parametrize("name", MODULES)
 def test_every_public_name_has_a_row_with_its_arguments_and_a_link(name):
     section = PAGE.split(f"\n## `{name}`\n")[1].split("\n## ")[0]
     rows = dict(re.findall(r"^\| `(.*?)` \| (.+) \| \[.+\]\(.+\) \|$", section, re.M))

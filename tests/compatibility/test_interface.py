@@ -15,7 +15,7 @@ import pytest
 from absl import flags
 
 import ssjax
-from ssjax import lab
+from ssjax import lab, pretrained
 from ssjax._src.cli.main import COMMANDS
 from ssjax._src.core.loss import Loss
 from ssjax._src.core.rollout import Rollout
@@ -36,7 +36,7 @@ def flags_of(command):
 
 
 def interface():
-    modules = (ssjax, ssjax.schedules, importlib.import_module("ssjax.config"), lab)
+    modules = (ssjax, ssjax.schedules, importlib.import_module("ssjax.config"), lab, pretrained)
     exports = {f"{m.__name__}.{n}": getattr(m, n) for m in modules for n in m.__all__}
     return {
         **{module.__name__: sorted(module.__all__) for module in modules},
@@ -46,8 +46,10 @@ def interface():
             if callable(value) and not name.startswith("ssjax.config")
         },
         **{
-            f"Run.{name}": list(inspect.signature(method).parameters)[1:]
-            for name, method in inspect.getmembers(lab.Run, inspect.isfunction)
+            f"{owner.__name__}.{name}": list(inspect.signature(method).parameters)[1:]
+            for owner in (lab.Run, pretrained.Pretrained)
+            for name, method in inspect.getmembers(owner, inspect.isfunction)
+            if not name.startswith("_")
         },
         **{r.__name__: [f.name for f in dataclasses.fields(r)] for r in (Loss, Rollout, Decoded)},
         **{f"ssjax {command}": flags_of(command) for command in COMMANDS},
@@ -63,7 +65,7 @@ def test_no_released_name_is_gone(group):
 
 
 def test_nothing_is_exported_unpinned():
-    for module in (ssjax, lab):
+    for module in (ssjax, lab, pretrained):
         assert sorted(module.__all__) == sorted(NAMES[module.__name__])
 
 
