@@ -20,13 +20,8 @@ _VARIANTS: dict[str, dict[str, Any]] = {
         "method.passes": 1,
         "eval.guard": 0.1,
     },
-    "channel": _CHANNEL | {"eval.channel_hypotheses": 8},
-    "channel_all": _CHANNEL
-    | {
-        "eval.channel_insertion": 0.005,
-        "eval.channel_deletion": 0.005,
-        "eval.channel_hypotheses": 16,
-    },
+    "channel": _CHANNEL,
+    "channel_all": _CHANNEL | {"eval.channel_insertion": 0.005, "eval.channel_deletion": 0.005},
 }
 
 
@@ -34,7 +29,7 @@ def get_config() -> Config:
     config = exact_study.get_config()
     config.train.steps = config.optimizer.decay_steps = 1_500
     # A channel costs many times the model, too much to spend on all 8,192 walks.
-    config.eval.enumerate_limit = 0
+    config.eval.enumerate_limit, config.eval.samples = 0, 512
     config.sweep = Sweep(
         methods=",".join(["teacher_forcing", *_VARIANTS]),
         seeds=3,
