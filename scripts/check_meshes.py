@@ -1,6 +1,9 @@
-"""Checks that meshes of four simulated devices train and evaluate `scenes` as one device does.
+"""Checks that meshes of four simulated devices train and evaluate as one device does.
 
-python scripts/check_meshes.py --kinds=lstm,transformer --feeds=coin_flip,soft_mix --fsdp=1,2,4
+The built-in kinds train on `scenes`. The kind `pretrained` is a tiny random Llama, tuned in full,
+whose weights stay split, and `adapted` is a deep one with LoRA.
+
+python scripts/check_meshes.py --kinds=lstm,pretrained --feeds=coin_flip,soft_mix --fsdp=1,2,4
 """
 
 import argparse
@@ -8,6 +11,8 @@ import dataclasses
 import itertools
 import json
 import pathlib
+import runpy
+import subprocess
 import sys
 import tempfile
 from typing import Any
@@ -25,6 +30,7 @@ from ssjax._src.training import runtime
 from ssjax._src.training.loop import carry_out
 from ssjax._src.training.plan import Plan
 
+_TINY = runpy.run_path(str(pathlib.Path(__file__).parents[1] / "tests/models/tiny.py"))
 _TOLERANCE = 1e-4
 _FIELDS = {
     "data.train_size": 64,
@@ -40,6 +46,24 @@ _FIELDS = {
     "eval.batch_size": 30,
     "eval.samples": 60,
 }
+
+
+def fields_of(kind: str, scratch: pathlib.Path) -> dict[str, Any]:
+    if kind not in ("pretrained", "adapted"):
+        return {"model.kind": kind}
+    table, data, is_adapted = scratch / "pairs.tsv", scratch / "data", kind == "adapted"
+    table.write_text("source\ttarget\n" + "".join(f"{n**3}\t{n**2:x}\n" for n in range(24)))
+    splits = [f"--{split}pairs={table}" for split in ("", "val_", "test_")]
+    command = [sys.executable, "-m", "ssjax", "prepare", *splits, f"--out={data}"]
+    subprocess.run(command, check=True, capture_output=True)
+    _TINY["write_tiny"](scratch / "base", "llama", num_hidden_layers=13 if is_adapted else 1)
+    return {
+        "model.kind": "pretrained",
+        "model.name": str(scratch / "base"),
+        "model.lora_rank": 4 * is_adapted,
+        "data.path": str(data),
+        "data.max_length": 4,
+    }
 
 
 def measure(fields: dict[str, Any], mesh: jax.sharding.Mesh, workdir: pathlib.Path) -> tuple:
@@ -58,7 +82,7 @@ def measure(fields: dict[str, Any], mesh: jax.sharding.Mesh, workdir: pathlib.Pa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kinds", default="lstm,transformer")
+    parser.add_argument("--kinds", default="lstm,transformer,pretrained,adapted")
     parser.add_argument("--feeds", default="coin_flip,soft_mix")
     parser.add_argument("--fsdp", default="1,2,4")
     options = parser.parse_args()
@@ -67,8 +91,8 @@ def main() -> None:
     runtime.set_up()
     agree = True
     for kind, feed in itertools.product(options.kinds.split(","), options.feeds.split(",")):
-        fields = {"model.kind": kind, "method.feed": feed}
         with tempfile.TemporaryDirectory() as scratch:
+            fields = fields_of(kind, pathlib.Path(scratch)) | {"method.feed": feed}
             alone = measure(
                 fields, sharding.make_mesh(1, jax.devices()[:1]), pathlib.Path(scratch, "0")
             )

@@ -284,7 +284,9 @@ class Train:
         1, "Split each device's batch into this many parts, to save memory.", _POSITIVE
     )
     remat: bool = _field(
-        False, "Recompute a soft feed's steps in the backward pass, to save memory."
+        False,
+        "Recompute a soft feed's steps, and a pretrained model's layers, in the backward pass, to "
+        "save memory.",
     )
 
 

@@ -1,6 +1,12 @@
-"""How arrays lie on a mesh: rows over every device, and parameters over the `fsdp` axis."""
+"""How arrays lie on a mesh: rows over every device, and parameters over the `fsdp` axis.
 
-from collections.abc import Sequence
+A program runs in one of two ways. Each device gathers the weights and takes its own rows, so that
+no loop holds a collective. Or the weights stay *split*: the devices that share them take the same
+rows, and the compiler divides each product among them.
+"""
+
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -33,11 +39,50 @@ def make_mesh(fsdp: int = 1, devices: Sequence[Any] | None = None) -> Mesh:
     return Mesh(np.concatenate(blocks), AXES, axis_types=(AxisType.Auto, AxisType.Auto))
 
 
+def nearest_mesh(fsdp: int) -> Mesh:
+    """For a run that was trained on other devices."""
+    return make_mesh(math.gcd(fsdp, jax.device_count()))
+
+
 def _grouped(devices: Sequence[Any], attribute: str) -> list[Sequence[Any]]:
     groups: dict[int, list[Any]] = {}
     for device in devices:
         groups.setdefault(getattr(device, attribute, 0), []).append(device)
     return [groups[index] for index in sorted(groups)]
+
+
+def row_axes(mesh: Mesh, *, split: bool) -> tuple[str, ...]:
+    """The axes along which a program's copies have different rows."""
+    return AXES[:1] if split and mesh.shape["fsdp"] > 1 else AXES
+
+
+def copies(mesh: Mesh, *, split: bool) -> int:
+    return math.prod(mesh.shape[axis] for axis in row_axes(mesh, split=split))
+
+
+def on_rows(
+    program: Callable[[Any, Any], Any], mesh: Mesh, *, split: bool, summed: bool = False
+) -> Callable[[Any, Any], Any]:
+    """`program(shared, rows)` on each copy's rows. Its results are rows too, or are `summed`."""
+    axes = row_axes(mesh, split=split)
+
+    def run(shared: Any, rows: Any) -> Any:
+        results = program(shared, rows)
+        # Over one copy, a sum would still copy the results.
+        return jax.lax.psum(results, axes) if summed and copies(mesh, split=split) > 1 else results
+
+    whole, rows = PartitionSpec(), PartitionSpec(axes)
+    specs: Any = {"in_specs": (whole, rows), "out_specs": whole if summed else rows}
+    return jax.shard_map(run, mesh=mesh, axis_names=set(axes), **specs, check_vma=False)
+
+
+def on_each_device(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a call to the host, which the compiler cannot divide among devices."""
+    mesh = jax.sharding.get_abstract_mesh()
+    if not mesh.manual_axes or not mesh.auto_axes:
+        return function
+    specs: Any = {"in_specs": PartitionSpec(), "out_specs": PartitionSpec()}
+    return jax.shard_map(function, axis_names=set(mesh.auto_axes), **specs, check_vma=False)
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
@@ -63,14 +108,22 @@ def local_rows(mesh: Mesh, size: int) -> np.ndarray:
 
 
 def place_parameters(mesh: Mesh, tree: Any) -> Any:
-    """Shards arrays that every process holds whole."""
+    """Shards arrays that every process holds whole. Those that are placed already stay."""
 
-    def place(array: np.ndarray) -> jax.Array:
+    def place(array: np.ndarray | jax.Array) -> jax.Array:
+        if isinstance(array, jax.Array):
+            return array
         # Copied, because a CPU device may share the host's memory, which a step then overwrites.
         sharding = by_parameter(mesh, array.shape)
         return jax.make_array_from_callback(array.shape, sharding, lambda at: np.array(array[at]))
 
     return jax.tree.map(place, tree)
+
+
+def parameter_shapes(mesh: Mesh, tree: Any) -> Any:
+    return jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=by_parameter(mesh, x.shape)), tree
+    )
 
 
 def place_local(sharding: NamedSharding, tree: Any) -> Any:

@@ -4,13 +4,11 @@ import dataclasses
 import functools
 import json
 import logging
-import math
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import tqdm
 from etils import epath
@@ -78,7 +76,7 @@ class Evaluator:
         settings = dataclasses.replace(settings or config.eval, **options)
         matching.check(settings, corpus.source_kind)
         runner = Runner(
-            mesh=sharding.make_mesh(math.gcd(config.mesh.fsdp, jax.device_count())),
+            mesh=sharding.nearest_mesh(config.mesh.fsdp),
             split=corpus.split(split),
             seed=config.seed,
             batch_size=settings.batch_size,

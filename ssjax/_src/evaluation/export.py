@@ -44,7 +44,7 @@ def export(
     out: epath.Path,
 ) -> dict[str, Any]:
     """Writes nothing if a file is in the way that an earlier export did not leave as it is."""
-    architecture, weights = model.architecture, sharding.to_host(dict(model.parameters))
+    architecture, weights = model.architecture, model.parameters
     if architecture.kind == KIND:
         if out.is_dir() and files.is_local(out) and architecture.model.files.folder.samefile(out):
             raise UserError(f"--out: {out} holds the model that the run tunes; name another folder")
@@ -54,7 +54,7 @@ def export(
             names = _place({path.name: path for path in paths}, out)
         weights = {name: x for name, x in weights.items() if not is_adapter(name)}
     else:
-        names = _place(_contents(folder, step, weights, tokenisers, out), out)
+        names = _place(_contents(folder, step, sharding.to_host(weights), tokenisers, out), out)
     count = sum(array.size for array in weights.values())
     return {"out": str(out), "step": step, "parameters": count, "files": names}
 

@@ -66,8 +66,9 @@ class Run:
     """
 
     def __init__(self, folder: RunFolder, step: int) -> None:
-        self._folder, self._mesh, data = folder, sharding.make_mesh(), folder.manifest["data"]
+        self._folder, data = folder, folder.manifest["data"]
         self.config, self.step, self.length = folder.config, step, data["length"]
+        self._mesh = sharding.nearest_mesh(self.config.mesh.fsdp)
         self.source_kind = data["source_kind"]
         self._model = folder.model(step, self._mesh)
         self.tokeniser, self._source_tokeniser = stored_tokenisers(self.config, data)

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh
 
 from ssjax._src import sharding
 from ssjax._src.compiling import quick_options
@@ -70,18 +70,11 @@ class Runner:
         """Decoders hold `options["length"]` steps, or as many as the first input has columns."""
         numbers = np.arange(len(items)) if numbers is None else numbers
         length = options.get("length") or inputs[0].shape[1]
-        # Long rows go in smaller batches, so that one very long reference cannot fill the memory.
-        size = max(self.batch_size * 64 // max(length, 64), 1)
-        kinds = tuple(p.architecture if isinstance(p, Trained) else p for p in models)
+        size = self.rows_at_once(models, len(items), length)
         weights = [p.parameters if isinstance(p, Trained) else None for p in models]
-        if _is_large(models):
-            size = min(size, _even_batch(len(items), size))
-        size = -(-size // self.mesh.size) * self.mesh.size
         local = sharding.local_rows(self.mesh, size)
         truth = self.split.truth if any(isinstance(p, Oracle) for p in models) else None
-        run = _compiled(
-            program, kinds, self.split.specials, self.mesh, tuple(sorted(options.items()))
-        )
+        run = self.jitted(program, models, **options)
         seed = sharding.place_local(sharding.replicated(self.mesh), np.uint32(self.seed))
         results = []
         for first in range(0, len(items), size):
@@ -94,11 +87,27 @@ class Runner:
                 [x[rows] for x in inputs],
             )
             batch = sharding.place_local(sharding.by_rows(self.mesh), batch)
-            results.append(run(weights, seed, batch))
+            results.append(run((weights, seed), batch))
             jax.block_until_ready(results[-3:-2])  # A large split must not queue up in memory.
             if self.on_batch:
                 self.on_batch(min(first + size, len(items)), len(items))
         return jax.tree.map(lambda *x: np.concatenate(x)[: len(items)], *sharding.to_host(results))
+
+    def rows_at_once(self, models: Sequence[ModelOrOracle], rows: int, length: int) -> int:
+        # Long rows go in smaller batches, so that one very long reference cannot fill the memory.
+        size = max(self.batch_size * 64 // max(length, 64), 1)
+        if _is_large(models):
+            size = min(size, _even_batch(rows, size))
+        return size + -size % self.mesh.size
+
+    def jitted(
+        self, program: Callable[..., Any], models: Sequence[ModelOrOracle], **options: Any
+    ) -> Any:
+        """A function of `(weights, seed)`, and of a batch's `(numbers, sources, arcs, inputs)`."""
+        kinds = tuple(p.architecture if isinstance(p, Trained) else p for p in models)
+        return _compiled(
+            program, kinds, self.split.specials, self.mesh, tuple(sorted(options.items()))
+        )
 
     def along(
         self,
@@ -160,8 +169,8 @@ def _compiled(
     mesh: Mesh,
     options: tuple[tuple[str, Any], ...],
 ) -> Callable[..., Any]:
-    def run(weights: list[Parameters], seed: jax.Array, batch: Any) -> Any:
-        numbers, source, arcs, inputs = batch
+    def run(shared: tuple[list[Parameters], jax.Array], batch: Any) -> Any:
+        (weights, seed), (numbers, source, arcs, inputs) = shared, batch
         length = dict(options).get("length") or inputs[0].shape[1]
         decoders = [
             oracle(arcs, kind.vocabulary, **specials._asdict())
@@ -181,10 +190,5 @@ def _compiled(
                 )
         return result
 
-    whole, rows = PartitionSpec(), PartitionSpec(sharding.AXES)
-    return jax.jit(
-        jax.shard_map(
-            run, mesh=mesh, in_specs=(whole, whole, rows), out_specs=rows, check_vma=False
-        ),
-        compiler_options=quick_options(mesh),
-    )
+    split = any(kind.stays_split for kind in kinds if not isinstance(kind, Oracle))
+    return jax.jit(sharding.on_rows(run, mesh, split=split), compiler_options=quick_options(mesh))

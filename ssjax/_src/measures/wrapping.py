@@ -158,14 +158,22 @@ def parts_of(subject: Subject) -> dict[str, Any]:
     return parts
 
 
-def _with(architecture: "_Wrapped | _Backspacing", model: Trained) -> Trained:
-    # A runner only hashes an architecture, and calls its `decoder`.
+def _with(architecture: "_Around", model: Trained) -> Trained:
+    # A runner only hashes an architecture, asks if it `stays_split`, and calls its `decoder`.
     return Trained(cast(Architecture, architecture), model.parameters)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Wrapped:
+class _Around:
     inner: Architecture
+
+    @property
+    def stays_split(self) -> bool:
+        return self.inner.stays_split
+
+
+@dataclasses.dataclass(frozen=True)
+class _Wrapped(_Around):
     wrapper: Wrapper
 
     def decoder(self, parameters: Parameters, source: Array, *, length: int) -> Decoder:
@@ -180,9 +188,7 @@ class _Wrapped:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Backspacing:
-    inner: Architecture
-
+class _Backspacing(_Around):
     def decoder(self, parameters: Parameters, source: Array, *, length: int) -> Decoder:
         model = self.inner.decoder(parameters, source, length=backspace.STRETCH * length)
         return backspace.Surviving.of(model)

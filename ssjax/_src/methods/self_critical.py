@@ -1,6 +1,7 @@
 """Self-critical training (Rennie et al. 2017; Luo 2020): REINFORCE, with no learnt baseline."""
 
 import dataclasses
+import functools
 import logging
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from ssjax._src import sharding
 from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.fast.closures import with_frozen_closure
 from ssjax._src.core.loss import Loss, sequence_loss
@@ -112,7 +114,8 @@ class SelfCritical:
         # Tried while tracing, where a mistake in a user's measure can still be raised as one.
         self._reward(self._train.tokens[:2].copy(), self._train.items[:2])
         like = jax.ShapeDtypeStruct(drawn.shape[:2], jnp.float32)
-        return jax.pure_callback(self._on_host, like, drawn, items, vmap_method="sequential")
+        call = functools.partial(jax.pure_callback, self._on_host, like, vmap_method="sequential")
+        return sharding.on_each_device(call)(drawn, items)
 
     def _on_host(self, drawn: Array, items: Array) -> np.ndarray:
         rows = np.asarray(drawn).reshape(-1, drawn.shape[-1])

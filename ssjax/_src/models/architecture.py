@@ -28,6 +28,8 @@ BUILT_IN: dict[str, Any] = {
     "transformer": transformer.TransformerModel,
     "pretrained": PretrainedModel,
 }
+# Weights. A smaller model is quicker to gather whole than to split at every product.
+_LARGE = 2**28
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,6 +68,11 @@ class Architecture(ModelContext):
                 )
         return parameters
 
+    @property
+    def stays_split(self) -> bool:
+        """Whether programs leave the weights split among the devices that share them."""
+        return self.kind == "pretrained" or sum(x.size for x in _shapes(self).values()) >= _LARGE
+
     def trains(self, name: str) -> bool:
         model = _model(self)
         return bool(model.trains(name)) if hasattr(model, "trains") else True
@@ -78,10 +85,12 @@ class Architecture(ModelContext):
         length: int,
         dropout_keys: Key[Array, " batch"] | None = None,
         source_capacity: int | None = None,
+        remat: bool = False,
     ) -> Decoder:
         """Encodes a batch of sources, for at most `length` steps. No keys means no dropout.
 
         `source_capacity` bounds the real tokens of all sources, so that prompts can be packed.
+        With `remat`, a pretrained model's backward pass works each layer out again.
         """
         # A pretrained model casts each weight where it uses it, so as not to hold a wide copy.
         is_pretrained = self.kind == "pretrained"
@@ -89,7 +98,7 @@ class Architecture(ModelContext):
         weights = {name: jnp.asarray(parameters[name], dtype) for name in _shapes(self)}
         build = functools.partial(_model(self).decoder, weights, jnp.asarray(source))
         if is_pretrained:
-            build = functools.partial(build, source_capacity=source_capacity)
+            build = functools.partial(build, source_capacity=source_capacity, remat=remat)
         decoder = user_code.call(build, {}, length=length, dropout_keys=dropout_keys)
         specials: dict[str, Any] = Specials.of(self)._asdict()
         return dataclasses.replace(require_decoder(decoder), **specials)

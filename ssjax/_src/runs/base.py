@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 
-from ssjax._src import files
+from ssjax._src import files, sharding
 from ssjax._src.data import tokenisers
 from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.corpus import Corpus
@@ -142,13 +143,18 @@ def stored(model: Architecture, parameters: Parameters) -> Parameters:
     return {name: x for name, x in parameters.items() if model.trains(name)} | stamp(model.revision)
 
 
-def whole(model: Architecture, kept: Parameters, seed: int = 0) -> Parameters:
-    """All weights: those that were `stored`, and the rest from the base."""
-    if model.kind != KIND:
-        return kept
-    names = model.shapes()
-    found = kept | model.initial_parameters(seed, [name for name in names if name not in kept])
-    return {name: found[name] for name in names}
+def whole(
+    model: Architecture, kept: Parameters, seed: int = 0, mesh: Mesh | None = None
+) -> Parameters:
+    """All weights: those that are `kept`, and the rest as they begin, drawn or from the base.
+
+    Each goes to the `mesh`, if there is one, before the next is made.
+    """
+    found: Parameters = {}
+    for name in model.shapes():
+        one = {name: kept[name]} if name in kept else model.initial_parameters(seed, [name])
+        found |= sharding.place_parameters(mesh, one) if mesh else one
+    return found
 
 
 def located(fields: Fields, *others: Fields) -> dict[str, Any]:

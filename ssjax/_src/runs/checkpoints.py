@@ -1,17 +1,19 @@
 """Orbax checkpoints with checksums. The two newest steps and the best are kept.
 
-A step holds whole arrays, so that it opens on any mesh, as separate items: `parameters`,
-`moments`, DAgger's `store`, and `progress` with the checksums.
+A step opens on any mesh. It has separate items: `parameters`, `moments`, DAgger's `store`, and
+`progress` with the checksums.
 """
 
+import contextlib
 import dataclasses
 import fnmatch
+import functools
 import json
 import logging
 import re
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -19,9 +21,11 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 from jax.experimental import multihost_utils
+from jax.sharding import Mesh
 
-from ssjax._src import cluster, files
+from ssjax._src import cluster, files, sharding
 from ssjax._src.errors import RunError, UserError
+from ssjax._src.runs import pieces
 
 _logger = logging.getLogger("ssjax")
 # How TensorStore says that bytes are wrong or missing, as against out of reach.
@@ -69,14 +73,6 @@ class Found(NamedTuple):
     progress: Progress
     items: dict[str, Any]
     damaged: dict[int, Damaged]
-
-
-def checksum(tree: Any) -> int:
-    value = 0
-    for path, leaf in jax.tree.leaves_with_path(tree):
-        name = jax.tree_util.keystr(path, simple=True, separator="/")
-        value = zlib.crc32(np.ascontiguousarray(leaf).data, zlib.crc32(name.encode(), value))
-    return value
 
 
 def _checksum_of_record(record: Any) -> int:
@@ -175,24 +171,25 @@ class Checkpoints:
 
     def save(self, progress: Progress, items: Mapping[str, Any]) -> None:
         """Returns once the step has been read back whole. Only then are older steps deleted."""
-        record = _sealed(progress, {name: checksum(tree) for name, tree in items.items()})
+        record = _sealed(progress, {name: pieces.checksum(tree) for name, tree in items.items()})
         options = ocp.CheckpointManagerOptions(
             enable_async_checkpointing=False, cleanup_tmp_directories=True
         )
-        arguments = ocp.args.Composite(
-            progress=ocp.args.JsonSave(record),
-            **{name: ocp.args.StandardSave(tree) for name, tree in items.items()},
-        )
+        ways = {name: pieces.saving(tree) for name, tree in items.items()}
+        ways["progress"] = ocp.JsonCheckpointHandler(), ocp.args.JsonSave(record)
+        handlers: Any = {name: handler for name, (handler, _) in ways.items()}
+        arguments = ocp.args.Composite(**{name: given for name, (_, given) in ways.items()})
         try:
             if cluster.is_primary() and not files.is_local(self.folder):
                 # Orbax clears away an unfinished step, and fails if the folder vanishes with it.
                 files.write_bytes(self.folder / ".keep", b"")
-            with ocp.CheckpointManager(self.folder, options=options) as manager:
+            with ocp.CheckpointManager(
+                self.folder, options=options, item_handlers=handlers
+            ) as manager:
                 if not manager.save(progress.step, args=arguments, force=True):
                     raise OSError("the step is there already")
                 if cluster.is_primary():  # Which is the process that deletes.
-                    for name, tree in items.items():
-                        self.restore(progress.step, {name: tree})
+                    self.verify(progress.step, items)
                 for step in sorted(manager.all_steps())[:-2]:
                     if step not in (progress.best_step, progress.regular_step):
                         manager.delete(step)
@@ -213,23 +210,31 @@ class Checkpoints:
     def checksums(self, step: int) -> dict[str, int]:
         return self._record(step)[1]
 
-    def restore(self, step: int, like: Mapping[str, Any]) -> dict[str, Any]:
-        """The items named in `like`, as NumPy arrays of the shapes there.
+    def restore(
+        self, step: int, like: Mapping[str, Any], mesh: Mesh | None = None
+    ) -> dict[str, Any]:
+        """The items named in `like`, as NumPy arrays, or with weights and moments on a `mesh`.
 
         Raises `Damaged` only if two readings both show damage. What proves nothing about the
         bytes, such as a time-out, is a `RunError`. It waits for no other process.
         """
-        try:
-            return {name: self._item(step, name, tree) for name, tree in like.items()}
-        except Damaged:
-            return {name: self._item(step, name, tree) for name, tree in like.items()}
+        place = functools.partial(sharding.place_parameters, mesh) if mesh else np.asarray
+        return {
+            name: self._item(step, name, tree, np.asarray if name == "store" else place)
+            for name, tree in like.items()
+        }
 
-    def newest_whole(self, like: Mapping[str, Any]) -> Found:
+    def verify(self, step: int, like: Mapping[str, Any]) -> None:
+        """Raises what `restore` would, and keeps nothing."""
+        for name, tree in like.items():
+            self._item(step, name, tree, lambda array: None)
+
+    def newest_whole(self, like: Mapping[str, Any], mesh: Mesh | None = None) -> Found:
         """Changes nothing. All processes must call it together, and must find the same."""
         progress, items, damaged = Progress(), {}, {}
         for step in reversed(self.steps()):
             try:
-                items, progress = self.restore(step, like), self.progress(step)
+                items, progress = self.restore(step, like, mesh), self.progress(step)
                 break
             except Damaged as error:
                 damaged[step] = error
@@ -250,12 +255,15 @@ class Checkpoints:
         files.write_text(aside / "reason.txt", f"{error}\n")
         (self.folder / str(step)).rename(aside / str(step))
 
-    def _item(self, step: int, name: str, like: Any) -> Any:
+    def _item(self, step: int, name: str, like: Any, keep: Callable) -> Any:
+        with contextlib.suppress(Damaged):
+            return self._read(step, name, like, keep)
+        return self._read(step, name, like, keep)
+
+    def _read(self, step: int, name: str, like: Any, keep: Callable) -> Any:
         expected, path = self.checksums(step).get(name), self.folder / str(step) / name
-        target = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), like)
         try:
-            reader = ocp.StandardCheckpointHandler()
-            item = reader.restore(path, args=ocp.args.StandardRestore(target))
+            item, found = pieces.read(path, like, keep)
         except MemoryError:
             raise
         except Exception as error:  # Orbax raises a bare Exception for a truncated file.
@@ -269,7 +277,7 @@ class Checkpoints:
             if proven:
                 raise self._damaged(step, f"its {name} cannot be read") from error
             raise self._unreadable(step, error) from error
-        if checksum(item) != expected:
+        if found != expected:
             raise self._damaged(step, f"the checksum of its {name} differs")
         return item
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from etils import epath
 from jax.sharding import Mesh
 
-from ssjax._src import files, sharding
+from ssjax._src import files
 from ssjax._src.data.corpus import Corpus, describe_data, other_tokens
 from ssjax._src.errors import UserError
 from ssjax._src.measures.runner import Trained
@@ -21,10 +21,11 @@ from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.runs import base, code
 from ssjax._src.runs.changes import differences, refuse_changes
-from ssjax._src.runs.checkpoints import Checkpoints, Damaged, Progress, checksum, require_usable
+from ssjax._src.runs.checkpoints import Checkpoints, Damaged, Progress, require_usable
 from ssjax._src.runs.effective import STARTS, effective
 from ssjax._src.runs.logs import EVENTS, read_metrics
 from ssjax._src.runs.manifest import fault_in
+from ssjax._src.runs.pieces import checksum
 from ssjax._src.runs.teacher import TEACHER, Teacher
 from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import build, changed, flatten
@@ -209,7 +210,9 @@ class RunFolder:
     def require_best(self) -> int:
         """The best step, once its parameters have been read whole. Otherwise raises `Damaged`."""
         step = self.find_step("best")
-        self.stored_parameters(step)
+        if step:
+            with self._advising(step):
+                self.checkpoints.verify(step, self._stored_shapes)
         return step
 
     def _best(self, steps: list[int]) -> int:
@@ -268,6 +271,13 @@ class RunFolder:
             if step or progress.step < every:
                 progress.regular_step, progress.regular_score = step, score
 
+    @contextlib.contextmanager
+    def _advising(self, step: int) -> Iterator[None]:
+        try:
+            yield
+        except Damaged as error:
+            raise self._with_advice(error, step) from error
+
     def _with_advice(self, error: Damaged, step: int) -> Damaged:
         # Training goes on from the newest whole step, so it comes by no earlier one again.
         is_newest = step >= max(self.checkpoints.steps(), default=0)
@@ -278,33 +288,33 @@ class RunFolder:
         """The stored checksum of a step's parameters, which are not read."""
         if not step:
             return checksum(self.stored_parameters(0))
-        try:
+        with self._advising(step):
             return self.checkpoints.checksums(step)["parameters"]
-        except Damaged as error:
-            raise self._with_advice(error, step) from error
 
-    def parameters(self, step: int) -> Parameters:
-        return base.whole(self.architecture, self.stored_parameters(step), self.config.seed)
+    def parameters(self, step: int, mesh: Mesh | None = None) -> Parameters:
+        kept = self.stored_parameters(step, mesh)
+        return base.whole(self.architecture, kept, self.config.seed, mesh)
 
-    def stored_parameters(self, step: int) -> Parameters:
+    def stored_parameters(self, step: int, mesh: Mesh | None = None) -> Parameters:
         """Without a pretrained model's frozen weights."""
         if not step:
             return base.stamp(self.config.model.revision)
+        return self.restore(step, self._stored_shapes, mesh)["parameters"]
+
+    @property
+    def _stored_shapes(self) -> dict[str, Parameters]:
         model = self.architecture
-        return self.restore(step, {"parameters": base.stored(model, model.shapes())})["parameters"]
+        return {"parameters": base.stored(model, model.shapes())}
 
     def progress(self, step: int) -> Progress:
         return self.checkpoints.progress(step) if step else Progress()
 
-    def restore(self, step: int, like: dict[str, Any]) -> dict[str, Any]:
-        try:
-            return self.checkpoints.restore(step, like)
-        except Damaged as error:
-            raise self._with_advice(error, step) from error
+    def restore(self, step: int, like: dict[str, Any], mesh: Mesh | None = None) -> dict[str, Any]:
+        with self._advising(step):
+            return self.checkpoints.restore(step, like, mesh)
 
     def model(self, step: int, mesh: Mesh) -> Trained:
-        weights = sharding.place_parameters(mesh, self.parameters(step))
-        return as_trained(Trained(self.architecture, weights), self.config)
+        return as_trained(Trained(self.architecture, self.parameters(step, mesh)), self.config)
 
     def teacher(self, mesh: Mesh) -> Trained | None:
         """The frozen model that the run began with, if its method has one."""

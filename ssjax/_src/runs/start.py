@@ -4,6 +4,8 @@ import dataclasses
 import logging
 from typing import Any
 
+from jax.sharding import Mesh
+
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError
 from ssjax._src.runs.effective import effective
@@ -54,10 +56,10 @@ class Start:
                     f"{name}={theirs.get(name)} where this run has {ours}"
                 )
 
-    def restore(self, like: dict[str, Any]) -> dict[str, Any]:
+    def restore(self, like: dict[str, Any], mesh: Mesh) -> dict[str, Any]:
         """The parameters, and if the run continues, the moments."""
         names = ("parameters", "moments") if self.continues else ("parameters",)
-        return self.folder.restore(self.step, {name: like[name] for name in names})
+        return self.folder.restore(self.step, {name: like[name] for name in names}, mesh)
 
     def require_same(self, begun: RunFolder) -> None:
         """For a run that has begun. Its start may since have trained on, moved or gone."""

@@ -10,12 +10,12 @@ import safetensors.numpy
 from etils import epath
 from jax.sharding import Mesh
 
-from ssjax._src import files, sharding
+from ssjax._src import files
 from ssjax._src.measures.runner import Trained
 from ssjax._src.models.architecture import Parameters
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.runs import base, code
-from ssjax._src.runs.checkpoints import checksum
+from ssjax._src.runs.pieces import checksum
 from ssjax._src.settings.fields import build
 
 TEACHER = "teacher.safetensors"
@@ -43,7 +43,7 @@ class Teacher:
             where = "method.checkpoint, or in model.name of the teacher's own `ssjax train`"
             base.require_base(config.model.name, config.model.revision, where)
         model = open_model(config, self.manifest["data"])
-        return Trained(model, sharding.place_parameters(mesh, base.whole(model, self.parameters)))
+        return Trained(model, base.whole(model, self.parameters, mesh=mesh))
 
     def located(self, *others: base.Fields) -> "Teacher":
         """With its base where runs of these fields have it, if they have the same one."""

@@ -85,7 +85,7 @@ def _finish(group: Sequence[Job]) -> _Errors:
 
 def _is_whole(start: Training) -> bool:
     try:
-        start.folder.restore(
+        start.folder.checkpoints.verify(
             start.plan.config.train.steps, start.plan.items(State.shapes(start.plan.architecture))
         )
     except Damaged:

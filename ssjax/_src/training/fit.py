@@ -1,7 +1,9 @@
-"""Compiles a config's real train step for a TPU topology, with no TPU present."""
+"""Compiles a config's real programs for a TPU topology, with no TPU present."""
 
 import importlib.util
+import math
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,9 +11,19 @@ import numpy as np
 from jax.experimental import topologies
 
 from ssjax._src import sharding
+from ssjax._src.core.decoder import Specials
+from ssjax._src.data.corpus import Corpus, Split
+from ssjax._src.data.pretrained import Pretrained
+from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.errors import RunError, UserError
+from ssjax._src.measures import programs
+from ssjax._src.measures.decoding import Decoding, decode
+from ssjax._src.measures.runner import Runner, Trained
+from ssjax._src.models.pretrained.files import resolve
+from ssjax._src.runs import base
 from ssjax._src.settings.checks import check_fields
 from ssjax._src.training.plan import Plan
+from ssjax._src.training.step import State
 from ssjax.config import Config
 
 
@@ -28,33 +40,104 @@ def plan_for_topology(config: Config, topology: str) -> Plan:
         devices = topologies.get_topology_desc(topology, platform="tpu").devices
     except (RuntimeError, ValueError) as error:
         raise UserError(f"--topology={topology} is not one such as v5e:2x2: {error}") from None
-    return Plan.of(config, sharding.make_mesh(config.mesh.fsdp, devices), compile_only=True)
+    return plan_on(config, devices)
+
+
+def plan_on(config: Config, devices: Sequence[Any]) -> Plan:
+    """A pretrained model needs no weights for this, and no dataset."""
+    mesh = sharding.make_mesh(config.mesh.fsdp, devices)
+    corpus = _longest_text(config) if base.is_pretrained(config) and not config.data.path else None
+    return Plan.of(config, mesh, compile_only=True, corpus=corpus)
+
+
+def _longest_text(config: Config) -> Corpus:
+    """Stands in for a dataset: plain text, all of which has `data.max_length` tokens."""
+    found, length = resolve(config.model.name, config.model.revision), config.data.max_length + 1
+    tokeniser = CheckedTokeniser(Pretrained, Pretrained.learn((), str(found.folder)))
+    split = Split(
+        ids=["0"],
+        result_ids=[0],
+        captions=[[""]],
+        tokens=np.full((1, length), tokeniser.end, np.int32),
+        sources=np.zeros(1, np.int32).__getitem__,
+        specials=Specials.of(tokeniser),
+    )
+    return Corpus(
+        vocabulary=tokeniser.vocabulary,
+        learnt=tokeniser,
+        source_kind="none",
+        source_shape=(),
+        length=length,
+        fingerprint="",
+        exact=False,
+        loaders=dict.fromkeys(("train", "val"), lambda: split),
+    )
 
 
 def trace_largest(plan: Plan) -> jax.stages.Traced:
     """The train step on the largest batch that the data can give."""
     split, size = plan.corpus.split("train"), plan.config.train.batch_size
-    batches = plan.batches(split)
+    teacher = plan.teacher.architecture if plan.teacher else None
+    batches = plan.batches(split, teacher)
     one = batches.assemble(split.tokens[:1], np.zeros(1, int))
     shapes = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct((plan.slots, 1, size, *x.shape[1:]), x.dtype), one
     )
-    step = plan.step(plan.teacher.architecture if plan.teacher else None)
-    return step.trace(batches.shapes[-1].capacity, shapes)
+    return plan.step(teacher).trace(batches.shapes[-1].capacity, shapes)
+
+
+def _trace_evaluation(plan: Plan) -> dict[str, jax.stages.Traced]:
+    """Decoding and the likelihood, on a full batch of rows as long as training's."""
+    config, mesh, split = plan.config, plan.mesh, plan.corpus.split("train")
+    runner = Runner(mesh=mesh, split=split, seed=0, batch_size=config.eval.batch_size)
+    weights = sharding.parameter_shapes(mesh, plan.architecture.shapes())
+    models, length = [Trained(plan.architecture, weights)], plan.corpus.length
+    size, rows = runner.rows_at_once(models, config.eval.batch_size, length), np.zeros(1, np.int32)
+    seed = jax.ShapeDtypeStruct((), np.uint32, sharding=sharding.replicated(mesh))
+
+    def trace(program: Any, *inputs: np.ndarray, **options: Any) -> jax.stages.Traced:
+        batch = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(
+                (size, *x.shape[1:]), x.dtype, sharding=sharding.by_rows(mesh)
+            ),
+            (rows, split.sources(rows), None, list(inputs)),
+        )
+        return runner.jitted(program, models, **options).trace(([weights], seed), batch)
+
+    return {
+        "decoding": trace(decode, length=length, decoding=Decoding.of(config.eval)),
+        "the likelihood": trace(programs.losses, split.tokens[rows]),
+    }
 
 
 def memory_needed(plan: Plan) -> dict[str, Any]:
-    """Bytes on each device."""
+    """Bytes on each device, in a train step and in evaluation."""
+    parts = _parts("the step", trace_largest(plan))
+    evaluation = max(sum(_parts(*each).values()) for each in _trace_evaluation(plan).items())
+    moments = sharding.parameter_shapes(plan.mesh, State.shapes(plan.architecture).moments)
+    held = sum(
+        math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize
+        for x in jax.tree.leaves(moments)
+    )
+    return {
+        "devices": plan.mesh.size,
+        "bytes_per_device": sum(parts.values()),
+        **parts,
+        "evaluation_bytes": evaluation,
+        "validation_bytes": evaluation + held,
+    }
+
+
+def _parts(name: str, program: jax.stages.Traced) -> dict[str, int]:
     try:
-        memory: Any = trace_largest(plan).lower().compile().memory_analysis()
+        memory: Any = program.lower().compile().memory_analysis()
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        raise RunError(f"the step does not fit: {str(error).splitlines()[0]}") from None
-    parts = {
+        raise RunError(f"{name} does not fit: {str(error).splitlines()[0]}") from None
+    return {
         "argument_bytes": memory.argument_size_in_bytes,
         "temporary_bytes": memory.temp_size_in_bytes,
         "output_bytes": memory.output_size_in_bytes - memory.alias_size_in_bytes,
         "code_bytes": memory.generated_code_size_in_bytes,
     }
-    return {"devices": plan.mesh.size, "bytes_per_device": sum(parts.values()), **parts}

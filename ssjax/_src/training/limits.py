@@ -65,7 +65,7 @@ def _require_room(config: Config, need: Need, mesh: Mesh) -> None:
 
 
 def check_pretrained(config: Config, model: Architecture, mesh: Mesh) -> None:
-    """Before any weight is read. Only those that train have moments, or are copied for a save."""
+    """Before any weight is read. Only those that train have moments, or are saved."""
     sizes = {name: math.prod(x.shape) * x.dtype.itemsize for name, x in model.shapes().items()}
     trained = sum(size for name, size in sizes.items() if model.trains(name))
     state = (sum(sizes.values()) + 2 * trained) // config.mesh.fsdp
@@ -73,7 +73,9 @@ def check_pretrained(config: Config, model: Architecture, mesh: Mesh) -> None:
     if not config.model.lora_rank:
         way_out = f"tune an adapter with model.lora_rank=8, {way_out}"
     what = f"the weights of {config.model.name} and their moments"
-    _require_room(config, Need(what, "", 3 * trained, state, also=way_out), mesh)
+    _require_room(
+        config, Need(what, "", _for_a_save(config, 3 * trained), state, also=way_out), mesh
+    )
 
 
 def check_positions(model: Architecture, corpus: Corpus) -> None:
@@ -163,10 +165,15 @@ def _of_compiling(config: Config, corpus: Corpus) -> Iterator[Need]:
 
 
 def _of_state(config: Config, corpus: Corpus) -> Need:
-    """A save copies the weights and both moments, whole, to every host."""
     state = 12 * fewest_parameters(config, corpus.vocabulary.size)
     fields = "model.width model.layers" + " model.modulation" * _is_modulated(config)
-    return Need("the weights and their moments", fields, state, state // config.mesh.fsdp)
+    host = _for_a_save(config, state)
+    return Need("the weights and their moments", fields, host, state // config.mesh.fsdp)
+
+
+def _for_a_save(config: Config, state: int) -> int:
+    """A state that is not sharded is copied to the host whole."""
+    return state if config.mesh.fsdp == 1 else 0
 
 
 def _item(corpus: Corpus) -> int:

@@ -36,6 +36,11 @@ class Objective:
     architecture: Architecture
     method: OpenMethod
     teacher: Architecture | None
+    remat: bool = False
+
+    @property
+    def stays_split(self) -> bool:
+        return self.architecture.stays_split or bool(self.teacher and self.teacher.stays_split)
 
     def __call__(
         self, parameters: Parameters, frozen: Parameters, now: Numbers, batch: Batch, capacity: int
@@ -45,7 +50,7 @@ class Objective:
         sizes: dict[str, Any] = {"length": length, "source_capacity": batch.source_capacity}
         dropout_keys = stream_keys(now.seed, "dropout", now.step, batch.rows)
         model = self.architecture.decoder(
-            parameters, batch.source, dropout_keys=dropout_keys, **sizes
+            parameters, batch.source, dropout_keys=dropout_keys, remat=self.remat, **sizes
         )
         teacher = truth = None
         if self.teacher:

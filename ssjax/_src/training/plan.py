@@ -55,18 +55,20 @@ class Plan:
         compile_only: bool = False,
         folder: RunFolder | None = None,
         like: Mapping[str, Any] | None = None,
+        corpus: Corpus | None = None,
     ) -> "Plan":
         """`compile_only` allows a run that is too large to take place on this host.
 
         A run that has begun in `folder` goes on with the tokenisers and the revisions that it
         stored there. One that has not takes those of `like`, the manifest of another run.
+        `corpus` stands in for the config's data.
         """
         check_fields(config)
         begun = folder.manifest if folder and folder.exists() else like
         config = resolved(base.pinned(config, begun and begun["config"]))
         mesh = mesh or sharding.make_mesh(config.mesh.fsdp)
         is_same = begun and _tokens_of(begun["config"]) == _tokens_of(flatten(config))
-        corpus = base.corpus_of(config, begun["data"] if begun and is_same else None)
+        corpus = corpus or base.corpus_of(config, begun["data"] if begun and is_same else None)
         _check_fit(config, corpus, mesh.size)
         check_sizes(config, corpus, mesh, compile_only=compile_only)
         if config.eval.judge and not corpus.exact:
@@ -143,7 +145,12 @@ class Plan:
     def step(self, teacher: Architecture | None) -> Step:
         """`teacher` is the frozen model's architecture, if the method has one."""
         optimizer, train = self.config.optimizer, self.config.train
-        objective = Objective(architecture=self.architecture, method=self.method, teacher=teacher)
+        objective = Objective(
+            architecture=self.architecture,
+            method=self.method,
+            teacher=teacher,
+            remat=train.remat and base.is_pretrained(self.config),
+        )
         return Step(
             objective=objective,
             mesh=self.mesh,
@@ -153,14 +160,15 @@ class Plan:
             betas=(optimizer.beta1, optimizer.beta2),
         )
 
-    def batches(self, split: Split) -> Batches:
+    def batches(self, split: Split, teacher: Architecture | None = None) -> Batches:
         config, size = self.config, self.config.train.batch_size
+        copies = sharding.copies(self.mesh, split=self.step(teacher).objective.stays_split)
         return Batches(
             split=split,
             seed=config.seed,
             size=size,
             rows=sharding.local_rows(self.mesh, size).astype("int32"),
-            groups=self.mesh.size * config.train.accumulate,
+            groups=copies * config.train.accumulate,
             tight=not self.is_small and self.method.follows_reference,
             prompted=not self.is_small and base.is_pretrained(config),
             with_arcs="oracle" in self.method.needs,

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh
 
 from ssjax._src import sharding
 from ssjax._src.compiling import quick_options
@@ -30,7 +30,10 @@ class State(NamedTuple):
 
     @classmethod
     def initial(cls, model: Architecture, parameters: Parameters) -> "State":
-        zeros = {n: np.zeros(x.shape, x.dtype) for n, x in parameters.items() if model.trains(n)}
+        zero = np.zeros((), np.float32)  # Broadcast, it takes no memory until it is placed.
+        zeros = {
+            n: np.broadcast_to(zero, x.shape) for n, x in parameters.items() if model.trains(n)
+        }
         count: Any = np.zeros((), np.int32)
         return cls(parameters, optax.ScaleByAdamState(count, zeros, zeros))
 
@@ -76,15 +79,12 @@ class Step:
         self, capacity: int, state: State, teacher: Parameters, now: Numbers, batch: Batch
     ) -> tuple[State, Loss]:
         """One AdamW update on the batch's mean loss a token."""
-        whole, rows = PartitionSpec(), PartitionSpec(sharding.AXES)
-        # Each device packs and scans its own rows, so no loop holds a collective.
-        gradient, loss = jax.shard_map(
-            functools.partial(self._summed_gradient, capacity),
-            mesh=self.mesh,
-            in_specs=(whole, whole, whole, rows),
-            out_specs=whole,
-            check_vma=False,
-        )(state.parameters, teacher, now, batch)
+        gradient, loss = sharding.on_rows(
+            lambda shared, rows: self._gradient(capacity, *shared, rows),
+            self.mesh,
+            split=self.objective.stays_split,
+            summed=True,
+        )((state.parameters, teacher, now), batch)
         scale = 1 / loss.tokens
         if self.clip_norm:
             scale = jnp.minimum(scale, self.clip_norm / optax.tree.norm(gradient))
@@ -98,7 +98,7 @@ class Step:
             parameters[name] += -now.learning_rate * direction
         return State(parameters, moments), loss
 
-    def _summed_gradient(
+    def _gradient(
         self, capacity: int, parameters: Parameters, teacher: Parameters, now: Numbers, batch: Batch
     ) -> tuple[Parameters, Loss]:
         def total(trained: Parameters, part: Batch) -> tuple[jax.Array, Loss]:
@@ -109,7 +109,7 @@ class Step:
         # Jitted, so that finding its shapes costs no second trace.
         of_part = functools.partial(jax.jit(jax.grad(total, has_aux=True), inline=True), trained)
         if self.accumulate == 1:
-            return self._over_devices(of_part(batch))
+            return of_part(batch)
         size = len(batch.rows) // self.accumulate
         parts = jax.tree.map(lambda x: x.reshape(self.accumulate, size, *x.shape[1:]), batch)
         first = jax.tree.map(lambda x: x[0], parts)
@@ -118,11 +118,7 @@ class Step:
             optax.tree.zeros_like(jax.eval_shape(of_part, first)),
             parts,
         )
-        return self._over_devices(sums)
-
-    def _over_devices(self, sums: Any) -> Any:
-        # Over one device, a sum would still copy the gradient.
-        return jax.lax.psum(sums, sharding.AXES) if self.mesh.size > 1 else sums
+        return sums
 
     def _advance(
         self,
@@ -166,25 +162,24 @@ class Step:
         """Traces `_advance` for batches of these global shapes. It needs no memory on a device."""
         mesh, whole = self.mesh, sharding.replicated(self.mesh)
 
-        def sharded(tree: Any, place: Any) -> Any:
+        def sharded(tree: Any, way: Any) -> Any:
             return jax.tree.map(
-                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place(x.shape)), tree
+                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=way), tree
             )
 
         state, teacher = State.shapes(self.objective.architecture), self.objective.teacher
         front = batches.rows.shape[:2]
-        states, teachers = sharded(
-            ([state] * front[1], [teacher.shapes() if teacher else {}] * front[1]),
-            functools.partial(sharding.by_parameter, mesh),
+        states, teachers = sharding.parameter_shapes(
+            mesh, ([state] * front[1], [teacher.shapes() if teacher else {}] * front[1])
         )
         numbers = Numbers.zeros(front, self.objective.method.knobs(0))
-        count, numbers = sharded((np.int32(0), numbers), lambda _: whole)
+        count, numbers = sharded((np.int32(0), numbers), whole)
         jitted = jax.jit(
             functools.partial(self._advance, capacity),
             out_shardings=(jax.tree.map(lambda x: x.sharding, states), whole),
             donate_argnums=0,
         )
-        rows = sharded(batches, lambda _: sharding.by_rows(mesh, 2))
+        rows = sharded(batches, sharding.by_rows(mesh, 2))
         return jitted.trace(states, teachers, count, numbers, rows)
 
 

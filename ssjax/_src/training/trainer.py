@@ -19,10 +19,11 @@ from ssjax._src.measures.runner import Runner, Trained
 from ssjax._src.measures.validation import merit, selected, validate
 from ssjax._src.methods.seam import Sampler, Store
 from ssjax._src.runs import base
-from ssjax._src.runs.checkpoints import Damaged, checksum
+from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import Origin, RunFolder
 from ssjax._src.runs.frozen import open_frozen
 from ssjax._src.runs.logs import Line, Logs, read_metrics
+from ssjax._src.runs.pieces import checksum
 from ssjax._src.runs.teacher import Teacher
 from ssjax._src.settings.fields import changed, flatten
 from ssjax._src.training.limits import check_positions
@@ -137,7 +138,8 @@ class Trainer:
         if self.method.has("sequences") and not store:
             tokens = self.method.given.sequences(self._sampler(), split.items, 0)
             split = dataclasses.replace(split, tokens=tokens)
-        batches, first, last = self.plan.batches(split), self.progress.step, self.config.train.steps
+        batches = self.plan.batches(split, self.step.objective.teacher)
+        first, last = self.progress.step, self.config.train.steps
         if not store:
             return batches.between(self.earlier_steps + first, self.earlier_steps + last)
 
@@ -151,7 +153,7 @@ class Trainer:
     def _resume(self) -> dict[int, Damaged]:
         """Takes up the newest whole step, and returns the damaged ones after it."""
         checkpoints, like = self.folder.checkpoints, State.shapes(self.plan.architecture)
-        self.progress, items, damaged = checkpoints.newest_whole(self._items(like))
+        self.progress, items, damaged = checkpoints.newest_whole(self._items(like), self.plan.mesh)
         if self.progress.step > self.config.train.steps:
             raise UserError(
                 f"train.steps={self.config.train.steps}, but {self.folder.path} is already at step "
@@ -182,13 +184,14 @@ class Trainer:
     def _first_state(self) -> tuple[State, Origin | None]:
         model, start = self.plan.architecture, self.plan.start
         if not start:
-            return State.initial(model, model.initial_parameters(self.config.seed)), None
-        return self._state_of(start.restore(self.plan.items(State.shapes(model)))), start.origin
+            return self._state_of({"parameters": {}}), None
+        items = start.restore(self.plan.items(State.shapes(model)), self.plan.mesh)
+        return self._state_of(items), start.origin
 
     def _state_of(self, items: dict[str, Any]) -> State:
-        """From a checkpoint. With no moments among its items, they start at zero."""
+        """From a checkpoint's items. What they lack is as it begins."""
         model = self.plan.architecture
-        parameters = base.whole(model, items["parameters"])
+        parameters = base.whole(model, items["parameters"], self.config.seed, self.plan.mesh)
         if "moments" not in items:
             return State.initial(model, parameters)
         return State.of(items | {"parameters": parameters})
@@ -281,8 +284,10 @@ class Trainer:
             or step % train.checkpoint_every == 0
             or progress.best_step == step
         ):
-            items = sharding.to_host(self._items(self.state))
-            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(items)):
+            items = self._items(self.state)
+            if self.plan.mesh.shape["fsdp"] == 1:  # What fits on a device fits on its host.
+                items = sharding.to_host(items)
+            if not all(map(_is_finite, jax.tree.leaves(items))):
                 raise self._diverged(f"the weights of step {step} are not finite")
             if self._logs:
                 self._logs.flush()
@@ -326,6 +331,11 @@ class Trainer:
             f"the checkpoint of step {self._saved} is kept" if self._saved else "nothing was saved"
         )
         return RunError(f"training diverged: {cause}; {kept}. Try a lower optimizer.learning_rate")
+
+
+def _is_finite(array: np.ndarray | jax.Array) -> bool:
+    """It is worked out where the array is."""
+    return bool(array.__array_namespace__().isfinite(array).all())
 
 
 def _mean(extra: Any, slot: int, tokens: float) -> float:

@@ -38,25 +38,26 @@ def times(
         if len(x) > _FEW or x.dtype != matrix.dtype:
             return plain(x)
         # Under `shard_map`, a custom gradient must vary along the same axes as its argument.
-        return _product(*(varying_like(each, x, matrix) for each in (x, right, left)))
+        return _product(transpose, *(varying_like(each, x, matrix) for each in (x, right, left)))
 
     return product
 
 
-@jax.custom_vjp
-def _product(x: Array, matrix: Array, transposed: Array) -> Array:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _product(is_copy: bool, x: Array, matrix: Array, transposed: Array) -> Array:
+    """`is_copy` says which of the two an accelerator must not read, so that it is never made."""
     return jax.lax.platform_dependent(
         cpu=lambda: optimization_barrier(transposed @ optimization_barrier(x.T)).T,
-        default=lambda: x @ matrix,
+        default=lambda: x @ (transposed.T if is_copy else matrix),
     )
 
 
-def _backward(saved: Any, cotangent: Array) -> tuple[Array, Array, None]:
+def _backward(is_copy: bool, saved: Any, cotangent: Array) -> tuple[Array, Array, None]:
     x, matrix, transposed = saved
-    return _product(cotangent, transposed, matrix), x.T @ cotangent, None
+    return _product(not is_copy, cotangent, transposed, matrix), x.T @ cotangent, None
 
 
-_product.defvjp(lambda *arguments: (_product(*arguments), arguments), _backward)
+_product.defvjp(lambda *arguments: (_product(*arguments), arguments[1:]), _backward)
 
 
 def _sizes(rows: int, weights: int) -> list[int]:

@@ -37,6 +37,7 @@ def prompted(
     dropout: Dropout,
     dtype: Any,
     capacity: int | None = None,
+    remat: bool = False,
 ) -> PackedDecoder:
     """`real` is true on each row's first tokens, of which there is at least one.
 
@@ -45,7 +46,7 @@ def prompted(
     """
     layout, (batch, width) = network.layout, prompts.shape
     _require_positions(layout.positions, width, length)
-    stack, rows = Stack(network, dropout, dtype), jnp.arange(batch)
+    stack, rows = Stack(network, dropout, dtype, remat), jnp.arange(batch)
 
     def embed(tokens: Array) -> Array:
         return network.embed(tokens).astype(dtype)

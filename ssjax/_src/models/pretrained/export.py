@@ -53,7 +53,8 @@ def write_model(architecture: Architecture, parameters: Parameters, out: pathlib
 
 
 def _merged(model: PretrainedModel, parameters: Parameters, name: str) -> np.ndarray:
-    value, owner = np.asarray(parameters[name], np.float32), name.removesuffix("/weight")
+    # An array keeps what the host has read of it, so the host reads a copy.
+    value, owner = np.asarray(parameters[name].copy(), np.float32), name.removesuffix("/weight")
     if f"{owner}/lora_a" in parameters:
         a, b = (np.asarray(parameters[f"{owner}/lora_{x}"], np.float32) for x in "ab")
         value = value + model.adapter.scale * b @ a

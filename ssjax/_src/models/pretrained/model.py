@@ -76,6 +76,7 @@ class PretrainedModel(NnxModel):
         length: int,
         dropout_keys: Key[Array, " batch"] | None = None,
         source_capacity: int | None = None,
+        remat: bool = False,
     ) -> Decoder:
         context = self._context
         if context.source_kind == "none":
@@ -94,4 +95,5 @@ class PretrainedModel(NnxModel):
             dropout=Dropout.of(context.dropout, dropout_keys),
             dtype=context.precision,
             capacity=source_capacity,
+            remat=remat,
         )

@@ -27,12 +27,18 @@ def every_token(function: Callable, *arrays: Any) -> Any:
 class Stack:
     """Caches come as a list with one for each layer, or under a scan as one with a layer axis."""
 
-    def __init__(self, network: Network, dropout: Dropout, dtype: Any) -> None:
-        self._network, self._dropout, self._dtype = network, dropout, dtype
-        self.is_scanned = network.layout.layers > UNROLLED
+    def __init__(self, network: Network, dropout: Dropout, dtype: Any, remat: bool) -> None:
+        self._network, self._dropout, self._dtype, self._remat = network, dropout, dtype, remat
+        self.is_scanned = network.layout.layers > UNROLLED or remat
         blocks = list(network.blocks)
-        if self.is_scanned:  # Weights stay as narrow as they are stored until their layer's turn.
-            self._blocks = jax.tree.map(lambda *x: jnp.stack(x), *blocks)
+
+        def stacked(*weights: Array) -> Array:
+            """No wider than they are stored, until their layer's turn."""
+            narrow = min(weights[0].dtype, jnp.dtype(dtype), key=lambda each: each.itemsize)
+            return jnp.stack([weight.astype(narrow) for weight in weights])
+
+        if self.is_scanned:
+            self._blocks = jax.tree.map(stacked, *blocks)
         else:
             self._blocks = self._cast(blocks)
 
@@ -71,7 +77,7 @@ class Stack:
 
         if self.is_scanned:
             # Otherwise the backward pass would be left a widened copy of every weight.
-            policy = jax.checkpoint_policies.save_only_these_names(PRODUCT)
+            policy = jax.checkpoint_policies.save_only_these_names(*[PRODUCT] * (not self._remat))
             body = jax.checkpoint(layer, policy=policy, prevent_cse=False)
             numbers = jnp.arange(network.layout.layers)
             x, caches = loops.scan(body, x, (self._blocks, prompts, numbers))
