@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import io
 import json
+import socket
 import subprocess
 import sys
 import time
@@ -72,6 +73,14 @@ def start(*arguments, **options):
     command = [sys.executable, "-m", "ssjax", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, **pipes, **options)
+
+
+def start_together(count, *arguments):
+    """The command as the processes of one job, which meet on loopback."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        joining = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", f"--num_processes={count}"]
+    return [start(*arguments, *joining, f"--process_id={index}") for index in range(count)]
 
 
 def updates(workdir):

@@ -1,7 +1,6 @@
 import json
 import pathlib
 import signal
-import socket
 import subprocess
 import sys
 
@@ -11,7 +10,7 @@ import pytest
 from ssjax._src import cluster
 from ssjax._src.errors import UserError
 from ssjax._src.runs.folder import RunFolder
-from tests.commands import flags, start, train, updates, wait_for_step
+from tests.commands import flags, start_together, train, updates, wait_for_step
 
 ENDLESS = {"train__steps": 10**7, "train__checkpoint_every": 10**7}
 # A config file that has the signal come as soon as its process has joined the other.
@@ -29,7 +28,7 @@ jax.distributed.initialize = initialize
 
 
 @pytest.mark.parametrize(
-    ("kind", "feed", "fsdp"), [("lstm", "coin_flip", 4), ("transformer", "soft_mix", 2)]
+    ("kind", "feed", "fsdp"), [("lstm", "coin_flip", 4), ("pretrained", "soft_mix", 2)]
 )
 def test_four_devices_give_one_device_s_losses_and_scores(kind, feed, fsdp):
     script = pathlib.Path(__file__).parents[2] / "scripts" / "check_meshes.py"
@@ -46,12 +45,8 @@ def pair(monkeypatch):
     monkeypatch.setenv("SSJAX_HEARTBEAT_SECONDS", "10")
 
     def launch(workdir, count=2, **fields):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
-        joining = [f"--coordinator={address}", f"--num_processes={count}"]
-        arguments = ["train", *flags(workdir, mesh__fsdp=count, **fields), *joining]
-        processes.extend(start(*arguments, f"--process_id={index}") for index in range(count))
+        arguments = flags(workdir, mesh__fsdp=count, **fields)
+        processes.extend(start_together(count, "train", *arguments))
         return processes
 
     yield launch

@@ -8,7 +8,9 @@ import logging
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 
-from ssjax._src import files
+import jax
+
+from ssjax._src import files, sharding
 from ssjax._src.errors import Preempted, RunError, UserError, out_of_memory
 from ssjax._src.evaluation.evaluator import Evaluator
 from ssjax._src.evaluation.replay import audit_run
@@ -21,6 +23,7 @@ from ssjax._src.sweeps.jobs import Job, Training, unfinished
 from ssjax._src.sweeps.newer import add_newer_measures
 from ssjax._src.sweeps.summary import judge_name, summarise
 from ssjax._src.training.loop import train_together
+from ssjax._src.training.plan import Plan
 from ssjax._src.training.step import State
 from ssjax._src.training.trainer import Trainer
 
@@ -56,17 +59,36 @@ def run_jobs(mine: Sequence[Job], everyone: Sequence[Job]) -> list[Job]:
 
 
 def _groups(jobs: Sequence[Job]) -> Iterator[list[Job]]:
-    """Small runs that differ only in seed or schedule are trained side by side."""
+    """Small runs are trained side by side, if they differ only in seed or schedule.
+
+    On a host with several devices they may differ in anything, since each device takes its own.
+    """
     alike: dict[object, dict[Training, list[Job]]] = collections.defaultdict(dict)
     for job in jobs:
-        plan, config = job.plan, job.plan.config
-        together = plan.slots > 1 and "teacher" not in plan.method.needs
-        train = dataclasses.replace(config.train, continue_from="")
-        kind = (plan.step(None), repr((config.data, train))) if together else job.run
+        plan = job.plan
+        together = (plan.slots > 1 and "teacher" not in plan.method.needs) or _goes_alone(plan)
+        kind = (plan.step(None), plan.batching) if together else job.run
         alike[kind].setdefault(job.run, []).append(job)
-    for runs in (list(group.values()) for group in alike.values()):
-        for first in range(0, len(runs), _TOGETHER):
-            yield [job for sharers in runs[first : first + _TOGETHER] for job in sharers]
+    groups = [list(group.values()) for group in alike.values()]
+    spread = [run for group in groups for run in group if _goes_alone(run[0].plan)]
+    rest = [(group, _TOGETHER) for group in groups if not _goes_alone(group[0][0].plan)]
+    for runs, most in [(spread, _TOGETHER * jax.device_count()), *rest]:
+        for first in range(0, len(runs), most):
+            yield [job for sharers in runs[first : first + most] for job in sharers]
+
+
+def _goes_alone(plan: Plan) -> bool:
+    """Whether a run is trained on one of its host's several devices."""
+    is_one_host = jax.process_count() == 1
+    return plan.is_small and is_one_host and plan.mesh.size > 1 and plan.config.mesh.fsdp == 1
+
+
+def _placed(plan: Plan, place: float) -> Plan:
+    """Neighbours in a group, at a `place` from 0 to 1, share a device and often a program."""
+    if not _goes_alone(plan):
+        return plan
+    device = plan.mesh.devices.flat[int(place * plan.mesh.size)]
+    return dataclasses.replace(plan, mesh=sharding.make_mesh(1, [device]))
 
 
 def _finish(group: Sequence[Job]) -> _Errors:
@@ -120,17 +142,17 @@ def _train(runs: Mapping[Job, Training], errors: _Errors, stack: contextlib.Exit
     for job, run in runs.items():
         if job not in errors:
             sharers[run].append(job)
-    alike: dict[tuple, dict[Trainer, Training]] = collections.defaultdict(dict)
-    for run, jobs in sharers.items():
+    group: dict[Trainer, Training] = {}
+    for number, (run, jobs) in enumerate(sharers.items()):
         with _isolated(jobs, errors):
-            trainer = Trainer(run.plan, run.folder, stack)
-            alike[trainer.resumed_from, trainer.step][trainer] = run
-    for group in alike.values():
+            group[Trainer(_placed(run.plan, number / len(sharers)), run.folder, stack)] = run
+    if group:
         first, *others = group.values()
         label = first.label + (f" and {len(others)} more" if others else "")
         with _isolated([job for run in group.values() for job in sharers[run]], errors):
             for trainer, error in train_together(list(group), label).items():
-                errors.update(dict.fromkeys(sharers[group[trainer]], error))
+                with _isolated(sharers[group[trainer]], errors):
+                    raise error
 
 
 def _evaluator(job: Job, judge: str | None = None) -> Evaluator:

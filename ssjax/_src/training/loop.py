@@ -1,4 +1,4 @@
-"""The training loop, for one run or for several that share a compiled step."""
+"""The training loop, for one run or for several side by side."""
 
 import contextlib
 import logging
@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 import jax
@@ -70,9 +70,9 @@ def carry_out(plan: Plan, folder: RunFolder) -> Trainer:
     return run
 
 
-def train_together(runs: Sequence[Trainer], label: str) -> dict[Trainer, RunError]:
-    """Trains runs that have equal steps and stand at the same point. Returns those that failed."""
-    failures: dict[Trainer, RunError] = {}
+def train_together(runs: Sequence[Trainer], label: str) -> dict[Trainer, Exception]:
+    """Trains runs side by side, each on its own plan's mesh. Returns those that failed."""
+    failures: dict[Trainer, Exception] = {}
     step, last = runs[0].progress.step, runs[0].config.train.steps
     runs = _unfinished(runs)
     if not runs:
@@ -87,26 +87,62 @@ def train_together(runs: Sequence[Trainer], label: str) -> dict[Trainer, RunErro
     )
     with bar, cluster.preemption() as must_stop, ThreadPoolExecutor(len(runs)) as pool:
         while runs:
-            lanes = [runs] if _vmap_pays() else [[run] for run in runs]
-            others = [pool.submit(stretch, lane, must_stop) for lane in lanes[1:]]
-            done = [stretch(lanes[0], must_stop, bar.update), *(lane.result() for lane in others)]
-            seconds, stopped = (
-                max(x.seconds for x in done) / len(runs),
-                any(x.stopped for x in done),
-            )
-            for run, losses in zip(runs, (each for x in done for each in x.losses), strict=True):
+            first, *rest = _grouped(runs, lambda run: run.plan.mesh)
+            others = [pool.submit(_on_one_mesh, each, must_stop, pool) for each in rest]
+            done = _on_one_mesh(first, must_stop, pool, bar.update)
+            for other in others:
+                done |= other.result()
+            stopped = any(x.stopped for x in done.values() if isinstance(x, Stretch))
+            for run in runs:
                 try:
-                    run.end_stretch(losses, seconds, must_save=stopped)
+                    if isinstance(own := done[run], Exception):
+                        raise own
+                    run.end_stretch(own.losses[0], own.seconds, must_save=stopped)
                     bar.set_postfix_str(run.describe(), refresh=False)
-                except RunError as error:
+                except Exception as error:
                     failures[run] = error
-                    _mark([run], "failed")
+                    _mark([run] * isinstance(error, RunError), "failed")
             step = max(run.progress.step for run in runs)
             runs = _unfinished([run for run in runs if run not in failures])
             if stopped:
                 _mark(runs, "stopped")
                 raise Preempted(f"stopped by SIGTERM, and saved step {step}; run again to resume")
     return failures
+
+
+def _grouped(runs: Sequence[Trainer], key: Callable[[Trainer], object]) -> list[list[Trainer]]:
+    groups: dict[object, list[Trainer]] = {}
+    for run in runs:
+        groups.setdefault(key(run), []).append(run)
+    return list(groups.values())
+
+
+def _unwatched(count: int) -> None:
+    """Only one run moves the progress bar."""
+
+
+def _on_one_mesh(
+    runs: Sequence[Trainer],
+    must_stop: Callable[[int], bool],
+    pool: ThreadPoolExecutor,
+    advanced: Callable[[int], object] = _unwatched,
+) -> dict[Trainer, Stretch | Exception]:
+    """A stretch of each run. Those that share a program go at once, and share its time equally."""
+    found: dict[Trainer, Stretch | Exception] = {}
+    for alike in _grouped(runs, lambda run: (run.step, run.progress.step, run.plan.batching)):
+        lanes = [alike] if _vmap_pays() else [[run] for run in alike]
+        others = [pool.submit(stretch, lane, must_stop) for lane in lanes[1:]]
+        try:
+            first = stretch(lanes[0], must_stop, _unwatched if found else advanced)
+            done = [first, *(lane.result() for lane in others)]
+        except Exception as error:
+            wait(others)
+            found |= dict.fromkeys(alike, error)
+            continue
+        seconds, stopped = max(x.seconds for x in done) / len(alike), any(x.stopped for x in done)
+        for run, losses in zip(alike, (each for x in done for each in x.losses), strict=True):
+            found[run] = Stretch([losses], seconds, stopped)
+    return found
 
 
 def _unfinished(runs: Sequence[Trainer]) -> list[Trainer]:
@@ -126,7 +162,7 @@ def _vmap_pays() -> bool:
 def stretch(
     runs: Sequence[Trainer],
     must_stop: Callable[[int], bool],
-    advanced: Callable[[int], object] = lambda count: None,
+    advanced: Callable[[int], object] = _unwatched,
 ) -> Stretch:
     """Dispatches updates up to the next stop, under `vmap` if there are several runs.
 

@@ -142,6 +142,11 @@ class Plan:
         """The most updates that one dispatch takes."""
         return _SLOTS if self.is_small and self.mesh.size == 1 else 1
 
+    @property
+    def batching(self) -> str:
+        """Runs with this and their steps equal take batches of one shape, and stop together."""
+        return repr((self.config.data, dataclasses.replace(self.config.train, continue_from="")))
+
     def step(self, teacher: Architecture | None) -> Step:
         """`teacher` is the frozen model's architecture, if the method has one."""
         optimizer, train = self.config.optimizer, self.config.train

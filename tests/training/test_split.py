@@ -1,0 +1,92 @@
+"""A pretrained model whose weights stay split over two processes."""
+
+import shutil
+
+import jax
+import pytest
+
+from ssjax._src.runs import pieces
+from ssjax._src.runs.checkpoints import Damaged
+from ssjax._src.runs.folder import RunFolder
+from ssjax._src.training.fit import memory_needed, plan_on
+from ssjax._src.training.step import State
+from tests.commands import newest_state, start_together, train, updates
+from tests.tuning import config_of, fields_of, tune, write_base, write_pairs
+
+FULL = {"model__lora_rank": 0, "optimizer__learning_rate": 1e-3}
+
+
+@pytest.fixture(scope="module")
+def given(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("given")
+    return write_pairs(folder), write_base(folder / "base")
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory, given):
+    workdir, fields = tmp_path_factory.mktemp("shared"), fields_of(*given, mesh__fsdp=2, **FULL)
+    arguments = [f"--config.{name}={value}" for name, value in fields.items()]
+    processes = start_together(2, "train", "--config=e2e", f"--workdir={workdir}", *arguments)
+    try:
+        errors = [process.communicate(timeout=300)[1] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [0, 0], errors
+    return workdir
+
+
+def test_two_processes_train_and_save_what_one_resumes(tmp_path, given, shared):
+    resumed = shutil.copytree(shared, tmp_path / "resumed")
+    assert tune(resumed, *given, train__steps=4, **FULL).json["resumed_from"] == 2
+    assert tune(tmp_path / "alone", *given, train__steps=4, **FULL).json
+    ours, alone = ([x["loss"] for x in updates(run)] for run in (resumed, tmp_path / "alone"))
+    assert ours == pytest.approx(alone, abs=1e-4)
+
+
+@pytest.mark.parametrize("process", [0, 1])
+def test_a_flipped_bit_in_any_process_s_shards_is_caught(tmp_path, shared, process):
+    folder = RunFolder(shutil.copytree(shared, tmp_path / "run"))
+    own = (tmp_path / f"run/checkpoints/2/parameters/ocdbt.process_{process}/d").iterdir()
+    file = max(own, key=lambda path: path.stat().st_size)
+    data = bytearray(file.read_bytes())
+    data[len(data) // 2] ^= 1
+    file.write_bytes(data)
+    with pytest.raises(Damaged):
+        folder.require_best()
+
+
+def test_a_checkpoint_is_read_a_piece_at_a_time(tmp_path, monkeypatch):
+    assert train(tmp_path).json
+    whole, piece, made = newest_state(tmp_path), 4096, []
+    like = State.shapes(RunFolder(tmp_path).architecture).items()
+    sizes = [4 * x.size for x in jax.tree.leaves(like)]
+
+    def watched(handler, *arguments, restore=pieces.ocp.PyTreeCheckpointHandler.restore, **named):
+        found = restore(handler, *arguments, **named)
+        made.append(sum(getattr(x, "nbytes", 0) for x in jax.tree.leaves(found)))
+        return found
+
+    monkeypatch.setattr(pieces, "PIECE", piece)
+    monkeypatch.setattr(pieces.ocp.PyTreeCheckpointHandler, "restore", watched)
+    assert newest_state(tmp_path) == whole
+    assert sum(made) == sum(sizes) and max(made) <= max(piece, *sizes) < sum(sizes) / 4
+
+
+def test_fit_needs_neither_weights_nor_data_and_counts_the_moments_in_validation(tmp_path):
+    base = write_base(tmp_path)
+    (base / "model.safetensors").unlink()
+    plan = plan_on(config_of("", base, **FULL), jax.devices()[:1])
+    found, weights = memory_needed(plan), sum(x.size for x in plan.architecture.shapes().values())
+    assert found["argument_bytes"] == pytest.approx(12 * weights, rel=0.01)
+    assert found["evaluation_bytes"] > 4 * weights
+    assert found["validation_bytes"] - found["evaluation_bytes"] == 8 * weights + 4
+
+
+def test_recomputed_layers_give_the_same_losses(tmp_path, given):
+    found = []
+    for remat in (False, True):
+        done = tune(tmp_path / str(remat), *given, train__remat=remat, train__steps=4, **FULL)
+        assert done.json and "no effect" not in done.err
+        found.append([line["loss"] for line in updates(tmp_path / str(remat))])
+    assert found[1] == pytest.approx(found[0], abs=1e-5)
