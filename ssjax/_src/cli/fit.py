@@ -1,6 +1,6 @@
-"""Compiles a config's train step for a TPU topology, and prints the memory that a device needs.
+"""Compiles training and evaluation for a TPU topology, and prints the memory that a device needs.
 
-It needs the `tpu` extra, but no TPU.
+It needs the `tpu` extra, but no TPU. A pretrained model needs no weights, and no dataset.
 
 Example:
   ssjax fit --config=scenes --config.mesh.fsdp=2 --topology=v5e:2x2
