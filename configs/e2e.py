@@ -12,9 +12,9 @@ def get_config() -> Config:
     return Config(
         data=Data(max_length=60),
         model=Model(kind="pretrained", name="distilbert/distilgpt2", lora_rank=8, lora_alpha=16.0),
-        method=Method(schedule=Schedule(kind="linear", epsilon=0.75, begin=200, end=600)),
-        optimizer=Optimizer(learning_rate=2e-3, warmup_steps=30, decay_steps=800),
-        train=Train(steps=800, batch_size=8, eval_every=400, eval_items=96, checkpoint_every=200),
+        method=Method(schedule=Schedule(kind="linear", epsilon=0.75, begin=125, end=375)),
+        optimizer=Optimizer(learning_rate=2e-3, warmup_steps=20, decay_steps=500),
+        train=Train(steps=500, batch_size=8, eval_every=500, eval_items=64, checkpoint_every=100),
         eval=Eval(
             beams=3, length_penalty=1.0, lowercase=True, batch_size=32, samples=64, references=128
         ),

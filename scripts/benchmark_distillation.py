@@ -33,13 +33,13 @@ from ssjax._src.training import loop, runtime
 from ssjax._src.training.plan import Plan
 from ssjax._src.training.trainer import Trainer
 
-NAME, RANK, ALPHA, BETA, RATE = "distilbert/distilgpt2", 8, 16.0, 0.5, 1e-4
+NAME, RANK, ALPHA, BETA, RATE = "distilbert/distilgpt2", 8, 16, 0.5, 1e-4
 LENGTH = 32  # A little more than E2E's references have on average.
 _COMMON = {
     "model.kind": "pretrained",
     "model.name": NAME,
     "model.lora_rank": RANK,
-    "model.lora_alpha": ALPHA,
+    "model.lora_alpha": float(ALPHA),
     "data.max_length": LENGTH - 1,
     "optimizer.warmup_steps": 0,
     "train.batch_size": 8,
@@ -61,7 +61,7 @@ def our_step(run: Trainer) -> tuple[float, float, float]:
     """Its seconds less compilation, the tokens that it scored, and its loss."""
     (losses,), seconds, _ = loop.stretch([run], lambda step: False)
     run.end_stretch(losses, seconds, must_save=False)
-    return seconds, losses.tokens[0], losses.total[0] / losses.tokens[0]
+    return seconds, float(losses.tokens[0]), float(losses.total[0] / losses.tokens[0])
 
 
 def their_model(run: Trainer, parameters: dict[str, Any]) -> Any:
@@ -174,7 +174,7 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         ours, other = (stack.enter_context(tempfile.TemporaryDirectory()) for _ in range(2))
         run = Trainer(plan, RunFolder(ours), stack)
-        trainer = their_trainer(run, options.steps + 1, other)
+        trainer: Any = their_trainer(run, options.steps + 1, other)
         require_same_loss(run, trainer)
         means = race(run, trainer).mean(0)
     for name, (seconds, tokens) in zip(("ssjax", "TRL"), means, strict=True):

@@ -33,13 +33,13 @@ from ssjax._src.training import loop, runtime
 from ssjax._src.training.plan import Plan
 from ssjax._src.training.trainer import Trainer
 
-NAME, RANK, ALPHA, EPSILON = "distilbert/distilgpt2", 8, 16.0, 0.75
+NAME, RANK, ALPHA, EPSILON = "distilbert/distilgpt2", 8, 16, 0.75
 STEPS, TUNING = 4, 40  # In a round, and before decoding, so that outputs end as a tuned model's do.
 _COMMON = {
     "model.kind": "pretrained",
     "model.name": NAME,
     "model.lora_rank": RANK,
-    "model.lora_alpha": ALPHA,
+    "model.lora_alpha": float(ALPHA),
     "data.max_length": 80,
     "optimizer.learning_rate": 2e-3,
     "optimizer.warmup_steps": 0,
@@ -99,7 +99,7 @@ def our_round(run: Trainer) -> tuple[float, float]:
     """The seconds that `STEPS` steps take, less compilation, and the first one's loss."""
     (losses,), seconds, _ = loop.stretch([run], lambda step: False)
     run.end_stretch(losses, seconds, must_save=False)
-    return seconds, losses.total[0] / losses.tokens[0]
+    return seconds, float(losses.total[0] / losses.tokens[0])
 
 
 def timed(function: Callable, *arguments: Any) -> tuple[float, Any]:

@@ -23,7 +23,7 @@ transformers.logging.disable_progress_bar()
 Rows = list[tuple[list[int], list[int]]]
 
 
-def open_model(name: str, rank: int, alpha: float) -> Any:
+def open_model(name: str, rank: int, alpha: int) -> Any:
     """A GPT-2 with no dropout, and with PyTorch's fused kernel for its activation."""
     options = {"activation_function": "gelu_pytorch_tanh", "dtype": torch.float32}
     options |= dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0.0)

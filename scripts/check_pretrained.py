@@ -31,7 +31,7 @@ from ssjax._src.models.pretrained.tensors import stored_name
 TESTS = pathlib.Path(__file__).parents[1] / "tests/models"
 TINY = runpy.run_path(str(TESTS / "tiny.py"))
 REAL = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M")
-TOLERANCE, RANK, ALPHA, GREEDY = 1e-3, 2, 16.0, 12
+TOLERANCE, RANK, ALPHA, GREEDY = 1e-3, 2, 16, 12
 
 
 def open_theirs(name: Any) -> Any:
@@ -62,7 +62,8 @@ def check(name: str, scratch: pathlib.Path) -> tuple[dict[str, float], dict[str,
     architecture, adapter = model._architecture, TINY["trained_looking"](model.trained)
     if name in REAL:
         adapter = {each: 0.3 * x for each, x in adapter.items()}
-    prompts, tokens = model.prompts(TINY["PROMPTS"]), model.completions(TINY["COMPLETIONS"])
+    prompts = model.prompts(TINY["PROMPTS"])
+    tokens: Any = model.completions(TINY["COMPLETIONS"])
     size, real = architecture.vocabulary, tokens != architecture.pad
     tokeniser = transformers.PreTrainedTokenizerFast.from_pretrained(name)
     their_prompts = [tokeniser(text).input_ids for text in TINY["PROMPTS"]]

@@ -93,4 +93,4 @@ def is_implausible(
     log_chance: ArrayLike, threshold: ArrayLike, vocabulary: int
 ) -> Bool[Array, "*n"]:
     """Whether the guard fires on a token to which the guarded model gave this log-probability."""
-    return log_chance < jnp.log(threshold) - math.log(vocabulary)
+    return jnp.less(log_chance, jnp.log(threshold) - math.log(vocabulary))

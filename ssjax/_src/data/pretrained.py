@@ -18,7 +18,7 @@ class Pretrained(HuggingFace):
     """The state also has `lead`, the ids that the tokeniser puts before a text, and `prompt`."""
 
     @staticmethod
-    def learn(  # type: ignore[override]
+    def learn(
         texts: Sequence[str], folder: str, prompt: str = "", source_kind: str = "none"
     ) -> dict[str, Any]:
         """Reads the model's `folder`. No id is added, since the model would have no row for it."""

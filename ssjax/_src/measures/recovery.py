@@ -1,7 +1,7 @@
 """What a model predicts after damage to its prefix, against what an exact task's oracle does."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -43,7 +43,7 @@ def _at_one_place(subject: Subject) -> dict[str, _Judged]:
     """
     tokeniser, data = subject.tokeniser, subject.once(sample_of_truth)
     clean, words = with_spare_column(data.tokens, tokeniser.pad), tokeniser.ordinary
-    open_to_error = _impossible_tokens(subject, data.items, clean)[..., words].any(-1)
+    open_to_error = np.asarray(_impossible_tokens(subject, data.items, clean)[..., words].any(-1))
 
     def wrong_word(
         rows: np.ndarray, tokens: np.ndarray, at: np.ndarray, chance: np.ndarray
@@ -107,7 +107,7 @@ def _judge(
     items: np.ndarray,
     damage: Damage,
     read: np.ndarray,
-    **options: int,
+    **options: Any,
 ) -> _Judged:
     """The model reads the damaged tokens. The program `truth` is given the oracle and `read`."""
     assert subject.judge is not None

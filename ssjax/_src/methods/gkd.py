@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.fast.closures import with_frozen_closure
@@ -81,7 +81,7 @@ def _choose(
 
 
 @jax.custom_jvp
-def divergence(logits: Logits, wanted: Logits, beta: ArrayLike) -> Float[Array, " n"]:
+def divergence(logits: Logits, wanted: Logits, beta: Array) -> Float[Array, " n"]:
     """`β·KL(p‖m) + (1 - β)·KL(q‖m)`, where `m = βp + (1 - β)q` and `wanted` are the logits of p.
 
     That vanishes at either end, so β = 0 stands for `KL(p‖q)` and β = 1 for `KL(q‖p)`. Only
@@ -97,7 +97,7 @@ def _divergence_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return value, (slope * tangents[0]).sum(-1)
 
 
-def _divergence_and_slope(logits: Logits, wanted: Logits, beta: ArrayLike) -> tuple[Array, Logits]:
+def _divergence_and_slope(logits: Logits, wanted: Logits, beta: Array) -> tuple[Array, Logits]:
     log_q, log_p = jax.nn.log_softmax(logits), jax.nn.log_softmax(wanted)
     q, p = jnp.exp(log_q), jnp.exp(log_p)
     log_m = jnp.logaddexp(jnp.log(beta) + log_p, jnp.log1p(-beta) + log_q)

@@ -74,7 +74,8 @@ def warn_of_idle_overrides(overrides: Mapping[str, Any], runs: Sequence[Config])
 
 def horizon_warnings(config: Config, earlier_steps: int) -> list[str]:
     """Nothing depends on `train.steps`, so a horizon far from it is usually an oversight."""
-    steps, decay_steps, found = earlier_steps + config.train.steps, config.optimizer.decay_steps, []
+    steps, decay_steps = earlier_steps + config.train.steps, config.optimizer.decay_steps
+    found: list[str] = []
     length = f"train.steps={config.train.steps}" + f" after {earlier_steps}" * bool(earlier_steps)
     if not steps:
         return found

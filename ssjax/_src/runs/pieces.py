@@ -52,10 +52,11 @@ def read(item: epath.Path, like: Any, keep: Callable[[np.ndarray], Any]) -> tupl
                 item, args=ocp.args.StandardRestore(target)
             )
         else:
-            target = structure.unflatten(
+            wanted = [
                 np.empty(x.shape, x.dtype) if number in piece else ocp.PLACEHOLDER
                 for number, (_, x) in enumerate(leaves)
-            )
+            ]
+            target = jax.tree.unflatten(structure, wanted)
             as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), like)
             found = ocp.PyTreeCheckpointHandler().restore(
                 item, args=ocp.args.PyTreeRestore(target, as_numpy)
@@ -64,7 +65,7 @@ def read(item: epath.Path, like: Any, keep: Callable[[np.ndarray], Any]) -> tupl
         for number in piece:
             value = _with_array(value, leaves[number][0], arrays[number])
             kept.append(keep(arrays[number]))
-    return structure.unflatten(kept), value
+    return jax.tree.unflatten(structure, kept), value
 
 
 def _bytes(array: Any) -> int:

@@ -91,7 +91,7 @@ def check_positions(model: Architecture, corpus: Corpus) -> None:
         room = limit - prompt - 1
         begun = f"the longest prompt in the {name} split has {prompt:,} tokens"
         if prompt > 1:
-            begun += f" (item {split.ids[prompts.argmax()]!r:.80})"
+            begun += f" (item {split.ids[int(prompts.argmax())]!r:.80})"
         if room < 1:
             fault = "no completion fits; shorten data.prompt or the sources"
         elif corpus.length - 1 > room:

@@ -80,7 +80,7 @@ class Step:
     ) -> tuple[State, Loss]:
         """One AdamW update on the batch's mean loss a token."""
         gradient, loss = sharding.on_rows(
-            lambda shared, rows: self._gradient(capacity, *shared, rows),
+            functools.partial(self._gradient, capacity),
             self.mesh,
             split=self.objective.stays_split,
             summed=True,
@@ -99,8 +99,10 @@ class Step:
         return State(parameters, moments), loss
 
     def _gradient(
-        self, capacity: int, parameters: Parameters, teacher: Parameters, now: Numbers, batch: Batch
+        self, capacity: int, shared: tuple[Parameters, Parameters, Numbers], batch: Batch
     ) -> tuple[Parameters, Loss]:
+        parameters, teacher, now = shared
+
         def total(trained: Parameters, part: Batch) -> tuple[jax.Array, Loss]:
             loss = self.objective(parameters | trained, teacher, now, part, capacity)
             return loss.total, loss

@@ -136,7 +136,7 @@ def sum_chunks(sums: Callable, counted: Bool[Array, "chunks size"], chunks: Any)
         again = jax.checkpoint(lambda _, now: (None, sums(*now)), prevent_cse=False)
         return jax.tree.map(lambda x: x.sum(0), jax.lax.scan(again, None, (counted, chunks))[1])
 
-    def run(counted: Array, closure: list, leaves: list, moving: tuple[list, list]) -> Any:
+    def run(counted: Array, closure: list, leaves: list, *, moving: tuple[list, list]) -> Any:
         """The sums, and their gradient at the places in `closure` and `leaves` that are named."""
 
         def of_chunk(real: Array, chunk: list) -> Any:
@@ -165,12 +165,12 @@ def sum_chunks(sums: Callable, counted: Bool[Array, "chunks size"], chunks: Any)
 
     @jax.custom_jvp
     def summed(counted: Array, closure: list, leaves: list) -> Any:
-        return run(counted, closure, leaves, ([], []))[0]
+        return run(counted, closure, leaves, moving=([], []))[0]
 
     @functools.partial(summed.defjvp, symbolic_zeros=True)
-    def _(primals: Any, tangents: Any) -> Any:
+    def with_slopes(primals: Any, tangents: Any) -> Any:
         by_weight, by_row = ([i for i, x in enumerate(each) if _moves(x)] for each in tangents[1:])
-        (total, aux), slopes = run(*primals, (by_weight, by_row))
+        (total, aux), slopes = run(*primals, moving=(by_weight, by_row))
         change = sum(
             (slope * each[place]).sum().astype(total.dtype)
             for found, each in zip(slopes, tangents[1:], strict=True)
