@@ -3,7 +3,7 @@
   ssjax sweep --config=recovery --workdir=runs/recovery
 
 It trains 18 runs, since both channels use the teacher-forced ones. docs/recovery.md has the
-results, and how the settings were chosen.
+results.
 """
 
 from typing import Any
