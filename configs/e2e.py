@@ -1,8 +1,11 @@
 """The E2E challenge, restaurant records to descriptions, with an adapter on DistilGPT-2.
 
-ssjax train --config=e2e --config.data.path=data/e2e --workdir=runs/e2e
-ssjax evaluate --workdir=runs/e2e
-ssjax export --workdir=runs/e2e --out=my-model
+  ssjax prepare --pairs=trainset.csv --val_pairs=devset.csv --test_pairs=testset_w_refs.csv \\
+      --out=data/e2e
+  ssjax train --config=e2e --config.data.path=data/e2e --workdir=runs/e2e
+  ssjax evaluate --workdir=runs/e2e
+
+Teacher forcing trains in 19 minutes on two slow cores, to a lower-cased test BLEU of 64.3.
 """
 
 from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule, Sweep, Train
