@@ -190,5 +190,5 @@ def _compiled(
                 )
         return result
 
-    split = any(kind.stays_split for kind in kinds if not isinstance(kind, Oracle))
+    split = any(getattr(kind, "stays_split", False) for kind in kinds)
     return jax.jit(sharding.on_rows(run, mesh, split=split), compiler_options=quick_options(mesh))
