@@ -16,7 +16,7 @@ from ssjax._src.data.corpus import Corpus, Split, describe_data
 from ssjax._src.data.pretrained import KIND
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.measures.validation import check_measures
-from ssjax._src.methods.opening import OpenMethod, method_on
+from ssjax._src.methods.opening import OpenMethod, method_on, open_method
 from ssjax._src.models.architecture import Architecture
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.models.checks import check_model
@@ -71,6 +71,7 @@ class Plan:
         corpus = corpus or base.corpus_of(config, begun["data"] if begun and is_same else None)
         _check_fit(config, corpus, mesh.size)
         check_sizes(config, corpus, mesh, compile_only=compile_only)
+        method_on(config, corpus)  # It may refuse the data, which it is now safe to load.
         if config.eval.judge and not corpus.exact:
             open_frozen(config.eval.judge, config, "eval.judge").require_peer(corpus, "eval.judge")
         model = open_model(config, describe_data(corpus))
@@ -189,7 +190,7 @@ def _tokens_of(fields: Mapping[str, Any]) -> tuple:
 
 def _check_fit(config: Config, corpus: Corpus, devices: int) -> None:
     """Checks that valid fields fit each other, the data and the number of devices."""
-    train, needs = config.train, method_on(config, corpus).needs
+    train, needs = config.train, open_method(config).needs
     refuse_if(
         "oracle" in needs and not corpus.exact,
         "this method needs an exact task, and real text has no oracle; use checkpoint targets",
