@@ -33,7 +33,8 @@ def test_each_device_trains_its_own_runs_as_one_device_would(tmp_path):
     assert done.returncode == 0, done.stderr
     assert [done.stderr.count(f"on device {number}") for number in (0, 1)] == [2, 2]
 
-    assert train(tmp_path / "alone", "copy", seed=1, optimizer__clip_norm=0).json
+    fields = {"seed": 1, "optimizer__clip_norm": 0, "method__feed": "teacher_forcing"}
+    assert train(tmp_path / "alone", "copy", **fields).json
     (last,) = tmp_path.glob("all/runs/*=0*/seed1")
     ours, alone = ([x["loss"] for x in updates(run)] for run in (last, tmp_path / "alone"))
     assert ours == pytest.approx(alone, abs=1e-6)

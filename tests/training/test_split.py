@@ -78,7 +78,7 @@ def test_fit_needs_neither_weights_nor_data_and_counts_the_moments_in_validation
     (base / "model.safetensors").unlink()
     plan = plan_on(config_of("", base, **FULL), jax.devices()[:1])
     found, weights = memory_needed(plan), sum(x.size for x in plan.architecture.shapes().values())
-    assert found["argument_bytes"] == pytest.approx(12 * weights, rel=0.01)
+    assert 12 * weights < found["argument_bytes"] < 13 * weights  # The rest is batches.
     assert found["evaluation_bytes"] > 4 * weights
     assert found["validation_bytes"] - found["evaluation_bytes"] == 8 * weights + 4
 

@@ -46,7 +46,8 @@ def export(
     """Writes nothing if a file is in the way that an earlier export did not leave as it is."""
     architecture, weights = model.architecture, model.parameters
     if architecture.kind == KIND:
-        if out.is_dir() and files.is_local(out) and architecture.model.files.folder.samefile(out):
+        base = architecture.model.files.folder
+        if out.is_dir() and files.is_local(out) and base.samefile(str(out)):
             raise UserError(f"--out: {out} holds the model that the run tunes; name another folder")
         assert tokenisers["target"]
         with tempfile.TemporaryDirectory() as staged:
