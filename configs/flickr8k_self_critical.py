@@ -15,9 +15,7 @@ def get_config() -> Config:
         data=Data(min_count=5, max_length=20),
         model=Model(kind="lstm", width=256, modulation=768, dropout=0.2),
         method=Method(kind="self_critical", options={"temperature": 0.6}),
-        optimizer=Optimizer(
-            learning_rate=3e-4, warmup_steps=20, decay_steps=700, weight_decay=0.1
-        ),
+        optimizer=Optimizer(learning_rate=3e-4, warmup_steps=20, decay_steps=700, weight_decay=0.1),
         train=Train(steps=700, batch_size=32, eval_every=100, checkpoint_every=100),
         eval=Eval(beams=3, length_penalty=0.7),
         sweep=Sweep(methods="teacher_forcing,self_critical", seeds=1),

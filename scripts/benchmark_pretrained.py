@@ -155,7 +155,7 @@ def decoding(run: Trainer, records: int) -> dict[str, float]:
     items, model = np.arange(len(split.ids)), Trained(run.plan.architecture, run.state.parameters)
     runner = Runner(mesh=run.plan.mesh, split=split, seed=0, batch_size=size)
     ours = functools.partial(runner, decode, [model], length=corpus.length, decoding=Decoding())
-    ours(items[:1])  # It compiles.
+    ours(items[: runner.rows_at_once([model], len(items), corpus.length)])  # It compiles.
     seconds, tokens = timed(ours, items)
     generate = theirs().generator(their_model(run), size, corpus.length)
     other, outputs = timed(generate, unpadded(run, split.sources(items)))

@@ -11,7 +11,13 @@ from ssjax._src.core.intractable import NoLikelihood
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError
 from ssjax._src.measures import matching
-from ssjax._src.measures.catalogue import BUILT_IN, available, further_measures, require_applicable
+from ssjax._src.measures.catalogue import (
+    BUILT_IN,
+    NEWER,
+    available,
+    further_measures,
+    require_applicable,
+)
 from ssjax._src.measures.decoding import Decoding
 from ssjax._src.measures.likelihood import NLL
 from ssjax._src.measures.runner import Oracle, Runner, Trained
@@ -119,8 +125,10 @@ def merit(scores: Mapping[str, float], config: Config, source_kind: str) -> floa
             f"train.select={key} is {scores[key]} on validation, so it cannot choose a checkpoint; "
             "select by a measure that is a finite number for every model, however poor"
         )
-    # A user's code runs only if the choice rests on it.
-    measure = BUILT_IN.get(key) or _known(config)[key]
+    # A user's code runs only if the choice may rest on it.
+    measure = BUILT_IN.get(key)
+    if measure is None or measure in NEWER:
+        measure = _known(config)[key]
     return -scores[key] if measure.better == "lower" else scores[key]
 
 

@@ -146,9 +146,10 @@ def as_trained(model: Trained, config: Config) -> Trained:
 
 def parts_of(subject: Subject) -> dict[str, Any]:
     """The parts of a new subject that its wrapper, or its model's backspaces, change."""
-    model, runner, wrapper = subject.model, subject.runner, subject.decoding.wrapper
+    model, runner = subject.model, subject.runner
     if not isinstance(model, Trained) or isinstance(model.architecture, _Wrapped):
         return {}
+    wrapper = subject.decoding.wrapper
     parts: dict[str, Any] = {"model": wrapper.around(model)}
     if wrapper:
         size = wrapper.batch_size(runner.batch_size)
