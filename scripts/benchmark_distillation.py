@@ -154,7 +154,7 @@ def race(run: Trainer, trainer: GKDTrainer) -> np.ndarray:
             print(f"ssjax {found[-1][0][0]:.2f} s, TRL {other[0]:.2f} s", flush=True)
             now["began"] = time.perf_counter()
 
-    trainer.compute_loss = counting
+    vars(trainer).update(compute_loss=counting)
     trainer.add_callback(InTurn())
     trainer.train()
     return np.array(found[1:])  # The first step warms up.
@@ -174,7 +174,7 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         ours, other = (stack.enter_context(tempfile.TemporaryDirectory()) for _ in range(2))
         run = Trainer(plan, RunFolder(ours), stack)
-        trainer: Any = their_trainer(run, options.steps + 1, other)
+        trainer = their_trainer(run, options.steps + 1, other)
         require_same_loss(run, trainer)
         means = race(run, trainer).mean(0)
     for name, (seconds, tokens) in zip(("ssjax", "TRL"), means, strict=True):
