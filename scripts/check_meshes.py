@@ -76,7 +76,9 @@ def measure(fields: dict[str, Any], mesh: jax.sharding.Mesh, workdir: pathlib.Pa
     held = sum(leaf.addressable_shards[0].data.nbytes for leaf in jax.tree.leaves(run.state))
     runner = Runner(mesh=mesh, split=plan.corpus.split("test"), seed=0, batch_size=30)
     evaluator = dataclasses.replace(Evaluator.open(folder, "test"), runner=runner)
-    scores = [x for x in evaluate(evaluator, 20).scores.values() if isinstance(x, float)]
+    found = evaluate(evaluator, 20).scores
+    # The perplexity is exp(nll), which is compared already, and magnifies its rounding.
+    scores = [x for key, x in found.items() if isinstance(x, float) and key != "perplexity"]
     return np.array([line["loss"] for line in read_metrics(folder.path)]), np.array(scores), held
 
 
