@@ -110,5 +110,8 @@ def _primary(settings: Sweep, arms: Sequence[Arm]) -> dict[str, str] | None:
     if measure not in keys:
         raise UserError(f"sweep.primary must be METHOD:MEASURE, with one of {', '.join(keys)}")
     if sum(arm.method == method and arm.baseline is not None for arm in arms) != 1:
-        raise UserError(f"sweep.primary: {method!r} must name one arm that has a baseline")
+        raise UserError(
+            f"sweep.primary: {method!r} must name one arm that has a baseline. To run without "
+            "that method, give --config.sweep.primary= with no value"
+        )
     return {"method": method, "measure": measure}
