@@ -104,7 +104,7 @@ def test_methods_that_need_a_frozen_model_learn_from_the_same_seed_s_baseline(tm
         ("--shard_index=2", "--shard_count"),
         ("--seeds=0", "seeds"),
         ("--config.sweep.primary=gated:speed", "sweep.primary"),
-        ("--config.sweep.primary=gated:kl", "give --config.sweep.primary= with no value"),
+        ("--config.sweep.primary=absent:kl", "give --config.sweep.primary= with no value"),
     ],
 )
 def test_a_mistake_in_any_arm_is_refused_before_anything_is_written(tmp_path, argument, named):
