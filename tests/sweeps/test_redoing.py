@@ -157,6 +157,12 @@ def test_an_audit_is_redone_when_its_judge_has_trained_on(tmp_path, captions):
     assert "Missing: the audit of short, seed 0" in said(ssjax("report", f"--workdir={out}"))
     assert ["audit_contradictory" in row for row in table(out)] == [True, False]
 
+    shutil.rmtree(out / "runs/teacher_forcing")
+    assert "short, seed 0 gets no audit, since" in sweep(out, methods, **fields).err
+    (out / "results/teacher_forcing/seed0.json").unlink()
+    assert "no audit" not in sweep(out, methods, **fields).err
+    assert result(out, "short")["audit"] == result(tmp_path / "fresh", "short")["audit"]
+
 
 def test_scores_are_taken_again_when_eval_judge_has_trained_on(tmp_path, captions):
     fields, regrets = TEXT | {"data__path": captions}, []

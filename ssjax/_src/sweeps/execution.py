@@ -201,15 +201,19 @@ def _set_aside(job: Job, run: Training, cause: str) -> None:
 
 
 def _audit(job: Job) -> None:
-    if not (job.lacks_audit() and job.holds_model()):
+    if not (job.lacks_audit() and job.result()):
         return
-    judge = None
-    if job.baseline and job.wanted["auditor"] == BASELINE:
-        if not job.baseline.holds_model():
+    judge = job.baseline if job.wanted["auditor"] == BASELINE else None
+    for needed in filter(None, (job, judge)):
+        if needed.result() and not needed.folder.exists():
+            _logger.warning(
+                "%s gets no audit, since %s is gone. Delete %s to train that run again",
+                *(job.label, needed.folder.path, needed.result_file),
+            )
+        if not needed.holds_model():
             return
-        judge = str(job.baseline.folder.path)
     result = files.read_json(job.result_file)
-    evaluator = _evaluator(job, judge)
+    evaluator = _evaluator(job, str(judge.folder.path) if judge else None)
     audit = audit_run(evaluator, result["scores"]["step"]) | {"auditor": judge_name(evaluator)}
     if files.read_json(job.result_file) == result:  # Else another shard has replaced it meanwhile.
         files.write_json(job.result_file, result | {"audit": audit}, indent=None)
