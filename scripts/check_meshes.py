@@ -1,7 +1,8 @@
 """Checks that meshes of four simulated devices train and evaluate as one device does.
 
 The built-in kinds train on `scenes`. The kind `pretrained` is a tiny random Llama, tuned in full,
-whose weights stay split, and `adapted` is a deep one with LoRA.
+whose weights stay split, and `adapted` is a deep one with LoRA. `--feeds` also takes
+`self_critical`, whose reward is a call to the host.
 
 python scripts/check_meshes.py --kinds=lstm,pretrained --feeds=coin_flip,soft_mix --fsdp=1,2,4
 """
@@ -94,7 +95,8 @@ def main() -> None:
     agree = True
     for kind, feed in itertools.product(options.kinds.split(","), options.feeds.split(",")):
         with tempfile.TemporaryDirectory() as scratch:
-            fields = fields_of(kind, pathlib.Path(scratch)) | {"method.feed": feed}
+            field = "method.kind" if feed == "self_critical" else "method.feed"
+            fields = fields_of(kind, pathlib.Path(scratch)) | {field: feed}
             alone = measure(
                 fields, sharding.make_mesh(1, jax.devices()[:1]), pathlib.Path(scratch, "0")
             )
@@ -106,7 +108,8 @@ def main() -> None:
                 }
                 agree &= all(gap < _TOLERANCE for gap in gaps.values())
                 row = {"kind": kind, "feed": feed, "mesh": f"{4 // fsdp}x{fsdp}", **gaps}
-                print(json.dumps(row | {"bytes_share": shared[2] / alone[2]}), flush=True)
+                row |= {"largest_loss": np.abs(alone[0]).max(), "bytes_share": shared[2] / alone[2]}
+                print(json.dumps(row), flush=True)
     sys.exit(0 if agree else 1)
 
 
