@@ -6,6 +6,7 @@ import pytest
 
 from ssjax._src import sharding
 from ssjax._src.runs.folder import RunFolder
+from ssjax._src.runs.peers import teacher_of
 from tests.commands import newest_state, ssjax, train
 
 FORCED = {"method__feed": "teacher_forcing"}
@@ -78,7 +79,7 @@ def test_with_no_whole_copy_the_teacher_is_found_by_its_checksum_and_then_copied
     teach(root, train__steps=6)
 
     def is_kept():
-        kept = RunFolder(root / "student").teacher(sharding.make_mesh()).parameters
+        kept = teacher_of(RunFolder(root / "student"), sharding.make_mesh()).parameters
         return all(np.array_equal(kept[name], array) for name, array in weights.items())
 
     assert is_kept()

@@ -27,6 +27,7 @@ from ssjax._src.runs import base
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import EVALUATIONS, RunFolder
 from ssjax._src.runs.frozen import open_frozen
+from ssjax._src.runs.peers import require_peer
 from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import changed
 from ssjax.config import Eval
@@ -91,7 +92,7 @@ class Evaluator:
             judge = base.pinned_name(judge, config, config.eval.judge)
             peer = changed(config, {"data.path": data} if data else {})
             other = open_frozen(judge, peer, "the judge", folder.trust_code)
-            other.require_peer(corpus, "the judge")
+            require_peer(other, corpus, "the judge")
             step = other.find_step("best")
             truth, judged_by = other.model(step, runner.mesh), other.model_checksum(step)
         is_own = corpus.exact or base.place_of(judge or "") == config.eval.judge

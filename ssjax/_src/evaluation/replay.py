@@ -11,6 +11,7 @@ from ssjax._src.measures.fed import EXAMPLES, fed_examples
 from ssjax._src.measures.runner import Trained
 from ssjax._src.methods.opening import method_on
 from ssjax._src.methods.seam import Sampler
+from ssjax._src.runs.peers import teacher_of
 
 
 def audit_run(evaluator: Evaluator, step: int, epsilon: float | None = None) -> dict[str, Any]:
@@ -53,7 +54,7 @@ def _staged(
     """The model and its method; and `count` references, or all, `clean` and as `presented`."""
     folder, corpus, runner = evaluator.folder, evaluator.corpus, evaluator.runner
     method, model = method_on(folder.config, corpus), folder.model(step, runner.mesh)
-    others = method.others(folder.teacher(runner.mesh), corpus)
+    others = method.others(teacher_of(folder, runner.mesh), corpus)
     clean = ensembles.references(runner, count or len(runner.split.tokens))
     presented = clean = dataclasses.replace(clean, tokens=clean.tokens[:, : corpus.length])
     if method.has("sequences"):

@@ -12,21 +12,21 @@ from etils import epath
 from jax.sharding import Mesh
 
 from ssjax._src import files
-from ssjax._src.data.corpus import Corpus, describe_data, other_tokens
+from ssjax._src.data.corpus import Corpus, describe_data
 from ssjax._src.errors import UserError
 from ssjax._src.measures.runner import Trained
 from ssjax._src.measures.validation import logged_merits
-from ssjax._src.measures.wrapping import as_trained, has_backspaces
+from ssjax._src.measures.wrapping import as_trained
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.runs import base, code
-from ssjax._src.runs.changes import differences, refuse_changes
+from ssjax._src.runs.changes import refuse_changes
 from ssjax._src.runs.checkpoints import Checkpoints, Damaged, Progress, require_usable
 from ssjax._src.runs.effective import STARTS, effective
 from ssjax._src.runs.logs import EVENTS, read_metrics
 from ssjax._src.runs.manifest import fault_in
 from ssjax._src.runs.pieces import checksum
-from ssjax._src.runs.teacher import TEACHER, Teacher
+from ssjax._src.runs.teacher import TEACHER
 from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import build, changed, flatten
 from ssjax.config import Config
@@ -316,92 +316,6 @@ class RunFolder:
     def model(self, step: int, mesh: Mesh) -> Trained:
         return as_trained(Trained(self.architecture, self.parameters(step, mesh)), self.config)
 
-    def teacher(self, mesh: Mesh) -> Trained | None:
-        """The frozen model that the run began with, if its method has one."""
-        if self.manifest["teacher"] is None:
-            return None
-        return self.kept_teacher().located(flatten(self.config)).on(mesh)
-
-    def kept_teacher(self, moved_to: str | None = None) -> Teacher:
-        """From the run's own copy, or else from the step of the teacher's folder that matches."""
-        expected, origin = self.manifest["teacher"], self.config.method.checkpoint
-        if teacher := Teacher.read(self.path, expected, trust_code=self.trust_code):
-            return teacher
-        for source in map(RunFolder, dict.fromkeys([moved_to or origin, origin])):
-            for step in source.checkpoints.steps():
-                with contextlib.suppress(Damaged):
-                    if source.model_checksum(step) == expected:
-                        return source.as_teacher(step, self)
-        raise UserError(
-            f"method.checkpoint: {self.path} has no whole copy of the teacher that it began with, "
-            f"and no checkpoint in {moved_to or origin} is that teacher. If it has moved, run "
-            "`ssjax train` again with its place in method.checkpoint; otherwise move "
-            f"{self.path} away and train again"
-        )
-
-    def as_teacher(self, step: int, student: "RunFolder") -> Teacher:
-        place = os.path.relpath(self.path, student.path)
-        return Teacher(
-            parameters=self.stored_parameters(step),
-            manifest=self.manifest,
-            step=step,
-            place=place,
-            folder=self.path,
-            trust_code=student.trust_code,
-        ).located(flatten(self.config))
-
-    def require_same_teacher(self, kept: Teacher, named: "RunFolder") -> None:
-        """Refuses a folder other than the teacher's, which may have trained on, moved or gone."""
-        origin = RunFolder(self.config.method.checkpoint)
-        in_place = named.path == origin.path or kept.place == os.path.relpath(named.path, self.path)
-        steps = named.checkpoints.steps()
-        if named.exists() and not named.manifest["config"]["train.steps"]:
-            if named.model_checksum(0) == self.manifest["teacher"]:
-                return
-            same, news = False, ""
-        elif not steps:
-            same, news = in_place, "is gone"
-        else:
-            with contextlib.suppress(Damaged):
-                if named.model_checksum(named.find_step("best")) == self.manifest["teacher"]:
-                    return
-            was, now = kept.manifest, named.manifest
-            changes = differences(_comparable(was), _comparable(now), named.path)
-            alike = not changes and was["data"] == now["data"] and was["teacher"] == now["teacher"]
-            same = alike and steps[-1] >= kept.step and (in_place or not origin.exists())
-            news = "has another best model by now"
-        if not same:
-            raise UserError(
-                f"method.checkpoint: the best model in {named.path} is not the one that "
-                f"{self.path} began with, which was step {kept.step} of {origin.path}; "
-                "name that teacher, or use a new --workdir"
-            )
-        _logger.info(
-            "%s %s, so %s goes on with its own copy of the teacher, of step %d",
-            *(named.path, news, self.path, kept.step),
-        )
-
-    def require_peer(self, corpus: Corpus, role: str) -> None:
-        """Refuses to teach or judge a model that has other tokens or another kind of source.
-
-        It is given that model's prompts, so they must be those that it knows.
-        """
-        own, others = self.manifest["data"], describe_data(corpus)
-        if other := other_tokens(own, others):
-            raise UserError(f"{role}: {self.path} was trained with another {other}")
-        prompts = [data.get("prompt") for data in (own, others)]
-        if prompts[0] != prompts[1] and role not in STARTS:
-            theirs, ours = (f"as data.prompt={x!r}" if x else "by an encoder" for x in prompts)
-            raise UserError(
-                f"{role}: {self.path} reads a source {theirs}, and this run {ours}; both must "
-                "read it in one way"
-            )
-        if has_backspaces(self.config) and role not in STARTS:
-            raise UserError(
-                f"{role}: {self.path} was trained with backspaces, so it has no probabilities for "
-                "the text that survives them; name a teacher-forced run"
-            )
-
     @property
     def status(self) -> str:
         """running, finished, failed or stopped. A killed run stays `running`."""
@@ -429,9 +343,3 @@ class RunFolder:
                 except BlockingIOError:
                     raise Busy(f"another process is training in {self.path}") from None
             yield
-
-
-def _comparable(manifest: dict[str, Any]) -> dict[str, Any]:
-    """The fields that a run read, or all of them where finding out would run a user's code."""
-    stored = manifest["config"]
-    return stored if user_code.references(stored) else effective(build(stored))

@@ -10,6 +10,7 @@ from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError
 from ssjax._src.runs.effective import effective
 from ssjax._src.runs.folder import Origin, RunFolder
+from ssjax._src.runs.peers import require_peer
 from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import flatten
 from ssjax.config import Config
@@ -44,7 +45,7 @@ class Start:
         """Refuses another vocabulary or architecture. Dropout and a base's place are neither."""
         if not self.folder.exists():
             raise UserError(f"{self.field}: {self.folder.path} is not a run folder")
-        self.folder.require_peer(corpus, self.field)
+        require_peer(self.folder, corpus, self.field)
         if not self.folder.config.train.steps:
             raise UserError(f"{self.field}: {self.folder.path} is untuned; leave {self.field} out")
         theirs = user_code.rewritten(flatten(self.folder.config), lambda code: code.identity)

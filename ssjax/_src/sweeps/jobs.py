@@ -18,6 +18,7 @@ from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.effective import effective, warn_of_idle_overrides
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.frozen import open_frozen
+from ssjax._src.runs.peers import kept_teacher
 from ssjax._src.settings.fields import changed, flatten
 from ssjax._src.sweeps import sharing
 from ssjax._src.sweeps.grid import Arm
@@ -122,7 +123,7 @@ class Job:
             step = folder.require_best()
             name = model_name(folder.model_checksum(step))
             if with_teacher and self.wanted["teacher"]:
-                folder.kept_teacher()
+                kept_teacher(folder)
         except UserError:
             return False
         return (step, name) == (result["scores"].get("step"), result.get("model", name))

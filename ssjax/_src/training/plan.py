@@ -24,6 +24,7 @@ from ssjax._src.runs import base
 from ssjax._src.runs.effective import horizon_warnings, resolved
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.frozen import open_frozen
+from ssjax._src.runs.peers import require_peer
 from ssjax._src.runs.start import Start
 from ssjax._src.settings import user_code
 from ssjax._src.settings.checks import check_fields
@@ -73,7 +74,7 @@ class Plan:
         check_sizes(config, corpus, mesh, compile_only=compile_only)
         method_on(config, corpus)  # It may refuse the data, which it is now safe to load.
         if config.eval.judge and not corpus.exact:
-            open_frozen(config.eval.judge, config, "eval.judge").require_peer(corpus, "eval.judge")
+            require_peer(open_frozen(config.eval.judge, config, "eval.judge"), corpus, "eval.judge")
         model = open_model(config, describe_data(corpus))
         if base.is_pretrained(config):
             check_positions(model, corpus)
@@ -126,7 +127,7 @@ class Plan:
         folder = open_frozen(self.config.method.checkpoint, self.config, "method.checkpoint")
         if not folder.exists():
             raise UserError(f"method.checkpoint: {folder.path} is not a run folder")
-        folder.require_peer(self.corpus, "method.checkpoint")
+        require_peer(folder, self.corpus, "method.checkpoint")
         return folder
 
     @property

@@ -23,6 +23,7 @@ from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import Origin, RunFolder
 from ssjax._src.runs.frozen import open_frozen
 from ssjax._src.runs.logs import Line, Logs, read_metrics
+from ssjax._src.runs.peers import as_teacher, kept_teacher, require_same_teacher
 from ssjax._src.runs.pieces import checksum
 from ssjax._src.runs.teacher import Teacher
 from ssjax._src.settings.fields import changed, flatten
@@ -72,10 +73,10 @@ class Trainer:
             return None
         if not self.folder.exists():
             assert self.plan.teacher
-            return self.plan.teacher.as_teacher(self.plan.teacher.find_step("best"), self.folder)
-        teacher = self.folder.kept_teacher(self.config.method.checkpoint)
+            return as_teacher(self.plan.teacher, self.plan.teacher.find_step("best"), self.folder)
+        teacher = kept_teacher(self.folder, self.config.method.checkpoint)
         named = open_frozen(self.config.method.checkpoint, self.config, "method.checkpoint")
-        self.folder.require_same_teacher(teacher, named)
+        require_same_teacher(self.folder, teacher, named)
         is_known = teacher.manifest["config"]["model.kind"] == KIND and named.exists()
         return teacher.located(flatten(self.config), named.manifest["config"] if is_known else {})
 
