@@ -20,7 +20,7 @@ def _variants() -> dict[str, dict[str, Any]]:
         "soft_mix": blend | {"method.schedule.epsilon": 0.95},
         "belief": blend | {"method.schedule.epsilon": 0.95},
     }
-    guard = {"eval.guard": 0.1}
+    guard = {"eval.guard": 0.01}
     return {
         "guard": {"like": "teacher_forcing"} | guard,
         **trained,
