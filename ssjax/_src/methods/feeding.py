@@ -150,7 +150,8 @@ class Feeding:
             decays.describe(settings.schedule),
             *["one coin a sequence"] * settings.per_sequence,
             *[f"gate at {settings.gate_threshold:g}"] * settings.gate,
-            *[f"{settings.passes} parallel passes"] * bool(settings.passes),
+            *["1 parallel pass"] * (settings.passes == 1),
+            *[f"{settings.passes} parallel passes"] * (settings.passes > 1),
         ]
 
     def _describe_target(self) -> list[str]:
