@@ -84,7 +84,12 @@ def test_a_page_s_figure_replaces_only_one_that_ssjax_drew_and_nobody_edited(tmp
 
 
 @pytest.mark.parametrize(
-    ("study", "sweep"), [("flickr8k_study", "flickr8k_recovery"), ("exact_study", "exact_recovery")]
+    ("study", "sweep"),
+    [
+        ("flickr8k_study", "flickr8k_recovery"),
+        ("exact_study", "exact_recovery"),
+        ("e2e_study", "e2e_study"),
+    ],
 )
 def test_a_study_s_page_has_the_numbers_of_its_committed_results(tmp_path, study, sweep):
     committed = (ROOT / "docs" / f"{study}.md").read_text()
