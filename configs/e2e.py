@@ -5,7 +5,7 @@
   ssjax train --config=e2e --config.data.path=data/e2e --workdir=runs/e2e
   ssjax evaluate --workdir=runs/e2e
 
-Teacher forcing trains in 19 minutes on two slow cores, to a lower-cased test BLEU of 64.3.
+docs/results.md has its scores and its time.
 """
 
 from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule, Sweep, Train

@@ -5,7 +5,7 @@
   ssjax train --config=multi30k --config.data.path=data/multi30k --workdir=runs/multi30k
   ssjax evaluate --workdir=runs/multi30k
 
-It takes about 9 minutes on two cores, and gives a tokenised test BLEU of 36.
+docs/results.md has its scores and its time.
 """
 
 from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule, Sweep, Train

@@ -6,7 +6,7 @@
   ssjax train --config=multi30k_bpe --config.data.path=data/french --workdir=runs/french
   ssjax evaluate --workdir=runs/french
 
-It trains in 10 minutes on two cores, to a cased test sacreBLEU of 51.9.
+docs/results.md has its scores and its time.
 """
 
 from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule, Sweep, Train

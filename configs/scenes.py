@@ -2,7 +2,7 @@
 
   ssjax sweep --config=scenes --workdir=runs/scenes
 
-The twelve runs take about 3.5 minutes on two cores. 95% of teacher forcing's captions are valid.
+The twelve runs take a few minutes on two cores. docs/results.md has the results.
 """
 
 from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule, Sweep, Train

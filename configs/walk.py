@@ -2,8 +2,7 @@
 
   ssjax sweep --config=walk --workdir=runs/walk
 
-A run takes a few seconds on two cores, after compilation. The invalid mass is 0.02 under teacher
-forcing and 0.6 under scheduled sampling.
+A run takes a few seconds on two cores, after compilation. docs/results.md has the results.
 """
 
 from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule, Sweep, Train
