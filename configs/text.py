@@ -4,8 +4,8 @@ ssjax prepare --text=train.en.gz --out=data/english
 ssjax sweep --config=text --config.data.path=data/english --workdir=runs/english
 ssjax generate --workdir=runs/english/runs/teacher_forcing/seed0 --samples=5
 
-On the tenth that `prepare` draws for testing, one seed of teacher forcing has a perplexity of 25.63
-and 1.28 bits per byte. Scheduled sampling has 29.35 and 1.33.
+On the tenth that `prepare` draws for testing, one seed of teacher forcing has a perplexity of 25.6
+and 1.28 bits per byte. Scheduled sampling has 29.3 and 1.33.
 """
 
 from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule, Sweep, Train
