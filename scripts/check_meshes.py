@@ -4,6 +4,9 @@ The built-in kinds train on `scenes`. The kind `pretrained` is a tiny random Lla
 whose weights stay split, and `adapted` is a deep one with LoRA. `--feeds` also takes
 `self_critical`, whose reward is a call to the host.
 
+Training is compared by its losses and by its checkpoint's NLL. Evaluation is compared on one
+checkpoint, since two that differ only by rounding can sample different tokens.
+
 python scripts/check_meshes.py --kinds=lstm,pretrained --feeds=coin_flip,soft_mix --fsdp=1,2,4
 """
 
@@ -20,10 +23,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from ssjax._src import sharding
 from ssjax._src.evaluation.evaluator import Evaluator, evaluate
-from ssjax._src.measures.runner import Runner
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.logs import read_metrics
 from ssjax._src.settings.fields import changed, load_config
@@ -32,7 +35,8 @@ from ssjax._src.training.loop import carry_out
 from ssjax._src.training.plan import Plan
 
 _TINY = runpy.run_path(str(pathlib.Path(__file__).parents[1] / "tests/models/tiny.py"))
-_TOLERANCE = 1e-4
+# The deep model magnifies rounding: on one device, `train.accumulate=4` moves its NLL by 2e-4.
+_TOLERANCES = {"loss_difference": 1e-4, "nll_difference": 1e-3, "score_difference": 1e-4}
 _FIELDS = {
     "data.train_size": 64,
     "data.eval_size": 10,
@@ -67,20 +71,19 @@ def fields_of(kind: str, scratch: pathlib.Path) -> dict[str, Any]:
     }
 
 
-def measure(fields: dict[str, Any], mesh: jax.sharding.Mesh, workdir: pathlib.Path) -> tuple:
-    """The losses, the scores, and the bytes of weights and moments on the first device."""
-    plan, folder = (
-        Plan.of(changed(load_config("scenes"), _FIELDS | fields), mesh),
-        RunFolder(workdir),
-    )
-    run = carry_out(plan, folder)
+def train(fields: dict[str, Any], mesh: Mesh, folder: RunFolder) -> tuple[np.ndarray, int]:
+    """The losses, and the bytes of weights and moments on the first device."""
+    run = carry_out(Plan.of(changed(load_config("scenes"), _FIELDS | fields), mesh), folder)
     held = sum(leaf.addressable_shards[0].data.nbytes for leaf in jax.tree.leaves(run.state))
-    runner = Runner(mesh=mesh, split=plan.corpus.split("test"), seed=0, batch_size=30)
-    evaluator = dataclasses.replace(Evaluator.open(folder, "test"), runner=runner)
-    found = evaluate(evaluator, 20).scores
+    return np.array([line["loss"] for line in read_metrics(folder.path)]), held
+
+
+def score(folder: RunFolder, mesh: Mesh) -> dict[str, float]:
+    evaluator = Evaluator.open(folder, "test")
+    runner = dataclasses.replace(evaluator.runner, mesh=mesh)
+    found = evaluate(dataclasses.replace(evaluator, runner=runner), 20).scores
     # The perplexity is exp(nll), which is compared already, and magnifies its rounding.
-    scores = [x for key, x in found.items() if isinstance(x, float) and key != "perplexity"]
-    return np.array([line["loss"] for line in read_metrics(folder.path)]), np.array(scores), held
+    return {key: x for key, x in found.items() if isinstance(x, float) and key != "perplexity"}
 
 
 def main() -> None:
@@ -92,23 +95,27 @@ def main() -> None:
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 4)
     runtime.set_up()
-    agree = True
+    one, agree = sharding.make_mesh(1, jax.devices()[:1]), True
     for kind, feed in itertools.product(options.kinds.split(","), options.feeds.split(",")):
         with tempfile.TemporaryDirectory() as scratch:
             field = "method.kind" if feed == "self_critical" else "method.feed"
             fields = fields_of(kind, pathlib.Path(scratch)) | {field: feed}
-            alone = measure(
-                fields, sharding.make_mesh(1, jax.devices()[:1]), pathlib.Path(scratch, "0")
-            )
+            alone = RunFolder(pathlib.Path(scratch, "0"))
+            losses_alone, held_alone = train(fields, one, alone)
+            nll_alone = score(alone, one)["nll"]
             for fsdp in map(int, options.fsdp.split(",")):
-                shared = measure(fields, sharding.make_mesh(fsdp), pathlib.Path(scratch, str(fsdp)))
+                mesh, folder = sharding.make_mesh(fsdp), RunFolder(pathlib.Path(scratch, str(fsdp)))
+                losses, held = train(fields, mesh, folder)
+                scores, expected = score(folder, mesh), score(folder, one)
                 gaps = {
-                    "loss_difference": np.abs(shared[0] - alone[0]).max(),
-                    "score_difference": np.abs(shared[1] - alone[1]).max(),
+                    "loss_difference": np.abs(losses - losses_alone).max(),
+                    "nll_difference": abs(scores["nll"] - nll_alone),
+                    "score_difference": np.abs([scores[k] - x for k, x in expected.items()]).max(),
                 }
-                agree &= all(gap < _TOLERANCE for gap in gaps.values())
+                agree &= all(gap < _TOLERANCES[name] for name, gap in gaps.items())
                 row = {"kind": kind, "feed": feed, "mesh": f"{4 // fsdp}x{fsdp}", **gaps}
-                row |= {"largest_loss": np.abs(alone[0]).max(), "bytes_share": shared[2] / alone[2]}
+                row["largest_loss"] = np.abs(losses_alone).max()
+                row["bytes_share"] = held / held_alone
                 print(json.dumps(row), flush=True)
     sys.exit(0 if agree else 1)
 
