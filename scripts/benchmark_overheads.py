@@ -1,6 +1,6 @@
-"""Times what lies around the train step: a sweep, long sequences, and the command's start.
+"""Times what lies around the train step: a sweep, a shared start, long sequences and `--help`.
 
-python scripts/benchmark_overheads.py sweep length help
+python scripts/benchmark_overheads.py sweep start length help
 """
 
 import argparse
@@ -50,6 +50,23 @@ def sweep(scratch: str) -> None:
     print(f"sweep: {(training + evaluating) / together:.2f} times as fast")
 
 
+def start(scratch: str) -> None:
+    """Five arms of 1,000 steps, with and without 800 in common. Each cache begins empty."""
+    grid = ("--config=quickstart", "--seeds=1", "--config.optimizer.decay_steps=1000")
+    shared, apart = (
+        command(
+            "sweep",
+            *grid,
+            f"--config.sweep.pretrain_steps={common}",
+            f"--config.train.steps={1000 - common}",
+            f"--workdir={scratch}/sweep{common}",
+            cache=f"{scratch}/cache{common}",
+        )
+        for common in (800, 0)
+    )
+    print(f"start: {shared:.0f} s with a shared start, and {apart:.0f} s without")
+
+
 def length(scratch: str) -> None:
     """A coin's step on an LSTM of 256, at 20 positions and at 200."""
     runtime.set_up()
@@ -73,7 +90,7 @@ def help_(scratch: str) -> None:
 
 
 def main() -> None:
-    cases = {"sweep": sweep, "length": length, "help": help_}
+    cases = {"sweep": sweep, "start": start, "length": length, "help": help_}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", choices=cases)
     for case in parser.parse_args().cases:
