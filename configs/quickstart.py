@@ -2,7 +2,7 @@
 
   ssjax sweep --config=quickstart --workdir=runs/quickstart
 
-The fifteen runs take under five minutes on two cores. docs/results.md has the results.
+docs/results.md has the results of the fifteen runs, and their time.
 """
 
 from ssjax.configs import scenes

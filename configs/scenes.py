@@ -2,7 +2,7 @@
 
   ssjax sweep --config=scenes --workdir=runs/scenes
 
-The twelve runs take a few minutes on two cores. docs/results.md has the results.
+docs/results.md has the results, as part of the quickstart's.
 """
 
 from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule, Sweep, Train
