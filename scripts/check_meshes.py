@@ -4,8 +4,8 @@ The built-in kinds train on `scenes`. The kind `pretrained` is a tiny random Lla
 whose weights stay split, and `adapted` is a deep one with LoRA. `--feeds` also takes
 `self_critical`, whose reward is a call to the host.
 
-Training is compared by its losses and by its checkpoint's NLL. Evaluation is compared on one
-checkpoint, since two that differ only by rounding can sample different tokens.
+Training is compared by its losses and by its checkpoint's scores. Evaluation is also compared
+alone, by scoring one checkpoint on both sides.
 
 python scripts/check_meshes.py --kinds=lstm,pretrained --feeds=coin_flip,soft_mix --fsdp=1,2,4
 """
@@ -35,8 +35,10 @@ from ssjax._src.training.loop import carry_out
 from ssjax._src.training.plan import Plan
 
 _TINY = runpy.run_path(str(pathlib.Path(__file__).parents[1] / "tests/models/tiny.py"))
-# The deep model magnifies rounding: on one device, `train.accumulate=4` moves its NLL by 2e-4.
-_TOLERANCES = {"loss_difference": 1e-4, "nll_difference": 1e-3, "score_difference": 1e-4}
+_TOLERANCE = 1e-4
+# This case magnifies rounding: on one device, `train.accumulate=4` moves its NLL by 2e-4. That can
+# change a sampled token, so its checkpoints are compared by NLL alone, and less closely.
+_SENSITIVE, _SENSITIVE_TOLERANCE = ("adapted", "soft_mix"), 1e-3
 _FIELDS = {
     "data.train_size": 64,
     "data.eval_size": 10,
@@ -86,6 +88,10 @@ def score(folder: RunFolder, mesh: Mesh) -> dict[str, float]:
     return {key: x for key, x in found.items() if isinstance(x, float) and key != "perplexity"}
 
 
+def gap(found: dict[str, float], expected: dict[str, float]) -> float:
+    return np.abs([found[key] - x for key, x in expected.items()]).max()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kinds", default="lstm,transformer,pretrained,adapted")
@@ -102,17 +108,20 @@ def main() -> None:
             fields = fields_of(kind, pathlib.Path(scratch)) | {field: feed}
             alone = RunFolder(pathlib.Path(scratch, "0"))
             losses_alone, held_alone = train(fields, one, alone)
-            nll_alone = score(alone, one)["nll"]
+            expected, limits = score(alone, one), {}
+            if (kind, feed) == _SENSITIVE:
+                expected = {"nll": expected["nll"]}
+                limits["score_difference"] = _SENSITIVE_TOLERANCE
             for fsdp in map(int, options.fsdp.split(",")):
                 mesh, folder = sharding.make_mesh(fsdp), RunFolder(pathlib.Path(scratch, str(fsdp)))
                 losses, held = train(fields, mesh, folder)
-                scores, expected = score(folder, mesh), score(folder, one)
+                scores = score(folder, mesh)
                 gaps = {
                     "loss_difference": np.abs(losses - losses_alone).max(),
-                    "nll_difference": abs(scores["nll"] - nll_alone),
-                    "score_difference": np.abs([scores[k] - x for k, x in expected.items()]).max(),
+                    "score_difference": gap(scores, expected),
+                    "evaluation_difference": gap(scores, score(folder, one)),
                 }
-                agree &= all(gap < _TOLERANCES[name] for name, gap in gaps.items())
+                agree &= all(x < limits.get(name, _TOLERANCE) for name, x in gaps.items())
                 row = {"kind": kind, "feed": feed, "mesh": f"{4 // fsdp}x{fsdp}", **gaps}
                 row["largest_loss"] = np.abs(losses_alone).max()
                 row["bytes_share"] = held / held_alone
