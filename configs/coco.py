@@ -14,7 +14,7 @@ from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule,
 
 def get_config() -> Config:
     return Config(
-        data=Data(min_count=5, max_length=20),
+        data=Data(min_count=5),
         model=Model(kind="lstm", width=512, dropout=0.3),
         method=Method(schedule=Schedule(kind="inverse_sigmoid", epsilon=0.5, scale=4_000)),
         optimizer=Optimizer(

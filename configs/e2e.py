@@ -8,12 +8,11 @@
 docs/results.md has its scores and its time.
 """
 
-from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule, Sweep, Train
+from ssjax.config import Config, Eval, Method, Model, Optimizer, Schedule, Sweep, Train
 
 
 def get_config() -> Config:
     return Config(
-        data=Data(max_length=60),
         model=Model(kind="pretrained", name="distilbert/distilgpt2", lora_rank=8, lora_alpha=16.0),
         method=Method(schedule=Schedule(kind="linear", epsilon=0.75, begin=125, end=375)),
         optimizer=Optimizer(learning_rate=2e-3, warmup_steps=20, decay_steps=500),

@@ -29,6 +29,7 @@ def _variants() -> dict[str, dict[str, Any]]:
 
 def get_config() -> Config:
     config, variants = e2e.get_config(), _variants()
+    config.data.max_length = 60
     config.seed, config.method = 100, Method()
     config.optimizer.decay_steps = 350
     config.train = Train(steps=150, batch_size=8, log_every=25, eval_every=0)

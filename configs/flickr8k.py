@@ -12,7 +12,7 @@ from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule,
 
 def get_config() -> Config:
     return Config(
-        data=Data(min_count=5, max_length=20),
+        data=Data(min_count=5),
         model=Model(kind="lstm", width=256, modulation=768, dropout=0.4),
         method=Method(
             schedule=Schedule(

@@ -12,7 +12,7 @@ from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Sweep, Tr
 
 def get_config() -> Config:
     return Config(
-        data=Data(min_count=5, max_length=20),
+        data=Data(min_count=5),
         model=Model(kind="lstm", width=256, modulation=768, dropout=0.2),
         method=Method(kind="self_critical", options={"temperature": 0.6}),
         optimizer=Optimizer(learning_rate=3e-4, warmup_steps=20, decay_steps=700, weight_decay=0.1),

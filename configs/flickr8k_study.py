@@ -12,6 +12,7 @@ from ssjax.config import Config, Optimizer, Schedule, Sweep, Train
 
 def get_config() -> Config:
     config = flickr8k.get_config()
+    config.data.max_length = 20
     config.model.width, config.model.modulation, config.model.dropout = 128, 512, 0.2
     config.optimizer = Optimizer(learning_rate=6e-3, decay_steps=2_000, weight_decay=0.1)
     config.train = Train(steps=2_000, batch_size=64, log_every=100, eval_every=500)

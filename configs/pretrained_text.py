@@ -7,12 +7,11 @@ ssjax evaluate --workdir=runs/tuned
 ssjax generate --workdir=runs/tuned --samples=5 "Two dogs"
 """
 
-from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule, Sweep, Train
+from ssjax.config import Config, Eval, Method, Model, Optimizer, Schedule, Sweep, Train
 
 
 def get_config() -> Config:
     return Config(
-        data=Data(max_length=48),
         model=Model(kind="pretrained", name="distilbert/distilgpt2"),
         method=Method(schedule=Schedule(kind="linear", epsilon=0.75, begin=75, end=225)),
         optimizer=Optimizer(learning_rate=1e-3, warmup_steps=20, decay_steps=300),

@@ -13,7 +13,7 @@ from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule,
 
 def get_config() -> Config:
     return Config(
-        data=Data(tokeniser="bpe", vocabulary_size=2_000, max_length=64),
+        data=Data(tokeniser="bpe", vocabulary_size=2_000),
         model=Model(width=192, dropout=0.1, tie_embeddings=True),
         method=Method(schedule=Schedule(kind="linear", epsilon=0.75, begin=250, end=750)),
         optimizer=Optimizer(

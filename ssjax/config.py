@@ -35,6 +35,7 @@ _SEVERAL = _Range("at least 2", lambda x: x >= 2)
 _SHARE = _Range("in [0, 1]", lambda x: 0 <= x <= 1)
 _BELOW_ONE = _Range("in [0, 1)", lambda x: 0 <= x < 1)
 _SOME = _Range("in (0, 1]", lambda x: 0 < x <= 1)
+_LENGTH = _Range("from 0 to 100,000", lambda x: 0 <= x <= 100_000)
 _SEED = _Range("from 0 to 2**31 - 1", lambda x: 0 <= x < 2**31)
 
 
@@ -60,9 +61,10 @@ class Data:
     )
     min_count: int = _field(5, "words: rarer training words become <unk>.", _POSITIVE)
     max_length: int = _field(
-        20,
-        "In tokens. Longer training targets are cut, with a warning. Decoding stops here.",
-        _Range("from 1 to 2,000", lambda x: 1 <= x <= 2000),
+        0,
+        "Cut training targets that have more tokens than this. They then get no end token. 0 fits "
+        "the longest, so that none is cut.",
+        _LENGTH,
     )
     prompt: str = _field(
         "{source}\n",
@@ -296,6 +298,12 @@ class Eval:
     length_penalty: float = _field(
         0.0, "Beams are ranked by log-probability / tokens**length_penalty."
     )
+    max_length: int = _field(
+        0,
+        "The most tokens in an output, its end token included. 0 fits the training targets and "
+        "the held-out references.",
+        _LENGTH,
+    )
     temperature: float = _field(
         0.0,
         "Draw the outputs, in place of a search, with the logits divided by this. 0 leaves it "
@@ -337,9 +345,9 @@ class Eval:
         False, "Ignore case in sacreBLEU, chrF, the error rates and exact match."
     )
     tokenize: str = _field(
-        "13a",
-        "sacreBLEU's tokeniser, such as 13a, intl, zh, char or none. Any but 13a also cuts the "
-        "words of the other scores.",
+        "auto",
+        "sacreBLEU's tokeniser, such as 13a, intl, zh, char or none. auto follows the script of "
+        "the references. Any but 13a also cuts the words of the other scores.",
     )
     measures: str = _field(
         "", "Further measures, built in or FILE.py:NAME, with commas between them."

@@ -5,6 +5,10 @@ class UserError(ValueError):
     """A mistake in flags, settings or input files. Commands exit with status 2."""
 
 
+class Undefined(UserError):
+    """A measure or a probability that this model, or this data, cannot have."""
+
+
 class RunError(RuntimeError):
     """Work that was asked for correctly but failed. Commands exit with status 1."""
 

@@ -14,7 +14,7 @@ _WRAPPERS = {
     "channel_hypotheses": "The noisy channel keeps this many hypotheses about the true prefix.",
 }
 _COUNTS = ("guard_top_k", "channel_hypotheses")
-_NAMES = ("beams", "length_penalty", "temperature", "top_k", "top_p", *_WRAPPERS)
+_NAMES = ("beams", "length_penalty", "temperature", "top_k", "top_p", "max_length", *_WRAPPERS)
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -28,6 +28,10 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_integer("top_k", None, description, flag_values=flags)
     description = "Draw each token from the fewest that hold this share of the mass."
     absl_flags.DEFINE_float("top_p", None, description, flag_values=flags)
+    description = (
+        "The most tokens in an output, with its end, by default the run's. 0 fits all."
+    )
+    absl_flags.DEFINE_integer("max_length", None, description, flag_values=flags)
     for name, description in _WRAPPERS.items():
         define = absl_flags.DEFINE_integer if name in _COUNTS else absl_flags.DEFINE_float
         define(name, None, description, flag_values=flags)

@@ -8,8 +8,7 @@ from jaxtyping import Array, Int
 
 from ssjax._src.core import loops
 from ssjax._src.core.decoder import Decoder, Specials
-from ssjax._src.core.intractable import NoLikelihood
-from ssjax._src.errors import UserError
+from ssjax._src.errors import Undefined, UserError
 
 # A token with a wrong one and a backspace before it takes this many steps.
 STRETCH = 3
@@ -45,7 +44,7 @@ class Surviving(Decoder):
     @classmethod
     def of(cls, decoder: Decoder) -> "Surviving":
         def refuse(*arguments: object) -> NoReturn:
-            raise NoLikelihood(
+            raise Undefined(
                 "the model was trained with backspaces, and the probabilities of the text that "
                 "survives them cannot be computed"
             )

@@ -48,6 +48,8 @@ def open_corpus(
         else:
             states = _learnt(data.path, fingerprint, kind, **fields)
         fields |= {"max_length": data.max_length, "memory_gb": data.memory_gb}
+        if kind is Words and data.max_length and kept and kept.get("ends_cut_targets"):
+            fields["ends_cut_targets"] = True
         return _stored(data.path, fingerprint, kind, states, **fields)
     if not data.task:
         raise UserError(

@@ -98,10 +98,11 @@ class Corpus:
         vocabulary: The ids and names of the targets' tokens.
         source_kind: features, image, source (text) or none.
         source_shape: One item's shape, or for text the number of source ids, padding included.
-        length: The positions in a training row, and the limit for decoding.
+        length: The positions in a training row.
         exact: Whether each split has a `truth`.
         learnt: The targets' tokeniser. An exact task learns none, since it has its words.
         backbone: What made the features, if `prepare` did.
+        ends_cut_targets: Whether a target that is cut gets an end token, as in a run of format 1.
     """
 
     vocabulary: Vocabulary
@@ -114,6 +115,7 @@ class Corpus:
     learnt: CheckedTokeniser | None = None
     source_tokeniser: CheckedTokeniser | None = None
     backbone: dict | None = None
+    ends_cut_targets: bool = False
 
     @functools.cached_property
     def tokeniser(self) -> CheckedTokeniser:
@@ -128,6 +130,15 @@ class Corpus:
                 f"and its vocabulary has {Specials.of(self.vocabulary)}"
             )
         return split
+
+    def output_length(self, split: Split) -> int:
+        """The positions that hold any training row, and any reference of a split.
+
+        With no source, no output has a reference of its own, so the longest hundredth is left out.
+        """
+        if self.source_kind == "none":
+            return max(self.length, int(np.quantile(split.lengths, 0.99, method="higher")))
+        return max(self.length, split.tokens.shape[1])
 
     def require(self, name: str) -> None:
         if name not in self.loaders:
@@ -145,6 +156,7 @@ def describe_data(corpus: Corpus) -> dict[str, Any]:
         "backbone": corpus.backbone,
         "vocabulary": corpus.vocabulary.words,
         "source_vocabulary": source and source.vocabulary.words,
+        **({"ends_cut_targets": True} if corpus.ends_cut_targets else {}),
         **({"prompt": source.prompt} if source and source.prompt else {}),
     } | describe_tokenisers(corpus.tokeniser, source)
 

@@ -10,7 +10,7 @@ import numpy as np
 from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Corpus, Split
 from ssjax._src.data.hugging_face import HuggingFace
-from ssjax._src.data.prepared import Prepared, Texts, open_prepared
+from ssjax._src.data.prepared import Arrays, Prepared, Texts, open_prepared
 from ssjax._src.data.pretrained import Pretrained
 from ssjax._src.data.tokenisers import CheckedTokeniser, encode_rows, is_notable, unit_of
 from ssjax._src.data.vocabulary import UNKNOWN
@@ -18,7 +18,6 @@ from ssjax._src.data.words import Words
 from ssjax._src.errors import UserError
 from ssjax._src.settings import user_code
 
-_LONGEST_ROW = 2000  # The most that `data.max_length` may be.
 _TEXTS_TO_TRY = 1000
 
 
@@ -33,7 +32,8 @@ def stored_corpus(
 ) -> Corpus:
     """Opens a dataset, with tokenisers of this `kind`. With no `states`, they are learnt now.
 
-    `fields` are `max_length`, `memory_gb`, and those of `data` that the tokeniser takes.
+    `fields` are `max_length`, `memory_gb`, those of `data` that the tokeniser takes, and perhaps
+    `ends_cut_targets`.
     """
     prepared, max_length = _open(path), fields["max_length"]
     texts = functools.cache(prepared.texts)
@@ -49,6 +49,16 @@ def stored_corpus(
             "lower data.min_count"
         )
 
+    ends_cut_targets = fields.get("ends_cut_targets", False)
+
+    @functools.cache
+    def tokens(name: str) -> np.ndarray:
+        limit = max_length if max_length and name == "train" else None
+        rows = encode_rows(target, _targets(texts(name).captions), limit=limit)
+        if limit and ends_cut_targets:
+            rows[rows[:, -1] != target.pad, -1] = target.end
+        return rows
+
     @functools.cache
     def load(name: str) -> Split:
         streamed, source_lengths = False, None
@@ -61,13 +71,12 @@ def stored_corpus(
         else:
             arrays = prepared.arrays(name)
             streamed = arrays.nbytes > fields["memory_gb"] * 1e9
-            sources = arrays.take if streamed else arrays.load().__getitem__
-        limit = max_length if name == "train" else None
+            sources = arrays.take if streamed else _in_memory(arrays, now=name == "train")
         return Split(
             ids=texts(name).ids,
             result_ids=texts(name).result_ids,
             captions=texts(name).captions,
-            tokens=encode_rows(target, _targets(texts(name).captions), limit=limit),
+            tokens=tokens(name),
             sources=sources,
             streamed=streamed,
             source_texts=texts(name).sources,
@@ -81,12 +90,19 @@ def stored_corpus(
         source_tokeniser=source,
         source_kind=prepared.kind,
         source_shape=(max(source.size, source.pad + 1),) if source else tuple(prepared.shape),
-        length=max_length + 1,
+        length=max_length + 1 if max_length else tokens("train").shape[1],
         fingerprint=prepared.fingerprint,
         exact=False,
         loaders={name: functools.partial(load, name) for name, n in prepared.splits.items() if n},
         backbone=prepared.backbone,
+        ends_cut_targets=ends_cut_targets,
     )
+
+
+def _in_memory(arrays: Arrays, *, now: bool) -> Callable[[np.ndarray], np.ndarray]:
+    """A held-out split is often opened for its text alone."""
+    load = functools.cache(arrays.load)
+    return load().__getitem__ if now else lambda items: load()[items]
 
 
 def _learn(
@@ -113,12 +129,9 @@ def _open(path: str) -> Prepared:
 
 def encoding_warnings(corpus: Corpus) -> list[str]:
     """What of a prepared dataset's text the model never sees."""
-    found = [_cut(corpus), _altered(corpus)]
+    found = [_cut(corpus), _altered(corpus), _unknown(corpus, corpus.tokeniser, "target")]
     if source := corpus.source_tokeniser:
         found.append(_unknown(corpus, source, "source"))
-    # Rare words are usual in captions and translations, which are not judged by their likelihood.
-    if corpus.tokeniser.kind is not Words or corpus.source_kind == "none":
-        found.append(_unknown(corpus, corpus.tokeniser, "target"))
     return [warning for warning in found if warning]
 
 
@@ -128,15 +141,11 @@ def _cut(corpus: Corpus) -> str | None:
     full = [len(target.encode(targets[row])) for row in np.flatnonzero(train.lengths > limit)]
     if not (cut := sum(tokens > limit for tokens in full)):
         return None
-    effect = "learns to end there" if target.ends_cut_rows else "never sees their ends"
-    advice = (
-        f". The limit counts {unit}, not words, and every output stops at it too: raise it, as in "
-        f"--config.data.max_length={min(max(full), _LONGEST_ROW)}"
-    )
+    effect = "learns to end there" if corpus.ends_cut_targets else "never sees their ends"
     return (
         f"{cut:,} of {len(targets):,} training targets ({_percent(cut / len(targets))}) are "
         f"cut at data.max_length={limit}, and the model {effect}; "
-        f"the longest has {max(full):,} {unit}{advice * (unit != 'words')}"
+        f"the longest has {max(full):,} {unit}"
     )
 
 

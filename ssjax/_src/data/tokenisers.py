@@ -120,11 +120,6 @@ class CheckedTokeniser:
             raise UserError(f"{self._name} {complaint}")
 
     @property
-    def ends_cut_rows(self) -> bool:
-        """Whether a text that is cut gets an end token all the same, as under `words`."""
-        return getattr(self._own, "ends_cut_rows", False)
-
-    @property
     def prompt(self) -> str | None:
         """The template in which a pretrained model reads its source."""
         return self._own.template if self.kind is Pretrained else None
@@ -149,10 +144,9 @@ def encode_rows(
     """
     encoded = [tokeniser.encode(text) for text in texts]
     limit = max(map(len, encoded), default=0) if limit is None else limit
-    kept = limit if getattr(tokeniser, "ends_cut_rows", False) else limit + 1
     rows = np.full((len(encoded), limit + 1), tokeniser.pad, np.int32)
     for row, ids in zip(rows, encoded, strict=True):
-        ids = [*ids[:kept], tokeniser.end][: limit + 1]
+        ids = [*ids, tokeniser.end][: limit + 1]
         row[: len(ids)] = ids
     return rows
 

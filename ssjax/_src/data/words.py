@@ -34,8 +34,6 @@ def rule_for(source_kind: str) -> str:
 
 
 class Words:
-    ends_cut_rows = True
-
     @staticmethod
     def learn(texts: Sequence[str], *, source_kind: str, min_count: int) -> dict[str, Any]:
         """The unknown word, then those seen at least `min_count` times, commonest first."""

@@ -76,6 +76,7 @@ class Evaluator:
         config, corpus = folder.config, folder.corpus(data)
         settings = dataclasses.replace(settings or config.eval, **options)
         matching.check(settings, corpus.source_kind)
+        settings = matching.resolved(settings, corpus.split(split).captions)
         runner = Runner(
             mesh=sharding.nearest_mesh(config.mesh.fsdp),
             split=corpus.split(split),
@@ -146,6 +147,7 @@ def evaluate(
         "data": corpus.fingerprint,
         "judge": evaluator.judged_by,
         **decoding.record(),
+        "max_length": decoding.max_length or corpus.output_length(evaluator.runner.split),
         **matching.record(settings),
         "samples": settings.samples,
         **({"references": settings.references} if settings.references else {}),
@@ -172,6 +174,7 @@ def evaluate(
         "split": evaluator.split,
         "beams": decoding.beams,
         **({"decoding": decoding.label} if decoding.draws or decoding.wrapper else {}),
+        **({} if corpus.exact else {"tokenize": settings.tokenize}),
         **scored.scores,
         "depends_on": depends_on,
     }

@@ -22,6 +22,7 @@ from ssjax._src.evaluation.export import export
 from ssjax._src.evaluation.inputs import Reader, Sources, checked_texts
 from ssjax._src.evaluation.prefixes import Prefixes, continue_prefixes
 from ssjax._src.measures.decoding import Decoding, decode
+from ssjax._src.measures.likelihood import MOST_UNPREDICTED, unknown_share
 from ssjax._src.measures.runner import Runner
 from ssjax._src.measures.wrapping import Wrapper
 from ssjax._src.runs.folder import RunFolder
@@ -67,7 +68,9 @@ class Run:
 
     def __init__(self, folder: RunFolder, step: int) -> None:
         self._folder, data = folder, folder.manifest["data"]
-        self.config, self.step, self.length = folder.config, step, data["length"]
+        self.config, self.step = folder.config, step
+        self._fitting = folder.manifest.get("output_length", data["length"])
+        self.length = self.config.eval.max_length or self._fitting
         self._mesh = sharding.nearest_mesh(self.config.mesh.fsdp)
         self.source_kind = data["source_kind"]
         self._model = folder.model(step, self._mesh)
@@ -117,6 +120,7 @@ class Run:
         temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
+        max_length: int | None = None,
         backbone: str | None = None,
         **wrapper: Any,
     ) -> list[str]:
@@ -144,14 +148,15 @@ class Run:
             temperature=temperature,
             top_k=top_k,
             top_p=top_p,
+            max_length=max_length,
             **wrapper,
         )
         if seed is not None and not decoding.draws:
             _log.warning(f"the seed has no effect on {decoding.label}; set samples or temperature")
-        prefixes = None
+        prefixes, length = None, decoding.max_length or self._fitting
         if inputs is not None and self.source_kind == "none" and self._folder.config.data.path:
             inputs = checked_texts(inputs, "prefix")
-            prefixes = Prefixes(self.tokeniser, inputs, self.length)
+            prefixes = Prefixes(self.tokeniser, inputs, length)
         else:
             inputs = self._reader.listed(inputs)
         sources = self._reader.sources(inputs, backbone)
@@ -161,23 +166,32 @@ class Run:
         (wanted,) = np.nonzero(~blank[items])
         runner = self._runner(sources, len(wanted), seed, decoding.wrapper)
         model, texts = decoding.wrapper.around(self._model), [""] * len(items)
-        options: dict[str, Any] = {"length": self.length, "decoding": decoding}
+        options: dict[str, Any] = {"length": length, "decoding": decoding}
         if prefixes and len(items):
             rows = runner(continue_prefixes, [model], items, prefixes.rows[items], **options)
-            return list(map(prefixes.text, items.tolist(), rows))
+            return list(map(prefixes.text, items.tolist(), self._noting_cuts(rows)))
         if len(wanted):
             tokens = runner(decode, [model], items[wanted], numbers=wanted, **options)
-            for place, row in zip(wanted, tokens, strict=True):
+            for place, row in zip(wanted, self._noting_cuts(tokens), strict=True):
                 texts[place] = self.tokeniser.decode(row)
         return texts
+
+    def _noting_cuts(self, rows: np.ndarray) -> np.ndarray:
+        if cut := int(np.sum(~(rows == self.tokeniser.end).any(1))):
+            _log.warning(
+                f"{cut:,} of {len(rows):,} outputs had not ended after {rows.shape[1]:,} tokens; "
+                "max_length raises that limit"
+            )
+        return rows
 
     def log_prob(
         self, inputs: Any, texts: Any, *, backbone: str | None = None, **wrapper: Any
     ) -> np.ndarray:
         """Each text's log-probability in nats, its end token included. No text is cut.
 
-        Give an input for each text, one for all, or None for a model with no source. `wrapper` is
-        as in `generate`, and by default the run's.
+        A text that is largely unknown to the tokeniser has none, and gets NaN. Give an input for
+        each text, one for all, or None for a model with no source. `wrapper` is as in `generate`,
+        and by default the run's.
         """
         options = Wrapper.of(self._folder.config.eval, **wrapper)
         inputs, texts = self._reader.listed(inputs), checked_texts(texts, "text")
@@ -189,15 +203,18 @@ class Run:
         if not texts:
             return np.zeros(0)
         tokens = encode_rows(self.tokeniser, texts)
-        if strange := int((tokens == self.tokeniser.unknown).any(1).sum()):
+        unknown = unknown_share(self.tokeniser, tokens, axis=1)
+        if strange := np.count_nonzero(unknown):
             _log.warning(
                 f"{strange:,} of {len(texts):,} texts hold something that is not in the model's "
-                "vocabulary, and are scored with the unknown token in its place"
+                "vocabulary, and are scored with the unknown token in its place, or as NaN where "
+                f"that is over {MOST_UNPREDICTED:.0%} of their tokens"
             )
         runner = self._runner(self._reader.sources(inputs, backbone), len(texts), None, options)
         items = np.arange(len(texts)) % len(inputs)
         by_token = runner.along(_log_probs, [options.around(self._model)], items, tokens)
-        return by_token.sum(1, np.float64, where=tokens != self.tokeniser.pad)
+        totals = by_token.sum(1, np.float64, where=tokens != self.tokeniser.pad)
+        return np.where(unknown > MOST_UNPREDICTED, np.nan, totals)
 
     def evaluate(
         self,
@@ -219,8 +236,8 @@ class Run:
                 for the truth.
             measures: Further ones, built in or FILE.py:NAME, with commas between them.
             lowercase, tokenize: In place of the run's `eval.lowercase` and `eval.tokenize`.
-            decoding: `beams`, `length_penalty`, `temperature`, `top_k`, `top_p`, `guard`,
-                `noisy_channel`, or an option of those two.
+            decoding: `beams`, `length_penalty`, `temperature`, `top_k`, `top_p`, `max_length`,
+                `guard`, `noisy_channel`, or an option of those two.
         """
         if split not in ("val", "test"):
             raise UserError(f"split={split!r}: give val or test")

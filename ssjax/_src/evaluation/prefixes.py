@@ -26,7 +26,7 @@ class Prefixes:
             if len(ids) >= length:
                 raise UserError(
                     f"prefix {number + 1} has {len(ids):,} {unit}, and this run's texts stop at "
-                    f"data.max_length={length - 1}; shorten it, or train with a higher limit"
+                    f"{length:,} tokens; shorten it, or raise max_length"
                 )
             self.rows[number, : len(ids)] = ids
         if warning := unknown_warning(tokeniser, self._texts, "prefix"):

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import itertools
-import logging
 import math
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -11,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from ssjax._src.data.treebank import tokenise
+from ssjax._src.errors import Undefined
 from ssjax._src.measures import bleu, matching, scripts
 from ssjax._src.measures.references import check_references
 from ssjax._src.measures.seam import Conditions, Measure, Subject, with_source
@@ -50,7 +50,7 @@ _Item = tuple[Caption, list[Caption]]
 
 
 def caption_scores(
-    candidates: Sequence[str], references: Sequence[Sequence[str]], tokenize: str = matching.DEFAULT
+    candidates: Sequence[str], references: Sequence[Sequence[str]], tokenize: str = matching.USUAL
 ) -> CaptionScores:
     """Scores one candidate an item against that item's references.
 
@@ -58,12 +58,7 @@ def caption_scores(
     Any `tokenize` but the default takes the place of the official scorer's tokeniser.
     """
     check_references(candidates, references)
-    if len(candidates) == 1:
-        logging.getLogger("ssjax").warning(
-            "CIDEr is 0 for a single item: it weighs an n-gram by how rare it is among the items "
-            "being scored. Score several items together."
-        )
-    if tokenize != matching.DEFAULT:
+    if tokenize != matching.USUAL:
         candidates, references = matching.unknowns_apart(candidates, references)
     split = word_splitter(tokenize)
     items = [
@@ -82,7 +77,7 @@ def caption_scores(
 
 def word_splitter(tokenize: str) -> Callable[[str], list[str]]:
     """A caption's words, in lower case and without punctuation."""
-    if tokenize == matching.DEFAULT:
+    if tokenize == matching.USUAL:
         return tokenise
     split = matching.splitter(tokenize)
     return lambda text: [word for word in split(text.lower()) if not _is_punctuation(word)]
@@ -205,6 +200,10 @@ def _on_pictures(on: Conditions) -> bool:
 
 def _measure(key: str, label: str, *, pooled: bool = False) -> Measure:
     def compute(subject: Subject) -> float | np.ndarray:
+        if key == "cider" and len(subject.ids) == 1:
+            raise Undefined(
+                "it weighs an n-gram by how rare it is among the items, and there is only one"
+            )
         scores = subject.once(_scores)
         return scores.corpus[key] if pooled else scores.items[key]
 

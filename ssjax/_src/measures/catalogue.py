@@ -31,6 +31,7 @@ BUILT_IN = {
         likelihood.PERPLEXITY,
         likelihood.BITS_PER_BYTE,
         outputs.LENGTH,
+        outputs.CUT_OUTPUTS,
         outputs.VALID,
         outputs.DISTINCT,
         *captions.BLEU,
@@ -71,7 +72,7 @@ NEWER = {
 _FIELD = "eval.measures"
 # What else stands beside a measure's key: in scores, in the log, and in a report's columns.
 _RESERVED = re.compile(
-    "auto|step|split|beams|decoding|estimates|caveats|depends_on"
+    "auto|step|split|beams|decoding|tokenize|estimates|caveats|depends_on"
     "|loss|epsilon|reference_share|replaced_tokens|learning_rate"
     "|arm|method|seed|steps|train_seconds|audit_(contradictory|base_rate|epsilon)"
     r"|(recovery|corruption_loss)_(substitute|insert|delete|burst)_\d"

@@ -17,6 +17,7 @@ from ssjax.config import Eval
 
 _SEARCH = ("beams", "length_penalty")
 _SAMPLING = ("temperature", "top_k", "top_p")
+_LONGEST = 100_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,7 +25,8 @@ class Decoding:
     """The decoding options as they take effect. It draws if `temperature` is above 0.
 
     Make it with `of`, which resets options that have no effect, so that equal ways compare equal.
-    `wrapper` goes around the model before anything is decoded or measured.
+    `wrapper` goes around the model before anything is decoded or measured. A `max_length` of 0
+    fits the data.
     """
 
     beams: int = 1
@@ -32,6 +34,7 @@ class Decoding:
     temperature: float = 0.0
     top_k: int = 0
     top_p: float = 1.0
+    max_length: int = 0
     wrapper: wrapping.Wrapper = dataclasses.field(default_factory=wrapping.Wrapper)
 
     @classmethod
@@ -41,12 +44,15 @@ class Decoding:
         Any of `temperature`, `top_k` and `top_p` asks for a draw, in place of the run's beams.
         `beams` asks for a search, in place of the run's draws. A temperature of 0 never draws.
         """
-        names = (*_SEARCH, *_SAMPLING, *wrapping.OPTIONS)
+        names = (*_SEARCH, *_SAMPLING, "max_length", *wrapping.OPTIONS)
         for name in overrides.keys() - names:
             raise UserError(f"{name} is no decoding option; choose from {', '.join(names)}")
         of_wrapper = {name: overrides.pop(name, None) for name in wrapping.OPTIONS}
         wrapper = wrapping.Wrapper.of(settings, **of_wrapper)
-        return dataclasses.replace(cls._unwrapped(settings, overrides), wrapper=wrapper)
+        limit = overrides.pop("max_length", None)
+        limit = _checked("max_length", settings.max_length if limit is None else limit)
+        way = cls._unwrapped(settings, overrides)
+        return dataclasses.replace(way, max_length=limit, wrapper=wrapper)
 
     @classmethod
     def _unwrapped(cls, settings: Eval, overrides: dict[str, Any]) -> "Decoding":
@@ -114,7 +120,9 @@ class Decoding:
 
 def _checked(name: str, value: Any) -> Any:
     """The value as a plain int or float."""
-    if name in ("beams", "top_k"):
+    if name == "max_length" and isinstance(value, numbers.Integral) and int(value) > _LONGEST:
+        raise UserError(f"max_length can be at most {_LONGEST:,}, got {value}")
+    if name in ("beams", "top_k", "max_length"):
         least = int(name == "beams")
         if isinstance(value, numbers.Integral) and int(value) >= least:
             return int(value)

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from ssjax._src.core.decoder import Decoder, Specials
-from ssjax._src.data.corpus import Corpus
 from ssjax._src.measures import decoding, programs
 from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
 from ssjax._src.measures.seam import Estimate, Subject
@@ -57,12 +56,13 @@ def spread_over(count: int, samples: int) -> np.ndarray:
     return np.arange(samples) * count // samples
 
 
-def sampled(
-    runner: Runner, model: ModelOrOracle, corpus: Corpus, samples: int, temperature: float = 1.0
-) -> Ensemble:
+def sampled(subject: Subject, model: ModelOrOracle, temperature: float = 1.0) -> Ensemble:
+    """`eval.samples` draws. An exact task's are set against its truth, so they have its length."""
+    runner, corpus, samples = subject.runner, subject.corpus, subject.settings.samples
+    length = corpus.length if corpus.exact else subject.length
     items = spread_over(len(runner.split.ids), samples)
     heat = np.full(samples, temperature, np.float32)
-    tokens = runner(_tempered_sample, [model], items, heat, length=corpus.length)
+    tokens = runner(_tempered_sample, [model], items, heat, length=length)
     return Ensemble(items, tokens, np.full(samples, 1 / samples), exact=False)
 
 
@@ -100,10 +100,9 @@ def of_truth(subject: Subject) -> Ensemble:
 
 
 def sample_of_truth(subject: Subject) -> Ensemble:
-    runner, corpus, samples = subject.runner, subject.corpus, subject.settings.samples
-    if corpus.exact:
-        return sampled(runner, Oracle(corpus.tokeniser.size), corpus, samples)
-    return references(runner, samples)
+    if subject.corpus.exact:
+        return sampled(subject, Oracle(subject.tokeniser.size))
+    return references(subject.runner, subject.settings.samples)
 
 
 def of_model(subject: Subject) -> Ensemble:
@@ -131,7 +130,7 @@ def of_model(subject: Subject) -> Ensemble:
 
 
 def sample_of_model(subject: Subject) -> Ensemble:
-    return sampled(subject.runner, subject.model, subject.corpus, subject.settings.samples)
+    return sampled(subject, subject.model)
 
 
 def judged_truth(subject: Subject) -> tuple[Ensemble, programs.Judged]:

@@ -39,6 +39,9 @@ def score_given(
 ) -> Scored:
     """Scores one candidate an item against that item's references."""
     check_references(candidates, references)
+    settings = matching.resolved(settings, references)
     matching.splitter(settings.tokenize)
     subject = _Given(matching.Texts(candidates, references), settings)
-    return score(OF_TEXT if translation else OF_CAPTIONS, subject)
+    scored = score(OF_TEXT if translation else OF_CAPTIONS, subject)
+    scored.scores["tokenize"] = settings.tokenize
+    return scored

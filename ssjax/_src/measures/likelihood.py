@@ -1,10 +1,19 @@
 """Held-out likelihood, by token and by byte."""
 
+import re
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
+from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.data.vocabulary import UNKNOWN
+from ssjax._src.errors import Undefined
 from ssjax._src.measures import ensembles, pooled, programs
 from ssjax._src.measures.seam import Measure, Subject, always, on_real_text
+
+# If a tokeniser leaves out more of a text than this, its tokens' likelihood is not the text's.
+MOST_UNPREDICTED = 0.25
 
 
 def reference_rows(subject: Subject) -> np.ndarray:
@@ -24,8 +33,32 @@ def reference_lengths(subject: Subject) -> np.ndarray:
     return subject.runner.split.lengths[reference_rows(subject)]
 
 
-def _nll(subject: Subject) -> float:
+def token_loss(subject: Subject) -> float:
+    """The NLL of the tokens, whatever they keep of the text."""
     return subject.once(reference_losses).sum() / reference_lengths(subject).sum()
+
+
+def unknown_share(tokeniser: CheckedTokeniser, rows: np.ndarray, axis: int | None = None) -> Any:
+    text = np.sum((rows != tokeniser.pad) & (rows != tokeniser.end), axis)
+    return np.sum(rows == tokeniser.unknown, axis) / np.maximum(text, 1)
+
+
+def _require_text(subject: Subject) -> None:
+    """Case, punctuation and spacing do not count here, since captions are scored without them."""
+    if subject.corpus.exact:
+        return
+    unknown = unknown_share(subject.tokeniser, subject.reference_tokens)
+    lost = max(unknown, _edited(subject, lambda text: re.sub(r"\W", "", text.lower())))
+    if lost > MOST_UNPREDICTED:
+        raise Undefined(
+            f"the tokeniser loses {lost:.0%} of the text, as unknown words or otherwise, so the "
+            "model does not predict it; data.tokeniser=bpe keeps any text"
+        )
+
+
+def _nll(subject: Subject) -> float:
+    subject.once(_require_text)
+    return token_loss(subject)
 
 
 def _by_item(subject: Subject, by_reference: np.ndarray) -> np.ndarray:
@@ -44,21 +77,30 @@ def _texts(subject: Subject) -> list[str]:
 
 def _bits_and_bytes(subject: Subject) -> np.ndarray:
     """The end token is paid for, so each text's end counts as a byte, as a line break would."""
+    subject.once(_require_text)
     bits = subject.once(reference_losses).sum(1) / np.log(2)
     sizes = np.array([len(text.encode()) + 1 for text in _texts(subject)])[reference_rows(subject)]
     return np.stack([_by_item(subject, bits), _by_item(subject, sizes)], axis=1)
 
 
 def _lost_text(subject: Subject) -> float:
+    return _edited(subject, str)
+
+
+def _edited(subject: Subject, plain: Callable[[str], str]) -> float:
     """The byte edits from the references' tokens back to their text, as a share of its bytes."""
     from rapidfuzz.distance import Levenshtein
 
     def spelt(text: str) -> bytes:  # No text holds this byte, so `<unk>` is near no word.
-        return text.encode().replace(UNKNOWN.encode(), b"\xff")
+        return b"\xff".join(plain(part).encode() for part in text.split(UNKNOWN))
 
-    texts, kept = _texts(subject), map(subject.tokeniser.decode, subject.reference_tokens)
+    texts, kept = _texts(subject), subject.once(_kept_texts)
     edits = sum(map(Levenshtein.distance, map(spelt, texts), map(spelt, kept)))
-    return edits / max(sum(len(text.encode()) for text in texts), 1)
+    return edits / max(sum(len(plain(text).encode()) for text in texts), 1)
+
+
+def _kept_texts(subject: Subject) -> list[str]:
+    return list(map(subject.tokeniser.decode, subject.reference_tokens))
 
 
 def _flattered(subject: Subject) -> str:

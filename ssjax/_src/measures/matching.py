@@ -1,5 +1,6 @@
 """How outputs are matched with references: letter case, what a word is, and the unknown word."""
 
+import dataclasses
 import functools
 import logging
 import sys
@@ -12,7 +13,7 @@ from ssjax._src.measures.seam import Subject
 from ssjax.config import Eval
 
 OPTIONS = ("lowercase", "tokenize")
-DEFAULT = Eval().tokenize
+AUTO, USUAL = "auto", "13a"
 # As in `data.vocabulary`, which imports JAX.
 UNKNOWN = "<unk>"
 
@@ -28,9 +29,19 @@ def record(settings: Eval) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value != getattr(Eval(), name)}
 
 
+def resolved(settings: Eval, references: Sequence[Sequence[str]]) -> Eval:
+    """With the tokeniser that `auto` stands for on these references."""
+    if settings.tokenize != AUTO:
+        return settings
+    from ssjax._src.measures import scripts
+
+    return dataclasses.replace(settings, tokenize=scripts.tokenize_for(references))
+
+
 def check(settings: Eval, source_kind: str) -> None:
     """Refuses a tokeniser that cannot be loaded, and warns of an option that nothing reads."""
-    splitter(settings.tokenize)
+    if settings.tokenize != AUTO:
+        splitter(settings.tokenize)
     if settings.lowercase and source_kind != "source":
         logging.getLogger("ssjax").warning(
             "lowercase has no effect here: it is for the scores of a text source, and caption "
@@ -41,7 +52,7 @@ def check(settings: Eval, source_kind: str) -> None:
 @functools.cache
 def splitter(tokenize: str) -> Callable[[str], list[str]]:
     """A text's words: those between spaces, unless one of sacreBLEU's tokenisers was chosen."""
-    return str.split if tokenize == DEFAULT else sacrebleu_splitter(tokenize)
+    return str.split if tokenize == USUAL else sacrebleu_splitter(tokenize)
 
 
 def sacrebleu_splitter(tokenize: str) -> Callable[[str], list[str]]:
@@ -49,7 +60,7 @@ def sacrebleu_splitter(tokenize: str) -> Callable[[str], list[str]]:
 
     if tokenize not in BLEU.TOKENIZERS:
         raise UserError(
-            f"tokenize cannot be {tokenize!r}; choose from {', '.join(BLEU.TOKENIZERS)}"
+            f"tokenize cannot be {tokenize!r}; choose from auto, {', '.join(BLEU.TOKENIZERS)}"
         )
     try:
         spaced = BLEU(tokenize=tokenize).tokenizer

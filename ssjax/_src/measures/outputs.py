@@ -31,6 +31,13 @@ LENGTH = Measure(
     decimals=2,
     validated=with_source,
 )
+CUT_OUTPUTS = Measure(
+    "cut_outputs",
+    "cut outputs",
+    None,
+    lambda subject: ~(subject.tokens == subject.tokeniser.end).any(1),
+    note="the share of outputs that reached eval.max_length before they ended.",
+)
 VALID = Measure(
     "valid",
     "valid",

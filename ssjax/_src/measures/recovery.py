@@ -93,7 +93,7 @@ def _own(subject: Subject, samples: Ensemble) -> ByDistance:
 
 def _divergences(subject: Subject) -> dict[str, ByDistance]:
     """Every kind. A model that never slips has no values for its own slips, and a count of 0."""
-    hot = sampled(subject.runner, subject.model, subject.corpus, subject.settings.samples, HOT)
+    hot = sampled(subject, subject.model, HOT)
     return _divergences_at_one_place(subject) | {
         "mixed": _mixed(subject),
         "own": _own(subject, subject.once(sample_of_model)),

@@ -8,7 +8,7 @@ import numpy as np
 
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError, refuse_if
-from ssjax._src.measures import bleu, captions
+from ssjax._src.measures import bleu, captions, matching
 from ssjax._src.measures.captions import Caption
 from ssjax._src.measures.scoring import read
 from ssjax._src.measures.seam import Conditions, Measure, Subject
@@ -29,6 +29,7 @@ _CACHED_ITEMS = 8192
 def open_reward(field: str, name: str, corpus: Corpus, tokenize: str) -> Reward:
     """`name`, the value of `field`, is one of `BUILT_IN`, or a `Measure` as FILE.py:NAME."""
     found = user_code.find(field, name, dict.fromkeys(BUILT_IN))
+    tokenize = matching.resolved(Eval(tokenize=tokenize), corpus.split("train").captions).tokenize
     if name not in BUILT_IN:
         return _of_measure(f"{field}: {name.partition('@')[0]}", found, corpus, tokenize)
     refuse_if(

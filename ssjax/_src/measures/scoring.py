@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ssjax._src.core.intractable import NoLikelihood
-from ssjax._src.errors import UserError
+from ssjax._src.errors import Undefined, UserError
 from ssjax._src.measures.seam import Estimate, Measure, Subject
 
 
@@ -59,7 +58,7 @@ def score(measures: Iterable[Measure], subject: Subject) -> Scored:
     for measure in measures:
         try:
             reading = read(measure, subject)
-        except NoLikelihood as reason:
+        except Undefined as reason:
             caveats[measure.key] = f"left out, since {reason}"
             continue
         values[measure.key], labels[measure.key] = reading.value, measure.description()

@@ -12,6 +12,8 @@ _PHRASE = (
     r"|[\p{Line_Break=SA}\p{Tibetan}]{12}"
 )
 _KANA = r"[\p{Hiragana}\p{Katakana}]{2}"
+_NO_SPACES = r"[\p{Hiragana}\p{Katakana}\p{Line_Break=SA}\p{Tibetan}]"
+_TEXTS_TO_TRY = 5_000
 _LOOSE_MARK = r"^\p{M}"
 # Shares of a side's characters. Below them, a script is only quoted in text of another.
 _IN_PHRASES, _IN_LOOSE_MARKS = 0.2, 0.05
@@ -27,6 +29,25 @@ _AT_MARKS = (
 )
 
 
+def tokenize_for(references: Sequence[Sequence[str]]) -> str:
+    """The one of sacreBLEU's tokenisers that suits these texts, and needs no further package."""
+    texts = [text for each in references for text in each]
+    if all(map(str.isascii, texts)):
+        return matching.USUAL
+    import regex
+
+    from ssjax._src.data.treebank import tokenise
+
+    texts = texts[:: -(-len(texts) // _TEXTS_TO_TRY)]
+    letters = regex.findall(r"[\p{L}\p{M}]", "".join(texts))
+    if _share(_NO_SPACES, letters) > _IN_PHRASES:
+        return "char"
+    if _share(r"\p{Han}", letters) > _IN_PHRASES:
+        return "char" if _share(_NO_SPACES, letters) > _IN_LOOSE_MARKS else "zh"
+    words = [word for text in texts for word in tokenise(text)]
+    return "intl" if _share(_LOOSE_MARK, words) > _IN_LOOSE_MARKS else matching.USUAL
+
+
 def caveat(split: Callable[[str], list[str]], tokenize: str, *sides: Sequence[str]) -> str:
     """What is wrong with `split` for the texts of any side, if anything. `tokenize` chose it."""
     for texts in sides:
@@ -37,7 +58,7 @@ def caveat(split: Callable[[str], list[str]], tokenize: str, *sides: Sequence[st
             return _UNSPACED
         if tokenize == "zh" and _share(_KANA, words) > _IN_PHRASES:
             return _UNSPACED
-        if tokenize == matching.DEFAULT and _share(_LOOSE_MARK, words) > _IN_LOOSE_MARKS:
+        if tokenize == matching.USUAL and _share(_LOOSE_MARK, words) > _IN_LOOSE_MARKS:
             return _AT_MARKS
     return ""
 

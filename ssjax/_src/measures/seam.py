@@ -157,8 +157,10 @@ class Subject:
     _kept: dict[Callable[..., Any], Any] = dataclasses.field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        from ssjax._src.measures import wrapping
+        from ssjax._src.measures import matching, wrapping
 
+        settings = matching.resolved(self.settings, self.runner.split.captions)
+        object.__setattr__(self, "settings", settings)
         for name, value in wrapping.parts_of(self).items():
             object.__setattr__(self, name, value)
 
@@ -196,12 +198,17 @@ class Subject:
             return None
         return _read_only(split.sources(np.arange(len(split.ids))))
 
+    @property
+    def length(self) -> int:
+        """The most tokens in an output, its end token included."""
+        return self.decoding.max_length or self.corpus.output_length(self.runner.split)
+
     @functools.cached_property
     def tokens(self) -> np.ndarray:
         """The outputs as `[items, time]` ids, each with its end token and then padding."""
         from ssjax._src.measures.decoding import decode
 
-        items, length = np.arange(len(self.ids)), self.corpus.length
+        items, length = np.arange(len(self.ids)), self.length
         tokens = self.runner(decode, [self.model], items, length=length, decoding=self.decoding)
         return _read_only(tokens)
 

@@ -7,9 +7,8 @@ from typing import Any
 
 from ssjax._src.core.backspace import require_spare_token
 from ssjax._src.core.decoder import Specials
-from ssjax._src.core.intractable import NoLikelihood
 from ssjax._src.data.corpus import Corpus
-from ssjax._src.errors import UserError
+from ssjax._src.errors import Undefined, UserError
 from ssjax._src.measures import matching
 from ssjax._src.measures.catalogue import (
     BUILT_IN,
@@ -19,7 +18,7 @@ from ssjax._src.measures.catalogue import (
     require_applicable,
 )
 from ssjax._src.measures.decoding import Decoding
-from ssjax._src.measures.likelihood import NLL
+from ssjax._src.measures.likelihood import NLL, token_loss
 from ssjax._src.measures.runner import Oracle, Runner, Trained
 from ssjax._src.measures.scoring import read, warn_of
 from ssjax._src.measures.seam import Conditions, Measure, Subject
@@ -31,25 +30,27 @@ from ssjax.config import Config
 def validate(runner: Runner, model: Trained, corpus: Corpus, config: Config) -> dict[str, float]:
     """The first score is the NLL, or its bound. If that is not finite, it is the only one.
 
-    Real text has no judge here. No guard or channel is used, so they change no run's checkpoints.
+    Real text has no judge here. No guard, channel or `eval.max_length` is used, so they change no
+    run's checkpoints.
     """
     subject = Subject(
         runner=runner,
         corpus=corpus,
         model=as_trained(model, config),
         judge=Oracle(corpus.tokeniser.size) if corpus.exact else None,
-        decoding=dataclasses.replace(Decoding.of(config.eval), wrapper=Wrapper()),
+        decoding=dataclasses.replace(Decoding.of(config.eval), max_length=0, wrapper=Wrapper()),
         settings=config.eval,
     )
     first = _likelihood(config)
-    scores = {first.key: read(first, subject).value}
+    # Checkpoints share their tokens, so these rank them even where the text has no likelihood.
+    scores = {first.key: float(token_loss(subject) if first is NLL else first.compute(subject))}
     if math.isfinite(scores[first.key]):
         on, select = _conditions(config, corpus), selected(config, corpus.source_kind)
         for key, measure in _measurable(config, corpus).items():
             try:
-                if key == select or measure.validated(on):
+                if measure is not first and (key == select or measure.validated(on)):
                     scores[key] = read(measure, subject).value
-            except NoLikelihood as reason:
+            except Undefined as reason:
                 if key == select:
                     raise UserError(
                         f"train.select={key}: {reason}; select by {first.key}, or by a measure "

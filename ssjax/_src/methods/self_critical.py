@@ -44,7 +44,7 @@ class SelfCritical:
         baseline: str = "leave_one_out",
         samples: int = 5,
         temperature: float = 1.0,
-        tokenize: str = matching.DEFAULT,
+        tokenize: str = matching.AUTO,
     ) -> None:
         refuse_if(
             baseline not in _BASELINES,

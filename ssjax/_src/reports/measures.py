@@ -84,6 +84,11 @@ OVERLAP = (
 OUTPUTS = (
     _score("valid", "valid", note="Valid: the share of decoded outputs that the task allows."),
     _score("length", "length", 2, note="Length: mean words of an output."),
+    _score(
+        "cut_outputs",
+        "cut outputs",
+        note="Cut outputs: the share that reached the length limit before they ended.",
+    ),
     _score("distinct", "distinct", note="Distinct: the share of outputs that are distinct."),
     _score(
         "output_repetition",

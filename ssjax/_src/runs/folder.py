@@ -153,6 +153,7 @@ class RunFolder:
             "teacher": teacher,
             "start": start and start._asdict(),
             "data": describe_data(corpus),
+            "output_length": max(corpus.output_length(corpus.split(n)) for n in corpus.loaders),
         }
         files.write_json(self.path / _MANIFEST, manifest)
         self.manifest = manifest

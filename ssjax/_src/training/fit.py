@@ -15,7 +15,7 @@ from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Corpus, Split
 from ssjax._src.data.pretrained import Pretrained
 from ssjax._src.data.tokenisers import CheckedTokeniser
-from ssjax._src.errors import RunError, UserError
+from ssjax._src.errors import RunError, UserError, refuse_if
 from ssjax._src.measures import programs
 from ssjax._src.measures.decoding import Decoding, decode
 from ssjax._src.measures.runner import Runner, Trained
@@ -52,6 +52,10 @@ def plan_on(config: Config, devices: Sequence[Any]) -> Plan:
 
 def _longest_text(config: Config) -> Corpus:
     """Stands in for a dataset: plain text, all of which has `data.max_length` tokens."""
+    refuse_if(
+        not config.data.max_length,
+        "with no dataset, the rows' length is unknown; set data.path, or data.max_length",
+    )
     found, length = resolve(config.model.name, config.model.revision), config.data.max_length + 1
     tokeniser = CheckedTokeniser(Pretrained, Pretrained.learn((), str(found.folder)))
     split = Split(
