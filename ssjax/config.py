@@ -71,6 +71,12 @@ class Data:
         "pretrained: the text that the model continues, with {source} in it. In a flag, \\n is a "
         "line break and \\\\ a backslash.",
     )
+    special_tokens: str = _field(
+        "auto",
+        "pretrained: whether a special token's name in a source or a target, such as <|im_end|>, "
+        "is that token or is text. auto is text, and refuses data in which most rows have one.",
+        ("auto", "ids", "text"),
+    )
     memory_gb: float = _field(1.0, "A split with more source data than this is streamed from disk.")
 
     task: str = _field(
@@ -279,7 +285,7 @@ class Train:
     )
     precision: str = _field(
         "float32",
-        "The type of the model's arithmetic. Weights and the loss stay in float32.",
+        "The type of the model's arithmetic. Weights, logits and the loss stay in float32.",
         ("float32", "bfloat16"),
     )
     accumulate: int = _field(

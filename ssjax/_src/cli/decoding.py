@@ -29,7 +29,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     description = "Draw each token from the fewest that hold this share of the mass."
     absl_flags.DEFINE_float("top_p", None, description, flag_values=flags)
     description = (
-        "The most tokens in an output, with its end, by default the run's. 0 fits all."
+        "The most tokens in an output, with its end. By default the run's eval.max_length."
     )
     absl_flags.DEFINE_integer("max_length", None, description, flag_values=flags)
     for name, description in _WRAPPERS.items():

@@ -1,8 +1,9 @@
 """Saves a run's weights as safetensors, with its tokeniser and settings.
 
 The files can be read without ssjax. A pretrained model is written with its adapter merged, as a
-folder that `transformers` opens. An earlier export in --out is replaced, and no other file is.
-Prints one JSON object, with `out`, `step`, `parameters` and `files`.
+folder that `transformers` opens. An earlier export of another model in --out is replaced only with
+--overwrite, and no other file ever is. Prints one JSON object, with `out`, `step`,
+`parameters` and `files`.
 
 Example:
   ssjax export --workdir=runs/mine --out=exports/mine
@@ -20,6 +21,8 @@ from ssjax._src.errors import UserError
 def define_flags(flags: absl_flags.FlagValues) -> None:
     options.define_checkpoint(flags, "best (on validation), latest, or a step")
     absl_flags.DEFINE_string("out", None, "The folder to write into.", flag_values=flags)
+    description = "Replace an export of another model in --out. A run that tunes it then stops."
+    absl_flags.DEFINE_bool("overwrite", False, description, flag_values=flags)
 
 
 def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
@@ -30,8 +33,5 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     from ssjax._src.training import runtime
 
     runtime.set_up()
-    print(
-        json.dumps(
-            load(workdir, step, trust_code=flags.trust_code, base=flags.base).export(flags.out)
-        )
-    )
+    loaded = load(workdir, step, trust_code=flags.trust_code, base=flags.base)
+    print(json.dumps(loaded.export(flags.out, overwrite=flags.overwrite)))

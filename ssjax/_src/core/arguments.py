@@ -13,7 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
-from ssjax._src.core.decoder import Decoder, Specials, batch_size, first_inputs, vocabulary_size
+from ssjax._src.core.decoder import (
+    USUAL_RULES,
+    Decoder,
+    Specials,
+    TokenRules,
+    batch_size,
+    first_inputs,
+    retold,
+    vocabulary_size,
+)
 from ssjax._src.core.feeds import Feed, is_discrete
 from ssjax._src.core.soundness import (
     Sound,
@@ -50,7 +59,7 @@ def admit(
 ) -> Admitted:
     require_count("passes", passes, 0)
     specials, vocabulary = Specials.of(decoder), vocabulary_size(decoder)
-    real, sound = read_reference(reference, specials, vocabulary)
+    real, sound = read_reference(reference, specials, vocabulary, decoder.rules)
     _require_rows(decoder, len(real), "the decoder")
     in_range = require_probability("epsilon", epsilon)
     if feed.pick is not None:
@@ -60,6 +69,8 @@ def admit(
         _require_vectors(decoder)
     if target is not None:
         _require_rows(target, len(real), "the target")
+        if decoder.rules.says_start and target.rules.says_start:  # Both are pretrained.
+            target = retold(target, specials, decoder.rules)
         sound &= specials.require_in(target, "the target")
         if (theirs := vocabulary_size(target)) != vocabulary:
             raise UserError(
@@ -95,7 +106,9 @@ def _require_temperature(temperature: ArrayLike) -> Sound:
     )
 
 
-def read_reference(reference: Any, specials: Specials, vocabulary: int) -> tuple[Array, Sound]:
+def read_reference(
+    reference: Any, specials: Specials, vocabulary: int, rules: TokenRules = USUAL_RULES
+) -> tuple[Array, Sound]:
     """Which positions of `[batch, time]` hold a word or the end token, and whether all is in order.
 
     Where padding is the end token, the first of them is the end.
@@ -105,7 +118,7 @@ def read_reference(reference: Any, specials: Specials, vocabulary: int) -> tuple
         raise UserError(f"the reference must be [batch, time], got shape {tokens.shape}")
     pad, start, end = map(as_array, specials)
     ends, pads = tokens == end, tokens == pad
-    stops = ends | pads
+    stops = pads if rules.inner_ends else ends | pads
     over = stops.cumsum(1) > stops
     real = ~over & (ends | ~pads)
     ids = f"with pad={pad}, start={start} and end={end}"
@@ -120,7 +133,7 @@ def read_reference(reference: Any, specials: Specials, vocabulary: int) -> tuple
         "give the words, one end token, then padding on the right, and pass its id as `pad`",
     )
     sound &= require(
-        ~real | ends | (tokens != start),
+        ~real | ends | (tokens != start) | rules.says_start,
         f"the reference holds the start token, {ids}; leave it out, as it is fed for you",
     )
     return real, sound

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from ssjax._src.core import loops
-from ssjax._src.core.decoder import Decoder, Specials
-from ssjax._src.errors import Undefined, UserError
+from ssjax._src.core.decoder import USUAL_RULES, Decoder, Specials
+from ssjax._src.errors import Undefined, UserError, refuse_if
 
 # A token with a wrong one and a backspace before it takes this many steps.
 STRETCH = 3
@@ -25,11 +25,17 @@ def require_spare_token(specials: Specials) -> None:
 def with_backspace(decoder: Decoder) -> Decoder:
     """The same model, free to give its start token. Padding's id now stands for the start."""
     require_spare_token(Specials.of(decoder))
+    refuse_if(
+        decoder.rules.inner_ends,
+        "backspace takes the start token, which a text may hold under data.special_tokens=ids; "
+        "use another method, or data.special_tokens=text",
+    )
 
     def embed(tokens: Int[Array, " n"]) -> Array:
         return decoder.embed(jnp.where(tokens == decoder.pad, decoder.start, tokens))
 
-    return dataclasses.replace(decoder, embed=embed, start=decoder.pad)
+    # It is trained to type any token as a mistake, and one end token.
+    return dataclasses.replace(decoder, embed=embed, start=decoder.pad, rules=USUAL_RULES)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,7 +56,8 @@ class Surviving(Decoder):
             )
 
         parts = {"state": decoder.state, "embed": decoder.embed, "step": refuse, "readout": refuse}
-        return cls(**parts, **Specials.of(decoder)._asdict(), typist=with_backspace(decoder))
+        ids = Specials.of(decoder)._asdict()
+        return cls(**parts, **ids, rules=decoder.rules, typist=with_backspace(decoder))
 
 
 def survivors(

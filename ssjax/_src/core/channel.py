@@ -101,7 +101,7 @@ def noisy_channel(
     def step(state: Any, fed: Int[Array, " batch"], position: Array) -> tuple[Any, Array]:
         old, ended = state
         # What follows the end is padding, which would only scatter the hypotheses' positions.
-        ended |= (position > 0) & ~is_word(fed, specials)
+        ended |= (position > 0) & _stops(fed, decoder)
         idle = (ended | (position == 0))[:, None]
         onward, is_fed = joint(old), jnp.arange(vocabulary) == fed[:, None, None]
         shown = jnp.where(is_fed, log_keep, jnp.where(word, log_hide, -jnp.inf))
@@ -157,12 +157,19 @@ def noisy_channel(
         embed=jnp.asarray,
         step=step,
         readout=readout,
+        rules=decoder.rules,
         **specials._asdict(),
     )
 
 
 def is_word(tokens: Any, specials: Specials) -> Bool[Array, "*n"]:
     return (tokens != specials.pad) & (tokens != specials.start) & (tokens != specials.end)
+
+
+def _stops(tokens: Int[Array, " batch"], decoder: Decoder) -> Bool[Array, " batch"]:
+    rules, ends = decoder.rules, tokens == decoder.end
+    is_banned = (tokens == decoder.start) & ~ends & (not rules.says_start)
+    return (tokens == decoder.pad) | is_banned | (ends & (not rules.inner_ends))
 
 
 def _log_q(decoder: Decoder, features: Float[Array, "n f"]) -> Float[Array, "n vocab"]:

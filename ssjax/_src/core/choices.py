@@ -162,4 +162,7 @@ def scored_positions(
     if not open_ended:
         return turns.reference != decoder.pad
     ends = chosen == decoder.end
+    if decoder.rules.inner_ends:
+        goes_on = jnp.roll(turns.reference != decoder.pad, -1, 0).at[-1].set(False)
+        ends &= ~(goes_on & (turns.reference == decoder.end))
     return (jnp.cumsum(ends, axis=0) - ends == 0) & (chosen != decoder.pad)

@@ -1,11 +1,12 @@
 """The decoder contract, and running a decoder over inputs that are already known."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ssjax._src.core import loops
@@ -14,6 +15,7 @@ from ssjax._src.core.soundness import Sound, is_integer, is_known, require
 from ssjax._src.errors import UserError
 
 PAD, START, END = 0, 1, 2
+_NEGLIGIBLE = 20.0  # Nats. So small a share of a probability is lost in single precision.
 
 
 class Specials(NamedTuple):
@@ -40,6 +42,23 @@ class Specials(NamedTuple):
         return sound
 
 
+class TokenRules(NamedTuple):
+    """Where a pretrained model is freer with its special tokens than one that ssjax began.
+
+    Attributes:
+        other_ends: These end a text too. Their mass goes to the end token.
+        says_start: The start token keeps its mass, and a reference may hold it.
+        inner_ends: A reference may go on after an end token, as a chat does after each turn.
+    """
+
+    other_ends: tuple[int, ...] = ()
+    says_start: bool = False
+    inner_ends: bool = False
+
+
+USUAL_RULES = TokenRules()
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Decoder:
     """A sequence decoder for one batch, as pure functions that close over weights and source.
@@ -59,6 +78,7 @@ class Decoder:
             gives it no mass, unless it is also the end token.
         start: The first input. It gets no mass either, unless it is also the end token.
         end: The token that ends a sequence.
+        rules: A pretrained model's exceptions to the above. A wrapper passes them on.
     """
 
     state: Any
@@ -69,6 +89,7 @@ class Decoder:
     pad: int = PAD
     start: int = START
     end: int = END
+    rules: TokenRules = USUAL_RULES
 
     def __post_init__(self) -> None:
         for name, token in Specials.of(self)._asdict().items():
@@ -119,14 +140,49 @@ def read_logits(decoder: Decoder, features: Float[Array, "n f"]) -> Float[Array,
     """The logits of the model's distribution q, in at least single precision."""
     logits = decoder.readout(features)
     logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
-    unsaid = (decoder.pad, decoder.start)
+    logits = _joined(logits, decoder.end, decoder.rules.other_ends)
+    unsaid = (decoder.pad, decoder.pad if decoder.rules.says_start else decoder.start)
     if is_known((unsaid, decoder.end)) and not any(
         0 <= token < logits.shape[-1] and token != decoder.end for token in unsaid
     ):
         return logits  # XLA would copy them to add zeros.
     tokens = jnp.arange(logits.shape[-1])
-    banned = ((tokens == decoder.pad) | (tokens == decoder.start)) & (tokens != decoder.end)
+    banned = ((tokens == unsaid[0]) | (tokens == unsaid[1])) & (tokens != decoder.end)
     return logits + jnp.where(banned, -jnp.inf, 0).astype(logits.dtype)
+
+
+def _joined(logits: Array, end: int, others: Sequence[int]) -> Array:
+    """With the mass of `others` moved to `end`."""
+    if not others:
+        return logits
+    ends, tokens = np.array([end, *others]), jnp.arange(logits.shape[-1])
+    whole = jax.nn.logsumexp(logits[..., ends], -1, keepdims=True)
+    return jnp.where(tokens == end, whole, jnp.where(jnp.isin(tokens, ends), -jnp.inf, logits))
+
+
+def retold(decoder: Decoder, specials: Specials, rules: TokenRules) -> Decoder:
+    """A teacher or a judge, in the terms of a model with its vocabulary and another start or end.
+
+    The mass of every token that ends a text for either of them goes to that model's end.
+    """
+    if decoder.pad != specials.pad or (Specials.of(decoder), decoder.rules) == (specials, rules):
+        return decoder
+    ends = {decoder.end, *decoder.rules.other_ends, *rules.other_ends} - {specials.end}
+
+    def readout(features: Array) -> Array:
+        logits = _joined(read_logits(decoder, features), specials.end, sorted(ends))
+        # The other model may give these, and with no mass here its divergence would be infinite.
+        emptied = jnp.isin(jnp.arange(logits.shape[-1]), np.array([decoder.start, *ends]))
+        trace = logits[..., specials.end, None] - _NEGLIGIBLE
+        return jnp.where(emptied & jnp.isneginf(logits), trace, logits)
+
+    def embed(tokens: Array) -> Array:
+        if decoder.rules.says_start:  # It is then text, and the first input is not read.
+            return decoder.embed(tokens)
+        return decoder.embed(jnp.where(tokens == specials.start, decoder.start, tokens))
+
+    changes: dict[str, Any] = {"readout": readout, "embed": embed, "rules": rules}
+    return dataclasses.replace(decoder, **changes, **specials._asdict())
 
 
 def shift_right(decoder: Decoder, tokens: Int[Array, "time batch"]) -> Int[Array, "time batch"]:

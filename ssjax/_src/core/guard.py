@@ -85,6 +85,7 @@ def guard(decoder: Decoder, *, threshold: ArrayLike = 0.01, top_k: int = 64) -> 
         step=step,
         readout=decoder.readout,
         step_and_read=step_and_read,
+        rules=decoder.rules,
         **Specials.of(decoder)._asdict(),
     )
 

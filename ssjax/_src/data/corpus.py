@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ssjax._src.core.decoder import Specials
+from ssjax._src.core.decoder import USUAL_RULES, Specials, TokenRules
 from ssjax._src.data.tokenisers import (
     CheckedTokeniser,
     describe_tokenisers,
@@ -43,7 +43,7 @@ class Split:
         streamed: Whether `sources` reads from disk.
         source_lengths: For text sources, the tokens in each item's.
         result_ids: What COCO's results format calls each item.
-        specials: The special ids in `tokens`, which are the vocabulary's.
+        specials, rules: The special ids in `tokens` and their use, which are the vocabulary's.
     """
 
     ids: Sequence[str]
@@ -56,6 +56,7 @@ class Split:
     source_lengths: np.ndarray | None = None
     truth: Truth | None = None
     specials: Specials = dataclasses.field(default_factory=Specials)
+    rules: TokenRules = USUAL_RULES
 
     @functools.cached_property
     def items(self) -> np.ndarray:
@@ -162,19 +163,28 @@ def describe_data(corpus: Corpus) -> dict[str, Any]:
 
 
 def other_tokens(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | None:
-    """What keeps a model of one description from reading the other's data, if anything."""
+    """What keeps a model of one description from reading the other's data, if anything.
+
+    A pretrained model may have another start or end, as a base and its chat model do.
+    """
+    any_ends = any(map(_is_pretrained, (ours, theirs)))
     for side in ("", "source_"):
-        if _token_map(ours, side) != _token_map(theirs, side):
+        if _token_map(ours, side, any_ends) != _token_map(theirs, side, any_ends):
             return f"{side}vocabulary".replace("_", " ")
     keys = ("source_kind", "source_shape", "backbone")
     return next((key.replace("_", " ") for key in keys if ours[key] != theirs[key]), None)
 
 
-def _token_map(data: Mapping[str, Any], side: str) -> object:
+def _is_pretrained(data: Mapping[str, Any]) -> bool:
+    return "rules" in data.get("tokeniser", {})
+
+
+def _token_map(data: Mapping[str, Any], side: str, any_ends: bool) -> object:
     if data[f"{side}vocabulary"] is None:
         return None
     vocabulary = stored_vocabulary(data, side)
     # Where two ids share a name, equal names do not show that the ids mean the same.
     distinct = len(vocabulary.numbers) == len(vocabulary.words)
     state = None if distinct else data.get(f"{side}tokeniser", {}).get("state")
-    return vocabulary.names, Specials.of(vocabulary), state
+    specials = vocabulary.pad if any_ends else Specials.of(vocabulary)
+    return vocabulary.size, vocabulary.words, vocabulary.ordinary.tolist(), specials, state

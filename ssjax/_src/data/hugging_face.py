@@ -58,15 +58,16 @@ class HuggingFace:
         ]
 
     def encode(self, text: str) -> list[int]:
-        if re.search("[\ud800-\udfff]", text):
-            raise UserError(f"{text!r:.80} is not valid Unicode; give it in UTF-8")
-        ids = self._tokeniser.encode(text, add_special_tokens=False).ids
-        if self._special.isdisjoint(ids):
-            return ids
-        return [part for token in ids for part in self._as_text(token)]
+        require_unicode(text)
+        return self._spelt(self._tokeniser.encode(text, add_special_tokens=False).ids)
 
     def decode(self, ids: Iterable[int]) -> str:
         return self._tokeniser.decode(list(ids), skip_special_tokens=False)
+
+    def _spelt(self, ids: list[int]) -> list[int]:
+        if self._special.isdisjoint(ids):
+            return ids
+        return [part for token in ids for part in self._as_text(token)]
 
     def _as_text(self, token: int) -> list[int]:
         """Some vocabularies, such as T5's, hold their special tokens as pieces of text too."""
@@ -74,6 +75,11 @@ class HuggingFace:
             return [token]
         pieces = map(self._tokeniser.model.tokenize, self.names[token] or "")
         return [piece.id for each in pieces for piece in each]
+
+
+def require_unicode(text: str) -> None:
+    if re.search("[\ud800-\udfff]", text):
+        raise UserError(f"{text!r:.80} is not valid Unicode; give it in UTF-8")
 
 
 def load_tokeniser(spec: dict[str, Any]) -> "tokenizers.Tokenizer":
@@ -127,5 +133,18 @@ def _find(place: str, filename: str) -> pathlib.Path | None:
     except (errors.HFValidationError, errors.HfHubHTTPError, errors.EntryNotFoundError) as error:
         raise UserError(
             f"data.tokeniser: {place!r} is not a folder, and its {filename} could not be fetched "
-            f"from the Hugging Face Hub ({str(error).strip().splitlines()[0]}); {_WAY_OUT}"
+            f"from the Hugging Face Hub {hub_fault(error, _WAY_OUT)}"
         ) from None
+
+
+def hub_fault(error: Exception, way_out: str) -> str:
+    """The Hub's reason in brackets, and what to do. The client's first line holds only a status."""
+    from huggingface_hub import errors
+
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    if isinstance(error, errors.GatedRepoError):
+        way_out = (
+            "the model is gated, so accept its terms on its page at huggingface.co, and log in "
+            "with `hf auth login` or HF_TOKEN"
+        )
+    return f"({' '.join(lines)}); {way_out}"

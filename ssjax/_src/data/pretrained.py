@@ -2,22 +2,47 @@
 
 import functools
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ssjax._src.data.hugging_face import HuggingFace, load_tokeniser, read_file
-from ssjax._src.errors import UserError
+from ssjax._src.core.decoder import TokenRules
+from ssjax._src.data.hugging_face import HuggingFace, load_tokeniser, read_file, require_unicode
+from ssjax._src.errors import UserError, refuse_if
 
 KIND = "pretrained"
 _SOURCE = "{source}"
+_PROBES = ("a", "b", "it", "the", " a")  # Completions, to see how they begin.
+# A state that lacks a key has this value for it, as that of an earlier release does.
+_ABSENT: dict[str, Any] = {
+    "other_ends": [],
+    "says_start": False,
+    "special_tokens": "auto",
+    "keeps_space": False,
+    "joined": False,
+    "gap": "",
+}
 
 
 class Pretrained(HuggingFace):
-    """The state also has `lead`, the ids that the tokeniser puts before a text, and `prompt`."""
+    """Besides `tokenizer`, `start` and `end`, the state has these keys.
+
+    lead: The ids that the tokeniser puts before a text.
+    prompt: The template, or None for plain text.
+    other_ends, says_start: As in `TokenRules`.
+    special_tokens: As in the config.
+    keeps_space: Whether a source keeps its outer white space.
+    joined: Whether a completion goes without the space that the tokeniser puts before a text.
+    gap: The space that ends the template, if it belongs to the completion's first token.
+    """
 
     @staticmethod
     def learn(
-        texts: Sequence[str], folder: str, prompt: str = "", source_kind: str = "none"
+        texts: Sequence[str],
+        folder: str,
+        prompt: str = "",
+        source_kind: str = "none",
+        special_tokens: str = "auto",
     ) -> dict[str, Any]:
         """Reads the model's `folder`. No id is added, since the model would have no row for it."""
         if source_kind == "source" and _SOURCE not in prompt:
@@ -39,41 +64,96 @@ class Pretrained(HuggingFace):
                 f"model.name: {folder} names no end token that its tokeniser has; set eos_token in "
                 "its tokenizer_config.json, or eos_token_id in its config.json"
             )
+        if special_tokens == "auto":
+            _refuse_templated(loaded, texts)
         return {
             "tokenizer": json.loads(loaded.to_str()),
             "start": [*lead, *_named(loaded, folder, "bos_token"), *ends][0],
             "end": ends[0],
             "lead": lead,
             "prompt": prompt if source_kind == "source" else None,
+            "other_ends": sorted(set(ends) - {ends[0]}),
+            "says_start": True,
+            "special_tokens": special_tokens,
+            "keeps_space": True,
+            **(_boundary(loaded, prompt) if source_kind == "source" else {}),
         }
 
     def __init__(self, state: dict[str, Any]) -> None:
         super().__init__(state)
-        self.template, self._lead = state["prompt"], state["lead"]
+        state = _ABSENT | state
+        self.template, self._lead, self._gap = state["prompt"], state["lead"], state["gap"]
+        self._keeps_space, self._as_ids = state["keeps_space"], state["special_tokens"] == "ids"
+        self.rules = TokenRules(tuple(state["other_ends"]), state["says_start"], self._as_ids)
+        self.markers = self._special
+        self._joined = None
+        if state["joined"]:
+            self._joined = load_tokeniser(_without_first_space(state["tokenizer"]))
         if self.unknown in (self.start, self.end):  # As in GPT-2, where no text is unknown.
             self.unknown = None
 
+    def encode(self, text: str) -> list[int]:
+        """The ids that a completion has after its prompt, or plain text after the start token."""
+        require_unicode(text)
+        text = self._gap + (self._after_start(text) if self._as_ids else text)
+        ids = _ids(self._tokeniser, text, specials=self._as_ids)
+        if self._joined:  # After an added token, the tokeniser has its own way again.
+            joined = _ids(self._joined, text, specials=self._as_ids)
+            ids = joined[: self._first_added(joined)] + ids[self._first_added(ids) :]
+        ids = ids if self._as_ids else self._spelt(ids)
+        for token in self.rules.other_ends:
+            refuse_if(
+                token in ids,
+                f"{text!r:.80} holds {self._tokeniser.id_to_token(token)}, at which the model ends "
+                "a text; put what comes before it in a source, or take it out",
+            )
+        return ids
+
+    def decode(self, ids: Iterable[int]) -> str:
+        text = (self._joined or self._tokeniser).decode(list(ids), skip_special_tokens=False)
+        return text.removeprefix(self._gap)
+
+    def unframed(self, text: str) -> str:
+        """Without a last end token, or plain text's first start token, which the lab adds."""
+        ends = (re.escape(self.names[token] or "") for token in (self.end, *self.rules.other_ends))
+        return re.sub(rf"(?:(?:{'|'.join(ends)})\s*)+\Z", "", self._after_start(text))
+
+    def _after_start(self, text: str) -> str:
+        return text if self.template else text.removeprefix(self.names[self.start] or "")
+
     def prompt(self, source: str) -> list[int]:
-        """At least one id. The template may name special tokens, and in `source` they are text."""
-        text = self.encode(source)
-        parts = self._parts
-        ids = self._with_specials(self.template.replace(_SOURCE, source))
+        """At least one id. The template may name special tokens, whatever they are in `source`."""
+        require_unicode(source)
+        source = source if self._keeps_space else source.strip()
+        template, parts = self.template.removesuffix(self._gap), self._parts
+        ids = _ids(self._tokeniser, template.replace(_SOURCE, source), specials=True)
         own = [token for part in parts for token in part if token in self._special]
-        if [token for token in ids if token in self._special] != own:
+        if not self._as_ids and [token for token in ids if token in self._special] != own:
+            text = super().encode(source)
             ids = [*parts[0], *(token for part in parts[1:] for token in (*text, *part))]
         lead = [] if ids[: len(self._lead)] == self._lead else self._lead
         return [*lead, *ids] or [self.start]
 
     @functools.cached_property
     def _parts(self) -> list[list[int]]:
-        return [self._with_specials(part) for part in self.template.split(_SOURCE)]
+        parts = self.template.removesuffix(self._gap).split(_SOURCE)
+        return [_ids(self._tokeniser, part, specials=True) for part in parts]
 
-    def _with_specials(self, text: str) -> list[int]:
-        self._tokeniser.encode_special_tokens = False
-        try:
-            return self._tokeniser.encode(text, add_special_tokens=False).ids
-        finally:
-            self._tokeniser.encode_special_tokens = True
+    @functools.cached_property
+    def _added(self) -> set[int]:
+        return set(self._tokeniser.get_added_tokens_decoder()) - {self.unknown}
+
+    def _first_added(self, ids: list[int]) -> int:
+        return next((place for place, token in enumerate(ids) if token in self._added), len(ids))
+
+
+def _ids(loaded: Any, text: str, *, specials: bool) -> list[int]:
+    """With `specials`, the name of a special token is that token."""
+    loaded.encode_special_tokens = not specials
+    try:
+        return loaded.encode(text, add_special_tokens=False).ids
+    finally:
+        loaded.encode_special_tokens = True
 
 
 def _named(loaded: Any, folder: str, role: str) -> list[int]:
@@ -86,3 +166,56 @@ def _named(loaded: Any, folder: str, role: str) -> list[int]:
         found += given if isinstance(given, list) else [given]
     known = set(loaded.get_vocab().values())
     return [token for token in found if type(token) is int and token in known]
+
+
+def _refuse_templated(loaded: Any, texts: Sequence[str]) -> None:
+    """Either reading of a chat template's markers could be meant, and the two differ much."""
+    added = loaded.get_added_tokens_decoder().values()
+    unknown = getattr(loaded.model, "unk_token", None)  # Some corpora write it for a rare word.
+    names = [re.escape(each.content) for each in added if each.special and each.content != unknown]
+    pattern = re.compile("|".join(names) or "(?!)")
+    found = [match[0] for match in map(pattern.search, texts) if match]
+    if 2 * len(found) > len(texts):
+        raise UserError(
+            f"{len(found):,} of {len(texts):,} training texts hold the name of one of the model's "
+            f"special tokens, such as {found[0]}. Set data.special_tokens=ids to read each as that "
+            "token, as a chat template means it, or data.special_tokens=text to spell it out"
+        )
+
+
+def _boundary(loaded: Any, template: str) -> dict[str, Any]:
+    """How a completion begins, as the tokeniser cuts it in one text with its prompt."""
+    spec = json.loads(loaded.to_str())
+    prompt = template.replace(_SOURCE, "a")
+
+    def ids(text: str) -> list[int]:
+        return _ids(loaded, text, specials=True)
+
+    # Most tokenisers have a space and the word after it in one token.
+    begun = ids(prompt)
+    spans = any(ids(prompt + word)[: len(begun)] != begun for word in _PROBES)
+    gap = " " if prompt.endswith(" ") and spans else ""
+    prompt = prompt.removesuffix(gap)
+    is_as_alone = all(ids(prompt + word) == ids(prompt) + ids(word) for word in _PROBES)
+    return {"gap": gap, "joined": not is_as_alone and _without_first_space(spec) != spec}
+
+
+def _without_first_space(spec: dict[str, Any]) -> dict[str, Any]:
+    """A tokeniser that puts no space before a text, as SentencePiece does, and takes none off."""
+
+    def changed(step: Any, stage: str) -> Any:
+        match step and step["type"], stage:
+            case "Sequence", _:
+                (key,) = step.keys() - {"type"}
+                steps = (changed(each, stage) for each in step[key])
+                return step | {key: [each for each in steps if each]}
+            case ("Prepend", "normalizer") | ("Strip", "decoder"):
+                return None
+            case "Metaspace", _:
+                return step | {"prepend_scheme": "never"}
+            case "ByteLevel", "pre_tokenizer":
+                return step | {"add_prefix_space": False}
+        return step
+
+    stages = ("normalizer", "pre_tokenizer", "decoder")
+    return spec | {stage: changed(spec[stage], stage) for stage in stages}

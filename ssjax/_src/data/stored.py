@@ -52,9 +52,16 @@ def stored_corpus(
     ends_cut_targets = fields.get("ends_cut_targets", False)
 
     @functools.cache
+    def captions(name: str) -> Sequence[Sequence[str]]:
+        written = texts(name).captions
+        if not target.rules.inner_ends:
+            return written
+        return [list(map(target.reference, each)) for each in written]
+
+    @functools.cache
     def tokens(name: str) -> np.ndarray:
         limit = max_length if max_length and name == "train" else None
-        rows = encode_rows(target, _targets(texts(name).captions), limit=limit)
+        rows = encode_rows(target, _targets(captions(name)), limit=limit)
         if limit and ends_cut_targets:
             rows[rows[:, -1] != target.pad, -1] = target.end
         return rows
@@ -75,13 +82,14 @@ def stored_corpus(
         return Split(
             ids=texts(name).ids,
             result_ids=texts(name).result_ids,
-            captions=texts(name).captions,
+            captions=captions(name),
             tokens=tokens(name),
             sources=sources,
             streamed=streamed,
             source_texts=texts(name).sources,
             source_lengths=source_lengths,
             specials=Specials.of(target),
+            rules=target.rules,
         )
 
     return Corpus(

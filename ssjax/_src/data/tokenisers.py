@@ -2,14 +2,13 @@
 
 import dataclasses
 import inspect
-import itertools
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from ssjax._src.core.decoder import Specials
+from ssjax._src.core.decoder import USUAL_RULES, Specials, TokenRules
 from ssjax._src.data.bpe import Bpe
 from ssjax._src.data.characters import Characters
 from ssjax._src.data.hugging_face import HuggingFace
@@ -97,7 +96,10 @@ class CheckedTokeniser:
         self._require(all(isinstance(word, str) for word in words), "must decode ids to a str")
         reserved = sorted(others - self._text | {self.pad} & {self.size - 1})
         spell = None if kind is Words else own.decode
-        self.vocabulary = Vocabulary(words, Specials.of(self), reserved, spell)
+        self.rules: TokenRules = own.rules if kind is Pretrained else USUAL_RULES
+        if self.rules.inner_ends:
+            self._text |= own.markers
+        self.vocabulary = Vocabulary(words, Specials.of(self), reserved, spell, self.rules)
         self.names = self.vocabulary.names
 
     def encode(self, text: str) -> list[int]:
@@ -111,8 +113,8 @@ class CheckedTokeniser:
         return ids
 
     def decode(self, ids: Iterable[int]) -> str:
-        """The text before the first end token or padding. Other special ids are left out."""
-        before = itertools.takewhile(lambda token: token not in (self.end, self.pad), map(int, ids))
+        """The text before the end token or padding. Ids that no text can hold are left out."""
+        before = self.vocabulary.before_end(ids)
         return self._own.decode([token for token in before if token in self._text])
 
     def _require(self, holds: bool, complaint: str) -> None:
@@ -123,6 +125,10 @@ class CheckedTokeniser:
     def prompt(self) -> str | None:
         """The template in which a pretrained model reads its source."""
         return self._own.template if self.kind is Pretrained else None
+
+    def reference(self, text: str) -> str:
+        """A target as an output could be, so without markers that stand for its start and end."""
+        return self._own.unframed(text) if self.rules.inner_ends else text
 
     def source_rows(self, texts: Iterable[str]) -> np.ndarray:
         """A row for each source, as the model reads it, with padding on the right."""
@@ -212,7 +218,7 @@ def tokeniser_fields(config: Config) -> dict[str, Any]:
     data = config.data
     read = ["path", "task", "train_size", "eval_size", "seed"]
     if data.path and config.model.kind == KIND:
-        read = ["path", "prompt", "max_length", "memory_gb"]
+        read = ["path", "prompt", "special_tokens", "max_length", "memory_gb"]
     elif data.path:
         read = ["path", "tokeniser", "max_length", "memory_gb", *find_tokeniser(data)[1]]
     return {f"data.{name}": x for name, x in dataclasses.asdict(data).items() if name in read}
@@ -227,17 +233,25 @@ def describe_tokenisers(
             "specials": list(Specials.of(each)),
             "reserved": each.vocabulary.reserved,
             "state": each.state,
+            **({"rules": _listed(each.rules)} if each.rules != USUAL_RULES else {}),
         }
         for key, each in (("tokeniser", target), ("source_tokeniser", source))
         if each and each.kind is not Words
     }
 
 
+def _listed(rules: TokenRules) -> dict[str, Any]:
+    """As JSON gives them back."""
+    return rules._asdict() | {"other_ends": list(rules.other_ends)}
+
+
 def stored_vocabulary(data: Mapping[str, Any], side: str = "") -> Vocabulary:
     """From a result of `describe_data`, without running any user's code. `side` may be source_."""
     ids = data.get(f"{side}tokeniser", {})
     specials = Specials(*ids.get("specials", ()))
-    return Vocabulary(data[f"{side}vocabulary"], specials, ids.get("reserved", ()))
+    rules = TokenRules(**ids.get("rules", {}))
+    rules = rules._replace(other_ends=tuple(rules.other_ends))
+    return Vocabulary(data[f"{side}vocabulary"], specials, ids.get("reserved", ()), rules=rules)
 
 
 def stored_tokenisers(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from ssjax._src.core.decoder import Specials
+from ssjax._src.core.decoder import USUAL_RULES, Specials, TokenRules
 from ssjax._src.errors import UserError
 
 UNKNOWN = "<unk>"
@@ -23,6 +23,7 @@ class Vocabulary:
         start: It may be the end token too.
         reserved: Further ids that are not text.
         ordinary: The ids that are text.
+        rules: A pretrained model's exceptions for its special tokens.
     """
 
     def __init__(
@@ -31,9 +32,11 @@ class Vocabulary:
         specials: Specials = _USUAL,
         reserved: Sequence[int] = (),
         spell: Callable[[list[int]], str] | None = None,
+        rules: TokenRules = USUAL_RULES,
     ) -> None:
         self.words, self.reserved, self._spell = list(words), list(reserved), spell
         self.pad, self.start, self.end = specials
+        self.rules = rules
         names = {number: f"<{number}>" for number in reserved}
         names |= {self.pad: "<pad>", self.start: "<start>", self.end: "<end>"}
         free = (number for number in itertools.count() if number not in names)
@@ -68,8 +71,13 @@ class Vocabulary:
 
     def decode(self, tokens: Iterable[int]) -> list[str]:
         """The words before the end token."""
-        words = itertools.takewhile(lambda token: token not in (self.end, self.pad), tokens)
-        return [self.names[token] for token in words]
+        return [self.names[token] for token in self.before_end(tokens)]
+
+    def before_end(self, tokens: Iterable[int]) -> list[int]:
+        """A row without its padding, and without the end token that closes it."""
+        stops = (self.pad,) if self.rules.inner_ends else (self.pad, self.end)
+        kept = list(itertools.takewhile(lambda token: token not in stops, map(int, tokens)))
+        return kept[:-1] if kept[-1:] == [self.end] else kept
 
     def show_one(self, token: int) -> str:
         """Part of a character has no text of its own, and goes by its name."""

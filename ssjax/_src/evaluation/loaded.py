@@ -23,7 +23,7 @@ from ssjax._src.evaluation.inputs import Reader, Sources, checked_texts
 from ssjax._src.evaluation.prefixes import Prefixes, continue_prefixes
 from ssjax._src.measures.decoding import Decoding, decode
 from ssjax._src.measures.likelihood import MOST_UNPREDICTED, unknown_share
-from ssjax._src.measures.runner import Runner
+from ssjax._src.measures.runner import Runner, Trained
 from ssjax._src.measures.wrapping import Wrapper
 from ssjax._src.runs.folder import RunFolder
 
@@ -98,13 +98,15 @@ class Run:
         It holds `length` steps, by default the run's. Further ones are refused, or are NaN.
         `parameters` take the place of the run's, for example to differentiate.
         """
-        length = self.length if length is None else length
         require_count("rows", rows, 1)
-        require_count("length", length, 1)
         inputs = self._reader.listed(inputs)
         if not inputs:
             raise UserError("a decoder needs at least one input, and the list is empty")
         source = self._reader.sources(inputs, backbone)(np.arange(len(inputs)).repeat(rows))
+        if length is None:
+            width = source.shape[1] if self._is_prompted else 1
+            length = self._limit(self._model, width, Decoding.of(self._folder.config.eval))
+        require_count("length", length, 1)
         weights = self.parameters if parameters is None else parameters
         model = self._model.architecture
         return _limited(model.decoder(weights, jnp.asarray(source), length=length), length)
@@ -129,6 +131,8 @@ class Run:
         Options that are left out are the run's, and so is the seed. `samples` draws even if the
         run searches: at a temperature of 1, unless the run or the call sets another. For a run on
         plain text, an input is a prefix, and its text is that prefix and what follows it.
+        `max_length` is the most tokens in an output. The run's fitted limit is lowered to the
+        positions that a pretrained model has left after each prompt.
         `wrapper` is `guard`, `noisy_channel` or their options, named as under `eval`.
         """
         settings = self._folder.config.eval
@@ -153,36 +157,73 @@ class Run:
         )
         if seed is not None and not decoding.draws:
             _log.warning(f"the seed has no effect on {decoding.label}; set samples or temperature")
-        prefixes, length = None, decoding.max_length or self._fitting
+        model = decoding.wrapper.around(self._model)
         if inputs is not None and self.source_kind == "none" and self._folder.config.data.path:
-            inputs = checked_texts(inputs, "prefix")
-            prefixes = Prefixes(self.tokeniser, inputs, length)
-        else:
-            inputs = self._reader.listed(inputs)
+            return self._continued(model, checked_texts(inputs, "prefix"), samples, seed, decoding)
+        inputs = self._reader.listed(inputs)
         sources = self._reader.sources(inputs, backbone)
         items = np.arange(len(inputs)).repeat(samples or 1)
         # No model has trained on a blank source, so it would invent a sentence.
         blank = np.array([self.source_kind == "source" and not x.strip() for x in inputs], bool)
-        (wanted,) = np.nonzero(~blank[items])
-        runner = self._runner(sources, len(wanted), seed, decoding.wrapper)
-        model, texts = decoding.wrapper.around(self._model), [""] * len(items)
-        options: dict[str, Any] = {"length": length, "decoding": decoding}
-        if prefixes and len(items):
-            rows = runner(continue_prefixes, [model], items, prefixes.rows[items], **options)
-            return list(map(prefixes.text, items.tolist(), self._noting_cuts(rows)))
-        if len(wanted):
+        widths = self._prompt_widths(sources, len(inputs))
+        limits = np.array([self._limit(model, width, decoding) for width in widths.tolist()], int)
+        texts, outputs, seed = [""] * len(items), [], self._seed(seed)
+        # Each output has its own limit, whatever other prompts the call has.
+        for length in np.unique(limits[~blank]).tolist():
+            (wanted,) = np.nonzero((~blank & (limits == length))[items])
+            some = self._trimmed(sources, widths[items[wanted]].max())
+            runner = self._runner(some, len(wanted), seed, decoding.wrapper)
+            options: dict[str, Any] = {"length": length, "decoding": decoding}
             tokens = runner(decode, [model], items[wanted], numbers=wanted, **options)
-            for place, row in zip(wanted, self._noting_cuts(tokens), strict=True):
+            outputs += list(tokens)
+            for place, row in zip(wanted, tokens, strict=True):
                 texts[place] = self.tokeniser.decode(row)
+        self._note_cuts(outputs)
         return texts
 
-    def _noting_cuts(self, rows: np.ndarray) -> np.ndarray:
-        if cut := int(np.sum(~(rows == self.tokeniser.end).any(1))):
+    def _continued(
+        self,
+        model: Trained,
+        texts: list[str],
+        samples: int | None,
+        seed: int | None,
+        decoding: Decoding,
+    ) -> list[str]:
+        length = self._limit(model, 1, decoding)
+        prefixes = Prefixes(self.tokeniser, texts, length)
+        items = np.arange(len(texts)).repeat(samples or 1)
+        sources = self._reader.sources(texts, None)
+        runner = self._runner(sources, len(items), self._seed(seed), decoding.wrapper)
+        if not texts:
+            return []
+        options: dict[str, Any] = {"length": length, "decoding": decoding}
+        rows = runner(continue_prefixes, [model], items, prefixes.rows[items], **options)
+        self._note_cuts(list(rows))
+        return list(map(prefixes.text, items.tolist(), rows))
+
+    def _limit(self, model: Trained, prompt: int, decoding: Decoding) -> int:
+        """The limit that was asked for, or as much of the fitted one as the prompt leaves."""
+        room = max(model.architecture.steps_after(prompt), 1)
+        return decoding.max_length or min(self._fitting, room)
+
+    @property
+    def _is_prompted(self) -> bool:
+        return bool(self._source_tokeniser and self._source_tokeniser.prompt)
+
+    def _prompt_widths(self, sources: Sources, count: int) -> np.ndarray:
+        if not self._is_prompted:
+            return np.ones(count, int)
+        return np.sum(sources(np.arange(count)) != self.tokeniser.pad, 1)
+
+    def _trimmed(self, sources: Sources, width: int) -> Sources:
+        return (lambda items: sources(items)[:, :width]) if self._is_prompted else sources
+
+    def _note_cuts(self, rows: list[np.ndarray]) -> None:
+        if cut := [row for row in rows if row[-1] not in (self.tokeniser.end, self.tokeniser.pad)]:
             _log.warning(
-                f"{cut:,} of {len(rows):,} outputs had not ended after {rows.shape[1]:,} tokens; "
-                "max_length raises that limit"
+                f"{len(cut):,} of {len(rows):,} outputs had not ended after "
+                f"{max(map(len, cut)):,} tokens; max_length raises that limit"
             )
-        return rows
 
     def log_prob(
         self, inputs: Any, texts: Any, *, backbone: str | None = None, **wrapper: Any
@@ -202,7 +243,7 @@ class Run:
             )
         if not texts:
             return np.zeros(0)
-        tokens = encode_rows(self.tokeniser, texts)
+        tokens = encode_rows(self.tokeniser, map(self.tokeniser.reference, texts))
         unknown = unknown_share(self.tokeniser, tokens, axis=1)
         if strange := np.count_nonzero(unknown):
             _log.warning(
@@ -210,7 +251,8 @@ class Run:
                 "vocabulary, and are scored with the unknown token in its place, or as NaN where "
                 f"that is over {MOST_UNPREDICTED:.0%} of their tokens"
             )
-        runner = self._runner(self._reader.sources(inputs, backbone), len(texts), None, options)
+        sources = self._reader.sources(inputs, backbone)
+        runner = self._runner(sources, len(texts), self._seed(None), options)
         items = np.arange(len(texts)) % len(inputs)
         by_token = runner.along(_log_probs, [options.around(self._model)], items, tokens)
         totals = by_token.sum(1, np.float64, where=tokens != self.tokeniser.pad)
@@ -250,19 +292,23 @@ class Run:
         )
         return json.loads(files.to_json(evaluate(evaluator, self.step, way).scores))
 
-    def export(self, out: str | os.PathLike[str]) -> dict[str, Any]:
+    def export(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> dict[str, Any]:
         """Writes the weights, tokeniser and settings into the folder `out`, and lists the files.
 
-        A pretrained model is written as a folder that `transformers` opens.
+        A pretrained model is written as a folder that `transformers` opens. An earlier export of
+        another model is replaced only with `overwrite`.
         """
         tokenisers = {"target": self.tokeniser, "source": self._source_tokeniser}
-        return export(self._folder, self.step, self._model, tokenisers, files.absolute(out))
+        place = files.absolute(out)
+        return export(self._folder, self.step, self._model, tokenisers, place, overwrite=overwrite)
 
-    def _runner(self, sources: Sources, rows: int, seed: int | None, wrapper: Wrapper) -> Runner:
-        config = self._folder.config
-        seed = config.seed if seed is None else seed
+    def _seed(self, seed: int | None) -> int:
+        seed = self._folder.config.seed if seed is None else seed
         if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**31):
             raise UserError(f"seed must be a whole number from 0 to 2**31 - 1, got {seed!r}")
+        return seed
+
+    def _runner(self, sources: Sources, rows: int, seed: int, wrapper: Wrapper) -> Runner:
         split = Split(
             ids=[],
             result_ids=[],
@@ -270,8 +316,9 @@ class Run:
             tokens=np.empty(0),
             sources=sources,
             specials=Specials.of(self.tokeniser),
+            rules=self.tokeniser.rules,
         )
-        size = min(wrapper.batch_size(config.eval.batch_size), rows)
+        size = min(wrapper.batch_size(self._folder.config.eval.batch_size), rows)
         return Runner(mesh=self._mesh, split=split, seed=seed, batch_size=size)
 
 

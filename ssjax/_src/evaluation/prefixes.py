@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, Key
 
-from ssjax._src.core.decoder import Decoder, Specials, read_logits
+from ssjax._src.core.decoder import Decoder, Specials, TokenRules, read_logits
 from ssjax._src.data.tokenisers import CheckedTokeniser, unit_of, unknown_warning
 from ssjax._src.errors import UserError
 from ssjax._src.measures.decoding import Decoding, decode
@@ -25,8 +25,8 @@ class Prefixes:
         for number, ids in enumerate(map(tokeniser.encode, self._texts)):
             if len(ids) >= length:
                 raise UserError(
-                    f"prefix {number + 1} has {len(ids):,} {unit}, and this run's texts stop at "
-                    f"{length:,} tokens; shorten it, or raise max_length"
+                    f"prefix {number + 1} has {len(ids):,} {unit}, and outputs stop at "
+                    f"{length:,}; shorten it, or raise max_length"
                 )
             self.rows[number, : len(ids)] = ids
         if warning := unknown_warning(tokeniser, self._texts, "prefix"):
@@ -48,17 +48,25 @@ def continue_prefixes(
 ) -> Int[Array, "batch time"]:
     """A program for a `Runner`: each row's output, which begins with its prefix."""
 
-    def step(state: Any, inputs: Array, position: Array) -> tuple[Any, Array]:
-        state, features = model.step(state, inputs, position)
-        logits, given = read_logits(model, features), prefixes[:, position, None]
+    # A search would stop at an end token within a prefix, so it is shown another in its place.
+    is_end = prefixes == model.end
+    other = next(token for token in range(3) if token not in (model.end, model.pad))
+    shown = jnp.where(is_end, other, prefixes)
+
+    def step(state: Any, tokens: Array, position: Array) -> tuple[Any, Array]:
+        tokens = jnp.where(is_end[:, position - 1] & (position > 0), model.end, tokens)
+        state, features = model.step(state, model.embed(tokens), position)
+        logits, given = read_logits(model, features), shown[:, position, None]
         certain = jnp.where(jnp.arange(logits.shape[-1]) == given, 0, -jnp.inf)
         return state, jnp.where(given == model.pad, logits, certain)
 
     forced = Decoder(
         state=model.state,
-        embed=model.embed,
+        embed=jnp.asarray,
         step=step,
         readout=lambda logits: logits,
+        # The logits follow the model's rules already.
+        rules=TokenRules(says_start=True),
         **Specials.of(model)._asdict(),
     )
-    return decode(keys, forced, length=length, decoding=decoding)
+    return jnp.where(is_end, model.end, decode(keys, forced, length=length, decoding=decoding))

@@ -105,12 +105,13 @@ class Decoding:
     @property
     def name(self) -> str:
         """As part of a folder's name."""
-        wrapper = f"-{self.wrapper.name}" if self.wrapper else ""
+        rest = f"-max_length{self.max_length}" if self.max_length else ""
+        rest += f"-{self.wrapper.name}" if self.wrapper else ""
         if not self.draws:
-            return f"beams{self.beams}{wrapper}"
+            return f"beams{self.beams}{rest}"
         top_k = f"-top_k{self.top_k}" if self.top_k else ""
         top_p = f"-top_p{self.top_p}" if self.top_p < 1 else ""
-        return f"temperature{self.temperature}{top_k}{top_p}{wrapper}"
+        return f"temperature{self.temperature}{top_k}{top_p}{rest}"
 
     def record(self) -> dict[str, Any]:
         """What a score depends on. A search leaves the options of a draw out."""

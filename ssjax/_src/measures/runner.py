@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 
 from ssjax._src import sharding
 from ssjax._src.compiling import quick_options
-from ssjax._src.core.decoder import Specials
+from ssjax._src.core.decoder import Specials, TokenRules, retold
 from ssjax._src.core.fast.products import BEST
 from ssjax._src.core.randomness import stream_keys
 from ssjax._src.data.corpus import Split
@@ -50,6 +50,7 @@ class Runner:
 
     A program is a pure function `(keys, *decoders, *inputs, **options)`, with one decoder for each
     model. Its inputs and results have one row for each of `items`, which name the rows' sources.
+    Products take the highest precision, unless JAX's `jax_default_matmul_precision` is set.
     `on_batch` is told how many of a call's rows have been sent off, and how many there are.
     """
 
@@ -111,9 +112,8 @@ class Runner:
     ) -> Any:
         """A function of `(weights, seed)`, and of a batch's `(numbers, sources, arcs, inputs)`."""
         kinds = tuple(p.architecture if isinstance(p, Trained) else p for p in models)
-        return _compiled(
-            program, kinds, self.split.specials, self.mesh, tuple(sorted(options.items()))
-        )
+        specials, rules = self.split.specials, self.split.rules
+        return _compiled(program, kinds, specials, rules, self.mesh, tuple(sorted(options.items())))
 
     def along(
         self,
@@ -175,16 +175,23 @@ def _compiled(
     program: Callable[..., Any],
     kinds: tuple[Architecture | Oracle, ...],
     specials: Specials,
+    rules: TokenRules,
     mesh: Mesh,
     options: tuple[tuple[str, Any], ...],
 ) -> Callable[..., Any]:
     def run(shared: tuple[list[Parameters], jax.Array], batch: Any) -> Any:
+        # An accelerator would round single-precision factors, and so change some outputs.
+        asked = jax.config.values["jax_default_matmul_precision"]
+        with jax.default_matmul_precision(asked or "highest"):
+            return run_program(shared, batch)
+
+    def run_program(shared: tuple[list[Parameters], jax.Array], batch: Any) -> Any:
         (weights, seed), (numbers, source, arcs, inputs) = shared, batch
         length = dict(options).get("length") or inputs[0].shape[1]
         decoders = [
             oracle(arcs, kind.vocabulary, **specials._asdict())
             if isinstance(kind, Oracle)
-            else kind.decoder(parameters, source, length=length)
+            else retold(kind.decoder(parameters, source, length=length), specials, rules)
             for kind, parameters in zip(kinds, weights, strict=True)
         ]
         for decoder in decoders:

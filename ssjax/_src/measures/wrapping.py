@@ -160,7 +160,7 @@ def parts_of(subject: Subject) -> dict[str, Any]:
 
 
 def _with(architecture: "_Around", model: Trained) -> Trained:
-    # A runner only hashes an architecture, and uses `stays_split`, `shapes` and `decoder`.
+    # A runner only hashes an architecture, and uses the members that these classes have.
     return Trained(cast(Architecture, architecture), model.parameters)
 
 
@@ -190,9 +190,18 @@ class _Wrapped(_Around):
         chances = {kind: getattr(options, name) for name, kind in _CHANCES.items()}
         return noisy_channel(model, **chances, hypotheses=options.channel_hypotheses, length=length)
 
+    def steps_after(self, prompt: int) -> int:
+        steps, options = self.inner.steps_after(prompt), self.wrapper
+        if not options.channel_deletion:
+            return steps
+        return max(steps // 2, steps - options.channel_hypotheses)
+
 
 @dataclasses.dataclass(frozen=True)
 class _Backspacing(_Around):
     def decoder(self, parameters: Parameters, source: Array, *, length: int) -> Decoder:
         model = self.inner.decoder(parameters, source, length=backspace.STRETCH * length)
         return backspace.Surviving.of(model)
+
+    def steps_after(self, prompt: int) -> int:
+        return self.inner.steps_after(prompt) // backspace.STRETCH

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import json
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Key
 
-from ssjax._src.core.decoder import Decoder, Specials
+from ssjax._src.core.decoder import USUAL_RULES, Decoder, Specials, TokenRules
 from ssjax._src.errors import UserError
 from ssjax._src.models import recurrent, transformer
 from ssjax._src.models.flax_modules import LinenModel, NnxModel
@@ -41,11 +42,13 @@ class Architecture(ModelContext):
         kind: The name of a built-in model, or a user's class.
         options: The class's options, as JSON, in which 1, 1.0 and true differ.
         hidden: The fields of `model` that are no part of the run, so the model must not read them.
+        rules: Those of a pretrained model's tokeniser, which its decoders are given.
     """
 
     kind: Any
     options: str = "{}"
     hidden: tuple[str, ...] = ()
+    rules: TokenRules = USUAL_RULES
 
     def __post_init__(self) -> None:
         _model(self)  # A constructor refuses what makes no sense.
@@ -73,6 +76,12 @@ class Architecture(ModelContext):
     def stays_split(self) -> bool:
         """Whether programs leave the weights split among the devices that share them."""
         return self.kind == "pretrained" or sum(x.size for x in _shapes(self).values()) >= _LARGE
+
+    def steps_after(self, prompt: int) -> int:
+        """The most steps that a decoder can take after a source of so many tokens."""
+        if self.kind != "pretrained":
+            return sys.maxsize
+        return self.model.layout.positions - prompt + 1
 
     def trains(self, name: str) -> bool:
         model = _model(self)
@@ -104,7 +113,7 @@ class Architecture(ModelContext):
             build = functools.partial(build, remat=remat)
         decoder = user_code.call(build, {}, length=length, dropout_keys=dropout_keys)
         specials: dict[str, Any] = Specials.of(self)._asdict()
-        return dataclasses.replace(require_decoder(decoder), **specials)
+        return dataclasses.replace(require_decoder(decoder), rules=self.rules, **specials)
 
 
 def constructor_of(kind: Any) -> Callable[..., Any]:

@@ -74,7 +74,7 @@ class _Whole(nnx.Module):
         state, step, packed = self.network.bind(
             encoded, Dropout.of(self.rate, dropout_keys), length, **options
         )
-        read_out = times((self.unembed or self.embed).embedding[...], transpose=True)
+        read_out = times((self.unembed or self.embed).embedding[...], transpose=True, wide=True)
         return PackedDecoder(
             state=state,
             embed=lambda tokens: table[tokens] * width**0.5,

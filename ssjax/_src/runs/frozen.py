@@ -40,6 +40,7 @@ class Untuned(RunFolder):
         data = {n: x for n, x in flatten(peer).items() if n.startswith("data.")}
         fields = data | {
             "data.tokeniser": name,
+            "data.special_tokens": "text",  # It is given its peer's ids, so it refuses no text.
             "model.kind": KIND,
             "model.name": name,
             "model.revision": resolve(name, revision).revision,

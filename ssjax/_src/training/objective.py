@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ssjax._src.core.decoder import Specials
+from ssjax._src.core.decoder import Specials, retold
 from ssjax._src.core.loss import Loss
 from ssjax._src.core.randomness import stream_keys
 from ssjax._src.data.batches import Batch
@@ -55,6 +55,7 @@ class Objective:
         teacher = truth = None
         if self.teacher:
             teacher = self.teacher.decoder(frozen, batch.source, **sizes)
+            teacher = retold(teacher, Specials.of(model), model.rules)
         if batch.arcs:
             truth = oracle(batch.arcs, self.architecture.vocabulary, **Specials.of(model)._asdict())
         # A stored sequence is keyed by its number alone, so its draws are the same at every replay.

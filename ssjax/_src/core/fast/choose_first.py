@@ -46,7 +46,7 @@ def choose_by_scan(
         state, features = step_real_rows(decoder, state, inputs, position, real)
         turn = dataclasses.replace(turn, keep=turn.keep | ended)  # An ended row asks for nothing.
         choice = _choose(decoder, feed, turn, features, temperature)
-        ended |= open_ended & (choice.token == decoder.end)
+        ended |= (open_ended and not decoder.rules.inner_ends) & (choice.token == decoder.end)
         return (state, decoder.embed(choice.token), ended), (choice, state)
 
     def run() -> tuple[Choice, Any]:

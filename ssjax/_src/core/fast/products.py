@@ -24,12 +24,15 @@ BEST = 32  # Rows. Fewer wait for the matrix to come from memory, and more are n
 
 
 def times(
-    matrix: Float[Array, "inputs outputs"], *, transpose: bool = False
+    matrix: Float[Array, "inputs outputs"], *, transpose: bool = False, wide: bool = False
 ) -> Callable[[Array], Array]:
-    """`x @ matrix`, or `x @ matrix.T`, as a function of `x`. Make it outside the loop."""
+    """`x @ matrix`, or `x @ matrix.T`, as a function of `x`. Make it outside the loop.
+
+    A `wide` product of half-precision arrays is not rounded back to half precision.
+    """
 
     def plain(x: Array) -> Array:
-        return x @ (matrix.T if transpose else matrix)
+        return _multiply(x, matrix.T if transpose else matrix, wide)
 
     if matrix.size < LARGE:
         return plain
@@ -40,26 +43,33 @@ def times(
         if len(x) > _FEW or x.dtype != matrix.dtype:
             return plain(x)
         # Under `shard_map`, a custom gradient must vary along the same axes as its argument.
-        return _product(transpose, *(varying_like(each, x, matrix) for each in (x, right, left)))
+        arrays = (varying_like(each, x, matrix) for each in (x, right, left))
+        return _product(transpose, wide, *arrays)
 
     return product
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _product(is_copy: bool, x: Array, matrix: Array, transposed: Array) -> Array:
+def _multiply(left: Array, right: Array, wide: bool) -> Array:
+    dtype = jnp.result_type(left, right, jnp.float32) if wide else None
+    return jnp.matmul(left, right, preferred_element_type=dtype)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _product(is_copy: bool, wide: bool, x: Array, matrix: Array, transposed: Array) -> Array:
     """`is_copy` says which of the two an accelerator must not read, so that it is never made."""
     return jax.lax.platform_dependent(
-        cpu=lambda: optimization_barrier(transposed @ optimization_barrier(x.T)).T,
-        default=lambda: x @ (transposed.T if is_copy else matrix),
+        cpu=lambda: optimization_barrier(_multiply(transposed, optimization_barrier(x.T), wide)).T,
+        default=lambda: _multiply(x, transposed.T if is_copy else matrix, wide),
     )
 
 
-def _backward(is_copy: bool, saved: Any, cotangent: Array) -> tuple[Array, Array, None]:
+def _backward(is_copy: bool, wide: bool, saved: Any, cotangent: Array) -> tuple[Array, Array, None]:
     x, matrix, transposed = saved
-    return _product(not is_copy, cotangent, transposed, matrix), x.T @ cotangent, None
+    cotangent = cotangent.astype(x.dtype)
+    return _product(not is_copy, False, cotangent, transposed, matrix), x.T @ cotangent, None
 
 
-_product.defvjp(lambda *arguments: (_product(*arguments), arguments[1:]), _backward)
+_product.defvjp(lambda *arguments: (_product(*arguments), arguments[2:]), _backward)
 
 
 def _sizes(rows: int, weights: int) -> list[int]:

@@ -86,7 +86,8 @@ def prompted(
         features, _ = stack(inputs, packing.rows, positions, in_pass(packing), memory)
         return jnp.where(sound, features, jnp.nan)
 
-    read_out = times((network.unembed or network.embed).weight[...].astype(dtype), transpose=True)
+    head = (network.unembed or network.embed).weight[...].astype(dtype)
+    read_out = times(head, transpose=True, wide=True)
     return PackedDecoder(
         state=stack.empty_state(batch, length),
         embed=embed,
@@ -100,8 +101,8 @@ def _require_positions(limit: int, width: int, length: int) -> None:
     if width - 1 + length > limit:
         raise UserError(
             f"a prompt of {width} tokens and {length} steps after it need {width - 1 + length} "
-            f"positions, and the model has {limit}; shorten the prompt, or lower the length "
-            "(data.max_length)"
+            f"positions, and the model has {limit}; shorten the prompt, or take fewer steps "
+            "(max_length)"
         )
 
 

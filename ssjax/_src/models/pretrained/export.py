@@ -3,13 +3,14 @@
 import json
 import math
 import pathlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
 from ssjax._src.models.architecture import Architecture
-from ssjax._src.models.pretrained.files import INDEX, WEIGHTS
+from ssjax._src.models.pretrained.files import GENERATION, INDEX, WEIGHTS
 from ssjax._src.models.pretrained.model import PretrainedModel, is_adapter
 from ssjax._src.models.pretrained.tensors import is_flipped, stored_name
 from ssjax._src.models.seam import Parameters
@@ -18,7 +19,12 @@ FILE_BYTES = 2**31  # One file's tensors are in memory at a time.
 
 
 def write_model(architecture: Architecture, parameters: Parameters, out: pathlib.Path) -> None:
-    """Writes the configs and the weights into the folder `out`, with the adapter merged.
+    for name, content in model_files(architecture, parameters):
+        (out / name).write_bytes(content)
+
+
+def model_files(architecture: Architecture, parameters: Parameters) -> Iterator[tuple[str, bytes]]:
+    """The name and content of the configs, and of each file of weights, with the adapter merged.
 
     The weights are in single precision, since half would round away much of an adapter.
     """
@@ -37,19 +43,35 @@ def write_model(architecture: Architecture, parameters: Parameters, out: pathlib
     for number, names in enumerate(groups, 1):
         filename = f"model-{number:05}-of-{len(groups):05}.safetensors" if groups[1:] else WEIGHTS
         tensors = {stored_name(model.layout, n): _merged(model, parameters, n) for n in names}
-        safetensors.numpy.save_file(tensors, out / filename, metadata={"format": "pt"})
+        yield filename, safetensors.numpy.save(tensors, metadata={"format": "pt"})
         places |= dict.fromkeys(tensors, filename)
     if groups[1:]:
-        _write(out / INDEX, {"metadata": {"total_size": total}, "weight_map": places})
+        yield INDEX, _json({"metadata": {"total_size": total}, "weight_map": places})
+    yield "config.json", _json(_config(model))
+    yield GENERATION, _json(_generation(architecture))
 
+
+def _config(model: PretrainedModel) -> dict[str, Any]:
     config = model.files.read_json("config.json")
     config |= {field: "float32" for field in ("dtype", "torch_dtype") if field in config}
-    _write(out / "config.json", config)
-    # The model was tuned to stop at this token. The original's ways of sampling are left behind.
-    start, end = architecture.start, architecture.end
-    ids = {"bos_token_id": start, "eos_token_id": end, "pad_token_id": end}
-    never = [start] * (start != end) + list(range(architecture.vocabulary, model.layout.rows))
-    _write(out / "generation_config.json", ids | ({"suppress_tokens": never} if never else {}))
+    if not model.layout.tied and config.get("tie_word_embeddings", model.layout.family == "gpt2"):
+        config["tie_word_embeddings"] = False
+    # `transformers` 4 passes over `rope_parameters`, and would use its default frequencies.
+    if (rope := config.get("rope_parameters")) and not config.get("rope_scaling"):
+        config |= {"rope_theta": rope["rope_theta"]} if "rope_theta" in rope else {}
+        if rope.get("rope_type", rope.get("type", "default")) != "default":
+            config["rope_scaling"] = rope
+    return config
+
+
+def _generation(architecture: Architecture) -> dict[str, Any]:
+    """Where ssjax stops, and what it never gives. The base's ways of sampling are left behind."""
+    start, end, rules = architecture.start, architecture.end, architecture.rules
+    ends = [end, *rules.other_ends] if rules.other_ends else end
+    ids = {"bos_token_id": start, "eos_token_id": ends, "pad_token_id": end}
+    never = [] if rules.says_start or start == end else [start]
+    never += range(architecture.vocabulary, architecture.model.layout.rows)
+    return ids | ({"suppress_tokens": never} if never else {})
 
 
 def _merged(model: PretrainedModel, parameters: Parameters, name: str) -> np.ndarray:
@@ -61,5 +83,5 @@ def _merged(model: PretrainedModel, parameters: Parameters, name: str) -> np.nda
     return np.ascontiguousarray(value.T if is_flipped(model.layout, name) else value)
 
 
-def _write(path: pathlib.Path, values: dict[str, Any]) -> None:
-    path.write_text(json.dumps(values, indent=2) + "\n")
+def _json(values: dict[str, Any]) -> bytes:
+    return f"{json.dumps(values, indent=2)}\n".encode()

@@ -9,9 +9,12 @@ import pathlib
 import re
 from typing import Any
 
+from ssjax._src.data.hugging_face import hub_fault
 from ssjax._src.errors import UserError
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+GENERATION = "generation_config.json"
+_TEMPLATE, _TEMPLATES = "chat_template.jinja", "additional_chat_templates"
 _WAY_OUT = (
     "give a Hugging Face OWNER/NAME such as distilbert/distilgpt2, or a folder with a config.json "
     f"and a {WEIGHTS}"
@@ -23,17 +26,44 @@ class Files:
     """One version of a model.
 
     Attributes:
-        folder: Holds config.json and the tokeniser. The Hub's weights come when first asked for.
+        root: Holds config.json. The Hub's other files come when they are first asked for.
         revision: The Hub's commit, or a fingerprint of a folder's config.json and weights.
     """
 
     name: str
-    folder: pathlib.Path
+    root: pathlib.Path
     revision: str
     on_hub: bool = False
 
+    @functools.cached_property
+    def folder(self) -> pathlib.Path:
+        """`root`, once it holds all that a tokeniser is made from."""
+        for filename in ("tokenizer.json", "tokenizer_config.json", GENERATION):
+            self.find(filename)
+        self.templates()  # For an export, which may be made with no network.
+        return self.root
+
+    def templates(self) -> dict[str, pathlib.Path]:
+        """The chat templates that have files of their own, by their names in the folder."""
+        if self.on_hub:
+            for filename in (_TEMPLATE, *_listed(self.name, self.revision, _TEMPLATES)):
+                self.find(filename)
+        paths = [*self.root.glob(_TEMPLATE), *self.root.glob(f"{_TEMPLATES}/*.jinja")]
+        return {path.relative_to(self.root).as_posix(): path for path in sorted(paths)}
+
+    def may_store(self, tensor: str) -> bool:
+        """False if the Hub's headers show that it does not, which needs no download."""
+        from huggingface_hub import get_safetensors_metadata
+
+        if not self.on_hub or any(self.root.glob("*.safetensors")):
+            return True
+        try:
+            return tensor in get_safetensors_metadata(self.name, revision=self.revision).weight_map
+        except Exception:  # The client passes on the errors of whichever HTTP library it has.
+            return True
+
     def find(self, filename: str) -> pathlib.Path | None:
-        path = self.folder / filename
+        path = self.root / filename
         if path.is_file():
             return path
         return _fetch(self.name, self.revision, filename) if self.on_hub else None
@@ -102,25 +132,36 @@ def _on_hub(name: str, revision: str) -> Files:
     config = _fetch(name, revision, "config.json")
     if config is None:
         raise UserError(f"model.name: {name} has no config.json; {_WAY_OUT}")
-    files = Files(name, config.parent, revision=config.parent.name, on_hub=True)
-    for filename in ("tokenizer.json", "tokenizer_config.json"):
-        files.find(filename)
-    return files
+    return Files(name, config.parent, revision=config.parent.name, on_hub=True)
+
+
+def _listed(name: str, revision: str, folder: str) -> list[str]:
+    """The templates in a folder on the Hub. None if it has no such folder, or cannot be reached."""
+    from huggingface_hub import list_repo_tree
+
+    try:
+        entries = list_repo_tree(name, folder, revision=revision)
+        return [entry.path for entry in entries if entry.path.endswith(".jinja")]
+    except Exception:  # As above.
+        return []
 
 
 def _fetch(name: str, revision: str, filename: str) -> pathlib.Path | None:
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     try:
         return pathlib.Path(hf_hub_download(name, filename, revision=revision or None))
     except errors.RemoteEntryNotFoundError:
         return None
     except (errors.HFValidationError, errors.HfHubHTTPError, errors.EntryNotFoundError) as error:
-        # With no network, a model in many files is still found by its cached index.
-        if filename == WEIGHTS and isinstance(error, errors.LocalEntryNotFoundError):
+        # With no network, many models lack these two, and the cache may know that it lacks others.
+        if isinstance(error, errors.LocalEntryNotFoundError) and (
+            filename in (WEIGHTS, _TEMPLATE)
+            or try_to_load_from_cache(name, filename, revision=revision or None)
+        ):
             return None
         version = f" at model.revision={revision}" if revision else ""
         raise UserError(
             f"model.name: {name!r} is not a folder, and its {filename}{version} could not be "
-            f"fetched from the Hugging Face Hub ({str(error).strip().splitlines()[0]}); {_WAY_OUT}"
+            f"fetched from the Hugging Face Hub {hub_fault(error, _WAY_OUT)}"
         ) from None

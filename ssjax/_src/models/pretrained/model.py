@@ -16,7 +16,7 @@ from ssjax._src.models.pretrained.decoding import prompted
 from ssjax._src.models.pretrained.files import resolve
 from ssjax._src.models.pretrained.layers import Adapter, Network
 from ssjax._src.models.pretrained.layout import read_layout
-from ssjax._src.models.pretrained.tensors import Tensors
+from ssjax._src.models.pretrained.tensors import Tensors, as_stored
 from ssjax._src.models.seam import PRETRAINED_FIELDS, ModelContext, Parameters
 
 
@@ -36,7 +36,7 @@ class PretrainedModel(NnxModel):
             "choose another model.kind",
         )
         self._context, self.files = context, resolve(context.name, context.revision)
-        self.layout = layout = read_layout(self.files)
+        self.layout = layout = as_stored(self.files, read_layout(self.files))
         self.adapter = adapter = Adapter(context.lora_rank, context.lora_alpha)
         refuse_if(
             context.vocabulary > layout.rows,

@@ -120,6 +120,7 @@ def load(
         pad=tokeniser.size,
         start=tokeniser.start,
         end=tokeniser.end,
+        rules=tokeniser.rules,
         source_kind="source",
         source_pad=tokeniser.size,
     )

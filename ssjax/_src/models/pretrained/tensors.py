@@ -1,6 +1,8 @@
 """The tensors of a model's safetensors files, under our names. They are read one at a time."""
 
 import contextlib
+import dataclasses
+import functools
 import pathlib
 import re
 from collections.abc import Iterator
@@ -58,26 +60,45 @@ def is_flipped(layout: Layout, name: str) -> bool:
     return layout.family == "gpt2" and name.startswith("blocks/")
 
 
+@functools.lru_cache(maxsize=64)
+def as_stored(files: Files, layout: Layout) -> Layout:
+    """Untied if the files hold a head that is not the embedding, whatever config.json says."""
+    if not (layout.tied and files.may_store(_HEAD)):
+        return layout
+    places = _places(files.weights(), layout)
+    pair = [places.get(name) for name in (_HEAD, stored_name(layout, "embed/weight"))]
+    if not (pair[0] and pair[1]):
+        return layout
+    return dataclasses.replace(layout, tied=np.array_equal(_read(*pair[0]), _read(*pair[1])))
+
+
+def _places(paths: list[pathlib.Path], layout: Layout) -> dict[str, tuple[pathlib.Path, str]]:
+    """Each tensor's file and its key there, by its full name, which the first GPT-2 files lack."""
+    prefix, places = stored_name(layout, "embed").partition(".")[0] + ".", {}
+    for path in paths:
+        with _opened(path) as file:
+            for key in file.keys():  # noqa: SIM118 (It is no dictionary.)
+                places[key if key == _HEAD else prefix + key.removeprefix(prefix)] = path, key
+    return places
+
+
 class Tensors:
     """Refuses files that do not hold exactly the weights in `shapes`, by their headers."""
 
     def __init__(self, files: Files, layout: Layout, shapes: Parameters) -> None:
-        self._layout, self._places = layout, {}
         paths, headers = files.weights(), {}
         if not paths:
             raise UserError(
                 f"{files.name} has no {WEIGHTS} and no {INDEX}, and ssjax loads no pickle such as "
                 "pytorch_model.bin; save the model again with `save_pretrained` of transformers"
             )
-        # The first GPT-2 files name their tensors without this.
-        prefix = stored_name(layout, "embed").partition(".")[0] + "."
-        for path in paths:
+        self._layout, self._places = layout, _places(paths, layout)
+        if layout.tied and _HEAD in self._places:  # Either name may hold the one tensor.
+            self._places.setdefault(stored_name(layout, "embed/weight"), self._places.pop(_HEAD))
+        for name, (path, key) in self._places.items():
             with _opened(path) as file:
-                for key in file.keys():  # noqa: SIM118 (It is no dictionary.)
-                    name = key if key == _HEAD else prefix + key.removeprefix(prefix)
-                    part = file.get_slice(key)
-                    self._places[name] = path, key
-                    headers[name] = tuple(part.get_shape()), part.get_dtype()
+                part = file.get_slice(key)
+                headers[name] = tuple(part.get_shape()), part.get_dtype()
 
         def refuse(fault: str) -> UserError:
             return UserError(f"{files.name}: {fault}; take config.json and weights from one model")
@@ -92,19 +113,18 @@ class Tensors:
                 raise refuse(f"{key} is of the type {dtype}, and quantised weights are unsupported")
             if shape != wanted:
                 raise refuse(f"{key} has the shape {shape}, and config.json calls for {wanted}")
-        if headers.pop(_HEAD, None) and not np.array_equal(
-            self.read("unembed/weight"), self.read("embed/weight")
-        ):
-            raise refuse(f"{_HEAD} is not the embedding, although tie_word_embeddings is true")
         if surplus := [key for key in headers if not _BUFFERS.fullmatch(key)]:
             raise refuse(f"config.json has no place for the tensor {surplus[0]}")
 
     def read(self, name: str) -> np.ndarray:
-        path, key = self._places[stored_name(self._layout, name)]
-        # Opened anew each time, since the pages that an open file has mapped stay in memory.
-        with _opened(path) as file:
-            tensor = file.get_tensor(key)
+        tensor = _read(*self._places[stored_name(self._layout, name)])
         return np.ascontiguousarray(tensor.T) if is_flipped(self._layout, name) else tensor
+
+
+def _read(path: pathlib.Path, key: str) -> np.ndarray:
+    # Opened anew each time, since the pages that an open file has mapped stay in memory.
+    with _opened(path) as file:
+        return file.get_tensor(key)
 
 
 @contextlib.contextmanager
