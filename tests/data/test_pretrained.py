@@ -1,10 +1,12 @@
 """The ids of a pretrained model's prompts and completions."""
 
+import itertools
 import json
 
 import pytest
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
+from ssjax._src.core.decoder import TokenRules
 from ssjax._src.data.pretrained import Pretrained
 from ssjax._src.data.tokenisers import CheckedTokeniser, encode_rows
 from ssjax._src.errors import UserError
@@ -12,8 +14,11 @@ from ssjax._src.settings.fields import parse_value
 from tests.models.tiny import END, START, write_tiny
 
 
-def opened(folder, prompt="{source}\n"):
-    return CheckedTokeniser(Pretrained, Pretrained.learn([], str(folder), prompt, "source"))
+def opened(folder, prompt="{source}\n", texts=(), **options):
+    """With no prompt, it is for plain text."""
+    kind = "source" if prompt else "none"
+    state = Pretrained.learn(texts, str(folder), prompt, kind, **options)
+    return CheckedTokeniser(Pretrained, state)
 
 
 def prompt_ids(tokeniser, source):
@@ -56,16 +61,84 @@ def test_an_empty_prompt_is_the_start_token(tmp_path):
     assert prompt_ids(opened(write_tiny(tmp_path), "{source}"), "") == [END]
 
 
-def test_no_token_merges_across_the_end_of_a_prompt(tmp_path):
-    def add_merge(spec):
-        spec["model"]["vocab"]["Ġb"] = spec["model"]["vocab"].pop("~")
-        spec["model"]["merges"] = [["Ġ", "b"]]
+def write_spaced(folder, style):
+    """A tokeniser that joins a space to the word after it, in one of the published styles."""
+    space, newline = ("Ġ", "Ċ") if style.startswith("bytes") else ("▁", "\n")
+    merges = [(space, "a"), (space, "b"), ("i", "t"), (space, "it")]
+    pieces = ["</s>", "<turn>", space, newline, *"abit:", *map("".join, merges)]
+    made = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, merges))
+    if style.startswith("bytes"):
+        made.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=style != "bytes")
+        made.decoder = decoders.ByteLevel()
+    elif style == "prepend":
+        steps = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+        made.normalizer = normalizers.Sequence(steps)
+        steps = [decoders.Replace("▁", " "), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+        made.decoder = decoders.Sequence(steps)
+    else:
+        made.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=style)
+        made.decoder = decoders.Metaspace(prepend_scheme=style)
+    made.add_special_tokens(["</s>", "<turn>"])
+    made.save(str(folder / "tokenizer.json"))
+    (folder / "config.json").write_text('{"eos_token_id": 0}')
+    return made
 
-    edit(write_tiny(tmp_path) / "tokenizer.json", add_merge)
-    assert published(tmp_path).encode("a b").tokens == ["a", "Ġb"]
-    tokeniser = opened(tmp_path, "{source} ")
-    ids = [*prompt_ids(tokeniser, "a"), *encode_rows(tokeniser, ["b"])[0]]
-    assert [tokeniser.names[token] for token in ids] == ["a", "Ġ", "b", "<end>"]
+
+@pytest.mark.parametrize("style", ["prepend", "first", "always", "bytes", "bytes and a space"])
+@pytest.mark.parametrize("template", ["{source}\n", "{source}", "{source}: ", "{source}<turn>"])
+def test_a_row_has_the_ids_of_its_prompt_and_completion_as_one_text(tmp_path, style, template):
+    whole = write_spaced(tmp_path, style)
+    tokeniser = opened(tmp_path, template)
+    for source, completion in itertools.product(["a", " a b"], ["it b", " it", "    a\n"]):
+        expected = whole.encode(template.replace("{source}", source) + completion).ids
+        ids = tokeniser.encode(completion)
+        assert [*prompt_ids(tokeniser, source), *ids] == expected
+        # After a special token, some give "it" and " it" the same ids.
+        assert tokeniser.decode(ids) == completion or template.endswith("<turn>")
+
+
+def test_plain_text_begins_as_the_tokeniser_begins_any_text(tmp_path):
+    whole = write_spaced(tmp_path, "prepend")
+    assert opened(tmp_path, "").encode("it b") == whole.encode("it b").ids
+
+
+def test_the_state_of_an_earlier_release_keeps_its_ids(tmp_path):
+    alone = write_spaced(tmp_path, "prepend")
+    state = json.loads(opened(tmp_path, "{source}: ").state)
+    keys = ("tokenizer", "start", "end", "lead", "prompt")
+    tokeniser = CheckedTokeniser(Pretrained, {key: state[key] for key in keys})
+    assert tokeniser.encode("it") == alone.encode("it").ids
+    assert prompt_ids(tokeniser, " a\n") == alone.encode("a: ").ids
+    assert tokeniser.rules == TokenRules()
+
+
+def test_where_most_texts_have_markers_the_user_must_say_what_they_are(tmp_path):
+    whole, texts = write_spaced(tmp_path, "first"), ["a", "<turn>a</s><turn>b", "b</s>"]
+    assert opened(tmp_path, texts=texts[:2])
+    with pytest.raises(UserError, match=r"2 of 3 .* <turn>\. Set data.special_tokens=ids"):
+        opened(tmp_path, texts=texts)
+    assert 1 not in opened(tmp_path, texts=texts, special_tokens="text").encode(texts[1])
+
+    tokeniser = opened(tmp_path, texts=texts, special_tokens="ids")
+    (row,) = encode_rows(tokeniser, [tokeniser.reference("it</s><turn> b</s>\n")])
+    ids = [*prompt_ids(tokeniser, "<turn>a"), *row]
+    assert ids == whole.encode("<turn>a\nit</s><turn> b</s>").ids
+    assert tokeniser.decode(row) == "it</s><turn> b"
+
+
+def test_plain_text_that_spells_its_start_and_end_has_each_once(tmp_path):
+    tokeniser = opened(write_tiny(tmp_path, "llama"), "", special_tokens="ids")
+    assert tokeniser.reference("<|start|>a<|end|>") == "a"
+
+
+def test_every_file_s_end_tokens_count_and_none_stands_within_a_target(tmp_path):
+    write_spaced(tmp_path, "first")
+    (tmp_path / "generation_config.json").write_text('{"eos_token_id": [1, 0]}')
+    tokeniser = opened(tmp_path, special_tokens="ids")
+    assert (tokeniser.end, tokeniser.rules.other_ends) == (0, (1,))
+    assert tokeniser.reference("a<turn>") == "a"
+    with pytest.raises(UserError, match="holds <turn>, at which the model ends a text"):
+        tokeniser.encode("a<turn>b")
 
 
 def test_padding_has_an_id_of_its_own_where_the_model_pads_with_its_end(tmp_path):

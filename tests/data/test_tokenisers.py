@@ -73,20 +73,20 @@ def test_padding_gets_an_id_of_its_own_and_a_cut_target_no_end(configure, pad):
     assert corpus.tokeniser.decode([2, 5, 3, 6, 2]) == "ab"
 
 
-def test_words_ends_a_cut_target_and_stores_only_the_keys_of_format_1(configure):
+def test_words_ends_a_cut_target_only_for_a_run_that_was_trained_so(configure):
     config = configure(tokeniser="words", max_length=2)
-    corpus = open_corpus(config.data)
-    assert corpus.tokeniser.decode(corpus.split("train").tokens[2]) == "ab,"
-    assert corpus.split("train").tokens[2, -1] == corpus.tokeniser.end
-    assert not any("tokeniser" in key for key in described(config))
+    corpus, data = open_corpus(config.data), described(config)
+    assert corpus.split("train").tokens[2].tolist() == corpus.tokeniser.encode("ab, ba")
+    assert not any("tokeniser" in key for key in data)
+    earlier = open_corpus(config.data, data | {"ends_cut_targets": True})
+    assert earlier.split("train").tokens[2].tolist() == [*corpus.tokeniser.encode("ab,"), 2]
 
 
 def test_cut_targets_and_unknown_sources_are_counted(configure):
     corpus = open_corpus(configure().data)
     cut, unknown = encoding_warnings(corpus)
     assert cut.startswith("1 of 3 training targets")
-    assert "never sees their ends; the longest has 6 tokens." in cut
-    assert cut.endswith("--config.data.max_length=6")
+    assert cut.endswith("never sees their ends; the longest has 6 tokens")
     assert unknown.endswith("0.0% in train, 66.7% in val")
     assert unknown_warning(corpus.source_tokeniser, ["xy", "xz"]).startswith("1 of 4 source tokens")
     assert unknown_warning(corpus.source_tokeniser, ["xy"]) is None

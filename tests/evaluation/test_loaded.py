@@ -18,6 +18,7 @@ from ssjax._src.prepare.images import load_image
 from tests import commands
 from tests.compatibility.test_formats import EXPECTED, FOLDER
 from tests.core import toys
+from tests.tuning import measure_only
 
 TEXT, FEATURES = "transformer_on_text", "attention_on_features"
 
@@ -50,7 +51,8 @@ def test_log_probabilities_add_up_to_the_loss_that_the_release_measured(name, da
     assert nll == pytest.approx(EXPECTED[name]["nll"], abs=1e-4)
 
 
-def test_evaluate_gives_the_commands_scores_and_generate_its_outputs(tmp_path):
+def test_evaluate_gives_the_commands_scores_and_generate_its_outputs(tmp_path, monkeypatch):
+    measure_only(monkeypatch, "nll", "chrf")
     workdir, data = shutil.copytree(FOLDER / TEXT, tmp_path / "run"), FOLDER / "text"
     run = load(workdir)
     scores = run.evaluate("test", data=data, temperature=2)
@@ -142,6 +144,7 @@ def test_a_picture_is_read_alike_from_a_file_and_from_an_array(tmp_path):
         (lambda run: run.generate("a", samples=0), "samples must be"),
         (lambda run: run.generate("a", samples=2, beams=2), "samples=2 draws .* beams=2"),
         (lambda run: run.generate("a", samples=2, temperature=0), "temperature=0 searches"),
+        (lambda run: run.generate("a", max_length=-1), "max_length must be"),
         (lambda run: run.generate("a", seed=-1), "seed must be"),
         (lambda run: run.log_prob(["a", "b"], ["a"] * 3), "2 inputs and 3 texts"),
         (lambda run: run.decoder([]), "at least one input"),
@@ -157,7 +160,7 @@ def test_a_mistake_is_named(translator, call, complaint):
 def test_an_unknown_word_and_an_idle_seed_are_warned_of(translator, source, caplog):
     translator.generate("", seed=1)
     assert "no effect on greedy decoding" in caplog.text
-    translator.log_prob(source, ["", "xylophone"])
+    assert np.isnan(translator.log_prob(source, ["", "xylophone"])).tolist() == [False, True]
     assert "1 of 2 texts hold something" in caplog.text
 
 

@@ -25,7 +25,9 @@ def dataset(tmp_path_factory):
     splits = {"train": TEXTS, "val": TEXTS[1:], "test": ["A cat?"]}
     rows = [f"{text}\t{split}" for split, texts in splits.items() for text in texts]
     (folder / "texts.tsv").write_text("\n".join(["text\tsplit", *rows]))
-    result = ssjax("prepare", f"--text={folder / 'texts.tsv'}", f"--out={folder / 'data'}")
+    result = ssjax(
+        "prepare", f"--text={folder / 'texts.tsv'}", f"--out={folder / 'data'}", "--keep_overlap"
+    )
     assert result.status == 0, result.err
     return str(folder / "data")
 
@@ -88,7 +90,7 @@ def test_the_command_samples_and_an_empty_prefix_changes_no_draw(run, workdir, t
 
 def test_a_prefix_that_leaves_no_room_is_refused(run):
     assert run.generate([]) == []
-    with pytest.raises(ValueError, match=r"prefix 2 has 9 characters.*max_length=8"):
+    with pytest.raises(ValueError, match=r"prefix 2 has 9 characters.*raise max_length"):
         run.generate(["A", "A cat! A "])
 
 

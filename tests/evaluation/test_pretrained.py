@@ -2,17 +2,22 @@
 
 import json
 
+import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 from tokenizers import Tokenizer
 
 from ssjax import lab
+from ssjax._src.measures import programs
+from ssjax._src.measures.wrapping import Wrapper
 from ssjax._src.models.pretrained import export
 from tests.commands import ssjax
-from tests.models.tiny import END
-from tests.tuning import tune, write_base, write_pairs
+from tests.models.tiny import END, write_tiny
+from tests.tuning import edit, measure_only, tune, write_base, write_pairs
 
-COIN = {"method__feed": "coin_flip", "method__schedule__kind": "constant"}
+TEMPLATES = ("chat_template.jinja", "additional_chat_templates/tools.jinja")
+SHORTEST = ["", "x", "y", "z"]
 
 
 @pytest.fixture(scope="module")
@@ -24,20 +29,39 @@ def data(tmp_path_factory):
 def base(tmp_path_factory):
     folder = write_base(tmp_path_factory.mktemp("base"))
     ways = {"do_sample": True, "top_p": 0.1, "top_k": 2, "temperature": 0.1}
-    (folder / "generation_config.json").write_text(json.dumps(ways))
+    edit(folder / "generation_config.json", eos_token_id=[END, 5], **ways)
+    edit(folder / "tokenizer_config.json", extra_special_tokens=["<|end|>"])
+    (folder / "additional_chat_templates").mkdir()
+    for name in TEMPLATES:
+        (folder / name).write_text(name)
     return folder
 
 
 @pytest.fixture(scope="module")
 def tuned(tmp_path_factory, data, base):
     workdir = tmp_path_factory.mktemp("tuned")
-    assert tune(workdir, data, base, train__steps=25, train__eval_every=25, **COIN).json
+    assert tune(workdir, data, base, train__steps=20).json
     return workdir
 
 
+def write_chain(folder, follows, **overrides):
+    """A Llama that says, with certainty, the token that `follows` gives for the last one."""
+    write_tiny(folder, "llama", tie_word_embeddings=False, num_hidden_layers=1, **overrides)
+    number = Tokenizer.from_file(str(folder / "tokenizer.json")).token_to_id
+    path = folder / "model.safetensors"
+    weights = {name: np.zeros_like(x) for name, x in safetensors.numpy.load_file(path).items()}
+    weights["model.norm.weight"] += 1
+    for unit, (last, then) in enumerate(follows.items()):
+        weights["model.embed_tokens.weight"][number(last), unit] = 1
+        weights["lm_head.weight"][number(then), unit] = 10
+    safetensors.numpy.save_file(weights, path)
+    return folder
+
+
 def test_an_untuned_model_needs_no_training_and_has_no_regret_against_itself(
-    tmp_path, data, base, tuned
+    tmp_path, data, base, tuned, monkeypatch
 ):
+    measure_only(monkeypatch, "nll", "regret")
     assert tune(tmp_path, data, base, train__steps=0).json["step"] == 0
     assert not (tmp_path / "checkpoints").exists()
     untuned = ssjax("evaluate", f"--workdir={tmp_path}", f"--judge={base}").json
@@ -49,53 +73,76 @@ def test_an_untuned_model_needs_no_training_and_has_no_regret_against_itself(
     assert after["regret"] > 1
 
 
-def test_the_audit_takes_an_untuned_judge_and_eval_references(tuned, base, data, tmp_path):
-    assert tune(tmp_path, data, base, eval__references=2, **COIN).json
+def test_the_audit_takes_an_untuned_judge_and_eval_references(base, data, tmp_path):
+    assert tune(tmp_path, data, base, eval__references=2).json
     # The completions are xy, z, yyx and zx, each with its end. Two, spread evenly, are xy and yyx.
-    for workdir, targets in ((tuned, 12), (tmp_path, 7)):
-        assert ssjax("audit", f"--workdir={workdir}", f"--judge={base}").json["targets"] == targets
+    assert ssjax("audit", f"--workdir={tmp_path}", f"--judge={base}").json["targets"] == 7
 
 
 def test_samples_follow_the_scored_distribution_whatever_the_model_s_own_settings(tuned):
     run, draws = lab.load(tuned), 2000
     texts = run.generate("bb", samples=draws)
-    shortest = ["", "x", "y", "z"]
-    chances = np.exp(run.log_prob("bb", shortest))
-    counts = np.array([texts.count(text) for text in shortest])
+    chances = np.exp(run.log_prob("bb", SHORTEST))
+    counts = np.array([texts.count(text) for text in SHORTEST])
     assert 20 < counts.max() < draws / 2
     assert (abs(counts - draws * chances) < 4 * np.sqrt(draws * chances) + 1).all()
 
 
+def test_outputs_keep_their_indent_and_stop_at_a_second_end_or_the_last_position(tmp_path):
+    follows = {"a": "Ġ", "Ġ": "b", "b": "<|start|>", "<|start|>": "c", "c": "c"}
+    base = write_chain(tmp_path / "base", follows, max_position_embeddings=12)
+    edit(base / "generation_config.json", eos_token_id=[END, END + 1])
+    data = write_pairs(tmp_path, {"a": "x" * 7})
+    fields = {"train__steps": 0, "data__max_length": 0, "data__prompt": "{source}"}
+    assert tune(tmp_path / "run", data, base, **fields).json
+    run = lab.load(tmp_path / "run")
+    # The last prompt takes 10 positions with its start token, and the last output is not fed.
+    assert run.generate(["a", "c", "c" * 9]) == [" b", "c" * 8, "c" * 3]
+    with pytest.raises(ValueError, match="need 13 positions, and the model has 12"):
+        run.generate("c" * 9, max_length=4)
+
+
+def test_templated_text_is_refused_until_its_markers_are_ids_or_text(tmp_path):
+    follows = {"<|start|>": "a", "a": "<|end|>", "<|end|>": "b", "b": "<|end|>"}
+    base, text = write_chain(tmp_path / "base", follows), "<|start|>a<|end|>b<|end|>"
+    arguments = (tmp_path / "run", write_pairs(tmp_path, [text]), base)
+    refused = tune(*arguments, train__steps=0)
+    assert (refused.status, "data.special_tokens=ids" in refused.err) == (2, True)
+    assert tune(*arguments, train__steps=0, data__special_tokens="ids").json
+    run = lab.load(tmp_path / "run")
+    assert run.log_prob(None, text) == pytest.approx([0], abs=1e-5)
+    assert run.generate(["", "a<|end|>"]) == ["a", "a<|end|>b"]
+    assert tune(*arguments, train__steps=0, data__special_tokens="text").status == 2
+
+
+@pytest.mark.parametrize(("asked", "used"), [(None, "HIGHEST"), ("default", "DEFAULT")])
+def test_evaluation_multiplies_at_the_highest_precision_unless_told_otherwise(tuned, asked, used):
+    run, rows = lab.load(tuned), np.zeros((2, 3), np.int32)
+    program = run._runner(None, 2, 0, Wrapper()).jitted(programs.losses, [run._model])
+    with jax.default_matmul_precision(asked):
+        text = program.lower(([run.parameters], 0), (rows[:, 0], rows, None, [rows])).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert {f"[{used}, {used}]" in line for line in products} == {True}
+
+
 def test_an_export_as_a_base_is_the_tuned_model(tmp_path, tuned, data, base, monkeypatch):
     out = tmp_path / "model"
-    assert (
-        "model.safetensors" in ssjax("export", f"--workdir={tuned}", f"--out={out}").json["files"]
-    )
+    assert "model.safetensors" in lab.load(tuned, 0).export(out)["files"]
     monkeypatch.setattr(export, "FILE_BYTES", 10_000)
-    assert ssjax("export", f"--workdir={tuned}", f"--out={out}").json
+    assert ssjax("export", f"--workdir={tuned}", f"--out={out}", "--overwrite").json
     assert not (out / "model.safetensors").exists()
-    assert json.loads((out / "generation_config.json").read_text())["eos_token_id"] == END
-    assert "top_p" not in (out / "generation_config.json").read_text()
+    ways = json.loads((out / "generation_config.json").read_text())
+    assert (ways["eos_token_id"], "top_p" in ways) == ([END, 5], False)
+    settings = json.loads((out / "tokenizer_config.json").read_text())
+    assert settings["model_input_names"] == ["input_ids", "attention_mask"]
+    assert "extra_special_tokens" not in settings
+    assert [(out / name).read_text() for name in TEMPLATES] == list(TEMPLATES)
     ours, theirs = (Tokenizer.from_file(str(each / "tokenizer.json")) for each in (out, base))
     assert ours.encode("é <|end|>").ids == theirs.encode("é <|end|>").ids
 
     assert tune(tmp_path / "run", data, out, train__steps=0).json
-    pair = ("bb", ["", "x", "y", "z"])
-    expected = lab.load(tuned).log_prob(*pair)
-    np.testing.assert_allclose(lab.load(tmp_path / "run").log_prob(*pair), expected, atol=1e-4)
-    done = ssjax("export", f"--workdir={tmp_path / 'run'}", f"--out={out}")
+    expected = lab.load(tuned).log_prob("bb", SHORTEST)
+    found = lab.load(tmp_path / "run").log_prob("bb", SHORTEST)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    done = ssjax("export", f"--workdir={tmp_path / 'run'}", f"--out={out}", "--overwrite")
     assert (done.status, "holds the model that the run tunes" in done.err) == (2, True)
-
-
-def test_on_plain_text_a_prefix_is_continued_as_a_prompt_would_be(tmp_path, base, data):
-    (tmp_path / "lines.txt").write_text("ab\ncd\n")
-    given = [f"--{split}text={tmp_path / 'lines.txt'}" for split in ("", "val_", "test_")]
-    assert ssjax("prepare", *given, f"--out={tmp_path / 'text'}").json
-    assert tune(
-        tmp_path / "plain", tmp_path / "text", base, train__steps=0, data__max_length=6
-    ).json
-    prompt = {"data__prompt": "<|end|>{source}", "train__steps": 0}
-    assert tune(tmp_path / "prompted", data, base, **prompt).json
-    (continued,) = lab.load(tmp_path / "plain").generate("ab")
-    assert continued == "ab" + lab.load(tmp_path / "prompted").generate("ab")[0]
-    assert len(continued) > 2

@@ -4,15 +4,18 @@ import itertools
 import json
 import shutil
 import socket
-from unittest import mock
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from ssjax import lab
 from ssjax._src.prepare import backbone
-from ssjax._src.training import loop, plan
+from ssjax._src.runs.folder import RunFolder
+from ssjax._src.training import plan
+from ssjax.config import Config, Data
 from tests.commands import flags, newest_state, ssjax, train, updates
+from tests.tuning import measure_only
 
 COLOURS = ("red", "green", "blue", "yellow")
 FIELDS = {
@@ -214,13 +217,35 @@ def test_generate_counts_the_words_that_the_model_does_not_know(translator):
     )
 
 
+def test_with_no_length_set_no_target_is_cut_and_outputs_reach_longer_test_targets(
+    tmp_path, monkeypatch
+):
+    """A model that has barely trained gives the commonest token, x, for as long as it may."""
+    lengths = {"train": range(15, 23), "test": [48]}
+    rows = [f"s{n}\t{'x ' * n}\t{split}" for split, counts in lengths.items() for n in counts]
+    (tmp_path / "pairs.tsv").write_text("\n".join(["source\ttarget\tsplit", *rows]))
+    data, workdir = tmp_path / "data", tmp_path / "run"
+    assert ssjax("prepare", f"--pairs={tmp_path / 'pairs.tsv'}", f"--out={data}").json
+    assert train(workdir, data__path=data, data__min_count=1, method__feed="teacher_forcing").json
+    tokens = RunFolder(workdir).corpus().split("train").tokens
+    assert sorted((tokens == 2).argmax(1)) == list(lengths["train"])
+
+    measure_only(monkeypatch, "length", "cut_outputs", "exact_match")
+    run = lab.load(workdir)
+    assert (run.length, run.generate("s48")) == (49, [" ".join("x" * 49)])
+    scores = run.evaluate()
+    assert (scores["length"], scores["cut_outputs"]) == (49, 1)
+    assert ssjax("evaluate", f"--workdir={workdir}", "--max_length=48").json["exact_match"] > 0
+    assert len(list(workdir.glob("evaluations/*"))) == 2
+
+
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
-        ({"data.max_length": 4, "data.min_count": 1}, []),
-        ({"data.max_length": 3, "data.min_count": 1}, ["1 of 4 training targets (25.0%) are cut"]),
-        ({"data.max_length": 2, "data.min_count": 1}, ["3 of 4 training targets (75.0%) are cut"]),
-        ({"data.max_length": 4, "data.min_count": 2}, ["<unk>: 12.5% in train, 50.0% in val"]),
+        ({"min_count": 1}, []),
+        ({"max_length": 4, "min_count": 1}, []),
+        ({"max_length": 3, "min_count": 1}, ["1 of 4 training targets (25.0%) are cut"]),
+        ({"min_count": 2}, ["<unk>: 12.5% in train, 50.0% in val"]),
     ],
 )
 def test_training_warns_of_the_share_of_cut_targets_and_unknown_sources(
@@ -229,15 +254,13 @@ def test_training_warns_of_the_share_of_cut_targets_and_unknown_sources(
     sides = {
         "source": "a b\na b\nb a\na c\n",
         "target": "x y\nx y x\ny y x\nx y x y\n",
-        "val_source": "a c\n",
+        "val_source": "c a\n",
         "val_target": "x y x y x y\n",
     }
     for name, text in sides.items():
         (tmp_path / name).write_text(text)
     monkeypatch.chdir(tmp_path)
     assert ssjax("prepare", *(f"--{name}={name}" for name in sides), "--out=data").status == 0
-    monkeypatch.setattr(loop, "train_together", mock.Mock(side_effect=KeyboardInterrupt))
-    done = train("run", "multi30k", data__path="data", **fields)
-    found = [line for line in done.err.splitlines() if "WARNING: " in line and "data.m" in line]
-    assert (done.status, len(found)) == (130, len(expected))
+    warnings = plan.Plan.of(Config(data=Data(path="data", **fields))).warnings()
+    found = [line for line in warnings if "data.m" in line]
     assert all(part in line for part, line in zip(expected, found, strict=True))

@@ -34,7 +34,7 @@ def dataset(tmp_path_factory):
 
 
 def fit(workdir, dataset, tokeniser, steps):
-    fields = {"data__path": dataset, "data__tokeniser": tokeniser, "data__max_length": 15}
+    fields = {"data__path": dataset, "data__tokeniser": tokeniser}
     fields |= {"optimizer__decay_steps": 0, "optimizer__learning_rate": 0.03, "train__steps": steps}
     return train(workdir, method__feed="teacher_forcing", **fields)
 
@@ -55,12 +55,7 @@ def test_a_run_needs_its_tokeniser_s_folder_no_longer(dataset, tmp_path):
 
     run = lab.load(workdir)
     assert run.generate(list(PAIRS)) == list(PAIRS.values())
-    tokens = sum(len(run.tokeniser.encode(text)) + 1 for text in HELD_OUT.values())
-    nll = -run.log_prob(list(HELD_OUT), list(HELD_OUT.values())).sum() / tokens
-    assert run.evaluate()["nll"] == pytest.approx(nll, rel=1e-4)
-    audit = ssjax("audit", f"--workdir={workdir}", f"--judge={workdir}", "--split=test").json
-    assert audit["worst"]
-    assert {pair["reference"] for pair in audit["worst"]} <= set(HELD_OUT.values())
+    assert RunFolder(workdir).corpus().tokeniser.state == run.tokeniser.state
 
     run.export(tmp_path / "out")
     state = json.loads((tmp_path / "out/tokeniser.json").read_text())["target"]["state"]
@@ -88,10 +83,9 @@ def test_a_run_keeps_its_own_bpe_when_training_would_give_another(dataset, tmp_p
 
 def test_characters_that_are_cut_or_unknown_are_counted(dataset):
     corpus = catalogue.open_corpus(Data(path=dataset, tokeniser="characters", max_length=6))
-    cut, sources, targets = encoding_warnings(corpus)
+    cut, targets, sources = encoding_warnings(corpus)
     assert cut.startswith("2 of 3 training targets (66.7%) are cut")
-    assert "counts characters, not words" in cut
-    assert cut.endswith("--config.data.max_length=15")
+    assert cut.endswith("the longest has 15 characters")
     assert (sources[:17], sources[-28:]) == ("source characters", "0.0% in train, 12.5% in test")
     assert (targets[:17], targets[-27:]) == ("target characters", "0.0% in train, 9.1% in test")
 

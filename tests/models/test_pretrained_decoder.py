@@ -11,7 +11,8 @@ import pytest
 
 import ssjax
 from ssjax import pretrained
-from ssjax._src.core.decoder import features_along
+from ssjax._src.core.decoder import Specials, TokenRules, features_along, read_logits, retold
+from ssjax._src.core.fast.products import times
 from ssjax._src.errors import UserError
 from ssjax._src.models import depth
 from ssjax._src.models.flax_modules import compiled_once
@@ -20,6 +21,23 @@ from tests.models.tiny import COMPLETIONS, PROMPTS, SAMPLED, VARIANTS, trained_l
 
 # `scripts/check_pretrained.py --record` wrote these, with each row alone and no padding.
 RECORDED = json.loads((pathlib.Path(__file__).parent / "transformers_logits.json").read_text())
+
+
+def fixed(chances, **ids):
+    """A decoder that gives these chances at every step."""
+    logits = np.log(np.float32(chances))
+    return ssjax.Decoder(
+        state=np.zeros(1),
+        embed=lambda tokens: jnp.ones((len(tokens), 1)),
+        step=lambda state, inputs, position: (state, inputs),
+        readout=lambda features: features * logits,
+        pad=len(chances),
+        **ids,
+    )
+
+
+def chances_of(decoder):
+    return compiled_once(lambda: jax.nn.softmax(read_logits(decoder, jnp.ones((1, 1))))[0])()
 
 
 def by_steps(decoder, tokens):
@@ -49,6 +67,12 @@ def model(tmp_path_factory):
     return dataclasses.replace(model, trained=trained_looking(model.trained))
 
 
+@pytest.fixture
+def scanned(monkeypatch):
+    """One layer is then compiled for all."""
+    monkeypatch.setattr(depth, "UNROLLED", 1)
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_mixed_prompts_give_the_logits_of_transformers_cached_and_uncached(variant, tmp_path):
     model = pretrained.load(write_tiny(tmp_path, **VARIANTS[variant]), lora_rank=2)
@@ -57,15 +81,14 @@ def test_mixed_prompts_give_the_logits_of_transformers_cached_and_uncached(varia
         assert logits.shape[1] == 257 + variant.startswith("llama")  # No surplus row.
 
 
-def test_real_distilgpt2_gives_the_logits_of_transformers(real_data):
+def test_real_distilgpt2_gives_the_logits_of_transformers(real_data, scanned):
     model = pretrained.load("distilbert/distilgpt2")
     assert len(model.revision) == 40
     for logits in logits_both_ways(model, model.trained, PROMPTS, COMPLETIONS):
         np.testing.assert_allclose(logits[:, SAMPLED], RECORDED["distilgpt2"], atol=1e-3)
 
 
-def test_scanned_layers_and_chunked_prompts_change_no_logit(model, monkeypatch):
-    monkeypatch.setattr(depth, "UNROLLED", 1)
+def test_scanned_layers_and_chunked_prompts_change_no_logit(model, monkeypatch, scanned):
     monkeypatch.setattr(decoding, "CHUNK", 5)
     for logits in logits_both_ways(model, model.trained, PROMPTS, COMPLETIONS):
         np.testing.assert_allclose(logits[:, SAMPLED], RECORDED["llama"], atol=2e-4)
@@ -81,8 +104,10 @@ def test_each_distinct_beginning_of_the_prompts_takes_one_slot():
     assert len(set(zip(beginnings, slots, strict=True))) == len(set(slots)) == packing.mask.sum()
 
 
-@pytest.mark.parametrize("keys", [None, jax.random.split(jax.random.key(0), 4)])
-def test_prompts_that_begin_alike_keep_their_losses_and_gradient(model, monkeypatch, keys):
+@pytest.mark.parametrize("dropout", [False, True])
+def test_prompts_that_begin_alike_keep_their_losses_and_gradient(model, monkeypatch, dropout):
+    """With dropout nothing is shared, which the losses alone show."""
+    keys = jax.random.split(jax.random.key(0), 4) if dropout else None
     prompts = model.prompts(["abcx", "abcdef", "xbcd", "abcdef"])
     tokens = model.completions(["yes", "no", "no", "so"])
 
@@ -92,7 +117,7 @@ def test_prompts_that_begin_alike_keep_their_losses_and_gradient(model, monkeypa
             decoder = model._architecture.decoder(model.frozen | trained, prompts, **options)
             return (ssjax.log_probs(decoder, tokens).sum(1) * jnp.arange(1, 5)).sum()
 
-        return compiled_once(jax.value_and_grad(loss))(model.trained)
+        return compiled_once(loss if dropout else jax.value_and_grad(loss))(model.trained)
 
     expected = measure()
     monkeypatch.setattr(decoding, "CHUNK", 4)
@@ -114,7 +139,7 @@ def test_packed_and_scanned_passes_have_the_gradient_of_plain_steps_with_dropout
 
     def plain(trained):
         decoder = decoder_of(trained)
-        logits = decoder.readout(by_steps(decoder, tokens)[real]).at[:, decoder.start].set(-1e9)
+        logits = decoder.readout(by_steps(decoder, tokens)[real])
         return -jax.nn.log_softmax(logits)[np.arange(real.sum()), tokens[real]].sum()
 
     def fast(trained, capacity):
@@ -171,8 +196,54 @@ def test_only_the_adapter_trains_and_frozen_weights_stay_narrow(model, tmp_path)
     )
 
 
-def test_half_precision_stays_near_single(model, tmp_path):
+def test_half_precision_stays_near_single_and_its_logits_are_not_rounded(model, tmp_path, scanned):
     half = pretrained.load(write_tiny(tmp_path, "llama"), lora_rank=2, precision="bfloat16")
     for logits in logits_both_ways(half, model.trained, PROMPTS, COMPLETIONS):
-        assert logits.dtype == jnp.bfloat16
-        assert np.abs(np.float32(logits[:, SAMPLED]) - RECORDED["llama"]).mean() < 0.1
+        assert np.abs(logits[:, SAMPLED] - np.array(RECORDED["llama"])).mean() < 0.1
+        assert np.mean(np.float32(np.asarray(logits).astype(jnp.bfloat16)) == logits) < 0.01
+
+
+def test_a_wide_product_of_few_rows_has_the_value_and_gradient_of_single_precision():
+    random = np.random.RandomState(0)
+    x, matrix = (random.randn(*shape).astype(jnp.bfloat16) for shape in ((3, 512), (512, 512)))
+
+    def total(x):
+        values = times(jnp.asarray(matrix), transpose=True, wide=True)(x)
+        return values[:, 0].sum(), values
+
+    slope, values = compiled_once(jax.grad(total, has_aux=True))(x)
+    np.testing.assert_allclose(values, np.float32(x) @ np.float32(matrix).T, atol=1e-3)
+    np.testing.assert_array_equal(np.float32(slope), np.float32(matrix[[0, 0, 0]]))
+
+
+def test_all_end_tokens_end_a_text_and_the_start_keeps_its_mass():
+    chances = [0.1, 0.2, 0.25, 0.05, 0.4]
+    for start in (0, 2):  # A Qwen's start token is one of its ends.
+        decoder = fixed(chances, start=start, end=1, rules=TokenRules((2,), says_start=True))
+        np.testing.assert_allclose(chances_of(decoder), [0.1, 0.45, 0, 0.05, 0.4], atol=1e-6)
+
+    def run():
+        guarded = ssjax.guard(decoder, threshold=1e-3)
+        return ssjax.greedy_decode(guarded, length=2).tokens
+
+    assert compiled_once(run)().tolist() == [[1, 5]]
+
+
+def test_a_teacher_s_ends_go_to_the_student_s_and_leave_no_divergence_infinite():
+    teacher = fixed([0.1, 0.2, 0.25, 0.05, 0.4], start=0, end=1, rules=TokenRules((2,), True))
+    found = chances_of(retold(teacher, Specials(5, 3, 3), TokenRules(says_start=True)))
+    np.testing.assert_allclose(found, [0.1, 0, 0, 0.5, 0.4], atol=1e-6)
+    assert (found > 0).all()
+
+
+def test_a_chat_s_tokens_after_an_end_token_are_scored_with_or_without_a_teacher():
+    chances, tokens = np.array([0.1, 0.2, 0.7]), np.array([[0, 1, 2, 1, 3]])
+    decoder = fixed(chances, start=0, end=1, rules=TokenRules((), True, inner_ends=True))
+
+    def run():
+        options = {"feed": ssjax.coin_flip(), "epsilon": 1.0, "target": decoder}
+        taught = ssjax.sequence_loss(jax.random.key(0), decoder, tokens, **options)
+        return ssjax.log_probs(decoder, tokens).sum(), taught.total
+
+    expected = np.log(0.1 * 0.2 * 0.7 * 0.2), -4 * chances @ np.log(chances)
+    np.testing.assert_allclose(compiled_once(run)(), expected, rtol=1e-5)

@@ -2,17 +2,21 @@
 
 import json
 
+import huggingface_hub
 import numpy as np
 import pytest
 import safetensors.numpy
+from huggingface_hub import errors
 
 from ssjax import pretrained
+from ssjax._src.data.hugging_face import HuggingFace
 from ssjax._src.errors import UserError
 from ssjax._src.models.architecture import Architecture
 from ssjax._src.models.pretrained import export
 from ssjax._src.models.pretrained.files import resolve
 from ssjax._src.models.pretrained.layout import read_layout
 from tests.models.tiny import VARIANTS, trained_looking, write_tiny
+from tests.tuning import Hub, edit, hub_error
 
 
 def restate(folder, **fields):
@@ -72,7 +76,6 @@ def test_rope_theta_and_rope_parameters_state_the_same_embedding(tmp_path):
         ("gpt2", {"n_layer": 1}, "no place for the tensor transformer.h.1"),
         ("gpt2", {"n_inner": 8}, r"has the shape .* calls for"),
         ("gpt2", {"vocab_size": 200}, "257 ids, and .* embeds only 200"),
-        ("qwen2", {"tie_word_embeddings": True}, "lm_head.weight is not the embedding"),
     ],
 )
 def test_what_is_not_built_is_refused_by_name(tmp_path, family, fields, named):
@@ -102,6 +105,55 @@ def test_the_first_gpt2_files_load_with_their_short_names_and_masks(tmp_path):
 
     expected = weights_of(write_tiny(tmp_path / "new"))
     np.testing.assert_equal(weights_of(rewrite(write_tiny(tmp_path), as_at_first)), expected)
+
+
+@pytest.mark.parametrize("head", ["its own", "a copy", "the only table"])
+def test_a_stored_head_is_used_whatever_the_flag_says(tmp_path, head):
+    def change(old):
+        if head != "its own":
+            old["lm_head.weight"] = old["model.embed_tokens.weight"]
+        return {n: x for n, x in old.items() if head != "the only table" or "embed" not in n}
+
+    expected = weights_of(write_tiny(tmp_path / "untied", "qwen2"))
+    if head != "its own":
+        del expected["unembed/weight"]
+    folder = restate(rewrite(write_tiny(tmp_path, "qwen2"), change), tie_word_embeddings=True)
+    np.testing.assert_equal(weights_of(folder), expected)
+    written = dict(export.model_files(architecture_of(folder, lora_rank=0), expected))
+    assert json.loads(written["config.json"])["tie_word_embeddings"] == (head != "its own")
+
+
+def test_an_export_states_its_rotary_embedding_as_transformers_4_reads_it_too(tmp_path):
+    folder = write_tiny(tmp_path, **VARIANTS["llama3"])
+    written = dict(export.model_files(architecture_of(folder, lora_rank=0), weights_of(folder)))
+    config = json.loads(written["config.json"])
+    assert (config["rope_theta"], config["rope_scaling"]["factor"]) == (50, 8)
+
+
+def test_the_hub_is_asked_for_end_tokens_and_templates_and_for_weights_only_in_need(
+    tmp_path, monkeypatch
+):
+    hub = Hub(tmp_path, monkeypatch)
+    published = tmp_path / hub.commit(0)
+    edit(published / "generation_config.json", eos_token_id=[256, 5])
+    names = ["additional_chat_templates/tools.jinja", "chat_template.jinja"]
+    for name in names:
+        (published / name).parent.mkdir(exist_ok=True)
+        (published / name).write_text(name)
+    assert architecture_of(Hub.NAME).shapes()
+    assert not any(tmp_path.glob("cache/*/*.safetensors"))
+    assert pretrained.load(Hub.NAME)._architecture.rules.other_ends == (5,)
+    assert [path.read_text() for path in resolve(Hub.NAME).templates().values()] == names
+
+
+@pytest.mark.parametrize("fetch", [resolve, lambda name: HuggingFace.learn([], name)])
+def test_a_gated_model_s_refusal_says_so_and_how_to_log_in(monkeypatch, fetch):
+    def download(*arguments, **options):
+        raise hub_error(errors.GatedRepoError, "401 Client Error.\n\nAccess is restricted.")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    with pytest.raises(UserError, match=r"Access is restricted.* is gated.* log in"):
+        fetch("owner/gated")
 
 
 def test_a_folder_whose_weights_changed_is_not_the_recorded_revision(tmp_path):

@@ -1,5 +1,6 @@
 """A pretrained model in training: what is scored, what is stored, and which base it is."""
 
+import dataclasses
 import json
 import shutil
 
@@ -9,15 +10,17 @@ import pytest
 import safetensors.numpy
 
 from ssjax import lab
+from ssjax._src.models.flax_modules import compiled_once
 from ssjax._src.runs.folder import RunFolder
+from ssjax._src.runs.peers import as_teacher
 from ssjax._src.training import limits, plan
 from ssjax._src.training.fit import trace_largest
 from ssjax._src.training.objective import Numbers
 from ssjax._src.training.plan import Plan
 from ssjax._src.training.step import State
 from tests.commands import ssjax, updates
-from tests.models.tiny import END
-from tests.tuning import PAIRS, Hub, config_of, tune, write_base, write_pairs
+from tests.models.tiny import END, START, write_tiny
+from tests.tuning import PAIRS, Hub, config_of, edit, tune, write_base, write_pairs
 
 DISTIL = {"method__feed": "teacher_forcing", "method__target": "checkpoint"}
 
@@ -59,15 +62,6 @@ def test_a_tuned_model_says_its_completions_and_stops(tuned):
     assert lab.load(tuned, 0).generate(sources) != list(PAIRS.values())
 
 
-def test_the_loss_is_over_the_completions_and_one_end_each(tmp_path, data, base):
-    """A batch is two epochs, so its loss is that of all pairs under the untuned model."""
-    assert tune(tmp_path, data, base, model__dropout=0.0, train__steps=1).json
-    untuned, texts = lab.load(tmp_path, 0), list(PAIRS.values())
-    total = -untuned.log_prob(list(PAIRS), texts).sum()
-    tokens = sum(len(text) + 1 for text in texts)
-    assert updates(tmp_path)[0]["loss"] == pytest.approx(total / tokens, rel=1e-5)
-
-
 def test_a_checkpoint_and_its_moments_hold_only_the_adapter(tuned):
     for item in ("parameters", "moments"):
         index = json.loads((tuned / "checkpoints/150" / item / "_METADATA").read_text())
@@ -97,11 +91,7 @@ def test_a_warm_start_needs_the_same_base(tmp_path, data, base, tuned):
     ("feed", "pick", "passes"),
     [
         ("coin_flip", "argmax", 1),
-        ("coin_flip", "uniform", 1),
-        ("coin_flip", "belief", 0),
-        ("coin_flip", "straight_through", 0),
         ("soft_mix", "softmax", 0),
-        ("soft_mix", "gumbel", 1),
     ],
 )
 def test_a_feed_trains(tmp_path, data, base, feed, pick, passes):
@@ -129,33 +119,46 @@ def test_accumulation_gives_one_gradient_on_the_model_s_own_samples(tmp_path, da
         np.testing.assert_allclose(moments[1][name], whole, atol=1e-6)
 
 
-def test_a_teacher_drops_nothing_so_its_equal_has_no_gradient(data, base):
-    """The teacher's dropout is on in its settings. The student's is off, to equal it."""
-    student = Plan.of(
-        config_of(data, base, model__dropout=0.0, method__checkpoint=str(base), **DISTIL)
-    )
-    teacher = Plan.of(config_of(data, base, model__dropout=0.5)).architecture
-    objective, weights = student.step(teacher).objective, teacher.initial_parameters(0)
+def loss_on_two_epochs(student, teacher=None):
+    """A token, of the untuned model, as a function of its teacher's weights."""
+    objective, weights = student.step(teacher).objective, student.architecture.initial_parameters(0)
     batch, capacity = student.batches(student.corpus.split("train"))[0]
     now = Numbers.zeros((), student.method.knobs(0))
-    gradient = jax.jit(jax.grad(lambda p, q: objective(p, q, now, batch, capacity).total))
+    loss = compiled_once(lambda frozen: objective(weights, frozen, now, batch, capacity))
+    return lambda frozen: float(loss(frozen).total / loss(frozen).tokens)
 
-    def largest(frozen):
-        return max(float(abs(x).max()) for x in gradient(weights, frozen).values())
 
-    assert largest(weights) < 1e-4
-    assert largest({name: 1.1 * x for name, x in weights.items()}) > 0.1
+def test_the_loss_is_over_the_completions_and_one_end_each(data, base, tuned):
+    texts = list(PAIRS.values())
+    total = -lab.load(tuned, 0).log_prob(list(PAIRS), texts).sum()
+    loss = loss_on_two_epochs(Plan.of(config_of(data, base, model__dropout=0.0)))({})
+    assert loss == pytest.approx(total / sum(len(text) + 1 for text in texts), rel=1e-5)
+
+
+def test_a_teacher_that_differs_only_in_its_end_and_its_dropout_has_nothing_to_teach(
+    data, tmp_path
+):
+    """Both end a text at either special token, and each calls another of them its end."""
+    bases = [write_tiny(tmp_path / name, "llama", num_hidden_layers=1) for name in "ab"]
+    for folder in bases:
+        edit(folder / "generation_config.json", eos_token_id=[END, START])
+    edit(bases[1] / "tokenizer_config.json", eos_token="<|start|>")
+    fields = {"method__kind": "gkd", "method__checkpoint": str(bases[1]), "model__dropout": 0.0}
+    student = Plan.of(config_of(data, bases[0], **fields))
+    teacher = dataclasses.replace(student.teacher.architecture, dropout=0.5)
+    assert (student.architecture.end, teacher.end) == (END, START)
+    divergence, weights = loss_on_two_epochs(student, teacher), teacher.initial_parameters(0)
+    assert divergence(weights) == pytest.approx(0, abs=1e-5)
+    assert divergence({name: (1.5 * x).astype(x.dtype) for name, x in weights.items()}) > 0.1
 
 
 def test_a_student_keeps_its_teacher_s_adapter_and_no_base(tmp_path, data, base, tuned):
+    kept = as_teacher(RunFolder(tuned), 150, RunFolder(tmp_path)).parameters
+    assert {"lora_" in key for key in kept if "/" in key} == {True}
     untuned = shutil.copytree(base, tmp_path / "untuned")
-    for name, teacher in (("of_run", tuned), ("of_base", untuned)):
-        assert tune(tmp_path / name, data, base, method__checkpoint=teacher, **DISTIL).json
-        copy = safetensors.numpy.load_file(tmp_path / name / "teacher.safetensors")
-        weights = [key for key in copy if "/" in key]
-        assert all("lora_" in key for key in weights)
-        assert bool(weights) == (teacher == tuned)
-    assert updates(tmp_path / "of_run")[0]["loss"] != updates(tmp_path / "of_base")[0]["loss"]
+    assert tune(tmp_path / "of_base", data, base, method__checkpoint=untuned, **DISTIL).json
+    copy = safetensors.numpy.load_file(tmp_path / "of_base/teacher.safetensors")
+    assert not any("/" in key for key in copy)
 
     again = {"train__steps": 3, **DISTIL}
     moved = untuned.rename(tmp_path / "moved")

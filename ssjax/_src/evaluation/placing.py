@@ -123,7 +123,10 @@ def _move_in(stage: epath.Path, out: epath.Path, old: set[str], new: list[str]) 
     for name in (_RECEIPT, *sorted(new, key=lambda name: name == _CONFIG)):
         if is_local:
             (out / name).parent.mkdir(parents=True, exist_ok=True)
-        (stage / name).replace(out / name)
+        if (out / name).parent.exists():
+            (stage / name).replace(out / name)
+        else:  # A bucket has no empty folder to move a file into.
+            (stage / name).copy(out / name, overwrite=True)
     if stage == inside:
         shutil.rmtree(inside)
 
