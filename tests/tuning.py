@@ -17,7 +17,7 @@ from tests.models.tiny import write_tiny
 # Prompts and completions both differ in length.
 PAIRS = {"a": "xy", "bb": "z", "ccc": "yyx", "é": "zx"}
 FIELDS = {
-    "data.max_length": 4,
+    "data.max_length": 3,
     "model.dropout": 0.1,
     "train.steps": 2,
     "train.batch_size": 8,

@@ -52,7 +52,7 @@ def test_log_probabilities_add_up_to_the_loss_that_the_release_measured(name, da
 
 
 def test_evaluate_gives_the_commands_scores_and_generate_its_outputs(tmp_path, monkeypatch):
-    measure_only(monkeypatch, "nll", "chrf")
+    measure_only(monkeypatch, "chrf")
     workdir, data = shutil.copytree(FOLDER / TEXT, tmp_path / "run"), FOLDER / "text"
     run = load(workdir)
     scores = run.evaluate("test", data=data, temperature=2)

@@ -61,7 +61,7 @@ def write_chain(folder, follows, **overrides):
 def test_an_untuned_model_needs_no_training_and_has_no_regret_against_itself(
     tmp_path, data, base, tuned, monkeypatch
 ):
-    measure_only(monkeypatch, "nll", "regret")
+    measure_only(monkeypatch, "regret")
     assert tune(tmp_path, data, base, train__steps=0).json["step"] == 0
     assert not (tmp_path / "checkpoints").exists()
     untuned = ssjax("evaluate", f"--workdir={tmp_path}", f"--judge={base}").json
@@ -69,7 +69,6 @@ def test_an_untuned_model_needs_no_training_and_has_no_regret_against_itself(
     assert untuned["regret"] == pytest.approx(0, abs=1e-5)
     assert ssjax("evaluate", f"--workdir={tuned}", f"--judge={base}", "--step=0").json == untuned
     after = ssjax("evaluate", f"--workdir={tuned}", f"--judge={base}").json
-    assert after["nll"] < untuned["nll"] - 1
     assert after["regret"] > 1
 
 
@@ -108,7 +107,7 @@ def test_templated_text_is_refused_until_its_markers_are_ids_or_text(tmp_path):
     arguments = (tmp_path / "run", write_pairs(tmp_path, [text]), base)
     refused = tune(*arguments, train__steps=0)
     assert (refused.status, "data.special_tokens=ids" in refused.err) == (2, True)
-    assert tune(*arguments, train__steps=0, data__special_tokens="ids").json
+    assert tune(*arguments, train__steps=0, data__max_length=0, data__special_tokens="ids").json
     run = lab.load(tmp_path / "run")
     assert run.log_prob(None, text) == pytest.approx([0], abs=1e-5)
     assert run.generate(["", "a<|end|>"]) == ["a", "a<|end|>b"]

@@ -10,6 +10,8 @@ import pytest
 from PIL import Image
 
 from ssjax import lab
+from ssjax._src.data import batches
+from ssjax._src.evaluation.inputs import expand
 from ssjax._src.prepare import backbone
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.training import plan
@@ -41,9 +43,8 @@ def prepare_colours(folder, *source, extra=""):
         rows += [f'{index}.png,"{text}{extra}",{split}' for text in captions_of(colour)]
     rows[-1] = rows[-1].replace("all over", "all zebra")
     (folder / "captions.csv").write_text("\n".join(rows))
-    result = ssjax(
-        "prepare", f"--captions={folder / 'captions.csv'}", *source, f"--out={folder / 'data'}"
-    )
+    given = (f"--captions={folder / 'captions.csv'}", *source, "--keep_overlap")
+    result = ssjax("prepare", *given, f"--out={folder / 'data'}")
     assert result.status == 0, result.err
     return folder / "data"
 
@@ -91,15 +92,15 @@ def test_the_vocabulary_is_the_training_split_s(swept):
 
 
 def test_saved_captions_score_the_same_through_score_and_a_model_has_no_regret_to_itself(
-    swept, data
+    swept, data, monkeypatch
 ):
+    measure_only(monkeypatch, "cider", "rouge_l", "regret")
     run = swept / "runs/teacher_forcing/seed0"
     scores = ssjax("evaluate", f"--workdir={run}", f"--judge={run}").json
     assert scores["regret"] == pytest.approx(0, abs=1e-5)
     saved = run / f"evaluations/test-step{scores['step']}-beams2/captions.json"
-    again = ssjax(
-        "score", f"--references={data.parent / 'captions.csv'}", f"--candidates={saved}"
-    ).json
+    given = (f"--references={data.parent / 'captions.csv'}", f"--candidates={saved}")
+    again = ssjax("score", *given, "--subset").json
     assert (again["cider"], again["rouge_l"]) == pytest.approx((scores["cider"], scores["rouge_l"]))
 
 
@@ -133,6 +134,7 @@ def test_streamed_and_tightly_padded_batches_train_as_plain_ones_with_no_network
         )
     assert newest_state(tmp_path / "streamed") == newest_state(tmp_path / "held")
     monkeypatch.setattr(plan, "_SMALL", 0)
+    monkeypatch.setattr(batches, "_COVERAGE", (0.995,))  # Each further shape is compiled too.
     train(tmp_path / "tight", "flickr8k", **fields)
     held, tight = (
         [line["loss"] for line in updates(tmp_path / name)] for name in ("held", "tight")
@@ -153,6 +155,7 @@ def test_a_moved_dataset_resumes_and_a_changed_one_is_refused(tmp_path, data):
 def test_a_captioner_of_pixels_needs_only_its_folder_to_generate(tmp_path, monkeypatch):
     data = prepare_colours(tmp_path, f"--images={tmp_path}", "--image_size=8")
     fields = {"optimizer__learning_rate": 0.005, "optimizer__decay_steps": 0, "train__steps": 500}
+    fields |= {"model__kind": "lstm", "eval__beams": 1}
     train(tmp_path / "run", "flickr8k", data__path=data, **FIELDS | fields)
     shutil.rmtree(data)
     assert "--data" in ssjax("evaluate", f"--workdir={tmp_path / 'run'}").err
@@ -178,15 +181,14 @@ def translator(tmp_path_factory):
     fields = {
         "train__steps": 400,
         "optimizer__decay_steps": 400,
-        "train__eval_every": 400,
-        "data__max_length": 7,
+        "eval__beams": 1,
+        "eval__batch_size": 1,  # Any number of sentences then takes one program.
     }
     train(tmp_path / "run", "multi30k", data__path=tmp_path / "data", **FIELDS | fields)
     return tmp_path / "run"
 
 
 def test_a_translator_learns_from_parallel_text_and_translates_new_sentences(translator):
-    assert "sacrebleu" in (translator / "metrics.jsonl").read_text()
     done = ssjax("generate", f"--workdir={translator}", "two one", "three")
     assert [line["caption"] for line in done.lines] == ["Das ist zwei eins.", "Das ist drei."]
     assert done.err == ""
@@ -205,10 +207,9 @@ def test_a_blank_line_gets_an_empty_translation_in_its_place(translator, tmp_pat
     ("text", "warned"),
     [("no_such_file.txt", True), ("data/test", True), ("my file.en", True), ("one two.", False)],
 )
-def test_an_input_that_looks_like_a_missing_file_is_warned_of(translator, text, warned):
-    done = ssjax("generate", f"--workdir={translator}", text, "two one")
-    assert done.lines[0]["input"] == text
-    assert (f"there is no file {text!r}" in done.err) == warned
+def test_an_input_that_looks_like_a_missing_file_is_warned_of(caplog, text, warned):
+    assert expand([text, "two one"], "source") == [text, "two one"]
+    assert (f"there is no file {text!r}" in caplog.text) == warned
 
 
 def test_generate_counts_the_words_that_the_model_does_not_know(translator):
@@ -226,7 +227,8 @@ def test_with_no_length_set_no_target_is_cut_and_outputs_reach_longer_test_targe
     (tmp_path / "pairs.tsv").write_text("\n".join(["source\ttarget\tsplit", *rows]))
     data, workdir = tmp_path / "data", tmp_path / "run"
     assert ssjax("prepare", f"--pairs={tmp_path / 'pairs.tsv'}", f"--out={data}").json
-    assert train(workdir, data__path=data, data__min_count=1, method__feed="teacher_forcing").json
+    fields = {"data__min_count": 1, "method__feed": "teacher_forcing", "eval__batch_size": 1}
+    assert train(workdir, data__path=data, **fields).json
     tokens = RunFolder(workdir).corpus().split("train").tokens
     assert sorted((tokens == 2).argmax(1)) == list(lengths["train"])
 

@@ -87,17 +87,9 @@ def test_a_warm_start_needs_the_same_base(tmp_path, data, base, tuned):
     assert "another architecture, with model.revision=" in refusal(done)
 
 
-@pytest.mark.parametrize(
-    ("feed", "pick", "passes"),
-    [
-        ("coin_flip", "argmax", 1),
-        ("soft_mix", "softmax", 0),
-    ],
-)
-def test_a_feed_trains(tmp_path, data, base, feed, pick, passes):
-    """Drawn picks by the scan are in the test of accumulation."""
-    method = {"feed": feed, "pick": pick, "passes": passes, "schedule.kind": "constant"}
-    fields = {f"method.{name}": value for name, value in method.items()}
+def test_a_soft_feed_trains(tmp_path, data, base):
+    """A coin is in the test of accumulation."""
+    fields = {"method.feed": "soft_mix", "method.schedule.kind": "constant"}
     assert tune(tmp_path, data, base, train__steps=25, **fields).json
     first, *_, last = updates(tmp_path)
     assert last["loss"] < first["loss"] - 1
@@ -156,11 +148,11 @@ def test_a_student_keeps_its_teacher_s_adapter_and_no_base(tmp_path, data, base,
     kept = as_teacher(RunFolder(tuned), 150, RunFolder(tmp_path)).parameters
     assert {"lora_" in key for key in kept if "/" in key} == {True}
     untuned = shutil.copytree(base, tmp_path / "untuned")
-    assert tune(tmp_path / "of_base", data, base, method__checkpoint=untuned, **DISTIL).json
+    again = {"train__steps": 0, **DISTIL}
+    assert tune(tmp_path / "of_base", data, base, method__checkpoint=untuned, **again).json
     copy = safetensors.numpy.load_file(tmp_path / "of_base/teacher.safetensors")
     assert not any("/" in key for key in copy)
 
-    again = {"train__steps": 3, **DISTIL}
     moved = untuned.rename(tmp_path / "moved")
     assert tune(tmp_path / "of_base", data, base, method__checkpoint=moved, **again).json
     other = write_base(tmp_path / "other", seed=1)
