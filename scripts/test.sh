@@ -4,4 +4,6 @@ set -euo pipefail
 # shellcheck disable=SC1091
 source "$(dirname "$0")/environment.sh"
 install_ssjax "[dev]"
+# Many tests start Python again, which would otherwise compile every module each time.
+unset PYTHONDONTWRITEBYTECODE
 python -m pytest --quiet --numprocesses=auto --maxprocesses=8 --dist=loadfile "$@"

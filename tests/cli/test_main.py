@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -131,7 +132,9 @@ def test_an_exact_task_needs_no_library_for_text_pictures_or_datasets(tmp_path):
 sys.modules.update(dict.fromkeys({absent.split()}))
 from ssjax._src.cli.main import execute
 sys.exit(any(map(execute, {commands})) or "torch" in sys.modules)"""
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    as_a_user = os.environ | {"XLA_FLAGS": ""}  # The other tests have the compiler skip its work.
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, env=as_a_user, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert '"invalid_mass"' in done.stdout
 
