@@ -1,16 +1,20 @@
-"""Slot errors on E2E: texts that leave out a slot of their record, misstate one, or add one.
+"""Slot errors on E2E: slots of a record that a text leaves out or misstates, and slots that it adds.
 
-Patterns find the slots, so an unusual wording counts as an error. Read the outputs' share beside
+Patterns find the slots, so an unusual wording counts as an error. Read the outputs' rate beside
 the references' own, which the same patterns give.
 
   ssjax evaluate --workdir=runs/e2e \\
-      --measures=examples/slots.py:OUTPUTS,examples/slots.py:REFERENCES
+      --measures=examples/slots.py:OUTPUTS_BY_SLOT,examples/slots.py:REFERENCES_BY_SLOT
+
+`OUTPUTS` and `REFERENCES` give the share of texts with any error, which is near 1 for a weak model.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ssjax import lab
+
+_Texts = Iterable[tuple[str, ...]]
 
 _YOUNG = r"(?:family|families|kids?|child|children)(?: \w+ (?:kids|children|families))?"
 _NOT = r"(?:not?|non|\w+n't|cannot)"
@@ -73,11 +77,17 @@ def _plain(text: str) -> str:
     return " ".join(re.findall(r"[\w£']+", text.lower()))
 
 
-def is_wrong(record: str, text: str) -> bool:
-    """Any place may be called a restaurant. A name that is not in the record goes unnoticed."""
-    slots = dict(re.findall(r"(\w[\w ]*)\[(.*?)\]", record))
+def _slots(record: str) -> dict[str, str]:
+    return dict(re.findall(r"(\w[\w ]*)\[(.*?)\]", record))
+
+
+def errors(record: str, text: str) -> int:
+    """How many slots are left out, misstated or added.
+
+    Any place may be called a restaurant. A name that is not in the record goes unnoticed.
+    """
     text, wanted, found = _plain(text), set(), set()
-    for slot, value in slots.items():
+    for slot, value in _slots(record).items():
         wanted.add((slot, SAME.get(value, value)))
         if slot not in PATTERNS:
             text, count = re.subn(_plain(value).removeprefix("the "), "_", text)
@@ -86,19 +96,46 @@ def is_wrong(record: str, text: str) -> bool:
         for value, pattern in values.items():
             text, count = re.subn(rf"(?<![\w£])(?:{pattern})\b", "_", text)
             found |= {(slot, value)} if count else set()
-    return bool(wanted - found or found - wanted - {("eatType", "restaurant")})
+    wrong = (wanted - found) | (found - wanted - {("eatType", "restaurant")})
+    return len({slot for slot, _ in wrong})
 
 
-def _shares(subject: lab.Subject, texts: Iterable[tuple[str, ...]]) -> list[float]:
+def is_wrong(record: str, text: str) -> bool:
+    return errors(record, text) > 0
+
+
+def _means(subject: lab.Subject, texts: _Texts, count: Callable[[str, str], int]) -> list[float]:
     pairs = zip(subject.sources, texts, strict=True)
-    return [sum(is_wrong(record, text) for text in own) / len(own) for record, own in pairs]
+    return [sum(count(record, text) for text in own) / len(own) for record, own in pairs]
 
 
+def _rates(subject: lab.Subject, texts: _Texts) -> list[float]:
+    """Each record's part. Their mean is all errors over all slots."""
+    slots = sum(len(_slots(record)) for record in subject.sources) / len(subject.sources)
+    return [mean / slots for mean in _means(subject, texts, errors)]
+
+
+OUTPUTS_BY_SLOT = lab.Measure(
+    key="slot_error_rate",
+    label="slot error rate",
+    better="lower",
+    compute=lambda subject: _rates(subject, zip(subject.outputs)),
+    note="the slots that outputs leave out, misstate or add, over the slots of their records.",
+    applies=lambda on: on.source_kind == "source",
+)
+REFERENCES_BY_SLOT = lab.Measure(
+    key="reference_slot_error_rate",
+    label="references' slot error rate",
+    better=None,
+    compute=lambda subject: _rates(subject, subject.references),
+    note="the same rate for the references, with each record counted once.",
+    applies=lambda on: on.source_kind == "source",
+)
 OUTPUTS = lab.Measure(
     key="slot_errors",
     label="slot errors",
     better="lower",
-    compute=lambda subject: _shares(subject, zip(subject.outputs)),
+    compute=lambda subject: _means(subject, zip(subject.outputs), is_wrong),
     note="the share of outputs that leave out, misstate or add a slot, as patterns find them.",
     applies=lambda on: on.source_kind == "source",
 )
@@ -106,7 +143,7 @@ REFERENCES = lab.Measure(
     key="reference_slot_errors",
     label="references' slot errors",
     better=None,
-    compute=lambda subject: _shares(subject, subject.references),
+    compute=lambda subject: _means(subject, subject.references, is_wrong),
     note="the same share among a record's references, as a mean over records.",
     applies=lambda on: on.source_kind == "source",
 )

@@ -3,6 +3,7 @@ import pathlib
 import runpy
 import types
 
+import numpy as np
 import pytest
 
 EXAMPLE = runpy.run_path(str(pathlib.Path(__file__).parents[2] / "examples/slots.py"))
@@ -11,21 +12,33 @@ RIGHT = "The Mill, a cheap restaurant near Raja Indian Cuisine, isn't family-fri
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "is_wrong"),
+    ("old", "new", "errors"),
     [
-        ("", "", False),
-        ("cheap restaurant", "place with prices under £20", False),
-        ("isn't family-friendly", "is for adults", False),
-        ("cheap ", "", True),
-        ("cheap", "high-priced", True),
-        ("isn't", "is", True),
-        ("restaurant", "Indian restaurant", True),
-        ("restaurant", "highly rated restaurant", True),
-        ("The Mill", "The Eagle", True),
+        ("", "", 0),
+        ("cheap restaurant", "place with prices under £20", 0),
+        ("isn't family-friendly", "is for adults", 0),
+        ("cheap ", "", 1),
+        ("cheap", "high-priced", 1),
+        ("isn't", "is", 1),
+        ("restaurant", "Indian restaurant", 1),
+        ("restaurant", "highly rated restaurant", 1),
+        ("The Mill", "The Eagle", 1),
+        ("cheap restaurant", "high-priced Indian pub", 3),
+        (RIGHT, "", 4),
     ],
 )
-def test_a_text_is_wrong_if_it_drops_changes_or_adds_a_slot(old, new, is_wrong):
-    assert EXAMPLE["is_wrong"](RECORD, RIGHT.replace(old, new)) == is_wrong
+def test_each_slot_that_is_dropped_changed_or_added_is_one_error(old, new, errors):
+    assert EXAMPLE["errors"](RECORD, RIGHT.replace(old, new)) == errors
+
+
+def test_the_rate_is_all_errors_over_all_slots():
+    subject = types.SimpleNamespace(
+        sources=[RECORD, "name[Zizzi]"],
+        outputs=[RIGHT.replace("cheap", ""), ""],
+        references=[(RIGHT, ""), ("Zizzi",)],
+    )
+    assert np.mean(EXAMPLE["OUTPUTS_BY_SLOT"].compute(subject)) == pytest.approx((1 + 1) / 5)
+    assert np.mean(EXAMPLE["REFERENCES_BY_SLOT"].compute(subject)) == pytest.approx(4 / 2 / 5)
 
 
 def test_each_record_counts_once_however_many_references_it_has():

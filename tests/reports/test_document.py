@@ -40,12 +40,13 @@ def test_a_block_is_replaced_and_the_rest_is_kept(tmp_path, newline, encoding):
         ("<!-- ssjax: means cider -->\n<!-- /ssjax -->", "line 6: name measures"),
         ("<!-- ssjax: figure audit -->\n<!-- /ssjax -->", "line 6: name a figure"),
         ("<!-- ssjax: table -->\n<!-- /ssjax -->", "line 6: a block is"),
-        ("<!-- ssjax: aim -->\nMy own words\n" + PAGE, "line 6: each"),
+        ("<!-- ssjax: setting -->\nMy own words\n" + PAGE, "line 6: each"),
+        ("<!-- ssjax: damage -->\n<!-- /ssjax -->", "line 6: `damage` needs"),
         ("<!-- ssjax: oracle_share kl=nan -->\n<!-- /ssjax -->", "line 6: a pass mark is"),
         ("<!-- ssjax: removed own -->\n<!-- /ssjax -->", "line 6: name one kind"),
         ("<!-- ssjax: verdicts kl=0.1 swap=1 -->\n<!-- /ssjax -->", "line 6: an aim is"),
         ("<!-- ssjax: means nll methods=c -->\n<!-- /ssjax -->", "line 6: name methods"),
-        ("<!-- ssjax: aim -->", "line 6: each"),
+        ("<!-- ssjax: setting -->", "line 6: each"),
     ],
 )
 def test_a_faulty_page_is_refused_and_left_as_it_was(tmp_path, more, named):
@@ -91,7 +92,7 @@ def test_a_page_s_figure_replaces_only_one_that_ssjax_drew_and_nobody_edited(tmp
         ("e2e_study", "e2e_study"),
     ],
 )
-def test_a_study_s_page_has_the_numbers_of_its_committed_results(tmp_path, study, sweep):
+def test_a_study_s_page_has_the_numbers_of_its_committed_results(tmp_path, no_figures, study, sweep):
     committed = (ROOT / "docs" / f"{study}.md").read_text()
     page = epath.Path(tmp_path / f"{study}.md")
     page.write_text(re.sub(r"(<!-- ssjax:.*?-->).*?(?=<!-- /)", r"\1\n", committed, flags=re.S))

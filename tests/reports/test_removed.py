@@ -17,7 +17,7 @@ def rows(tmp_path, block, arms):
     result = ssjax("report", f"--workdir={tmp_path}", f"--page={page}")
     assert result.status == 0, result.err
     lines = [line.strip("| ") for line in page.read_text().splitlines() if line.startswith("|")]
-    return dict(line.split(" | ") for line in lines[2:])
+    return dict(line.split(" | ", 1) for line in lines[2:])
 
 
 @pytest.mark.parametrize(
@@ -51,3 +51,24 @@ def test_a_verdict_names_each_part_of_the_aim_that_is_missed(tmp_path, no_figure
 def test_a_block_can_show_some_methods_with_all_their_varied_values(tmp_path, no_figures):
     arms = {name: runs(0.1, 4.0) for name in ("a x=1", "a x=2", "b")}
     assert list(rows(tmp_path, "removed substitute methods=a", arms)) == ["a x=1", "a x=2"]
+
+
+def test_damage_sums_three_tokens_and_takes_the_mean_of_three_kinds(tmp_path, no_figures):
+    def damaged(*substitutions):
+        others = {"insert": [2, 1, 0], "delete": [1, 0.5, 0.5], "burst": [9, 9, 9]}
+        return [
+            plain_run(
+                seed,
+                corruption_loss=first,
+                corruption_loss_by_distance={"substitute": [first, 0.75, 0.25], **others},
+            )
+            for seed, first in enumerate(substitutions)
+        ]
+
+    arms = {"forced": damaged(6, 6, 6), "a": damaged(0, 3, 6), "infinite": damaged(0, 0, None)}
+    # The differences are -2, -1 and 0, and Student's t for two degrees of freedom is 4.303.
+    assert rows(tmp_path, "damage", arms) == {
+        "forced": "7.00 | 3.00 | 2.00 | 4.00 | n/a | n/a | n/a",
+        "a": "4.00 | 3.00 | 2.00 | 3.00 | -1.000 | -3.484 to +1.484 | 25%",
+        "infinite": " | ".join(["n/a"] * 7),
+    }

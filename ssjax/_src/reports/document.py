@@ -121,11 +121,11 @@ def _tables(kind: str, names: Sequence[str], cases: Cases) -> list[tables.Table]
                 "`verdicts kl=0.05 substitute=0.9`"
             )
         return [removed.verdicts_table(cases, aim.pop("kl"), aim)]
-    if kind == "aim" and not names:  # As pages written for version 0.1.0 have it.
-        return _tables("oracle_share", ["kl=0.05", "share=0.9"], cases)
+    if kind == "damage" and not names:
+        return of_each(removed.damage_table)
     raise UserError(
         "a block is `means MEASURES`, `differences MEASURES`, `removed KIND`, `verdicts AIM`, "
-        "`oracle_share`, `setting` or `figure NAME`"
+        "`damage`, `oracle_share`, `setting` or `figure NAME`"
     )
 
 
