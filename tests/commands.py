@@ -28,6 +28,7 @@ TINY = {
     "train.eval_every": 0,
     "eval.batch_size": 64,
     "eval.samples": 64,
+    "eval.enumerate_limit": 1000,  # Enough for `copy`. To judge all 8,192 walks takes seconds.
     "optimizer.warmup_steps": 2,
     "optimizer.decay_steps": 10,
 }

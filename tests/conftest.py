@@ -17,10 +17,11 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 
-# Tests run tiny programs a few times each, so XLA's optimisations cost far more than they save.
-# With XLA_FLAGS set, even to nothing, the tests compile as a user's commands do.
+# Most tests run tiny programs a few times each, so optimising those costs far more than it saves.
+# With these two variables at 0 and at nothing, the tests compile as a user's commands do.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 QUICK_COMPILER = [
-    "--xla_backend_optimization_level=0",
+    "--xla_backend_optimization_level=1",
     "--xla_llvm_disable_expensive_passes=true",
     "--xla_cpu_parallel_codegen_split_count=1",
 ]
@@ -41,6 +42,17 @@ def real_data():
     if not folder:
         pytest.skip("SSJAX_TEST_DATA does not name a folder of real data")
     return pathlib.Path(folder).resolve()
+
+
+@pytest.fixture
+def optimised():
+    """For a test whose programs take longer to run than to compile."""
+    import jax
+
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture

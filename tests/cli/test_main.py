@@ -132,7 +132,7 @@ def test_an_exact_task_needs_no_library_for_text_pictures_or_datasets(tmp_path):
 sys.modules.update(dict.fromkeys({absent.split()}))
 from ssjax._src.cli.main import execute
 sys.exit(any(map(execute, {commands})) or "torch" in sys.modules)"""
-    as_a_user = os.environ | {"XLA_FLAGS": ""}  # The other tests have the compiler skip its work.
+    as_a_user = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "0", "XLA_FLAGS": ""}
     command = [sys.executable, "-c", program]
     done = subprocess.run(command, env=as_a_user, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

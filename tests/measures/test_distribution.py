@@ -64,10 +64,10 @@ def walker(error):
     return Trained(Table(), table)
 
 
-def measure(task, model=None, *, limit=20_000, samples=4096, batch_size=2048):
+def measure(task, model=None, *keys, limit=20_000, samples=4096, batch_size=2048):
     corpus, runner, oracle = setting(task, batch_size)
     subject = subject_of(corpus, runner, model or oracle, samples=samples, enumerate_limit=limit)
-    return scores_of(subject, "recovery", *OF_THE_DISTRIBUTION)
+    return scores_of(subject, *keys or ("recovery", *OF_THE_DISTRIBUTION))
 
 
 @pytest.mark.parametrize("task", ["copy", "brackets", "scenes"])
@@ -80,7 +80,7 @@ def test_an_oracle_scored_as_a_model_is_perfect(task):
 
 
 def test_right_marginals_over_a_broken_relation_show_in_pairs_and_not_in_tokens():
-    scores = measure("copy", copier(0.75))
+    scores = measure("copy", copier(0.75), *OF_THE_DISTRIBUTION)
     expected = {"kl": -math.log(0.75), "invalid_mass": 0.25, "token_error": 0, "pair_error": 0.25}
     for name, value in expected.items():
         assert scores[name] == pytest.approx(value, abs=1e-5)
@@ -92,12 +92,14 @@ def test_right_marginals_over_a_broken_relation_show_in_pairs_and_not_in_tokens(
     )
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize(
     ("task", "model"), [("copy", lambda: copier(0.75)), ("walk", lambda: walker(0.05))]
 )
 def test_sampled_estimates_agree_with_enumeration(task, model):
-    exact, drawn = measure(task, model()), measure(task, model(), limit=0)
-    for name in ("kl", "invalid_mass", *["pair_error"] * (task == "copy")):
+    names = ("kl", "invalid_mass", *["pair_error"] * (task == "copy"))
+    exact, drawn = measure(task, model(), *names), measure(task, model(), *names, limit=0)
+    for name in names:
         assert exact["estimates"][name]["method"] == "enumerated"
         assert drawn["estimates"][name]["method"] == "sampled"
         error = drawn["estimates"][name]["standard_error"]
@@ -105,8 +107,8 @@ def test_sampled_estimates_agree_with_enumeration(task, model):
         assert drawn[name] == pytest.approx(exact[name], abs=4 * error + 1e-5)
 
 
-def test_a_walker_s_invalid_mass_and_recovery_follow_from_its_strides():
-    scores = measure("walk", walker(0.05))
+def test_a_walker_s_invalid_mass_and_recovery_follow_from_its_strides(optimised):
+    scores = measure("walk", walker(0.05), "invalid_mass", "kl", "recovery")
     assert scores["invalid_mass"] == pytest.approx(1 - 0.95**9, abs=1e-5)
     assert scores["kl"] == pytest.approx(-9 * math.log(0.95), abs=1e-5)
     # After x, a slip lands on x + d for one of the 14 d other than 1 and 2. The valid tokens are

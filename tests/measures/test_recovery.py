@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import math
 
@@ -17,9 +18,11 @@ from ssjax._src.measures.runner import Trained
 from ssjax._src.tasks.automaton import Automaton
 from ssjax._src.tasks.channel import Channel, posterior
 from ssjax._src.tasks.oracle import oracle, tabulate
+from tests.core.toys import run
 from tests.measures.subjects import scores_of, subject_of
 from tests.measures.test_distribution import END, Table, setting, walker
 
+pytestmark = pytest.mark.usefixtures("optimised")
 SAMPLES = 2048
 
 
@@ -52,8 +55,13 @@ def guesser(truth, doubt):
     return dataclasses.replace(truth, readout=readout)
 
 
+@functools.cache
+def of_the_oracle():
+    return measured("walk")
+
+
 def test_the_oracle_scores_0_after_substitutions_and_has_no_slips_of_its_own():
-    scores = measured("walk")
+    scores = of_the_oracle()
     by_distance, counts = scores["recovery_kl_by_distance"], scores["recovery_kl_counts"]
     assert scores["recovery_kl"] == 0
     assert by_distance["substitute"] == by_distance["burst"] == [0, 0, 0]
@@ -108,7 +116,7 @@ def test_the_channel_s_posterior_scores_0_on_mixed_damage_and_the_slip_rule_does
     assert scores["recovery_kl_by_distance"]["mixed"] == pytest.approx([0, 0, 0], abs=1e-6)
     # A walk has ten turns, and a deletion at the last one shows the end.
     assert scores["recovery_kl_counts"]["mixed"][0] / SAMPLES == pytest.approx(0.81, abs=0.04)
-    assert measured("walk")["recovery_kl_by_distance"]["mixed"][0] == math.inf
+    assert of_the_oracle()["recovery_kl_by_distance"]["mixed"][0] == math.inf
 
 
 NUMBERS, CHANNEL, TURNS = {"a": 3, "b": 4, "c": 5}, Channel(0.2, 0.1, 0.15), 4
@@ -149,7 +157,8 @@ def histories():
 def test_the_posterior_is_the_sum_over_every_history():
     rows = np.array([(*words, 0) for words in itertools.product((3, 4, 5), repeat=TURNS)])
     truth = oracle(tabulate([TREE] * len(rows), NUMBERS), 6)
-    found, joint = np.exp(next_token_log_probs(posterior(truth, CHANNEL, 3), rows)), histories()
+    found = np.exp(run(lambda: next_token_log_probs(posterior(truth, CHANNEL, 3), rows)))
+    joint = histories()
     expected = np.array([[joint[tuple(row[:t])] for t in range(TURNS + 1)] for row in rows])
     np.testing.assert_allclose(found, expected / expected.sum(-1, keepdims=True), atol=1e-6)
 
