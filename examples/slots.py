@@ -1,4 +1,4 @@
-"""Slot errors on E2E: slots of a record that a text leaves out or misstates, and slots that it adds.
+"""Slot errors on E2E: the slots that a text leaves out of its record, misstates, or adds.
 
 Patterns find the slots, so an unusual wording counts as an error. Read the outputs' rate beside
 the references' own, which the same patterns give.

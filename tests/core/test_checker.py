@@ -22,7 +22,7 @@ def test_a_sound_decoder_with_a_causal_pass_is_accepted():
     def sequence(inputs):
         return GOOD.state[:, None] + inputs.cumsum(1)
 
-    assert toys.check(dataclasses.replace(GOOD, step=step, sequence=sequence)) is None
+    assert ssjax.check_decoder(dataclasses.replace(GOOD, step=step, sequence=sequence)) is None
 
 
 @pytest.mark.parametrize(
@@ -48,12 +48,12 @@ def test_a_sound_decoder_with_a_causal_pass_is_accepted():
 )
 def test_the_checker_names_the_broken_rule(rule, change):
     with pytest.raises(ValueError, match=f"breaks the contract: .*{rule}"):
-        toys.check(dataclasses.replace(GOOD, **change))
+        ssjax.check_decoder(dataclasses.replace(GOOD, **change))
 
 
 @pytest.mark.parametrize("ids", [{"pad": 2, "start": 2}, {"pad": -100}, {"pad": 6}])
 def test_padding_may_be_the_end_token_or_outside_the_vocabulary(ids):
-    assert toys.check(dataclasses.replace(GOOD, **ids)) is None
+    assert ssjax.check_decoder(dataclasses.replace(GOOD, **ids)) is None
 
 
 def test_a_sound_decoder_is_accepted_where_products_default_to_low_precision():
@@ -70,4 +70,4 @@ def test_a_sound_decoder_is_accepted_where_products_default_to_low_precision():
         return product(GOOD.state, matrix)[:, None] + product(inputs, matrix).cumsum(1)
 
     matrix = jnp.asarray(toys.rnn_weights()["recur"])
-    assert toys.check(dataclasses.replace(GOOD, step=step, sequence=sequence)) is None
+    assert ssjax.check_decoder(dataclasses.replace(GOOD, step=step, sequence=sequence)) is None

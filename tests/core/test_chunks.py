@@ -139,7 +139,7 @@ def distil(model, tokens):
 def test_scratch_memory_is_far_below_a_long_batchs_logits(function):
     weights = toys.rnn_weights(2**15, batch=32, width=4)
     tokens = np.zeros((32, 2048), np.int32)
-    program = toys.jit(jax.value_and_grad(lambda w, tokens: function(toys.rnn(w), tokens)))
+    program = jax.jit(jax.value_and_grad(lambda w, tokens: function(toys.rnn(w), tokens)))
     scratch = program.lower(weights, tokens).compile().memory_analysis().temp_size_in_bytes
     assert scratch < 4 * tokens.size * 2**15 / 10
 

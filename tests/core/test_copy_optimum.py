@@ -38,7 +38,7 @@ def trainer(feed, *, frozen=False, with_oracle=False):
     start = np.zeros((3, 5, 5), np.float32)
     start[0, START, END:] = [-20, 0.01, 0] if frozen else [0, 2, 0]
 
-    @toys.jit
+    @jax.jit
     def train(epsilon):
         def loss(table, key):
             target = oracle(jax.tree.map(jnp.asarray, ARCS), 5) if with_oracle else None

@@ -6,7 +6,7 @@ import pytest
 
 import ssjax
 from ssjax._src.errors import UserError
-from tests.core.toys import END, KEY, START, A, B, Z, assert_close, bigram, chances, jit, run
+from tests.core.toys import END, KEY, START, A, B, Z, assert_close, bigram, chances, run
 
 SAYS_Z = chances({last: {Z: 1} for last in range(6)})
 PERFECT = chances({START: {A: 1}, A: {B: 1}, B: {END: 1}})
@@ -19,7 +19,7 @@ def compiled(feed, passes):
         decoder = bigram(table, len(reference))
         return ssjax.rollout(KEY, decoder, reference, feed=feed, epsilon=epsilon, passes=passes)
 
-    return jit(roll)
+    return jax.jit(roll)
 
 
 def roll(table, reference, epsilon, feed=COIN, passes=0):
@@ -73,7 +73,7 @@ def test_a_row_keeps_its_draws_wherever_its_key_goes():
         decoder, reference = bigram(chances({}), 4), np.full((4, 12), A)
         return ssjax.rollout(keys, decoder, reference, feed=ssjax.coin_flip(), epsilon=0.5).fed
 
-    keys, fed = jax.random.split(KEY, 4), jit(fed)
+    keys, fed = jax.random.split(KEY, 4), jax.jit(fed)
     forwards = np.asarray(fed(keys))
     np.testing.assert_array_equal(forwards[::-1], fed(keys[::-1]))
     assert len(np.unique(forwards, axis=0)) == 4
@@ -82,7 +82,7 @@ def test_a_row_keeps_its_draws_wherever_its_key_goes():
 def test_a_schedule_moves_epsilon_without_recompiling():
     traces = []
 
-    @jit
+    @jax.jit
     def share(epsilon):
         traces.append(epsilon)
         decoder, reference = bigram(SAYS_Z, 500), np.full((500, 11), A)

@@ -7,7 +7,7 @@ import ssjax
 from ssjax._src.core.decoder import next_token_log_probs
 from ssjax._src.errors import UserError
 from tests.core import toys
-from tests.core.toys import END, KEY, PAD, START, A, B, Z, assert_close, bigram, chances, jit, run
+from tests.core.toys import END, KEY, PAD, START, A, B, Z, assert_close, bigram, chances, run
 
 WEIGHTS = toys.rnn_weights()
 REFERENCE = toys.references([6, 1, 3, 5], 6)
@@ -32,10 +32,10 @@ def differentiate(**settings):
     def total(weights):
         return ssjax.sequence_loss(KEY, toys.rnn(weights), REFERENCE, **settings).total
 
-    return jit(jax.value_and_grad(total))
+    return jax.jit(jax.value_and_grad(total))
 
 
-@jit
+@jax.jit
 def chain_loss(table, reference):
     return ssjax.sequence_loss(KEY, bigram(table, 1), reference, feed=FORCING, epsilon=1.0)
 

@@ -59,7 +59,7 @@ def test_sequences_come_as_often_as_the_definition_says(options):
 
 @pytest.fixture(scope="module")
 def traced():
-    return toys.jit(
+    return jax.jit(
         lambda t, p: ssjax.sample_decode(KEY, MODEL, length=2, temperature=t, top_k=99, top_p=p)
     )
 

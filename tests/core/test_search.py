@@ -1,5 +1,6 @@
 import itertools
 
+import jax
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -7,7 +8,7 @@ from scipy import special, stats
 import ssjax
 from ssjax._src.errors import UserError
 from tests.core import toys
-from tests.core.toys import END, KEY, PAD, START, A, B, Z, assert_close, bigram, chances, jit, run
+from tests.core.toys import END, KEY, PAD, START, A, B, Z, assert_close, bigram, chances, run
 
 ROWS, LENGTH = 12, 4
 WEIGHTS = toys.rnn_weights(batch=ROWS)
@@ -44,7 +45,7 @@ def test_a_wide_beam_equals_brute_force(penalty):
 
 
 def test_a_batch_gives_each_row_its_own_result():
-    @jit
+    @jax.jit
     def search(first):
         return ssjax.beam_search(toys.rnn({**WEIGHTS, "first": first}), length=LENGTH, beams=2)
 
@@ -114,7 +115,7 @@ def test_a_huge_penalty_gives_the_likeliest_sentence_of_the_length_it_favours(pe
         assert found.log_prob[row] == pytest.approx(scores[sentence], abs=1e-4)
 
 
-@jit
+@jax.jit
 def search_table(table):
     return ssjax.beam_search(bigram(table, 1), length=3, beams=20, length_penalty=1.0)
 

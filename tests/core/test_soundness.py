@@ -10,7 +10,7 @@ import pytest
 import ssjax
 from ssjax._src.methods.dagger import mixture
 from tests.core import toys
-from tests.core.toys import END, KEY, PAD, START, A, B, jit, run
+from tests.core.toys import END, KEY, PAD, START, A, B, run
 
 WEIGHTS = toys.rnn_weights(batch=2)
 DECODER = toys.rnn(WEIGHTS)
@@ -46,7 +46,7 @@ def call(function, decoder=DECODER, **settings):
     return jax.eval_shape(lambda: function(KEY, decoder, **settings))
 
 
-@jit
+@jax.jit
 def traced(arguments):
     def total(weights):
         return ssjax.sequence_loss(KEY, toys.rnn(weights), feed=ssjax.soft_mix(), **arguments).total

@@ -1,49 +1,18 @@
 """Small decoders whose behaviour is known in closed form, and the plain scan's loss."""
 
-import contextlib
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import ssjax
-from ssjax._src.compiling import quick_options
 
 PAD, START, END, A, B, Z = range(6)
 KEY = jax.random.key(0)
 
-# These programs are tiny and run a few times, so optimising them would take most of the time.
-jit = functools.partial(
-    jax.jit,
-    compiler_options={
-        "xla_backend_optimization_level": 0,
-        "xla_llvm_disable_expensive_passes": True,
-        "xla_cpu_parallel_codegen_split_count": 1,
-        **quick_options(jax.sharding.Mesh(jax.devices(), "all")),
-    },
-)
-
 
 def run(function, *arguments):
     """Compiles `function` whole, and gives its result as NumPy arrays."""
-    return jax.device_get(jit(function)(*arguments))
-
-
-@contextlib.contextmanager
-def unoptimised():
-    """For code that does its own compiling."""
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", True)
-    try:
-        yield
-    finally:
-        jax.config.update("jax_disable_most_optimizations", before)
-
-
-@unoptimised()
-def check(decoder):
-    return ssjax.check_decoder(decoder)
+    return jax.device_get(jax.jit(function)(*arguments))
 
 
 def chances(rows, size=6):

@@ -12,12 +12,10 @@ from ssjax._src.models.catalogue import open_model
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.settings.fields import build
 from tests.commands import flags, ssjax, train, updates
-from tests.core.toys import jit, unoptimised
 
 GRU = f"{pathlib.Path(__file__).parents[2] / 'examples' / 'gru.py'}:GRU"
 
 
-@unoptimised()
 def test_in_a_sweep_the_gru_takes_its_option_and_learns_the_entropy_of_copy(tmp_path, no_figures):
     fields = {"train__steps": 150, "optimizer__decay_steps": 150, "optimizer__learning_rate": 0.03}
     fields |= {"data__train_size": 256, "train__log_every": 50, "model__dropout": 0.0}
@@ -31,7 +29,6 @@ def test_in_a_sweep_the_gru_takes_its_option_and_learns_the_entropy_of_copy(tmp_
     assert updates(run)[-1]["loss"] == pytest.approx(math.log(2) / 3, abs=0.02)
 
 
-@unoptimised()
 def test_the_gru_trains_on_scenes_in_bfloat16_under_a_soft_feed(tmp_path):
     fields = {"train__precision": "bfloat16", "method__feed": "soft_mix"}
     result = train(tmp_path, "scenes", model__kind=GRU, optimizer__learning_rate=0.03, **fields)
@@ -48,7 +45,7 @@ def test_every_feed_at_epsilon_one_gives_the_gru_the_teacher_forced_loss():
     feeds = [(library.teacher_forcing(), 0), (library.coin_flip(), 0), (library.coin_flip(), 1)]
     feeds += [(library.soft_mix(), 0)]
 
-    @jit
+    @jax.jit
     def losses(parameters, epsilon):
         decoder = model.decoder(parameters, np.zeros(4), length=3, dropout_keys=keys)
         given = (keys, decoder, corpus.split("train").tokens)

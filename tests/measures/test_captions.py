@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 from ssjax._src.errors import UserError
 from ssjax._src.measures.captions import caption_scores
+from ssjax._src.measures.given import score_given
+from ssjax.config import Eval
 
 KEYS = ["bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider"]
 
@@ -98,9 +100,10 @@ def test_cider_clips_repeats_and_penalises_length():
     assert scores.items["cider"][0] == pytest.approx(10 / 4 * math.exp(-1 / 72) / (3 * 2**0.5))
 
 
-def test_one_item_warns_why_cider_is_zero(caplog):
-    assert caption_scores(["a dog"], [["a dog"]]).corpus["cider"] == 0
-    assert "CIDEr is 0 for a single item" in caplog.text
+def test_one_item_has_no_cider_since_no_ngram_is_rare_or_common():
+    scores = score_given(["a dog"], [["a dog"]], Eval(), translation=False).scores
+    assert ("cider" in scores, scores["rouge_l"]) == (False, 1)
+    assert "there is only one" in scores["caveats"]["cider"]
 
 
 @pytest.mark.parametrize(

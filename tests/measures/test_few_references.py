@@ -8,14 +8,12 @@ import pytest
 from ssjax._src.core.decoder import Specials
 from ssjax._src.measures import runner as running
 from ssjax._src.measures.catalogue import BUILT_IN
-from tests.core.toys import unoptimised
 from tests.measures.subjects import scores_of, subject_of
 from tests.measures.test_special_ids import WORDS, setting
 
 KEYS = ("nll", "exposure_gap")
 
 
-@unoptimised()
 def test_a_limit_on_references_scores_those_alone():
     corpus, runner, model = setting(Specials(), tuple(WORDS))
     split = runner.split

@@ -14,16 +14,19 @@ from ssjax._src.measures.seam import Conditions, Subject
 from ssjax.config import Eval
 from tests.measures.subjects import scores_of
 
+LIKELIHOODS = ("nll", "perplexity", "bits_per_byte")
 
-def subject_of(references, known, rule="reversible", samples=(), **fields):
+
+def subject_of(references, known, rule="reversible", samples=(), tokeniser=None, **fields):
     """A model that pays one bit for each token, and draws `samples`."""
-    tokeniser = CheckedTokeniser(Words, {"rule": rule, "words": ["<unk>", *known.split()]})
+    state = {"rule": rule, "words": ["<unk>", *known.split()]}
+    tokeniser = tokeniser or CheckedTokeniser(Words, state)
     tokens = encode_rows(tokeniser, [text for texts in references for text in texts])
     ids = [str(number) for number in range(len(references))]
     split = Split(ids=ids, result_ids=ids, captions=references, tokens=tokens, sources=None)
     subject = Subject(
         runner=types.SimpleNamespace(split=split),
-        corpus=types.SimpleNamespace(tokeniser=tokeniser),
+        corpus=types.SimpleNamespace(tokeniser=tokeniser, exact=False),
         model=None,
         judge=None,
         decoding=None,
@@ -45,13 +48,60 @@ def test_bits_are_spread_over_utf8_bytes_and_one_for_each_end():
 
 
 @pytest.mark.parametrize(
-    ("text", "rule", "lost"), [("a skunk ran", "reversible", 5 / 11), ("A ran.", "treebank", 2 / 6)]
+    ("text", "rule", "lost"),
+    [("a skunk" + " ran" * 7, "reversible", 5 / 35), ("A ran.", "treebank", 2 / 6)],
 )
 def test_text_that_the_tokeniser_loses_is_counted_and_warned_of(text, rule, lost, caplog):
     scores = scores_of(subject_of([[text]], "a ran", rule), "bits_per_byte")
     assert scores["lost_text"] == pytest.approx(lost)
     assert f"loses {lost:.1%} of the text" in scores["caveats"]["bits_per_byte"]
     assert "bits_per_byte: too low" in caplog.text
+
+
+class Consonants:
+    """Drops the vowels, and has no unknown token to show for them."""
+
+    def __init__(self, letters):
+        self.letters, self.ordinary = letters, range(len(letters))
+        self.start = self.end = len(letters)
+        self.size = self.end + 1
+
+    def encode(self, text):
+        return [self.letters.index(letter) for letter in text if letter in self.letters]
+
+    def decode(self, ids):
+        return "".join(self.letters[i] for i in ids)
+
+
+@pytest.mark.parametrize(
+    ("text", "tokeniser", "lost"),
+    [
+        ("internationally w x y", None, "75%"),  # Of its words, though few of its letters.
+        ("is is is is otorhinolaryngologist is is is", None, "60%"),  # And the other way round.
+        ("banana", CheckedTokeniser(Consonants, "bn"), "50%"),
+    ],
+)
+def test_a_text_of_which_the_tokens_keep_little_has_no_likelihood(text, tokeniser, lost):
+    subject = subject_of([[text]], "is internationally", tokeniser=tokeniser)
+    scores = scores_of(subject, *LIKELIHOODS)
+    assert not scores.keys() & {*LIKELIHOODS}
+    for key in LIKELIHOODS:
+        assert f"loses {lost} of the text" in scores["caveats"][key]
+    assert likelihood.token_loss(subject) == pytest.approx(math.log(2))  # It ranks checkpoints.
+
+
+@pytest.mark.parametrize(("text", "rule"), [("is is is is x", "reversible"), ("IS!!!", "treebank")])
+def test_a_few_unknown_words_or_lost_case_and_punctuation_leave_the_likelihood(text, rule):
+    scores = scores_of(subject_of([[text]], "is", rule), "nll", "perplexity")
+    assert (scores["nll"], scores["perplexity"]) == pytest.approx((math.log(2), 2))
+
+
+def test_the_length_of_text_with_no_spaces_is_in_the_words_that_its_scores_count():
+    text = "猫在睡觉"
+    subject = subject_of(
+        [[text]], "", samples=(text,), tokeniser=CheckedTokeniser(Consonants, text)
+    )
+    assert scores_of(subject, "length")["length"] == 4
 
 
 @pytest.mark.parametrize(("space", "tokenize"), [(" ", "13a"), ("", "char")])

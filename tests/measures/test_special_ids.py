@@ -18,7 +18,6 @@ from ssjax._src.measures.audit import audit
 from ssjax._src.measures.runner import Oracle, Runner, Trained
 from ssjax._src.tasks.automaton import Automaton
 from ssjax._src.tasks.oracle import tabulate
-from tests.core.toys import unoptimised
 from tests.measures.subjects import OF_THE_DISTRIBUTION, scores_of, subject_of
 from tests.methods.replays import coin_replay
 
@@ -91,7 +90,6 @@ def setting(specials, words):
 
 
 @functools.cache
-@unoptimised()
 def measures(specials, words):
     """What must agree to rounding, and what rests on draws, whose noise goes by id."""
     corpus, runner, model = setting(specials, words)

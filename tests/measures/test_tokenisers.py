@@ -17,7 +17,6 @@ from ssjax._src.measures.runner import Runner, Trained
 from ssjax._src.measures.scoring import score
 from ssjax._src.measures.seam import Conditions
 from ssjax.config import Data
-from tests.core.toys import unoptimised
 from tests.measures.subjects import subject_of
 
 TEXT = pathlib.Path(__file__).parents[1] / "compatibility/format1/text"
@@ -56,7 +55,6 @@ class Uniform:
         )
 
 
-@unoptimised()
 def test_a_uniform_model_of_letters_has_the_scores_of_theory_and_length_counts_words(tmp_path):
     (tmp_path / "letters.py").write_text(LETTERS)
     corpus = open_corpus(Data(path=str(TEXT), tokeniser=f"{tmp_path}/letters.py:Letters"))

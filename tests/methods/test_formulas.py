@@ -59,7 +59,7 @@ def compiled(kind, large):
             )
         return loss.total, loss
 
-    return toys.jit(jax.grad(total, has_aux=True))
+    return jax.jit(jax.grad(total, has_aux=True))
 
 
 def assert_follows(formula, kind, large, seed=0, **knobs):

@@ -14,7 +14,7 @@ REFERENCE = toys.references([6, 2, 4, 1], 6)
 STUDENT = toys.rnn_weights()
 TEACHER = jax.tree.map(lambda x: x[::-1].copy(), STUDENT)
 
-of_one_step = toys.jit(jax.value_and_grad(lambda *arguments: divergence(*arguments).sum()))
+of_one_step = jax.jit(jax.value_and_grad(lambda *arguments: divergence(*arguments).sum()))
 
 
 def plain(q, p, beta):
@@ -59,7 +59,7 @@ def test_a_divergence_that_is_not_finite_is_not_hidden():
     assert np.isnan(of_one_step(even, even * np.nan, 0.5)[0])
 
 
-@toys.jit
+@jax.jit
 def step(lmbda, beta, seed):
     def total(student, teacher):
         loss = loss_of(

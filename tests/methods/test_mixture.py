@@ -1,16 +1,17 @@
+import jax
 import numpy as np
 import pytest
 
 import ssjax
 from ssjax._src.methods.dagger import mixture
-from tests.core.toys import END, KEY, START, A, B, Z, bigram, chances, jit
+from tests.core.toys import END, KEY, START, A, B, Z, bigram, chances
 
 ROWS = 4000
 EXPERT = chances({START: {A: 1}, A: {A: 1}, B: {Z: 1}})
 LEARNER = chances({START: {B: 1}, A: {B: 1}, B: {END: 1}})
 
 
-@jit
+@jax.jit
 def roll_in(beta):
     policy = mixture(bigram(EXPERT, ROWS), bigram(LEARNER, ROWS), beta)
     return ssjax.sample_decode(KEY, policy, length=2).tokens

@@ -60,7 +60,7 @@ def trials(request):
         loss = loss_of(method, model(weights, ITEMS), np.zeros((ROWS, 3)), seed=seed, items=ITEMS)
         return loss.total, loss
 
-    step = toys.jit(jax.grad(total, has_aux=True))
+    step = jax.jit(jax.grad(total, has_aux=True))
     results = [(*jax.device_get(step(WEIGHTS, seed)), seen[-1]) for seed in range(TRIALS)]
     return request.param, results
 

@@ -13,7 +13,7 @@ from ssjax._src.errors import UserError
 from ssjax._src.models import depth
 from ssjax._src.models.architecture import Architecture
 from tests.core import toys
-from tests.core.toys import KEY, PAD, START, Z, assert_close, jit, run
+from tests.core.toys import KEY, PAD, START, Z, assert_close, run
 
 LENGTH = 5
 REFERENCE = toys.references([5, 1, 4, 3], LENGTH)
@@ -61,7 +61,7 @@ def plain_scan(plan):
         result = ssjax.rollout(KEY, decoder, REFERENCE, feed=COIN, epsilon=epsilon)
         return toys.step_losses(result, REFERENCE).sum(), result
 
-    return jit(jax.value_and_grad(total, has_aux=True))
+    return jax.jit(jax.value_and_grad(total, has_aux=True))
 
 
 def library_loss(plan, **settings):
@@ -80,7 +80,7 @@ def test_the_fast_path_equals_the_plain_scan_with_dropout(kind, threshold, capac
     plan = plan_of(kind)
     parameters, fast = (
         plan.initial_parameters(0),
-        jit(library_loss(plan, feed=COIN, capacity=capacity)),
+        jax.jit(library_loss(plan, feed=COIN, capacity=capacity)),
     )
     for epsilon in (0.0, 0.5, 1.0):
         (total, _), gradient = plain_scan(plan)(parameters, epsilon)
@@ -160,7 +160,7 @@ def test_soft_mix_gradients_match_a_finite_difference(kind):
     plan, step = plan_of(kind, layers=1), 1e-3
     parameters, function = (
         plan.initial_parameters(0),
-        jit(library_loss(plan, feed=ssjax.soft_mix())),
+        jax.jit(library_loss(plan, feed=ssjax.soft_mix())),
     )
     gradient = jax.device_get(function(parameters, 0.3)[1])
     norm = np.sqrt(sum((leaf**2).sum() for leaf in gradient.values()))
@@ -174,7 +174,7 @@ def test_soft_mix_gradients_match_a_finite_difference(kind):
 @every_kind
 def test_the_checker_accepts_the_model(kind):
     plan = plan_of(kind, "features", layers=1)
-    assert toys.check(decoder_of(plan, plan.initial_parameters(0))) is None
+    assert ssjax.check_decoder(decoder_of(plan, plan.initial_parameters(0))) is None
 
 
 @every_kind
@@ -183,7 +183,7 @@ def test_beam_search_gives_each_row_its_own_result_and_its_true_score(kind):
     parameters, source = plan.initial_parameters(0), SOURCES["features"][1]
     parameters["bias"][toys.END] = -2
 
-    @jit
+    @jax.jit
     def search(source):
         decoder = decoder_of(plan, parameters, None, source)
         found = ssjax.beam_search(decoder, length=LENGTH, beams=3)

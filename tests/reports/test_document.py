@@ -92,7 +92,9 @@ def test_a_page_s_figure_replaces_only_one_that_ssjax_drew_and_nobody_edited(tmp
         ("e2e_study", "e2e_study"),
     ],
 )
-def test_a_study_s_page_has_the_numbers_of_its_committed_results(tmp_path, no_figures, study, sweep):
+def test_a_study_s_page_has_the_numbers_of_its_committed_results(
+    tmp_path, no_figures, study, sweep
+):
     committed = (ROOT / "docs" / f"{study}.md").read_text()
     page = epath.Path(tmp_path / f"{study}.md")
     page.write_text(re.sub(r"(<!-- ssjax:.*?-->).*?(?=<!-- /)", r"\1\n", committed, flags=re.S))

@@ -1,10 +1,14 @@
+import contextlib
 import json
 import os
 import pathlib
 import subprocess
 import sys
+import types
 
 import pytest
+
+from tests.commands import ssjax
 
 SCRIPTS = pathlib.Path(__file__).parents[2] / "scripts"
 
@@ -19,16 +23,40 @@ def check(folder, *arguments):
     )
 
 
-def test_the_check_for_a_gpu_passes_on_a_cpu_at_a_small_size(tmp_path):
-    done = check(tmp_path, "--platform=cpu", "--small", "--seconds=3000")
-    found = json.loads((tmp_path / "gpu.json").read_text())
-    assert done.returncode == 0, found
-    agreement = found["agreement"]["results"]
+def test_the_commands_agree_with_the_cpu_and_with_theory(monkeypatch, capsys, no_figures):
+    """The stage's dozen commands run in this process, one at a time, and so share programs."""
+    monkeypatch.syspath_prepend(SCRIPTS)
+    import check_agreement
+    import check_gpu
+
+    def run(command, *, cwd, env, **_):
+        assert (command[1:3], env["JAX_PLATFORMS"]) == (["-m", "ssjax"], "cpu")
+        with contextlib.chdir(cwd):
+            done = ssjax(*command[3:])
+        return subprocess.CompletedProcess(command, done.status, done.out, done.err)
+
+    script, _, small = check_gpu._STAGES["agreement"]
+    assert str(SCRIPTS / script) == check_agreement.__file__
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    monkeypatch.setattr(sys, "argv", [script, *small.split()])
+    monkeypatch.setattr(check_agreement, "subprocess", types.SimpleNamespace(run=run))
+    monkeypatch.setattr(check_agreement, "side_by_side", lambda each, cases: [*map(each, cases)])
+    with pytest.raises(SystemExit) as ended:
+        check_agreement.main()
+    agreement = json.loads(capsys.readouterr().out)
+    assert ended.value.code == 0, agreement
     assert agreement["resume"]["largest_difference"]["deterministic"] == 0
     assert 0 < agreement["losses"]["largest_difference"]["lstm coin_flip"]["bfloat16"] < 0.05
     assert sorted(agreement["copy"]["invalid_mass"].values()) == pytest.approx(
         [0.125, 0.25, 0.375], abs=0.01
     )
+
+
+def test_the_benchmarks_for_a_gpu_pass_on_a_cpu_at_a_small_size(tmp_path):
+    stages = "--stages=benchmark,llama,vmap"
+    done = check(tmp_path, "--platform=cpu", "--small", "--seconds=3000", stages)
+    found = json.loads((tmp_path / "gpu.json").read_text())
+    assert done.returncode == 0, found
     # Small random weights spread the mass evenly over 64 tokens.
     first, _ = found["llama"]["results"]["lora_scan"]["first_and_last_loss"]
     assert first == pytest.approx(4.16, abs=0.1)

@@ -11,7 +11,6 @@ from ssjax._src.tasks import scenes
 from ssjax._src.tasks.automaton import Automaton
 from ssjax._src.tasks.catalogue import SHIPPED
 from ssjax._src.tasks.oracle import oracle, tabulate
-from tests.core.toys import jit
 
 ROWS, LENGTH, SIZE = 100, 16, 35
 SCENE = scenes.Scene(
@@ -21,7 +20,7 @@ TASKS = {**SHIPPED, "scenes": scenes.grammar(SCENE)}
 every_task = pytest.mark.parametrize("name", TASKS)
 
 
-@jit
+@jax.jit
 def read_out(arcs, tokens):
     """The oracle's own numbers, before any softmax could make them sum to one."""
     decoder = oracle(arcs, SIZE)

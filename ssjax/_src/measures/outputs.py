@@ -3,7 +3,7 @@
 import numpy as np
 
 from ssjax._src.data.tokenisers import unit_of
-from ssjax._src.measures import programs
+from ssjax._src.measures import matching, programs
 from ssjax._src.measures.seam import Measure, Subject, with_source
 
 
@@ -16,10 +16,11 @@ def validity(subject: Subject) -> np.ndarray:
 
 
 def _length(subject: Subject) -> float:
-    """A word is a token of the `words` tokeniser, and otherwise what stands between spaces."""
+    """A word is a token of the `words` tokeniser, and otherwise what the scores take for one."""
     if unit_of(subject.tokeniser) == "words":
         return np.isin(subject.tokens, subject.tokeniser.ordinary).sum(1).mean()
-    return float(np.mean([len(text.split()) for text in subject.outputs]))
+    split = matching.splitter(subject.settings.tokenize)
+    return float(np.mean([len(split(text)) for text in subject.outputs]))
 
 
 LENGTH = Measure(

@@ -105,8 +105,12 @@ def damage_table(sweep: SweepResults) -> tables.Table:
         if seeds and np.isfinite([own, theirs]).all():
             cells = [f"{mean:z.2f}" for mean in (*own.mean(0), own.mean())]
             if baseline is not arm:
-                cells += tables.difference_cells(paired_difference((own - theirs).mean(1)), measure)[0]
-                cells += [f"{1 - own.mean() / theirs.mean():z.0%}"] if theirs.mean() > _LEAST else []
+                cells += tables.difference_cells(
+                    paired_difference((own - theirs).mean(1)), measure
+                )[0]
+                cells += (
+                    [f"{1 - own.mean() / theirs.mean():z.0%}"] if theirs.mean() > _LEAST else []
+                )
         cells += [tables.UNDEFINED] * (len(columns) - len(cells))
         cells[-1] += tables.shortfall(arm)
         rows.append(tables.Row(arm.name, "", cells))
