@@ -29,13 +29,20 @@ def is_local(path: epath.PathLike) -> bool:
 def absolute(path: epath.PathLike) -> epath.Path:
     """Every path that a user gives comes through here before it is opened."""
     if is_local(path):
-        return epath.Path(os.path.abspath(os.path.expanduser(path)))
+        whole = os.path.abspath(os.path.expanduser(path))
+        # epath takes /gs/a for gs://a, and so with /s3, /az and /hf. It leaves //gs/a alone.
+        return epath.Path(whole if is_local(epath.Path(whole)) else f"/{whole}")
     import fsspec
 
     # Otherwise a bucket's listing is kept for ever, and misses what other processes write.
     scheme = os.fspath(path).partition("://")[0]
     fsspec.config.conf.setdefault(scheme, {})["use_listings_cache"] = False
     return epath.Path(path)
+
+
+def resolved(path: epath.PathLike) -> epath.Path:
+    """As `absolute`, with symbolic links followed."""
+    return absolute(os.path.realpath(os.path.expanduser(path)) if is_local(path) else path)
 
 
 def size(path: epath.Path) -> int | None:
@@ -57,7 +64,7 @@ def write_bytes(path: epath.Path, content: bytes) -> None:
         path.write_bytes(content)  # An object appears only once it is whole.
         _written[str(path)] = time.monotonic()
         return
-    path = epath.Path(os.path.realpath(path))
+    path = resolved(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.parent / f".{path.name}.{uuid.uuid4().hex}"
     try:

@@ -6,15 +6,14 @@ import hashlib
 import json
 import logging
 import math
-import os
+import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import google_crc32c
 import numpy as np
 from array_record.python.array_record_module import ArrayRecordReader
-from etils import epath
 
 from ssjax._src import files
 from ssjax._src.errors import UserError
@@ -25,6 +24,8 @@ _BYTES_A_READ = 2**25
 # A dataset with no checksums is read whole to check it, up to this size: a few seconds' work.
 _BYTES_TO_HASH = 2 * 10**9
 _AGAIN = "copy the dataset again, or run `ssjax prepare` again"
+# Unrelated sets of pictures share names such as 7.png, IMG_0042.jpg and train:3.
+_COUNTED_NAME = re.compile(r"\D*\d{1,7}(\.\w+)?")
 
 
 def records_name(split: str) -> str:
@@ -61,6 +62,29 @@ class Texts:
     captions: list[list[str]]
     sources: list[str] | None
     result_ids: list[int | str]
+
+
+def example_keys(
+    kind: str, texts: Texts, contents: Sequence[Hashable] | None = None
+) -> list[Hashable]:
+    """One key an item. Items with equal keys are the same example, in one dataset or in two.
+
+    An example is known by what the model is given, whatever its targets: its source or picture, or
+    for plain text the text itself. White space at the ends of a text makes no difference.
+
+    A picture is known by its entry in `contents`, a hash of its file or its features. With no
+    `contents` it is known by its id, and by its captions too if the id is only a counter.
+    """
+    if kind == "source":
+        return [source.strip() for source in texts.sources or ()]
+    if kind == "none":
+        return [captions[0].strip() for captions in texts.captions]
+    if contents is not None:
+        return list(contents)
+    return [
+        (name, *sorted(captions)) if _COUNTED_NAME.fullmatch(name) else name
+        for name, captions in zip(texts.ids, texts.captions, strict=True)
+    ]
 
 
 class Arrays:
@@ -138,6 +162,9 @@ class Prepared:
       fingerprint: A hash of the ids, text and arrays, in order.
       backbone: {"name", "grid"} of the network that computed the features, if ssjax ran it.
       checksums: For each split, its items' checksums, joined. Older datasets have none.
+      overlap: For each held-out split with items that training has too, their number. Only
+        `--keep_overlap` leaves any. Older datasets were not checked, and record none.
+      stripped: Whether it is an older dataset, whose texts all lost their outer white space.
     """
 
     path: str
@@ -149,11 +176,13 @@ class Prepared:
     backbone: dict[str, Any] | None
     text_hashes: dict[str, str]
     checksums: dict[str, bytes] = dataclasses.field(repr=False)
+    overlap: dict[str, int]
+    stripped: bool
 
     def texts(self, split: str) -> Texts:
         """Reads the ids, captions and sources of `split`."""
         self._require(split)
-        file = epath.Path(self.path) / texts_name(split)
+        file = files.absolute(self.path) / texts_name(split)
         data = file.read_bytes()
         if hashlib.sha256(data).hexdigest() != self.text_hashes[split]:
             raise _changed(file)
@@ -196,7 +225,7 @@ class Prepared:
             ids, indices = self.texts(split).ids, _a_few_of(len(arrays))
             for index, (head, _) in zip(indices, arrays.records(indices), strict=True):
                 if ids[index].encode() not in head:
-                    raise _changed(epath.Path(self.path) / records_name(split))
+                    raise _changed(files.absolute(self.path) / records_name(split))
         logging.getLogger("ssjax").warning(
             f"{self.path} has no checksums and is too large to check whole, so other arrays for "
             "the same pictures would go unnoticed; `ssjax prepare` now records checksums"
@@ -205,7 +234,7 @@ class Prepared:
     def _arrays(self, split: str, checksums: bytes | None) -> Arrays:
         if self.dtype is None:
             raise ValueError("a dataset of text has no arrays")
-        file = epath.Path(self.path) / records_name(split)
+        file = files.absolute(self.path) / records_name(split)
         return Arrays(str(file), self.splits[split], self.shape, self.dtype, checksums)
 
     def _require(self, split: str) -> None:
@@ -215,7 +244,7 @@ class Prepared:
 
 def open_prepared(path: str) -> Prepared:
     """Opens the folder that `ssjax prepare --out` named, having checked that it is whole."""
-    folder = epath.Path(path if "://" in str(path) else os.path.realpath(os.path.expanduser(path)))
+    folder = files.resolved(path)
     if not folder.exists():
         raise UserError(f"{path} does not exist; `ssjax prepare --out={path}` makes a dataset")
     if not (folder.is_dir() and (folder / MANIFEST).exists()):
@@ -223,7 +252,7 @@ def open_prepared(path: str) -> Prepared:
             f"{path} is not a prepared dataset: it has no {MANIFEST}; make one with `ssjax prepare`"
         )
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
+        manifest = {"overlap": {}, "stripped": True} | json.loads((folder / MANIFEST).read_bytes())
         version = manifest["format_version"]
         if version <= FORMAT_VERSION:
             sizes = dict(manifest["file_sizes"])

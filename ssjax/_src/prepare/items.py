@@ -6,6 +6,7 @@ import logging
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from ssjax._src.data.prepared import Texts
 from ssjax._src.errors import UserError
 
 MAX_CHARACTERS = 10_000
@@ -48,6 +49,16 @@ class Item:
     def __post_init__(self) -> None:
         self.captions = [composed(caption) for caption in self.captions]
         self.source = self.source and composed(self.source)
+
+
+def texts_of(items: Sequence[Item]) -> Texts:
+    """The items' text, as a dataset stores it."""
+    return Texts(
+        ids=[item.id for item in items],
+        captions=[item.captions for item in items],
+        sources=[item.source for item in items if item.source is not None] or None,
+        result_ids=[item.id if item.number is None else item.number for item in items],
+    )
 
 
 def composed(text: str) -> str:

@@ -7,8 +7,6 @@ import pathlib
 import shutil
 from collections.abc import Iterator
 
-from etils import epath
-
 from ssjax._src import files
 from ssjax._src.data import prepared
 from ssjax._src.errors import UserError
@@ -58,7 +56,7 @@ def staged(out: str, *, overwrite: bool, keep_cache: bool) -> Iterator[Stage]:
     lock = contextlib.ExitStack()
     try:
         work.mkdir(parents=True, exist_ok=True)
-        lock.enter_context(files.locked(epath.Path(work / "lock")))
+        lock.enter_context(files.locked(files.absolute(work / "lock")))
     except BlockingIOError:
         raise UserError(f"another `ssjax prepare` is writing {out}; wait for it") from None
     except OSError as error:

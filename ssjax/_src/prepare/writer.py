@@ -12,9 +12,10 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 from tensorflow_datasets.proto import tf_example_pb2
 
+from ssjax._src import files
 from ssjax._src.data import prepared
 from ssjax._src.errors import RunError
-from ssjax._src.prepare.items import SPLITS, Item
+from ssjax._src.prepare.items import SPLITS, Item, texts_of
 
 
 def write_dataset(
@@ -23,6 +24,7 @@ def write_dataset(
     *,
     kind: str,
     backbone: dict[str, Any] | None = None,
+    overlap: dict[str, int] | None = None,
 ) -> dict[str, list[Item]]:
     """Writes each item to its split, holding one array at a time. Returns the items by split."""
     items: dict[str, list[Item]] = {split: [] for split in SPLITS}
@@ -64,6 +66,8 @@ def write_dataset(
         "text_hashes": text_hashes,
         "file_sizes": {name: (folder / name).stat().st_size for name in names},
         "checksums": {split: joined.hex() for split, joined in checksums.items() if joined},
+        "overlap": overlap or {},
+        "stripped": False,
     }
     (folder / prepared.MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
     return items
@@ -101,13 +105,7 @@ def _example(**fields: list[bytes]) -> bytes:
 
 
 def _write_texts(folder: pathlib.Path, split: str, items: list[Item]) -> str:
-    texts = prepared.Texts(
-        ids=[item.id for item in items],
-        captions=[item.captions for item in items],
-        sources=[item.source for item in items if item.source is not None] or None,
-        result_ids=[item.id if item.number is None else item.number for item in items],
-    )
-    data = json.dumps(vars(texts), ensure_ascii=False).encode()
+    data = json.dumps(vars(texts_of(items)), ensure_ascii=False).encode()
     (folder / prepared.texts_name(split)).write_bytes(data)
     return hashlib.sha256(data).hexdigest()
 
@@ -135,7 +133,7 @@ def _write_tfds_metadata(
         for split, members in items.items()
     ]
     tfds.folder_dataset.write_metadata(
-        data_dir=folder,
+        data_dir=files.absolute(folder),
         features=features,
         split_infos=splits,
         version=f"{prepared.FORMAT_VERSION}.0.0",
