@@ -19,10 +19,8 @@ class Focal:
     # The constructor's parameters are the options: --config.method.options.gamma=2.
     gamma: float = 1.0
 
-    # Both of these are optional, and only make it faster. The first says that `gamma` reaches the
-    # loss through `knobs` alone, so that all its values share one compiled program.
-    traced = ("gamma",)
-    follows_reference = True  # Nothing past a reference's end is scored.
+    # Optional, and only for speed: nothing past a reference's end is scored.
+    follows_reference = True
 
     def knobs(self, step):
         """The numbers of one update. A schedule would go here."""

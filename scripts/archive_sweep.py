@@ -10,20 +10,14 @@ import argparse
 import json
 import pathlib
 import zipfile
-from typing import Any
 
 from etils import epath
 
-from ssjax._src.reports import results, unrecorded
+from ssjax._src.runs import migrate
 
 
-def _from_run_folder(result: dict[str, Any], path: pathlib.Path) -> dict[str, Any]:
-    """What a result of version 0.1.0 lacks, and the copy would have no run folder to tell."""
-    sweep, folder = epath.Path(path.parents[2]), path.parent.name
-    arms = results.read_plan(sweep / "sweep.json")["arms"]
-    name = next((arm.get("baseline") for arm in arms if arm["folder"] == folder), None)
-    baseline = next((arm["folder"] for arm in arms if arm["name"] == name), None)
-    return unrecorded.from_run_folder(result, sweep / "runs" / folder / path.stem, baseline)
+def _rounded(content: dict) -> dict:
+    return json.loads(json.dumps(content), parse_float=lambda text: float(f"{float(text):.6g}"))
 
 
 def _write(out: pathlib.Path, copies: dict[pathlib.Path, str]) -> None:
@@ -44,7 +38,7 @@ def main() -> None:
     parser.add_argument("sweep", type=pathlib.Path)
     parser.add_argument("out", type=pathlib.Path)
     options = parser.parse_args()
-    patterns = ("cases.json", "sweep.json", "results/*/seed*.json")
+    patterns = ("cases.json", "sweep.json", "results/*/seed*.json", "results/*/seed*.failed.txt")
     found = [
         p for under in ("", "*/") for name in patterns for p in options.sweep.glob(under + name)
     ]
@@ -52,9 +46,16 @@ def main() -> None:
         parser.error("give a sweep's folder, and a name that is not taken yet")
     copies = {}
     for path in sorted(found):
-        content = json.loads(path.read_text(), parse_float=lambda text: float(f"{float(text):.6g}"))
+        if path.suffix == ".txt":
+            copies[path.relative_to(options.sweep)] = path.read_text()
+            continue
+        content = json.loads(path.read_text())
+        # An older file is completed from the run folders, which the copy will not have.
         if "scores" in content:
-            content |= _from_run_folder(content, path)
+            content = migrate.result(content, epath.Path(path.absolute()))
+            content = _rounded(content) | {"config": content["config"]}
+        elif "arms" in content:
+            content = migrate.plan(content, epath.Path(path.absolute().parent))
         content.pop("samples", None)
         content.pop("fed", None)
         content.get("audit", {}).pop("worst", None)

@@ -1,5 +1,8 @@
 """The ways of ending early that the commands report without a traceback."""
 
+# How the message begins by which a report knows a run that diverged from one that merely failed.
+DIVERGED = "training diverged"
+
 
 class UserError(ValueError):
     """A mistake in flags, settings or input files. Commands exit with status 2."""

@@ -17,7 +17,7 @@ from etils import epath
 from ssjax._src.errors import UserError
 
 # What `flock` raises where a file system has none. 524 is the Linux kernel's own ENOTSUPP.
-_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, 524)
+NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, 524)
 # When each object in a bucket was last written. Cloud Storage takes one write a second to a name.
 _written: dict[str, float] = {}
 
@@ -118,7 +118,7 @@ def locked(path: epath.Path) -> Iterator[None]:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
-            if error.errno not in _NO_LOCKS:
+            if error.errno not in NO_LOCKS:
                 raise
             logging.getLogger("ssjax").warning(
                 "the file system of %s has no locks, so see to it that no other job writes there",

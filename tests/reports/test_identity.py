@@ -10,23 +10,25 @@ from tests.commands import ssjax
 from tests.reports.invented_sweeps import plain_run, write_sweep
 
 WANTED = {
-    "config": {"model.width": 8},
+    "config": {"model.width": 8, "train.label_smoothing": 0.0},
     "steps": 1000,
     "fingerprint": "f",
+    "tokens": "t",
     "start": "",
     "teacher": "",
     "judge": "",
 }
 OTHERS = [
-    ({"config": {"model.width": 9}}, "it has model.width=9, not 8"),
-    ({"steps": 500}, "it was trained for 500 steps, not 1000"),
-    ({"fingerprint": "g"}, "it is from other data"),
+    ({"config": {"model.width": 9}}, "model.width was 9 and is now 8"),
+    ({"steps": 500}, "it has done 500 steps, not 1000"),
+    ({"fingerprint": "g"}, "it is from another dataset"),
+    ({"tokens": "u"}, "it has other tokens"),
     ({"teacher": "00000001"}, "it learnt from another teacher"),
     ({"judge": "00000001"}, "it was scored with another judge"),
     ({"start": "00000001"}, "it began from other weights"),
     (
         {"config": {"model.width": 8, "train.label_smoothing": 0.1}},
-        "it has train.label_smoothing=0.1, not 0.0",
+        "train.label_smoothing was 0.1 and is now 0.0",
     ),
     (plain_run(0, kl=99, split="val"), "it was scored on val, not test"),
 ]
@@ -53,7 +55,9 @@ def test_a_result_that_differs_in_more_than_its_seed_is_missing(tmp_path, plan, 
 
 def test_results_decoded_with_other_beams_are_not_averaged(tmp_path):
     write_sweep(tmp_path, {"a": [plain_run(0, beams=3), plain_run(1), plain_run(2)]})
-    assert "seed 0 (what is there does not stand: it has eval.beams=3, not 1)" in report(tmp_path)
+    assert "seed 0 (what is there does not stand: eval.beams was 3 and is now 1)" in report(
+        tmp_path
+    )
 
 
 def test_under_an_older_plan_the_most_steps_stand(tmp_path):
@@ -83,10 +87,9 @@ def test_a_student_stands_only_beside_the_baseline_that_taught_it(tmp_path):
     ("wants", "stale"),
     [
         ({"train.label_smoothing": 0.0, "method.kind": "standard", "eval.top_k": 0}, {}),
-        ({"model.heads": 2}, {}),
-        ({"train.label_smoothing": 0.1}, {1: "it has train.label_smoothing=0.0, not 0.1"}),
-        ({"method.kind": "Mine@12ab"}, {1: "it has method.kind=standard, not Mine@12ab"}),
-        ({"method.options.alpha": 2}, {1: "it has method.options.alpha=unset, not 2"}),
+        ({"train.label_smoothing": 0.1}, {1: "train.label_smoothing was 0.0 and is now 0.1"}),
+        ({"method.kind": "Mine@12ab"}, {1: "method.kind was 'standard' and is now 'Mine@12ab'"}),
+        ({"method.options.alpha": 2}, {1: "method.options.alpha was None and is now 2"}),
     ],
 )
 def test_a_result_from_before_a_field_existed_had_its_default(tmp_path, wants, stale):
@@ -99,7 +102,7 @@ def test_a_result_from_before_a_field_existed_had_its_default(tmp_path, wants, s
 def test_a_result_from_before_warm_starts_had_no_start(tmp_path, start):
     write_sweep(tmp_path, {"a": [run(0, start="aa"), run(1, start=None)]}, wanted={"start": start})
     (arm,) = read_sweep(epath.Path(tmp_path)).arms
-    assert arm.stale == {1: "it began from fresh weights, not from a trained start"}
+    assert arm.stale == {1: "it began from fresh weights"}
 
 
 def test_a_pretrained_start_is_the_baseline_s_where_that_has_a_result(tmp_path):
@@ -108,11 +111,11 @@ def test_a_pretrained_start_is_the_baseline_s_where_that_has_a_result(tmp_path):
     write_sweep(tmp_path, {"a": baselines, "b": others}, wanted={"start": "pretrained"})
     first, second = read_sweep(epath.Path(tmp_path)).arms
     assert (list(first.runs), list(second.runs)) == ([0, 1], [0, 2])
-    assert second.stale == {1: "it began from other weights than its baseline"}
+    assert second.stale == {1: "it began from other weights"}
 
 
 def test_a_report_of_no_standing_result_says_why(tmp_path):
     write_sweep(tmp_path, {"a": [run(0, steps=5)]}, wanted=WANTED)
     finished = ssjax("report", f"--workdir={tmp_path}")
     assert finished.status == 2
-    assert "trained for 5 steps, not 1000" in finished.err
+    assert "has done 5 steps, not 1000" in finished.err

@@ -87,13 +87,6 @@ def test_a_clear_difference_too_small_for_any_decimals_keeps_its_sign(tmp_path):
     assert "-1.0e-09 -1.2e-09 to -7.5e-10" in report(tmp_path, runs)
 
 
-def test_a_mean_over_fewer_seeds_says_so(tmp_path):
-    runs = {"a": plain_runs("kl", [1, 3, None, float("inf")]), "b": plain_runs("kl", [None] * 4)}
-    terminal = report(tmp_path, runs, seeds=4)
-    assert "a 4 2.000 ± 1.414 (n=2) b 4 n/a" in terminal
-    assert [row["kl_n"] for row in rows(tmp_path / "report.csv")] == ["2", "0"]
-
-
 def test_one_seed_is_said_not_to_cover_seeds(tmp_path):
     terminal = report(tmp_path, {"a": plain_runs("kl", [1]), "b": plain_runs("kl", [9])}, seeds=1)
     assert "With one seed, variation between seeds is not covered" in terminal

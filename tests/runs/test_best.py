@@ -33,6 +33,8 @@ def log(workdir):
 def as_in_the_first_release(workdir):
     for file in workdir.glob("checkpoints/*/progress/metadata"):
         record = {key: json.loads(file.read_text())[key] for key in ("progress", "checksums")}
+        first = ("step", "kept", "choices", "seconds", "best_step", "best_score")
+        record["progress"] = {name: record["progress"][name] for name in first}
         seal = zlib.crc32(json.dumps(record, sort_keys=True).encode())
         file.write_text(json.dumps(record | {"checksum": seal}))
 
@@ -101,3 +103,24 @@ def test_a_lost_best_is_not_replaced_by_another_and_the_advice_brings_it_back(
     (workdir / "checkpoints").rename(workdir / "away")
     assert train_to(workdir, 12, [4, 8, 12]).json["best_step"] == 4
     assert log(workdir) == log(unbroken / "12")
+
+
+FALLING = {
+    "method__feed": "coin_flip",
+    "method__schedule__kind": "linear",
+    "method__schedule__begin": 4,
+    "method__schedule__end": 5,
+}
+
+
+def test_a_checkpoint_from_before_epsilon_fell_is_not_the_best(tmp_path):
+    """Step 4 has the best NLL, and was all teacher forcing. Step 8 had ε fall in its last three."""
+    assert train_to(tmp_path, 12, [4, 8, 12], train__patience=1, **FALLING).json["best_step"] == 12
+    (tmp_path / "checkpoints/12/progress/metadata").write_text("")
+    with pytest.raises(Damaged, match="step 12"):  # The log alone leads to the same choice.
+        RunFolder(tmp_path).find_step("best")
+
+
+def test_patience_waits_for_epsilon_to_fall(tmp_path):
+    late = FALLING | {"method__schedule__begin": 8, "method__schedule__end": 9}
+    assert train_to(tmp_path, 12, [4, 8, 12], train__patience=1, **late).json["step"] == 12

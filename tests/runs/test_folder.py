@@ -6,10 +6,6 @@ import shutil
 import pytest
 
 from ssjax._src import files
-from ssjax._src.errors import UserError
-from ssjax._src.runs.changes import refuse_changes
-from ssjax._src.runs.effective import effective
-from ssjax._src.settings.fields import build
 from tests.commands import contents, ssjax, train, updates
 
 WRONG_SHAPES = ["[]", "null", '"text"', "{}"]
@@ -113,40 +109,6 @@ def test_a_file_is_written_through_a_link(tmp_path):
     files.write_text(files.absolute(tmp_path / "link"), "new")
     assert (tmp_path / "link").is_symlink()
     assert (tmp_path / "real").read_text() == "new"
-
-
-@pytest.mark.parametrize(
-    ("fields", "change", "is_free"),
-    [
-        ({}, {"eval.samples": 9}, True),
-        ({}, {"eval.beams": 3}, False),
-        ({}, {"eval.length_penalty": 1.0}, True),
-        ({"eval.beams": 2}, {"eval.length_penalty": 1.0}, False),
-        ({"train.select": "nll"}, {"eval.beams": 3}, True),
-        ({"train.eval_every": 0}, {"eval.beams": 3}, True),
-        ({"data.task": "walk"}, {"eval.beams": 3}, True),
-        ({"data.path": "captions"}, {"eval.beams": 3}, False),
-    ],
-)
-def test_fields_under_eval_may_change_unless_they_chose_a_checkpoint(
-    tmp_path, fields, change, is_free
-):
-    before = {"data.task": "scenes"} | fields
-    compared = (effective(build(before)), effective(build(before | change)), tmp_path / "a.json")
-    if is_free:
-        assert refuse_changes(*compared) is None
-    else:
-        with pytest.raises(UserError, match=next(iter(change))):
-            refuse_changes(*compared)
-
-
-def test_the_beams_of_a_run_may_change_until_it_has_validated(workdir, tmp_path):
-    validated = tmp_path / "validated"
-    train(validated, train__steps=4, train__eval_every=4)
-    before, now = (effective(build({"data.task": "scenes", "eval.beams": k})) for k in (1, 3))
-    refuse_changes(before, now, workdir)
-    with pytest.raises(UserError, match=r"eval\.beams was 1"):
-        refuse_changes(before, now, validated)
 
 
 def test_a_warm_up_past_the_decay_and_a_penalty_with_one_beam_are_warned_of(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from ssjax._src.cli.main import execute
 from ssjax._src.methods.catalogue import SHORT_NAMES
-from ssjax._src.runs.effective import effective
+from ssjax._src.runs.identity import effective
 from ssjax._src.settings.fields import changed, load_config
 from ssjax._src.sweeps import grid
 from ssjax._src.sweeps.grid import make_arms, parse_varied

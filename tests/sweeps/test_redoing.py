@@ -244,3 +244,9 @@ def test_the_advice_on_a_result_of_the_wrong_shape_works(taught, wrong):
     path.unlink()
     sweep(taught, TAUGHT)
     assert table(taught) == expected
+
+
+def test_a_primary_comparison_that_is_added_later_stays_exploratory(taught):
+    for more in ({}, {"eval__samples": 32}):
+        sweep(taught, TAUGHT, sweep__primary="distillation:kl", **more)
+        assert {row["role"] for row in table(taught, "differences.csv")} == {"exploratory"}

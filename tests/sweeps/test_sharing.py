@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from ssjax import lab
-from ssjax._src.runs.effective import warn_of_idle_overrides
 from ssjax._src.settings.fields import changed, load_config
+from ssjax._src.training.oversights import warn_of_idle_overrides
 from tests.commands import TINY, newest_state, train, updates
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -86,7 +86,7 @@ def test_beams_that_the_first_release_scored_are_scored_again(tmp_path):
     path = tmp_path / "results/teacher_forcing/seed0.json"
     right = json.loads(path.read_text())
     older = json.loads(path.read_text())
-    del older["config"]["scoring"]
+    older["format"] = 1
     older["scores"]["length"] = 99
     path.write_text(json.dumps(older))
     sweep(tmp_path, {"eval.beams": 2}, methods=BOTH[:1])

@@ -28,9 +28,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_integer("top_k", None, description, flag_values=flags)
     description = "Draw each token from the fewest that hold this share of the mass."
     absl_flags.DEFINE_float("top_p", None, description, flag_values=flags)
-    description = (
-        "The most tokens in an output, with its end, by default the run's. 0 fits all."
-    )
+    description = "The most tokens in an output, with its end, by default the run's. 0 fits all."
     absl_flags.DEFINE_integer("max_length", None, description, flag_values=flags)
     for name, description in _WRAPPERS.items():
         define = absl_flags.DEFINE_integer if name in _COUNTS else absl_flags.DEFINE_float

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from absl import flags as absl_flags
 
 from ssjax._src.cli import options
+from ssjax._src.settings.fields import changed
 
 parse = options.parse_with_config
 
@@ -29,5 +30,5 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
 
     # On a TPU host, the check must not take the chips from a job that is using them.
     jax.config.update("jax_platforms", "cpu")
-    plan = plan_for_topology(flags.config.config, flags.topology)
+    plan = plan_for_topology(changed(flags.config.config, flags.config.overrides), flags.topology)
     print(json.dumps({"topology": flags.topology, **memory_needed(plan)}))

@@ -21,6 +21,7 @@ from types import ModuleType
 from absl import flags as absl_flags
 
 from ssjax._src.errors import Preempted, RunError, UserError, out_of_memory
+from ssjax._src.notices import each_warning_once
 from ssjax._src.settings.declared import fields_help
 
 COMMANDS = (
@@ -134,7 +135,7 @@ def execute(argv: Sequence[str]) -> int:
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
     try:
-        with _blaming_user_code():
+        with each_warning_once(), _blaming_user_code():
             _dispatch(argv)
     except (UserError, absl_flags.Error) as error:
         _complain(error)

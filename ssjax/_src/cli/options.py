@@ -7,13 +7,7 @@ from typing import Any, NamedTuple
 from absl import flags as absl_flags
 
 from ssjax._src.errors import UserError
-from ssjax._src.settings.fields import (
-    DEFAULTS,
-    changed,
-    load_config,
-    parse_value,
-    require_field,
-)
+from ssjax._src.settings.fields import DEFAULTS, load_config, parse_value, require_field
 from ssjax.config import Config
 
 _OVERRIDE = re.compile(r"--?(no)?config\.([^=]*)(?:=(.*))?", re.DOTALL)
@@ -73,12 +67,12 @@ def parse_with_config(flags: absl_flags.FlagValues, arguments: Sequence[str]) ->
     ours, overrides = _separate(arguments)
     inputs = flags(["ssjax", *ours])[1:]
     name = flags.config
-    flags["config"].value = Settings(name, changed(load_config(name), overrides), overrides)
+    flags["config"].value = Settings(name, load_config(name), overrides)
     return inputs
 
 
 class Settings(NamedTuple):
-    """A config, the name that it was given by, and the fields set on the command line."""
+    """A config as its file has it, the name that it was given by, and the command line's fields."""
 
     name: str
     config: Config

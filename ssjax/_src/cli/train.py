@@ -43,8 +43,9 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     from ssjax._src import cluster, files
     from ssjax._src.training import loop, runtime
 
-    runtime.set_up()
-    if flags.distributed or flags.coordinator:
+    distributed = bool(flags.distributed or flags.coordinator)
+    runtime.set_up(distributed=distributed)
+    if distributed:
         cluster.join(*by_hand)
     result = loop.train(flags.config.config, workdir, overrides=flags.config.overrides)
     if cluster.is_primary():

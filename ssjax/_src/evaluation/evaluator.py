@@ -23,7 +23,7 @@ from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
 from ssjax._src.measures.scoring import score
 from ssjax._src.measures.seam import Conditions, Measure, Subject
 from ssjax._src.measures.wrapping import has_backspaces
-from ssjax._src.runs import base
+from ssjax._src.runs import base, identity, leaks
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import EVALUATIONS, RunFolder
 from ssjax._src.runs.frozen import open_frozen
@@ -96,6 +96,8 @@ class Evaluator:
             require_peer(other, corpus, "the judge")
             step = other.find_step("best")
             truth, judged_by = other.model(step, runner.mesh), other.model_checksum(step)
+        for warning in () if corpus.exact else leaks.overlap(corpus, data or config.data.path):
+            _logger.warning("%s", warning)
         is_own = corpus.exact or base.place_of(judge or "") == config.eval.judge
         return cls(folder, corpus, split, runner, truth, settings, judged_by, is_own, measures)
 
@@ -142,18 +144,15 @@ def evaluate(
     """
     corpus, settings, further = evaluator.corpus, evaluator.settings, evaluator.further
     decoding = decoding or Decoding.of(settings)
-    depends_on = {
-        "checkpoint": evaluator.folder.model_checksum(step),
-        "data": corpus.fingerprint,
-        "judge": evaluator.judged_by,
-        **decoding.record(),
-        "max_length": decoding.max_length or corpus.output_length(evaluator.runner.split),
-        **matching.record(settings),
-        "samples": settings.samples,
-        **({"references": settings.references} if settings.references else {}),
-        "enumerate_limit": settings.enumerate_limit if corpus.exact else None,
-        **({"measures": {key: each.identity for key, each in further.items()}} if further else {}),
-    }
+    depends_on = identity.of_scores(
+        corpus,
+        evaluator.split,
+        settings,
+        decoding,
+        checkpoint=evaluator.folder.model_checksum(step),
+        judge=evaluator.judged_by,
+        measures={key: each.identity for key, each in further.items()},
+    )
     on = evaluator.conditions._replace(guarded=decoding.wrapper.guard > 0)
     measures = catalogue.evaluated(further, on)
     model = evaluator.folder.model(step, evaluator.runner.mesh)
@@ -253,7 +252,7 @@ def _place_for(
         return plain
     try:
         tag = _tag(json.loads(held[_SCORES])["depends_on"])
-    except (ValueError, KeyError, TypeError):  # The first release did not record it.
+    except (ValueError, KeyError, TypeError):  # It is damaged, or does not say.
         tag = f"{zlib.crc32(b''.join(held.values())):08x}"
     theirs = plain.with_name(f"{name}-{tag}")
     if theirs == ours:
@@ -273,12 +272,13 @@ def _is_own(evaluator: Evaluator, decoding: Decoding) -> bool:
     def unsaid(settings: Eval) -> tuple:
         named = user_code.rewritten({"eval.measures": settings.measures}, lambda x: x.identity)
         counts = settings.samples, settings.references, settings.enumerate_limit
-        return counts, named, matching.record(settings)
+        return counts, named, settings.lowercase, settings.tokenize
 
-    own = evaluator.folder.config.eval
+    own = matching.resolved(evaluator.folder.config.eval, evaluator.runner.split.captions)
     return (
         evaluator.has_own_judge
         and not evaluator.added
+        and decoding.max_length == own.max_length
         and (decoding.beams == 1 or decoding.length_penalty == own.length_penalty)
         and unsaid(evaluator.settings) == unsaid(own)
     )

@@ -1,6 +1,5 @@
 """The built-in measures, and those that `eval.measures` names."""
 
-import logging
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -60,14 +59,6 @@ BUILT_IN = {
         wrapped.GUARD_RATE,
     )
 }
-# Built in since users could add measures. Theirs may have these keys already, and then keep them:
-# the built-in measure is left out. Each has a pattern for any further columns of its in reports.
-NEWER = {
-    recovery.RECOVERY_KL: r"recovery_kl_(substitute|insert|delete|burst|mixed|own|own_hot)_[123]"
-    "|own_slips|own_hot_slips",
-    wrapped.NLL_BOUND: "",
-    wrapped.GUARD_RATE: "",
-}
 
 _FIELD = "eval.measures"
 # What else stands beside a measure's key: in scores, in the log, and in a report's columns.
@@ -75,7 +66,6 @@ _RESERVED = re.compile(
     "auto|step|split|beams|decoding|tokenize|estimates|caveats|depends_on"
     "|loss|epsilon|reference_share|replaced_tokens|learning_rate"
     "|arm|method|seed|steps|train_seconds|audit_(contradictory|base_rate|epsilon)"
-    r"|(recovery|corruption_loss)_(substitute|insert|delete|burst)_\d"
 )
 
 
@@ -123,8 +113,9 @@ def further_measures(names: str, field: str = _FIELD) -> dict[str, Further]:
 
 
 def _require_own_keys(measure: Measure, others: list[Measure], where: str) -> None:
-    older = (each for each in BUILT_IN.values() if each not in NEWER)
-    taken = {key for other in (*older, *others) for key in _keys(other)}
+    """A user's measure may take a built-in one's place, but not a part of what another records."""
+    others = [*(each for each in BUILT_IN.values() if each.key != measure.key), *others]
+    taken = {key for other in others for key in _keys(other)}
     for key in _keys(measure):
         if key in taken or _RESERVED.fullmatch(key):
             raise UserError(
@@ -138,39 +129,12 @@ def _keys(measure: Measure) -> tuple[str, ...]:
     return (measure.key, *measure.details, *measure.counts)
 
 
-def _displaced(further: Mapping[str, Further]) -> dict[str, str]:
-    """The newer measures that give way, each with the key of the user's that it would share."""
-    return {
-        built_in.key: key
-        for built_in, columns in NEWER.items()
-        for each in further.values()
-        if each.measure is not built_in
-        for key in _keys(each.measure)
-        if key in _keys(built_in) or re.fullmatch(columns, key)
-    }
-
-
 def available(further: Mapping[str, Further]) -> dict[str, Measure]:
-    """By key: the built-in measures, and then the user's."""
-    displaced = _displaced(further)
-    built_in = {key: measure for key, measure in BUILT_IN.items() if key not in displaced}
-    return built_in | {key: each.measure for key, each in further.items()}
+    """By key. A user's measure takes the place of a built-in one with its key."""
+    return BUILT_IN | {key: each.measure for key, each in further.items()}
 
 
 def evaluated(further: Mapping[str, Further], on: Conditions) -> list[Measure]:
     """The measures that `evaluate` gives."""
-    for name, key in _displaced(further).items():
-        if BUILT_IN[name].applies(on):
-            logging.getLogger("ssjax").warning(
-                "the built-in %s is left out, since a measure of yours has the key %s; "
-                "rename yours to get both",
-                *(name, key),
-            )
     wanted = (each for key, each in available(further).items() if each.evaluated or key in further)
     return [measure for measure in wanted if measure.applies(on)]
-
-
-def newer(names: str, on: Conditions) -> list[Measure]:
-    """What `evaluate` gives, with `names` in `eval.measures`, that an earlier result may lack."""
-    known = available(further_measures(names)).values()
-    return [each for each in NEWER if each in known and each.evaluated and each.applies(on)]

@@ -30,11 +30,15 @@ def read(measure: Measure, subject: Subject) -> Reading:
     except ValueError:  # Its rows differ in length.
         values = np.asarray(None)
     is_numeric = values.dtype.kind in "biuf"
+    drawn = len(vars(subject).get("samples", ()))  # They are drawn only once they are read.
+    if is_numeric and drawn and drawn != count and values.shape == (drawn,):
+        estimate = Estimate(float(values.mean()), float(values.std(ddof=1)) / drawn**0.5)
+        return Reading(estimate.value, estimate=estimate)
     if not is_numeric or values.shape not in ((), (count,)):
         got = f"numbers of the shape {values.shape}" if is_numeric else reprlib.repr(result)
         raise UserError(
             f"the measure {measure.key} must return one number, or one for each of the {count} "
-            f"items, and returned {got}"
+            f"items or for each of the samples, and returned {got}"
         )
     values = values.astype(np.float64)
     return Reading(float(values.mean()), values if values.ndim else None)

@@ -3,20 +3,14 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from ssjax._src.core.backspace import require_spare_token
 from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import Undefined, UserError
-from ssjax._src.measures import matching
-from ssjax._src.measures.catalogue import (
-    BUILT_IN,
-    NEWER,
-    available,
-    further_measures,
-    require_applicable,
-)
+from ssjax._src.measures import inputs, matching
+from ssjax._src.measures.catalogue import BUILT_IN, available, further_measures, require_applicable
 from ssjax._src.measures.decoding import Decoding
 from ssjax._src.measures.likelihood import NLL, token_loss
 from ssjax._src.measures.runner import Oracle, Runner, Trained
@@ -25,6 +19,31 @@ from ssjax._src.measures.seam import Conditions, Measure, Subject
 from ssjax._src.measures.wrapped import NLL_BOUND
 from ssjax._src.measures.wrapping import Wrapper, as_trained, has_backspaces
 from ssjax.config import Config
+
+# A checkpoint is a candidate while it has had this share of the present one's `1 - epsilon`.
+_ENOUGH = 0.9
+# Where one of these chooses the checkpoint, it is always the built-in measure.
+_FIXED = inputs.LIKELIHOOD | inputs.OUTPUTS
+
+
+class Standing(NamedTuple):
+    """A validated step: its `merit`, and the mean epsilon of the updates that led up to it."""
+
+    merit: float
+    epsilon: float
+
+    def replaces(self, best: "Standing") -> bool:
+        """Whether this later step becomes the best.
+
+        Teacher forcing flatters most scores, so a step from before epsilon fell would often win,
+        and the run would be scored without its method.
+        """
+        return self.merit > best.merit or not has_had(best.epsilon, self.epsilon)
+
+
+def has_had(epsilon: float, later: float) -> bool:
+    """Whether a step trained at `epsilon` can stand for a method that goes on to `later`."""
+    return 1 - epsilon >= _ENOUGH * (1 - later)
 
 
 def validate(runner: Runner, model: Trained, corpus: Corpus, config: Config) -> dict[str, float]:
@@ -48,7 +67,7 @@ def validate(runner: Runner, model: Trained, corpus: Corpus, config: Config) -> 
         on, select = _conditions(config, corpus), selected(config, corpus.source_kind)
         for key, measure in _measurable(config, corpus).items():
             try:
-                if measure is not first and (key == select or measure.validated(on)):
+                if key != first.key and (key == select or measure.validated(on)):
                     scores[key] = read(measure, subject).value
             except Undefined as reason:
                 if key == select:
@@ -95,9 +114,14 @@ def check_measures(config: Config, corpus: Corpus) -> None:
     )
     require_applicable(config.eval.measures, in_evaluation)
     select, measures = selected(config, corpus.source_kind), _measurable(config, corpus)
+    known = _known(config)
+    if config.train.eval_every and select in _FIXED and known[select] is not BUILT_IN[select]:
+        raise UserError(
+            f"train.select={config.train.select} means the built-in {select}, and a measure of "
+            f"yours has taken that key; rename yours, or select by another"
+        )
     if select in measures and measures[select].better:
         return
-    known = _known(config)
     if select in measures:
         fault = "does not rank models, since neither higher nor lower is better"
     elif select not in known:
@@ -127,16 +151,17 @@ def merit(scores: Mapping[str, float], config: Config, source_kind: str) -> floa
             "select by a measure that is a finite number for every model, however poor"
         )
     # A user's code runs only if the choice may rest on it.
-    measure = BUILT_IN.get(key)
-    if measure is None or measure in NEWER:
-        measure = _known(config)[key]
+    measure = BUILT_IN[key] if key in _FIXED else _known(config)[key]
     return -scores[key] if measure.better == "lower" else scores[key]
 
 
-def logged_merits(
+def logged_standings(
     lines: Iterable[Mapping[str, Any]], config: Config, source_kind: str
-) -> dict[int, float]:
+) -> dict[int, Standing]:
     """By step, from the lines of a run's log. Those of updates have a `loss`."""
     key = selected(config, source_kind)
     scored = [line for line in lines if "loss" not in line and line.get(key) is not None]
-    return {line["step"]: merit(line, config, source_kind) for line in scored}
+    return {
+        line["step"]: Standing(merit(line, config, source_kind), line.get("epsilon", 1.0))
+        for line in scored
+    }

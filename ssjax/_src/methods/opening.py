@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 from jaxtyping import Array
 
 from ssjax._src.core.decoder import Decoder
@@ -38,14 +39,19 @@ def method_on(config: Config, corpus: Corpus) -> "OpenMethod":
     return dataclasses.replace(method, data=(corpus.fingerprint, tokeniser.kind, tokeniser.state))
 
 
+def constructor_of_method(kind: str) -> Any:
+    make = user_code.find("method.kind", kind, KINDS)
+    if kind in KINDS:
+        module, name = make.split(":")
+        make = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+    refuse_if(not callable(make), f"method.kind: {kind} must be a class")
+    return make
+
+
 def open_method(config: Config, epochs_a_step: float = 1.0) -> "OpenMethod":
     """With no data, everything is right but the knobs, and the loss of a method with `prepare`."""
     settings, train = config.method, config.train
-    make = user_code.find("method.kind", settings.kind, KINDS)
-    if settings.kind in KINDS:
-        module, name = make.split(":")
-        make = getattr(importlib.import_module(f"{__package__}.{module}"), name)
-    refuse_if(not callable(make), f"method.kind: {settings.kind} must be a class")
+    make = constructor_of_method(settings.kind)
     options = user_code.options_of(make, settings.options, "method.options", supplied=("context",))
     context = MethodContext(
         settings=settings,
@@ -58,6 +64,8 @@ def open_method(config: Config, epochs_a_step: float = 1.0) -> "OpenMethod":
         not callable(getattr(given, "loss", None)),
         f"method.kind: {settings.kind} needs a method loss(self, keys, decoders, batch, knobs)",
     )
+    if settings.kind not in KINDS:
+        _refuse_weights(given, settings.kind)
     needs = getattr(given, "needs", ())
     refuse_if(
         not set(needs) <= {"teacher", "oracle"},
@@ -76,6 +84,16 @@ def open_method(config: Config, epochs_a_step: float = 1.0) -> "OpenMethod":
     read = {name: flat[name] for name in names}
     read |= {f"method.options.{name}": value for name, value in options.items()}
     return OpenMethod(given, user_code.rewritten(read, lambda code: code.identity))
+
+
+def _refuse_weights(method: Any, kind: str) -> None:
+    for path, node in nnx.iter_graph(dict(getattr(method, "__dict__", {}))):
+        refuse_if(
+            isinstance(node, nnx.Param),
+            f"method.kind: {kind} holds the parameter {'.'.join(map(str, path))}, and only a "
+            "model's parameters are trained. Put it in a model of your own or, if it is meant to "
+            "stay as it is, keep it outside the method's attributes",
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -122,8 +140,11 @@ class OpenMethod:
 
     @property
     def traced(self) -> Sequence[str]:
-        """Options and fields that act only through `knobs`, so that their runs share a program."""
-        return getattr(self.given, "traced", ())
+        """Options and fields that act only through `knobs`, so that their runs share a program.
+
+        Nothing can prove that of a user's method, and if untrue, one run gets another's value.
+        """
+        return getattr(self.given, "traced", ()) if self.read["method.kind"] in KINDS else ()
 
     @property
     def follows_reference(self) -> bool:

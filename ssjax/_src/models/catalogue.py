@@ -78,5 +78,6 @@ def _fields_named_in(kind: str) -> set[str]:
     reference = user_code.Reference.parse(kind)
     if reference is None:
         return set(FIELDS)
-    taken = (node for node in ast.walk(ast.parse(reference.source)) if type(node) is ast.Attribute)
+    tree = ast.parse(reference.program.source)
+    taken = (node for node in ast.walk(tree) if type(node) is ast.Attribute)
     return {node.attr for node in taken if getattr(node.value, "id", "") != "self"} & set(FIELDS)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -9,17 +10,19 @@ from ssjax._src.measures.pooled import POOLED, ratio
 from ssjax._src.reports import statistics
 from ssjax._src.reports.measures import Measure, Result, compared
 from ssjax._src.reports.results import ArmResults, SweepResults
+from ssjax._src.runs import identity
 
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """An arm minus its baseline."""
+    """An arm minus its baseline. `lost` counts each one's seeds that diverged, or are infinite."""
 
     arm: ArmResults
     measure: Measure
     seeds: list[int]
     difference: statistics.Difference
     role: str
+    lost: tuple[int, int] = (0, 0)
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -35,7 +38,22 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
-        """The direction of a clear difference, or why there is none."""
+        """The direction of a clear difference, or why there is none.
+
+        The seeds that are left flatter a side that has lost some, so only its defeat can be clear.
+        """
+        verdict, worse = (
+            self._on_finished,
+            {"higher": "lower", "lower": "higher"}.get(self.measure.better),
+        )
+        if self.lost[0] and verdict != worse:
+            return f"no verdict: it failed in {_seeds(self.lost[0])}"
+        if self.lost[1] and verdict != self.measure.better:
+            return f"no verdict: the baseline failed in {_seeds(self.lost[1])}"
+        return verdict
+
+    @property
+    def _on_finished(self) -> str:
         if len(self.seeds) == 1:
             return "no verdict: one seed"
         if self.interval is None and abs(self.difference.mean) > 1e-12:
@@ -52,10 +70,33 @@ class Comparison:
         return "better" if self.verdict == self.measure.better else "worse"
 
 
+def _seeds(count: int) -> str:
+    return f"{count} seed{'s' * (count > 1)}"
+
+
+def unshared(
+    pairs: Iterable[tuple[Result, Result]], measures: Sequence[Measure]
+) -> dict[str, list[Measure]]:
+    """By cause, those of these measures that some pair has on both sides, and cannot share."""
+    causes: dict[Measure, str] = {}
+    for pair in pairs:
+        if found := identity.unshared(pair[0]["scores"], pair[1]["scores"]):
+            for measure in measures:
+                # An audit reads what the exposure gap does.
+                key = "exposure_gap" if measure.path[0] == "audit" else measure.score
+                if key in found and len(measure.values(pair)) == 2:
+                    causes.setdefault(measure, found[key])
+    return {cause: [m for m in measures if causes.get(m) == cause] for cause in causes.values()}
+
+
+def pairs_of(arm: ArmResults, baseline: ArmResults) -> list[tuple[Result, Result]]:
+    return [(run, baseline.runs[seed]) for seed, run in arm.runs.items() if seed in baseline.runs]
+
+
 def _item_counts(run: Result, key: str) -> tuple[np.ndarray, statistics.Statistic] | None:
     """What each item adds to a corpus score, and the score as a function of the totals."""
     items = run.get("items", {})
-    names, width, statistic = POOLED.get(key) or ((), 2, ratio)
+    names, width, statistic = (key not in run["users"] and POOLED.get(key)) or ((), 2, ratio)
     if not names:
         rows = [(value, 1) for value in items.get(key, [])]
     elif len(names) == 1:
@@ -105,10 +146,20 @@ def _compare(
     if len(rows) == len(sides) and len({len(row) for row in rows}) == 1:
         by_item = np.array(rows[: len(pairs)]) - np.array(rows[len(pairs) :])
     difference = statistics.paired_difference(by_seed, by_item)
-    return Comparison(arm, measure, list(pairs), difference, role)
+    lost = len(arm.lost(measure)), len(baseline.lost(measure))
+    return Comparison(arm, measure, list(pairs), difference, role, lost)
 
 
-def _role(sweep: SweepResults, arm: ArmResults, measure: Measure) -> str:
+def _was_named_in_advance(sweep: SweepResults, arm: ArmResults, baseline: ArmResults) -> bool:
+    """Whether the primary comparison was planned before any of its pairs had both results."""
+    planned = "{method}:{measure}".format(**sweep.primary) if sweep.primary else None
+    return all(
+        any(run.get("primary", {}).get(sweep.split) == planned for run in pair)
+        for pair in pairs_of(arm, baseline)
+    )
+
+
+def _role(sweep: SweepResults, arm: ArmResults, baseline: ArmResults, measure: Measure) -> str:
     if sweep.primary is None:
         return ""
     # Several arms of one method would be several chances, so none of them is the primary one.
@@ -117,16 +168,24 @@ def _role(sweep: SweepResults, arm: ArmResults, measure: Measure) -> str:
         other.name for other in sweep.arms if other.method == method
     ]
     is_primary = named == [arm.name] and measure.is_named(sweep.primary["measure"])
-    return "primary" if is_primary else "exploratory"
+    return (
+        "primary" if is_primary and _was_named_in_advance(sweep, arm, baseline) else "exploratory"
+    )
 
 
 def compare(sweep: SweepResults) -> list[Comparison]:
-    """Every arm against its baseline, on each measure that both define under some seed."""
-    arms = {arm.name: arm for arm in sweep.arms}
-    found = (
-        _compare(arm, arms[arm.baseline], measure, _role(sweep, arm, measure))
-        for arm in sweep.arms
-        if arm.baseline is not None and arm.baseline != arm.name
-        for measure in compared(sweep.runs)
-    )
+    """Every arm against its baseline, on each measure that they share under some seed."""
+    arms, measures, found = {arm.name: arm for arm in sweep.arms}, compared(sweep.runs), []
+    for arm in sweep.arms:
+        if arm.baseline is None or arm.baseline == arm.name:
+            continue
+        baseline = arms[arm.baseline]
+        left_out = [
+            m for each in unshared(pairs_of(arm, baseline), measures).values() for m in each
+        ]
+        found += [
+            _compare(arm, baseline, measure, _role(sweep, arm, baseline, measure))
+            for measure in measures
+            if measure not in left_out
+        ]
     return [comparison for comparison in found if comparison is not None]

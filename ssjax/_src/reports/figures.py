@@ -16,6 +16,7 @@ from ssjax._src.reports.measures import (
     recovery_headline,
 )
 from ssjax._src.reports.results import ArmResults, Cases, SweepResults, arm_names
+from ssjax._src.runs.identity import have_one_vocabulary
 
 Curve = dict[float, float]
 _NATS = "nats a token"
@@ -129,7 +130,8 @@ def _learning(sweep: SweepResults) -> Figure:
         _curves(sweep, "Validation NLL", "step", _NATS, _logged("validation", "nll")),
     ]
     keys = "cider sacrebleu chrf wer cer exact_match bits_per_byte kl recovery_kl"
-    for measure in [*(MEASURES[key] for key in keys.split()), *further(sweep.runs)]:
+    known = {key: MEASURES[key] for key in keys.split()} | {m.score: m for m in further(sweep.runs)}
+    for measure in known.values():
         read = _logged("validation", str(measure.path[1]))
         panels.append(_curves(sweep, f"Validation {measure.label}", "step", measure.label, read))
     caption = (
@@ -197,9 +199,10 @@ def trade(sweep: SweepResults) -> Figure:
         x_key, x_label = "recovery_kl", "recovery KL, nats (lower is better)"
     labels = {"kl": "KL, nats a sequence", "invalid_mass": "invalid mass", "nll": f"NLL, {_NATS}"}
     exact = measured([MEASURES["kl"], MEASURES["invalid_mass"]], sweep.runs)
+    is_alike = have_one_vocabulary([run["scores"] for run in sweep.runs])
     panels = [
         _points(sweep, x_key, measure.key, x_label, labels[measure.key])
-        for measure in exact or [MEASURES["nll"]]
+        for measure in exact or [MEASURES["nll"]] * is_alike
     ]
     caption = (
         "One point for each arm. The lower the point, the nearer the model is to the data's "

@@ -7,7 +7,9 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ssjax._src.measures import inputs
 from ssjax._src.measures.scoring import caveat_lines
+from ssjax._src.runs.identity import have_one_vocabulary
 
 Result = dict[str, Any]
 CORRUPTIONS = ("substitute", "insert", "delete", "burst")
@@ -18,8 +20,6 @@ DAMAGE = {
     "own": "own slip",
     "own_hot": "own slip at temperature 2",
 }
-# Marks a user's measure whose key a built-in one has taken since. No key can begin so.
-USERS = "user."
 
 
 def lookup(record: Any, *path: str | int) -> Any:
@@ -37,6 +37,7 @@ class Measure:
     """One number a run. `key` names it in CSV files and `label` everywhere else.
 
     `note` stands under a table that shows it. `better` is "higher", "lower", or empty.
+    `replaces` is true of a user's measure that has the key of one of `SCORES`.
     """
 
     key: str
@@ -45,20 +46,34 @@ class Measure:
     decimals: int = 3
     note: str = ""
     better: str = ""
+    replaces: bool = False
+
+    @property
+    def score(self) -> str:
+        """The key of the measure in an evaluation that this is, or is a part of."""
+        key = str(self.path[1]) if self.path[0] == "scores" else ""
+        return key.removesuffix("_by_distance").removesuffix("_counts") if self.path[2:] else key
+
+    def _is_in(self, run: Result) -> bool:
+        return self.score not in _LISTED or self.replaces == (self.score in run.get("users", ()))
 
     def of(self, run: Result) -> float | None:
-        return lookup(run, *self.path)
+        return lookup(run, *self.path) if self._is_in(run) else None
+
+    def is_broken(self, run: Result) -> bool:
+        """Whether it ranks models, and is no finite number for this one."""
+        is_score = self.better and self.path == ("scores", self.score) and self._is_in(run)
+        return bool(is_score) and self.score in run["not_finite"]
 
     def is_named(self, name: str | None) -> bool:
         """Whether `sweep.primary` means this measure. It may give the key in the scores."""
-        return name == self.key or self.path in (("scores", name), ("scores", f"{USERS}{name}"))
+        return name == self.key or self.path == ("scores", name)
 
     def values(self, runs: Iterable[Result]) -> list[float]:
         """Its values in the runs where it is defined."""
         return [value for run in runs if (value := self.of(run)) is not None]
 
 
-# Results of version 0.1.0 do not say which way is better.
 _HIGHER = "cider bleu1 bleu2 bleu3 bleu4 rouge_l sacrebleu sacrebleu_tokenised chrf exact_match "
 _HIGHER += "valid recovery"
 _LOWER = "wer cer nll perplexity bits_per_byte kl invalid_mass token_error pair_error recovery_kl "
@@ -205,8 +220,7 @@ MEASURES = {measure.key: measure for measure in (*SCORES, *DOSE, *AUDIT, *BY_DIS
 # Straight after each kind of damage but the headline's.
 AFTER_DAMAGE = tuple(MEASURES[f"recovery_kl_{kind}_1"] for kind in DAMAGE if kind != "substitute")
 COMPARED = (*SCORES, *AFTER_DAMAGE, AUDIT[0])
-RECOVERY_KL_KEYS = ("recovery_kl", "recovery_kl_by_distance", "recovery_kl_counts")
-_NEWER = [each for each in MEASURES.values() if set(each.path) & set(RECOVERY_KL_KEYS)]
+_LISTED = {measure.key for measure in SCORES}
 _BETTER = {"higher": "Higher is better", "lower": "Lower is better"}
 # The other columns of runs.csv.
 _COLUMNS = "arm method split beams decoding seed data model settings warnings"
@@ -217,28 +231,21 @@ def further(runs: Sequence[Result]) -> list[Measure]:
     described: dict[str, dict[str, Any]] = {}
     for run in runs:
         for key, entry in run.get("measures", {}).items():
-            described.setdefault(key, entry)
-    # A user's measure gives up its name for a newer one's only where both are there.
-    listed = {
-        key: measure
-        for key, measure in MEASURES.items()
-        if "recovery_kl" in described or measure not in _NEWER
-    }
+            if key not in _LISTED or key in run["users"]:
+                described.setdefault(key, entry)
     found = list[Measure]()
-    for place, entry in described.items():
-        if any(measure.key == place for measure in SCORES):
-            continue
-        key = place.removeprefix(USERS)
+    for key, entry in described.items():
         label = entry.get("label", "").strip() or key
-        if any(label == other.label for other in (*listed.values(), *found)):
+        if any(label == other.label for other in (*MEASURES.values(), *found)):
             label += f" ({key})"
         better = entry["better"] if entry.get("better") in _BETTER else ""
         said = [entry.get("note", "").strip().removeprefix(f"{label}: "), _BETTER.get(better)]
         note = " ".join(text + "." * (text[-1] not in ".!?") for text in said if text)
-        name = f"scores.{key}" if key in (*listed, *_COLUMNS.split()) else key
+        is_taken = key in _COLUMNS.split() or (key in MEASURES and MEASURES[key].values(runs))
+        name = f"scores.{key}" if is_taken else key
         decimals = min(max(entry.get("decimals", 3), 0), 12)
         note = note and f"{label}: {note}"
-        found.append(Measure(name, label, ("scores", place), decimals, note, better))
+        found.append(Measure(name, label, ("scores", key), decimals, note, better, key in _LISTED))
     return found
 
 
@@ -271,25 +278,37 @@ def _named_in_settings(runs: Sequence[Result]) -> list[str]:
 def recovery_headline(runs: Sequence[Result]) -> str:
     """`recovery_kl`, unless a result lacks it: all arms are set side by side on one measure."""
     exact = [run for run in runs if "recovery" in run["scores"]]
-    has_it = exact and all("recovery_kl" in run.get("measures", {}) for run in exact)
+    has_it = exact and all(
+        "recovery_kl" in {*run.get("measures", {})} - {*run["users"]} for run in exact
+    )
     return "recovery_kl" if has_it else "recovery"
 
 
-def main_measures(runs: Sequence[Result], *, first: str | None = None) -> list[Measure]:
-    """The few measures of the main table, the most needed first, and then those asked for."""
+def main_measures(
+    runs: Sequence[Result], *, first: str | None = None, named: Iterable[str] = ()
+) -> list[Measure]:
+    """The few measures of the main table, the most needed first, and then those asked for.
+
+    Runs with different tokens are not set side by side on a measure for each token.
+    """
     known = {measure.key: measure for measure in measured(compared(runs), runs)}
     if known.keys() & {"kl", "invalid_mass", "recovery"}:
         lead = "cider" if "cider" in known else "kl"
         keys = f"{lead} valid invalid_mass {recovery_headline(runs)} nll exposure_gap"
     elif "chrf" in known:
         keys = "sacrebleu sacrebleu_tokenised chrf nll corruption_loss exposure_gap"
-    elif "perplexity" in known and "cider" not in known:
+    elif known.keys() & {"perplexity", "repetition"} and not known.keys() & {"cider", "bleu4"}:
         keys = "perplexity bits_per_byte repetition diversity corruption_loss exposure_gap"
     else:
         keys = "sacrebleu sacrebleu_tokenised cider bleu4 rouge_l nll corruption_loss exposure_gap"
+    usual = keys.split()
+    if not have_one_vocabulary([run["scores"] for run in runs]):
+        usual = [key for key in [*usual, "bits_per_byte"] if key not in inputs.TOKENS]
+    usual += ["cut_outputs"] * any(MEASURES["cut_outputs"].values(runs))
     order = [
         *(key for key, measure in known.items() if measure.is_named(first)),
-        *keys.split(),
+        *usual,
+        *named,
         *_named_in_settings(runs),
         *(key for key, measure in known.items() if measure != MEASURES.get(key)),
     ]

@@ -5,15 +5,20 @@ They say what its measures mean, what they were measured on and with, and which 
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from ssjax._src.reports.comparisons import Comparison
-from ssjax._src.reports.identity import BASELINE, PRETRAINED, default_text, is_newer
-from ssjax._src.reports.measures import Measure, caveats, compared, lookup, signatures
+from ssjax._src.measures.matching import USUAL
+from ssjax._src.reports.comparisons import Comparison, pairs_of, unshared
+from ssjax._src.reports.measures import SCORES, Measure, caveats, compared, lookup, signatures
 from ssjax._src.reports.results import ArmResults, Cases, SweepResults
-from ssjax._src.settings.fields import is_option
+from ssjax._src.reports.schema import conform
+from ssjax._src.runs.identity import BASELINE, PRETRAINED
+from ssjax._src.settings.fields import DEFAULTS, is_option
 
 _MODELS = {BASELINE: "its baseline", PRETRAINED: "pretrained by the sweep"}
 # An arm's description gives the other fields of the standard method.
 _UNDESCRIBED = ("method.temperature.", "method.dagger.", "method.gumbel_noise")
+# These go without saying while they are at their defaults, with the exceptions below.
+_QUIET = ("eval.", "train.", "sweep.", "method.kind", "method.options.", "model.options.")
+_ALWAYS = ("eval.beams", "eval.samples", "train.batch_size", "train.steps")
 
 
 def _estimate(sweep: SweepResults, measure: Measure) -> str:
@@ -31,6 +36,11 @@ def _caveats(arm: ArmResults, measures: Sequence[Measure]) -> list[str]:
     return list(dict.fromkeys(line for run in arm.runs.values() for line in caveats(run, measures)))
 
 
+def _of_setting(arm: ArmResults) -> list[str]:
+    outdated = dict.fromkeys(run["identity"].outdated for run in arm.runs.values())
+    return [*arm.warnings, *(f"{why}; run the sweep again" for why in outdated if why)]
+
+
 def _warnings(sweep: SweepResults, of: Callable[[ArmResults], list[str]]) -> list[tuple[str, str]]:
     """Each warning once, after a label that names its arms unless all have it."""
     found = []
@@ -43,11 +53,17 @@ def _warnings(sweep: SweepResults, of: Callable[[ArmResults], list[str]]) -> lis
 
 def warnings(sweep: SweepResults, measures: Sequence[Measure]) -> list[str]:
     """Those given before training, and the caveats of these measures."""
-    found = _warnings(sweep, lambda arm: [*arm.warnings, *_caveats(arm, measures)])
+    found = _warnings(sweep, lambda arm: [*_of_setting(arm), *_caveats(arm, measures)])
     return [f"{label}: {text}" for label, text in found]
 
 
-def on_measures(sweep: SweepResults, measures: Sequence[Measure]) -> list[str]:
+def _labels(measures: Sequence[Measure]) -> str:
+    return "; ".join(measure.label for measure in measures)
+
+
+def on_measures(
+    sweep: SweepResults, measures: Sequence[Measure], *, across_cases: bool = False
+) -> list[str]:
     """Units, how exact measures were obtained, and what a short cell means."""
     notes = list(dict.fromkeys(measure.note for measure in measures if measure.note))
     if estimates := [text for measure in measures if (text := _estimate(sweep, measure))]:
@@ -58,18 +74,27 @@ def on_measures(sweep: SweepResults, measures: Sequence[Measure]) -> list[str]:
         notes.append(f"Judge: {', '.join(judges)}.")
     warnings = _warnings(sweep, lambda arm: _caveats(arm, measures))
     notes += [f"{label}: {text}." for label, text in warnings]
-    if any(
-        0 < len(measure.values(arm.runs.values())) < len(arm.runs)
-        for arm in sweep.arms
-        for measure in measures
-    ):
+    firsts = (
+        [] if across_cases else [next(iter(arm.runs.values())) for arm in sweep.arms if arm.runs]
+    )
+    for cause, found in unshared(((firsts[0], run) for run in firsts), measures).items():
+        notes.append(f"Not comparable between all arms, since {cause}: {_labels(found)}.")
+    cells = [(arm, m, len(m.values(arm.runs.values()))) for arm in sweep.arms for m in measures]
+    if any(arm.lost(measure) and (count or arm.diverged) for arm, measure, count in cells):
+        notes.append(
+            "Failed: the seeds that diverged, or whose score is not finite. The mean after it is "
+            "of the other seeds, and so flatters the arm."
+        )
+    if any(0 < count < len(arm.runs) and not arm.lost(measure) for arm, measure, count in cells):
         notes.append("(n=k): the mean is over the k seeds in which the measure is defined.")
     if any(len(arm.runs) == 1 for arm in sweep.arms):
         notes.append("A row of one seed has no spread: variation between seeds is not covered.")
     return notes
 
 
-def on_differences(sweep: SweepResults, shown: Sequence[Comparison]) -> list[str]:
+def on_differences(
+    sweep: SweepResults, shown: Sequence[Comparison], measures: Sequence[Measure]
+) -> list[str]:
     """How to read the differences, and why some are absent."""
     notes = []
     if any(len(comparison.seeds) > 1 for comparison in shown):
@@ -88,8 +113,13 @@ def on_differences(sweep: SweepResults, shown: Sequence[Comparison]) -> list[str
     if sweep.primary and not any(comparison.role == "primary" for comparison in shown):
         notes.append(
             f"The primary comparison ({sweep.primary['method']} on {sweep.primary['measure']}) "
-            "does not match exactly one arm with a paired result, so all are exploratory."
+            "was named after its results, or does not match exactly one arm with a paired result, "
+            "so all are exploratory."
         )
+    arms = {arm.name: arm for arm in sweep.arms}
+    for arm in (arm for arm in sweep.arms if arm.baseline):
+        for cause, found in unshared(pairs_of(arm, arms[str(arm.baseline)]), measures).items():
+            notes.append(f"Left out for {arm.name}, since {cause}: {_labels(found)}.")
     notes += [
         f"No difference is given for {arm.name}: it shares no finished seed with {arm.baseline}."
         for arm in sweep.arms
@@ -118,11 +148,13 @@ def _missing(what: str, reasons: Mapping[int, str]) -> Iterator[str]:
 
 
 def _fields(arm: ArmResults) -> dict[str, str]:
-    fields = dict(arm.wanted.get("config", {}))
-    if "steps" in arm.wanted:
-        fields["train.steps"] = str(arm.wanted["steps"])
+    fields = conform(dict(arm.wanted.config), {str: object}, "")
+    if fields.get("sweep.pretrain_steps") == "0":
+        del fields["sweep.pretrain_steps"]
+    if arm.wanted.steps is not None:
+        fields["train.steps"] = str(arm.wanted.steps)
     for role in ("start", "teacher", "judge"):
-        if model := arm.wanted.get(role):
+        if model := getattr(arm.wanted, role):
             fields[role] = _MODELS.get(model, model)
     return fields
 
@@ -132,7 +164,7 @@ def _listing(fields: Mapping[str, str]) -> str:
 
 
 def data_name(arm: ArmResults) -> str | None:
-    return arm.data.get("name") or arm.wanted.get("config", {}).get("data.task")
+    return arm.data.get("name") or _fields(arm).get("data.task")
 
 
 def _data(arm: ArmResults) -> str:
@@ -140,7 +172,7 @@ def _data(arm: ArmResults) -> str:
     for split, size in arm.data.get("sizes", {}).items():
         texts = f" with {size['texts']:,} texts" * (size["texts"] != size["items"])
         parts.append(f"{size['items']:,} {split} items{texts}")
-    if fingerprint := arm.wanted.get("fingerprint"):
+    if fingerprint := arm.wanted.fingerprint:
         parts.append(f"fingerprint {fingerprint[:12]}")
     return ", ".join(filter(None, parts))
 
@@ -155,15 +187,16 @@ def setting_columns(sweep: SweepResults, arm: ArmResults) -> dict[str, str]:
         "data": _data(arm),
         "model": _listing(model),
         "settings": _listing({name: fields[name] for name in fields if name not in model}),
-        "warnings": "; ".join([*arm.warnings, *_caveats(arm, compared(sweep.runs))]),
+        "warnings": "; ".join([*_of_setting(arm), *_caveats(arm, compared(sweep.runs))]),
     }
 
 
 def setting(sweep: SweepResults) -> list[str]:
     """The setting of the first arm, then how each other arm departs from it, then the warnings."""
-    # An arm that lacks a newer field has its default, which goes without saying in the first arm.
     fields = [_fields(arm) for arm in sweep.arms]
-    defaults = {name: default_text(name) for own in fields for name in own if is_newer(name)}
+    quiet = (name for own in fields for name in own if name.startswith(_QUIET))
+    usual = DEFAULTS | {"eval.tokenize": USUAL}
+    defaults = {n: conform(usual.get(n, "unset"), object, "") for n in quiet if n not in _ALWAYS}
     first: dict[str, str] = {}
     data = next(filter(None, map(_data, sweep.arms)), "")
     departures = []
@@ -182,6 +215,8 @@ def setting(sweep: SweepResults) -> list[str]:
         "went on from there; an arm's steps are counted after those"
     )
 
+    absent = [measure for measure in SCORES if not measure.values(sweep.runs)]
+
     def group(prefix: str) -> str:
         return _listing({name: first.pop(name) for name in list(first) if name.startswith(prefix)})
 
@@ -191,7 +226,7 @@ def setting(sweep: SweepResults) -> list[str]:
         ("Start", start * bool(sweep.pretrain_steps)),
         ("Settings", group("")),
         *departures,
-        *_warnings(sweep, lambda arm: arm.warnings),
+        *_warnings(sweep, lambda arm: [*_of_setting(arm), *_caveats(arm, absent)]),
     ]
     return [f"{label}: {text}" for label, text in found if text]
 

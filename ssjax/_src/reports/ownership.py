@@ -8,7 +8,6 @@ import hashlib
 import json
 import logging
 import pathlib
-import re
 from collections.abc import Mapping
 from typing import Literal
 
@@ -16,21 +15,11 @@ from etils import epath
 
 from ssjax._src import files
 from ssjax._src.reports.schema import conform
+from ssjax._src.runs import migrate
 
 LEDGER = "ssjax_files.json"
 # Several are remembered for each name, since shards write reports at the same time.
 _VERSIONS = 16
-# How the files of version 0.1.0, which kept no list, are known.
-_MARKS = {
-    "report.tex": rb"% Needs \\usepackage\{booktabs\}\. With graphicx",
-    "report.md": rb"## ([^\n]*standard deviation over seeds|Recovery without an oracle)\n",
-    "report.html": rb".*: ssjax report</title>",
-    "report.csv": rb"arm,method,[^\n]*,planned_seeds",
-    "runs.csv": rb"arm,method,[^\n]*split,beams,seed",
-    "differences.csv": rb"arm,baseline,measure,difference,low,high,detectable,",
-    "pictures.json": rb'\{\s*"[^\n]*": "iVBORw0KGgo',
-    ".pdf": rb"%PDF(?!.*/CreationDate)(?=.*STIXGeneral).*/Creator \(Matplotlib",
-}
 
 _logger = logging.getLogger("ssjax")
 _Ledger = dict[str, list[str]]
@@ -80,8 +69,7 @@ def _origin(folder: epath.Path, name: str, present: bytes) -> Literal["listed", 
     # Read after the file, since another shard lists a file before it writes it.
     if listed := _read_ledger(folder).get(name):
         return "listed" if _checksum(present) in listed else "user"
-    mark = _MARKS.get(name) or _MARKS.get(pathlib.PurePath(name).suffix)
-    return "older" if mark and re.match(mark, present, re.DOTALL) else "user"
+    return "older" if migrate.is_unlisted_report(name, present) else "user"
 
 
 def _claim(folder: epath.Path, name: str, content: bytes | None) -> bool:

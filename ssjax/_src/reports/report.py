@@ -55,7 +55,8 @@ def _write(folder: epath.Path, sweep: SweepResults) -> tuple[str, dict[str, str]
     pdfs, drawn = _draw(figures.plan(sweep), labels)
     about = notes.setting(sweep)
     comparisons, unfinished = compare(sweep), notes.unfinished(sweep)
-    main = measures.main_measures(sweep.runs, first=(sweep.primary or {}).get("measure"))
+    first, selected = (sweep.primary or {}).get("measure"), [arm.select for arm in sweep.arms]
+    main = measures.main_measures(sweep.runs, first=first, named=selected)
     means = tables.means_table(sweep, main)
     differences = tables.differences_table(sweep, comparisons, measures.main_differences(main))
     others = [

@@ -5,33 +5,29 @@ import dataclasses
 import json
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from etils import epath
 
-from ssjax._src.errors import UserError
+from ssjax._src.errors import DIVERGED, UserError
 from ssjax._src.measures.pooled import POOLED
-from ssjax._src.reports import identity, unrecorded
-from ssjax._src.reports.measures import (
-    CORRUPTIONS,
-    DAMAGE,
-    RECOVERY_KL_KEYS,
-    SCORES,
-    USERS,
-    Result,
-    lookup,
-)
+from ssjax._src.reports.measures import CORRUPTIONS, DAMAGE, SCORES, Measure, Result
 from ssjax._src.reports.schema import conform, printable
+from ssjax._src.runs import identity, migrate
+from ssjax._src.runs.identity import Identity
 
-FORMAT = 1
-
-WANTED = {**identity.SHAPE, "auditor": str}
+_IDENTITY = {
+    **{field.name: str for field in dataclasses.fields(Identity)},
+    "config": {str: object},
+    "steps": float,
+}
 _ARM = {
     **dict.fromkeys(("name!", "folder!", "method!", "description", "baseline", "oracle"), str),
     "varied": {str: object},
     "seeds!": [int],
-    "wanted": WANTED,
+    "wanted": _IDENTITY,
+    "select": str,
     "data": {"name!": str, "sizes!": {str: {"items!": int, "texts!": int}}},
     "warnings": [str],
 }
@@ -44,14 +40,17 @@ _SWEEP = {
     "pictures": str,
 }
 _CASES = {"cases!": [str]}
-_WHOSE = {"measures": {str: object}, "scores": {"depends_on": {"measures": {str: object}}}}
+_DEPENDS_ON = {
+    **dict.fromkeys(("tokens", "vocabulary", "judge", "references", "samples"), object),
+    **dict.fromkeys(("max_length", "below_references", "lowercase", "tokenize"), object),
+    "measures": {str: object},
+}
 _BY_DISTANCE = {kind: [float] for kind in CORRUPTIONS}
 _RUN: dict[str, Any] = {
     "seed!": int,
-    **identity.SHAPE,
+    **_IDENTITY,
     "model": str,
-    "model_in_folder": str,
-    "teacher_is_baseline": bool,
+    "primary": {str: str},
     "stopped_at": float,
     "train_seconds": float,
     "measures": {str: {"label": str, "better": str, "note": str, "decimals": int}},
@@ -67,6 +66,7 @@ _RUN: dict[str, Any] = {
         "sacrebleu_signature": str,
         "chrf_signature": str,
         "caveats": {str: str},
+        "depends_on": _DEPENDS_ON,
         "loss_by_position": {str: [float]},
         "regret_by_position": {str: [float]},
         "recovery_by_distance": _BY_DISTANCE,
@@ -106,6 +106,7 @@ class ArmResults:
         stale_audits: Why the audit of a result in `runs` was left out.
         wanted: The identity of every result in `runs`.
         data: The dataset's name and sizes, if the sweep recorded them.
+        select: Its `train.select`, even with validation off.
     """
 
     name: str
@@ -119,9 +120,19 @@ class ArmResults:
     failures: dict[int, str]
     stale: dict[int, str] = dataclasses.field(default_factory=dict)
     stale_audits: dict[int, str] = dataclasses.field(default_factory=dict)
-    wanted: identity.Identity = dataclasses.field(default_factory=dict)
+    wanted: Identity = dataclasses.field(default_factory=Identity)
     data: dict[str, Any] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
+    select: str = ""
+
+    @property
+    def diverged(self) -> list[int]:
+        return [seed for seed, cause in self.failures.items() if cause.startswith(DIVERGED)]
+
+    def lost(self, measure: Measure) -> list[int]:
+        """The seeds that count against the arm: they diverged, or this score is not finite."""
+        broken = [seed for seed, run in self.runs.items() if measure.is_broken(run)]
+        return sorted([*self.diverged, *broken])
 
     @property
     def is_done(self) -> bool:
@@ -160,59 +171,82 @@ def _damaged(path: epath.Path, cause: str) -> DamagedFile:
     return DamagedFile(f"{path} is damaged: {cause}; delete it and run the sweep again")
 
 
-def _with_user_s_keys_marked(content: dict[str, Any]) -> dict[str, Any]:
-    """A user's measure may have a key of `recovery_kl`'s, and must not be read as that one."""
-    said = conform(content, _WHOSE, "")
-    users = lookup(said, "scores", "depends_on", "measures") or {}
-    if not users or ("recovery_kl" in said.get("measures", {}) and "recovery_kl" not in users):
-        return content
-
-    def marked(part: Any) -> Any:
-        if isinstance(part, dict):
-            return {USERS * (k in RECOVERY_KL_KEYS) + k: marked(x) for k, x in part.items()}
-        return list(map(marked, part)) if isinstance(part, list) else part
-
-    return marked(content)
+def _identity(record: dict[str, Any]) -> Identity:
+    """With the config's values as they are, and not as text."""
+    return Identity.read(conform(record, _IDENTITY, "") | {"config": record.get("config")})
 
 
-def conform_run(content: dict[str, Any]) -> dict[str, Any]:
+def conform_run(content: dict[str, Any]) -> Result:
     """A result's shape depends on the measures that it says it has."""
-    content = _with_user_s_keys_marked(content)
-    named = conform(content, {"measures": _RUN["measures"]}, "").get("measures", {})
-    numbers = dict.fromkeys(named, float)
+    said = conform(
+        content, {"measures": _RUN["measures"], "scores": {"depends_on": _DEPENDS_ON}}, ""
+    )
+    named, users = said.get("measures", {}), identity.users_measures(said.get("scores", {}))
+    numbers, own = dict.fromkeys(named, float), tuple(f"{key}_" for key in users)
     shape = _RUN | {
-        "scores!": _RUN["scores!"] | numbers,
+        "scores!": {k: x for k, x in _RUN["scores!"].items() if not k.startswith(own)} | numbers,
         "validation": [numbers | _RUN["validation"][0]],
         "items": {key: [float] for key in named} | _RUN["items"],
     }
-    return conform(content, shape, "")
+    run = conform(content, shape, "")
+    return run | {
+        "identity": _identity(content),
+        "trained_steps": run.get("stopped_at", run.get("steps")),
+        "users": list(users),
+        "not_finite": [key for key in content["scores"] if run["scores"].get(key) is None],
+    }
 
 
-def _load(path: epath.Path, shape: dict[Any, Any], *, versioned: bool = True) -> dict[str, Any]:
+def _conform_plan(content: dict[str, Any]) -> dict[str, Any]:
+    plan = conform(content, _SWEEP, "")
+    for arm, raw in zip(plan["arms"], content["arms"], strict=True):
+        arm["wanted"] = _identity(raw.get("wanted") or {})
+    return plan
+
+
+_Json = dict[str, Any]
+
+
+def _load(
+    path: epath.Path, check: Callable[[_Json], _Json], upgrade: Callable[[_Json], _Json] | None
+) -> _Json:
+    """A file with no `upgrade` has no format number."""
     try:
         content = json.loads(path.read_bytes())
         if not isinstance(content, dict):
             raise ValueError("it is not a JSON object")
-        version = content.get("format") if versioned else FORMAT
-        if version == FORMAT:
-            return conform_run(content) if shape is _RUN else conform(content, shape, "")
-        if not isinstance(version, int) or version < FORMAT:
+        if not upgrade:
+            return check(content)
+        version = content.get("format")
+        if not isinstance(version, int) or version < 1:
             raise ValueError("it has no format number")
+        if version <= migrate.FORMAT:
+            try:
+                content = upgrade(content)
+            except migrate.MISSHAPEN as error:
+                check(content)  # It says more exactly what is wrong, if it can.
+                raise ValueError(f"it cannot be upgraded ({error})") from error
+            return check(content)
     except (ValueError, OverflowError, RecursionError, IsADirectoryError) as error:
         raise _damaged(path, printable(str(error))) from None
-    raise UserError(f"{path} has format {version}, newer than format {FORMAT}; upgrade ssjax")
+    raise UserError(
+        f"{path} has format {version}, newer than format {migrate.FORMAT}; upgrade ssjax"
+    )
 
 
-def read_result(workdir: epath.Path, folder: str, seed: int, baseline: str | None) -> Result | None:
-    """A run's result, whether it stands or not. `folder` and `baseline` are arms' folders."""
+def _load_result(path: epath.Path) -> Result:
+    return _load(path, conform_run, lambda content: migrate.result(content, path))
+
+
+def read_result(workdir: epath.Path, folder: str, seed: int) -> Result | None:
+    """A run's result, whether it stands or not. `folder` is its arm's."""
     path = workdir / "results" / folder / f"seed{seed}.json"
     if not path.exists():
         return None
-    run = _load(path, _RUN)
+    run = _load_result(path)
     if run["seed"] != seed:
         raise _damaged(path, f"it holds seed {run['seed']}")
-    run["trained_steps"] = run.get("stopped_at", run.get("steps"))
-    return run | unrecorded.from_run_folder(run, workdir / "runs" / folder / path.stem, baseline)
+    return run
 
 
 def _read_failure(path: epath.Path) -> str | None:
@@ -223,16 +257,7 @@ def _read_failure(path: epath.Path) -> str | None:
     return textwrap.shorten(printable(cause), 400) or "no cause recorded"
 
 
-def _read_arm(
-    workdir: epath.Path, sweep: dict[str, Any], plan: dict[str, Any], baseline: ArmResults | None
-) -> ArmResults:
-    seeds, folders = sorted(set(plan["seeds"])), {a["name"]: a["folder"] for a in sweep["arms"]}
-    found = {
-        seed: run
-        for seed in seeds
-        if (run := read_result(workdir, plan["folder"], seed, folders.get(plan.get("baseline"))))
-    }
-    on_split = [r for r in found.values() if r["scores"].get("split") in (None, sweep["split"])]
+def _read_arm(workdir: epath.Path, plan: dict[str, Any], baseline: ArmResults | None) -> ArmResults:
     arm = ArmResults(
         name=plan["name"],
         method=plan["method"],
@@ -240,47 +265,33 @@ def _read_arm(
         varied=plan.get("varied", {}),
         baseline=plan.get("baseline"),
         oracle=plan.get("oracle"),
-        seeds=seeds,
+        seeds=sorted(set(plan["seeds"])),
         runs={},
         failures={},
-        wanted=plan.get("wanted") or unrecorded.wanted_by(on_split),
+        wanted=plan["wanted"],
         data=plan.get("data", {}),
         warnings=plan.get("warnings", []),
+        select=plan.get("select", ""),
     )
-    for seed, run in found.items():
+    for seed in arm.seeds:
+        run = read_result(workdir, plan["folder"], seed)
         paired = baseline.runs.get(seed) if baseline else None
-        verdict = identity.standing(run, arm.wanted, sweep["split"], paired)
-        if verdict.stale:
-            arm.stale[seed] = verdict.stale
+        if run and (found := identity.in_sweep(run, arm.wanted, paired)):
+            arm.stale[seed] = printable("; ".join(each.words for each in found))
+        elif run:
+            if fault := identity.audit_fault(run, arm.wanted, paired):
+                arm.stale_audits[seed] = fault
+                del run["audit"]
+            arm.runs[seed] = run
             continue
-        if verdict.stale_audit:
-            arm.stale_audits[seed] = verdict.stale_audit
-            del run["audit"]
-        arm.runs[seed] = run
-    for seed in seeds:
-        path = workdir / "results" / plan["folder"] / f"seed{seed}.failed.txt"
-        if seed not in arm.runs and (cause := _read_failure(path)):
+        if cause := _read_failure(workdir / "results" / plan["folder"] / f"seed{seed}.failed.txt"):
             arm.failures[seed] = cause
-    return arm
-
-
-def _unpaired(arm: ArmResults, arms: dict[str, ArmResults]) -> ArmResults:
-    """For a plan that does not say what its arms want: cuts the pairs that seem not to match."""
-    for role in ("baseline", "oracle"):
-        other = arms.get(getattr(arm, role))
-        if other and (cause := unrecorded.mismatch(arm.method, arm.wanted, other.wanted)):
-            warning = (
-                f"it is not compared with {other.name}, since {cause}; "
-                "run the sweep again to settle that"
-            )
-            changes: dict[str, Any] = {role: None, "warnings": [*arm.warnings, warning]}
-            arm = dataclasses.replace(arm, **changes)
     return arm
 
 
 def read_plan(path: epath.Path) -> dict[str, Any]:
     """The content of a `sweep.json`."""
-    plan = _load(path, _SWEEP)
+    plan = _load(path, _conform_plan, lambda content: migrate.plan(content, path.parent))
     arms = plan["arms"]
     for field in ("name", "folder"):
         if len({arm[field] for arm in arms}) < len(arms):
@@ -297,7 +308,7 @@ def read_plan(path: epath.Path) -> dict[str, Any]:
 
 def read_case_names(path: epath.Path) -> list[str]:
     """The content of a `cases.json`."""
-    names = _load(path, _CASES)["cases"]
+    names = _load(path, lambda content: conform(content, _CASES, ""), dict)["cases"]
     for name in names:
         _check_folder_name(path, name)
     return names
@@ -309,7 +320,9 @@ def _check_folder_name(path: epath.Path, name: str) -> None:
 
 
 def _read_pictures(path: epath.Path) -> dict[str, str]:
-    pictures = _load(path, {str: str}, versioned=False) if path.exists() else {}
+    if not path.exists():
+        return {}
+    pictures = _load(path, lambda content: conform(content, {str: str}, ""), None)
     for name, picture in pictures.items():
         if not re.fullmatch(r"[A-Za-z0-9+/= ]+", picture):
             raise _damaged(path, f"the picture {name!r} is not base64")
@@ -322,7 +335,7 @@ def holds_runs(workdir: epath.Path) -> bool:
         return False
     for path in workdir.glob("results/*/seed*.json"):
         with contextlib.suppress(DamagedFile):
-            return bool(_load(path, _RUN))
+            return bool(_load_result(path))
     return any(workdir.glob("results/*/seed*.failed.txt"))
 
 
@@ -338,12 +351,8 @@ def _read_sweep(workdir: epath.Path) -> SweepResults:
         raise UserError(f"{workdir} has no sweep.json; {advice}")
     plan, arms = read_plan(workdir / "sweep.json"), dict[str, ArmResults]()
     for each in sorted(plan["arms"], key=lambda each: "baseline" in each):
-        arms[each["name"]] = _read_arm(workdir, plan, each, arms.get(each.get("baseline")))
-    ordered = [
-        arms[each["name"]] if "wanted" in each else _unpaired(arms[each["name"]], arms)
-        for each in plan["arms"]
-    ]
-    name = plan.get("pictures", "pictures.json")
+        arms[each["name"]] = _read_arm(workdir, each, arms.get(each.get("baseline")))
+    ordered, name = [arms[each["name"]] for each in plan["arms"]], plan.get("pictures")
     pictures = _read_pictures(workdir / name) if name else {}
     primary, pretrain_steps = plan.get("primary"), plan.get("pretrain_steps", 0)
     return SweepResults(plan["name"], plan["split"], primary, ordered, pictures, pretrain_steps)

@@ -58,10 +58,13 @@ def arms(sweep: SweepResults) -> str:
     for arm in sweep.arms:
         row = _identity(sweep, arm)
         row.update(description=arm.description, baseline=arm.baseline)
-        row.update(seeds=len(arm.runs), planned_seeds=len(arm.seeds))
+        row.update(
+            seeds=len(arm.runs), planned_seeds=len(arm.seeds), diverged_seeds=len(arm.diverged)
+        )
         for measure in measures:
             key, values = measure.key, measure.values(arm.runs.values())
-            row[f"{key}_mean"], row[f"{key}_sd"] = mean_and_sd(values)
+            # A mean of the seeds that are left would flatter the arm. `runs.csv` has their values.
+            row[f"{key}_mean"], row[f"{key}_sd"] = mean_and_sd([] if arm.lost(measure) else values)
             row[f"{key}_n"] = len(values)
             estimates = [_estimate(run, measure) for run in arm.runs.values()]
             if methods := {estimate.get("method") for estimate in estimates} - {None}:

@@ -78,8 +78,9 @@ def describe(sweep: SweepResults, arm: ArmResults) -> str:
     stop = step and f"evaluated at step {step}" + (steps and f" of {steps}")
     count = sum(run.get("stopped_at") is not None for run in arm.runs.values())
     early = f"stopped early in {count} of {len(arm.runs)} seeds" * bool(count)
+    diverged = f"diverged in {len(arm.diverged)} of {len(arm.seeds)} seeds" * bool(arm.diverged)
     decoding = "" if _decoding(sweep.arms) else _decoding([arm])
-    return "; ".join(filter(None, [arm.description, stop, early, decoding]))
+    return "; ".join(filter(None, [arm.description, stop, early, diverged, decoding]))
 
 
 def _fixed(value: float, decimals: int, sign: str = "") -> str:
@@ -96,14 +97,18 @@ def _decimals(size: float, measure: Measure) -> int:
 
 
 def column(sweep: SweepResults, measure: Measure) -> list[str]:
-    """Each arm's mean ± sd."""
+    """Each arm's mean ± sd, after the number of its seeds that count against it."""
     decimals = _decimals(max(map(abs, measure.values(sweep.runs)), default=0), measure)
     cells = []
     for arm in sweep.arms:
         values = measure.values(arm.runs.values())
         parts = [_fixed(part, decimals) for part in mean_and_sd(values) if part is not None]
-        partial = f" (n={len(values)})" if 0 < len(values) < len(arm.runs) else ""
-        cells.append((" ± ".join(parts) or UNDEFINED) + partial)
+        lost, mean = arm.lost(measure), " ± ".join(parts)
+        if lost and (values or arm.diverged):
+            cells.append(f"{len(lost)} of {len(arm.seeds)} failed" + (mean and f"; {mean}"))
+        else:
+            partial = f" (n={len(values)})" if 0 < len(values) < len(arm.runs) else ""
+            cells.append((mean or UNDEFINED) + partial)
     return cells
 
 
@@ -172,7 +177,7 @@ def differences_table(
         columns=[*_DIFFERENCE_COLUMNS],
         numeric=range(1, 5),
         rows=[_difference_row(comparison) for comparison in shown],
-        notes=notes.on_differences(sweep, shown),
+        notes=notes.on_differences(sweep, shown, measures),
     )
 
 
@@ -223,7 +228,7 @@ def oracle_share_table(sweep: SweepResults, mark: PassMark | None = None) -> Tab
         kl = paired_difference(extra)
         shares = [_share(kind, arm, baseline, oracle) for kind in CORRUPTIONS]
         cells = [
-            str(len(extra)),
+            str(len(extra)) + f"; {len(arm.diverged)} diverged" * bool(arm.diverged),
             f"{kl.mean:+z.3f}" + (f" ± {kl.margin:.3f}" if kl.margin else ""),
             *(UNDEFINED if share is None else f"{share:z.2f}" for share in shares),
             *([mark.verdict(kl.mean, shares[0])] if mark else []),
@@ -241,7 +246,8 @@ def oracle_share_table(sweep: SweepResults, mark: PassMark | None = None) -> Tab
 
 def shortfall(arm: ArmResults) -> str:
     """What follows a cell, in a table with no column of seeds, if some of the arm's are missing."""
-    return f" ({_seeds(arm)} seeds)" * (not arm.is_done)
+    diverged = f"; {len(arm.diverged)} diverged" * bool(arm.diverged)
+    return f" ({_seeds(arm)} seeds{diverged})" * (not arm.is_done)
 
 
 def of_columns(title: str, columns: Mapping[str, Mapping[str, str]], said: list[str]) -> Table:
@@ -258,7 +264,7 @@ def by_case(cases: Cases, measure: Measure) -> Table:
         cells = zip(sweep.arms, column(sweep, measure), strict=True)
         columns[case] = {arm.name: cell + shortfall(arm) for arm, cell in cells}
     arms = [arm for sweep in cases.values() for arm in sweep.arms]
-    said = notes.on_measures(SweepResults("", "", None, arms, {}), [measure])
+    said = notes.on_measures(SweepResults("", "", None, arms, {}), [measure], across_cases=True)
     return of_columns(f"{measure.label}: mean ± standard deviation over seeds", columns, said)
 
 

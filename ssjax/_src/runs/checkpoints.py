@@ -25,13 +25,11 @@ from jax.sharding import Mesh
 
 from ssjax._src import cluster, files, sharding
 from ssjax._src.errors import RunError, UserError
-from ssjax._src.runs import pieces
+from ssjax._src.runs import migrate, pieces
 
 _logger = logging.getLogger("ssjax")
 # How TensorStore says that bytes are wrong or missing, as against out of reach.
 _BAD_BYTES = re.compile(r"^(DATA_LOSS|NOT_FOUND|OUT_OF_RANGE)|: Error decoding |ZSTD_decompress")
-# The first release reads exactly these from a record's `progress`. The others go under `more`.
-_FIRST_FIELDS = ("step", "kept", "choices", "seconds", "best_step", "best_score")
 
 
 class Damaged(UserError):
@@ -75,6 +73,12 @@ class Found(NamedTuple):
     damaged: dict[int, Damaged]
 
 
+class _Manager(ocp.CheckpointManager):
+    def reached_preemption(self, step: int) -> bool:
+        """JAX has one counter for this question, and a second caller makes the trainer miss it."""
+        return False
+
+
 def _checksum_of_record(record: Any) -> int:
     return zlib.crc32(json.dumps(record, sort_keys=True).encode())
 
@@ -103,9 +107,7 @@ def require_usable(path: epath.Path) -> None:
 
 
 def _sealed(progress: Progress, checksums: Mapping[str, int]) -> dict[str, Any]:
-    more = dataclasses.asdict(progress)
-    first = {name: more.pop(name) for name in _FIRST_FIELDS}
-    record = {"progress": first, "more": more, "checksums": checksums}
+    record = {"progress": dataclasses.asdict(progress), "checksums": checksums}
     return record | {"checksum": _checksum_of_record(record)}
 
 
@@ -183,9 +185,7 @@ class Checkpoints:
             if cluster.is_primary() and not files.is_local(self.folder):
                 # Orbax clears away an unfinished step, and fails if the folder vanishes with it.
                 files.write_bytes(self.folder / ".keep", b"")
-            with ocp.CheckpointManager(
-                self.folder, options=options, item_handlers=handlers
-            ) as manager:
+            with _Manager(self.folder, options=options, item_handlers=handlers) as manager:
                 if not manager.save(progress.step, args=arguments, force=True):
                     raise OSError("the step is there already")
                 if cluster.is_primary():  # Which is the process that deletes.
@@ -294,7 +294,7 @@ class Checkpoints:
         try:
             record = json.loads(content)
             whole = record.pop("checksum") == _checksum_of_record(record)
-            progress = Progress(**record["progress"], **record.get("more", {}))
+            progress = Progress(**migrate.progress(record))
             checksums = dict(record["checksums"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise self._damaged(step, "its record cannot be read") from error

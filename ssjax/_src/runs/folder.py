@@ -3,9 +3,8 @@
 import contextlib
 import functools
 import importlib.metadata
-import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from etils import epath
@@ -15,14 +14,12 @@ from ssjax._src import files
 from ssjax._src.data.corpus import Corpus, describe_data
 from ssjax._src.errors import UserError
 from ssjax._src.measures.runner import Trained
-from ssjax._src.measures.validation import logged_merits
+from ssjax._src.measures.validation import logged_standings
 from ssjax._src.measures.wrapping import as_trained
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.catalogue import open_model
-from ssjax._src.runs import base, code
-from ssjax._src.runs.changes import refuse_changes
+from ssjax._src.runs import base, code, identity, migrate
 from ssjax._src.runs.checkpoints import Checkpoints, Damaged, Progress, require_usable
-from ssjax._src.runs.effective import STARTS, effective
 from ssjax._src.runs.logs import EVENTS, read_metrics
 from ssjax._src.runs.manifest import fault_in
 from ssjax._src.runs.pieces import checksum
@@ -31,14 +28,11 @@ from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import build, changed, flatten
 from ssjax.config import Config
 
-_logger = logging.getLogger("ssjax")
-
-FORMAT_VERSION = 1
 EVALUATIONS = "evaluations"
+SEEN = "seen.npy"
 _MANIFEST = "run.json"
 _STATUS = "status.json"
 _STATUSES = ("running", "finished", "failed", "stopped")
-_BUILDERS = ("data.tokeniser", "model.kind", "method.kind")
 _LIBRARIES = ("ssjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
@@ -83,14 +77,14 @@ class RunFolder:
         except UserError as error:
             raise UserError(f"{error}; {advice}") from None
         version = manifest.get("format_version") if isinstance(manifest, dict) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
+        if isinstance(version, int) and version > migrate.FORMAT:
             raise UserError(
                 f"{self.path} has format version {version}, and this ssjax reads up to "
-                f"{FORMAT_VERSION}; upgrade ssjax"
+                f"{migrate.FORMAT}; upgrade ssjax"
             )
         if fault := fault_in(manifest):
             raise UserError(f"{self.path / _MANIFEST} is damaged: {fault}; {advice}")
-        return manifest
+        return migrate.manifest(manifest)
 
     @property
     def config(self) -> Config:
@@ -120,7 +114,7 @@ class RunFolder:
         require_usable(self.path)
         if not self.exists():
             files.require_empty(self.path, "run")
-            for name in (_STATUS, TEACHER, EVENTS, EVALUATIONS):
+            for name in (_STATUS, TEACHER, SEEN, EVENTS, EVALUATIONS):
                 path = self.path / name
                 if any(path.iterdir()) if path.is_dir() else path.exists():
                     raise UserError(
@@ -128,31 +122,60 @@ class RunFolder:
                         "name another folder"
                     )
             return
-        now = effective(config)
-        # The folder's copies of a user's files are run only if they equal the files now named.
-        stored = user_code.rewritten(flatten(self.config), lambda reference: reference.identity)
-        refuse_changes({name: stored[name] for name in _BUILDERS}, now, self.path)
-        refuse_changes(effective(self.config), now, self.path)
-        for name in STARTS:
-            if bool(stored[name]) != bool(now[name]):
-                raise UserError(
-                    f"{self.path} holds a different run: {name} was {stored[name]!r} and is now "
-                    f"{now[name]!r}; undo that, or use a new --workdir"
-                )
+        found = self._differences(config, corpus)
+        for name in identity.STARTS:
+            was, now = self.manifest["config"].get(name, ""), flatten(config)[name]
+            if bool(was) != bool(now):
+                words = f"{name} was {was!r} and is now {now!r}"
+                found.append(identity.Difference(name, identity.Remedy.REFUSE, words))
+        identity.refuse(found, self.path)
         self._require_data(config, corpus)
 
+    def _differences(self, config: Config, corpus: Corpus) -> list[identity.Difference]:
+        stored, asked = flatten(self.config), flatten(config)
+        # The folder's copies of a user's files are not run. Equal files take their place.
+        names = {*user_code.code_fields(stored), *user_code.code_fields(asked)} - {"eval.measures"}
+        read = identity.of_settings(config, corpus)
+        was = identity.Identity(config=code.identities(self.manifest["config"]))
+        builders = {name: read.config[name] for name in names if name in read.config}
+        found = identity.differences(was, identity.Identity(config=builders))
+        if found := [each for each in found if each.name in builders]:
+            return found
+        kept = build(stored | {name: asked[name] for name in builders})
+        before = identity.of_settings(kept, corpus)
+        before = before.but(
+            config={**before.config, "eval.measures": was.config.get("eval.measures", "")}
+        )
+        chose = identity.choosing(config, corpus.source_kind) if self._has_chosen() else ()
+        return identity.differences(before, read, chose)
+
+    def _has_chosen(self) -> bool:
+        try:
+            return any(self.progress(step).best_step for step in self.checkpoints.steps())
+        except Damaged:
+            return True
+
     def write(
-        self, config: Config, corpus: Corpus, teacher: int | None, start: Origin | None
+        self,
+        config: Config,
+        corpus: Corpus,
+        teacher: int | None,
+        start: Origin | None,
+        implied: Mapping[str, int] | None = None,
     ) -> None:
-        """`teacher` is the checksum of the frozen model that the method uses, if any."""
+        """`teacher` is the checksum of the frozen model that the method uses, if any.
+
+        `implied` has the values that stand for defaults which have changed since the run began.
+        """
         fields = {n: v for n, v in flatten(config).items() if not n.startswith("sweep.")}
         manifest = {
-            "format_version": FORMAT_VERSION,
+            "format_version": migrate.FORMAT,
             "versions": {name: importlib.metadata.version(name) for name in _LIBRARIES},
             "config": code.keep(fields, self.path),
             "teacher": teacher,
             "start": start and start._asdict(),
             "data": describe_data(corpus),
+            "implied": dict(implied or {}),
             "output_length": max(corpus.output_length(corpus.split(n)) for n in corpus.loaders),
         }
         files.write_json(self.path / _MANIFEST, manifest)
@@ -171,7 +194,7 @@ class RunFolder:
     def corpus(self, moved_to: str | None = None) -> Corpus:
         """The data that the run was trained on."""
         config = changed(self.config, {"data.path": moved_to} if moved_to else {})
-        if config.data.path and not moved_to and not epath.Path(config.data.path).exists():
+        if config.data.path and not moved_to and not files.absolute(config.data.path).exists():
             raise UserError(
                 f"the run's dataset {config.data.path} is gone; give its place in --data"
             )
@@ -180,7 +203,8 @@ class RunFolder:
         return corpus
 
     def _require_data(self, config: Config, corpus: Corpus) -> None:
-        if describe_data(corpus) != self.manifest["data"]:
+        was, now = map(identity.of_data, (self.manifest["data"], describe_data(corpus)))
+        if identity.differences(was, now):
             name = (
                 f"data.path={config.data.path}"
                 if config.data.path
@@ -232,45 +256,29 @@ class RunFolder:
                 if not best:
                     raise self._with_advice(error, newest) from error
             if best % train.eval_every and best != newest:
-                best = self._best_of_extended(best, logged()[0], steps)
+                best = migrate.best_of_extended(self.path, best, logged()[0], steps)
         if best not in steps:
             gone = Damaged(f"the best checkpoint in {self.path}, of step {best}, is gone")
             raise self._with_advice(gone, best)
         return best
 
-    def _best_of_extended(self, recorded: int, right: int | None, steps: list[int]) -> int:
-        """The first release let a run's old last step stay the best when the run was extended."""
-        if right is not None and right in steps:
-            return right
-        _logger.warning(
-            "%s was extended from step %d, which stands as its best. An unbroken run would have "
-            "chosen another, which was not kept",
-            self.path,
-            recorded,
-        )
-        return recorded
-
     def _best_in_log(self, step: int, *, is_last: bool) -> tuple[int | None, float | None]:
         """The best step up to `step`, and its merit, if the log has every validation."""
         train = self.config.train
         source_kind = self.manifest["data"]["source_kind"]
-        merits = logged_merits(read_metrics(self.path), self.config, source_kind)
+        merits = logged_standings(read_metrics(self.path), self.config, source_kind)
         regular = range(train.eval_every, step + 1, train.eval_every)
         if not all(due in merits for due in regular) or (is_last and step not in merits):
             return None, None
-        best = max([*regular, *[step] * is_last], key=merits.__getitem__, default=None)
-        return best, merits[best] if best else None
+        best = None
+        for due in [*regular, *[step] * is_last]:
+            best = due if best is None or merits[due].replaces(merits[best]) else best
+        return best, merits[best].merit if best else None
 
     def complete(self, progress: Progress) -> None:
-        """Fills in the regular best, which the first release did not record."""
-        if progress.best_step is None or progress.regular_step is not None:
-            return
-        every = self.config.train.eval_every
-        progress.regular_step, progress.regular_score = progress.best_step, progress.best_score
-        if progress.best_step % every:
-            step, score = self._best_in_log(progress.step, is_last=False)
-            if step or progress.step < every:
-                progress.regular_step, progress.regular_score = step, score
+        """Fills in what a checkpoint of an earlier format did not record."""
+        in_log = functools.partial(self._best_in_log, is_last=False)
+        migrate.add_regular_best(progress, self.config.train.eval_every, in_log)
 
     @contextlib.contextmanager
     def _advising(self, step: int) -> Iterator[None]:

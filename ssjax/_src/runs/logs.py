@@ -63,7 +63,8 @@ class Logs:
 
     def __init__(self, folder: epath.Path, step: int, keeps: Callable[[Line], bool]) -> None:
         self._folder, self._lines = folder, list[bytes]()
-        for number, raw in enumerate(_raw_lines(folder), 1):
+        written = _raw_lines(folder)
+        for number, raw in enumerate(written, 1):
             if line := _parsed(raw):
                 stays = line["step"] <= step and keeps(line)
             # A kill or a full disk can leave the last line unfinished.
@@ -71,7 +72,8 @@ class Logs:
                 message = "%s, line %d, is not one of the run's: it is kept, and not read"
                 logging.getLogger("ssjax").warning(message, folder / METRICS, number)
             self._lines += [raw.rstrip(b"\n") + b"\n"] * stays
-        files.write_bytes(folder / METRICS, b"".join(self._lines))
+        if self._lines != written or not written:
+            files.write_bytes(folder / METRICS, b"".join(self._lines))
         self._sent, self._sent_at = len(self._lines), time.monotonic()
         self._staging = None if files.is_local(folder) else tempfile.TemporaryDirectory()
         self._events = _tensorboard().SummaryWriter(

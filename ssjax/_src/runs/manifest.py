@@ -1,6 +1,6 @@
 """The shape of a `run.json`."""
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import msgspec
 
@@ -22,6 +22,7 @@ class _Manifest(TypedDict):
     config: dict[str, Any]
     data: _Data
     teacher: int | None
+    implied: NotRequired[dict[str, int]]
 
 
 def fault_in(manifest: Any) -> str | None:
@@ -34,7 +35,7 @@ def fault_in(manifest: Any) -> str | None:
     for name in ("model.kind", "train.steps", *config):
         if not (name in DEFAULTS or is_option(name)):
             return f"this ssjax has no config field {name!r}"
-        kind = bool | int | float | str if is_option(name) else type(DEFAULTS[name])
+        kind = bool | int | float | str | None if is_option(name) else type(DEFAULTS[name])
         try:
             msgspec.convert(config.get(name), kind)
         except msgspec.ValidationError:

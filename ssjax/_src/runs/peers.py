@@ -1,6 +1,7 @@
 """What a run asks of the runs that it learns from, starts from or is judged by."""
 
 import contextlib
+import dataclasses
 import logging
 import os
 from typing import Any
@@ -11,10 +12,10 @@ from ssjax._src.data.corpus import Corpus, describe_data, other_tokens
 from ssjax._src.errors import UserError
 from ssjax._src.measures.runner import Trained
 from ssjax._src.measures.wrapping import has_backspaces
-from ssjax._src.runs.changes import differences
+from ssjax._src.runs import code, identity, migrate
 from ssjax._src.runs.checkpoints import Damaged
-from ssjax._src.runs.effective import STARTS, effective
 from ssjax._src.runs.folder import RunFolder
+from ssjax._src.runs.identity import STARTS
 from ssjax._src.runs.teacher import Teacher
 from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import build, flatten
@@ -33,7 +34,7 @@ def kept_teacher(folder: RunFolder, moved_to: str | None = None) -> Teacher:
     """From the run's own copy, or else from the step of the teacher's folder that matches."""
     expected, origin = folder.manifest["teacher"], folder.config.method.checkpoint
     if teacher := Teacher.read(folder.path, expected, trust_code=folder.trust_code):
-        return teacher
+        return dataclasses.replace(teacher, manifest=migrate.manifest(teacher.manifest))
     for source in map(RunFolder, dict.fromkeys([moved_to or origin, origin])):
         for step in source.checkpoints.steps():
             with contextlib.suppress(Damaged):
@@ -74,9 +75,8 @@ def require_same_teacher(folder: RunFolder, kept: Teacher, named: RunFolder) -> 
         with contextlib.suppress(Damaged):
             if named.model_checksum(named.find_step("best")) == folder.manifest["teacher"]:
                 return
-        was, now = kept.manifest, named.manifest
-        changes = differences(_comparable(was), _comparable(now), named.path)
-        alike = not changes and was["data"] == now["data"] and was["teacher"] == now["teacher"]
+        changes = identity.differences(_identity(kept.manifest), _identity(named.manifest))
+        alike = all(each.remedy is identity.Remedy.RESCORE for each in changes)
         same = alike and steps[-1] >= kept.step and (in_place or not origin.exists())
         news = "has another best model by now"
     if not same:
@@ -113,7 +113,10 @@ def require_peer(folder: RunFolder, corpus: Corpus, role: str) -> None:
         )
 
 
-def _comparable(manifest: dict[str, Any]) -> dict[str, Any]:
-    """The fields that a run read, or all of them where finding out would run a user's code."""
+def _identity(manifest: dict[str, Any]) -> identity.Identity:
+    """With the fields that a run read, or all of them where finding out would run a user's code."""
     stored = manifest["config"]
-    return stored if user_code.references(stored) else effective(build(stored))
+    is_built_in = not user_code.references(stored)
+    fields = identity.effective(build(stored)) if is_built_in else code.identities(stored)
+    teacher = identity.model_name(manifest["teacher"])
+    return identity.of_data(manifest["data"]).but(config=fields, teacher=teacher)

@@ -8,11 +8,9 @@ from jax.sharding import Mesh
 
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError
-from ssjax._src.runs.effective import effective
+from ssjax._src.runs import code, identity, leaks
 from ssjax._src.runs.folder import Origin, RunFolder
 from ssjax._src.runs.peers import require_peer
-from ssjax._src.settings import user_code
-from ssjax._src.settings.fields import flatten
 from ssjax.config import Config
 
 
@@ -48,14 +46,17 @@ class Start:
         require_peer(self.folder, corpus, self.field)
         if not self.folder.config.train.steps:
             raise UserError(f"{self.field}: {self.folder.path} is untuned; leave {self.field} out")
-        theirs = user_code.rewritten(flatten(self.folder.config), lambda code: code.identity)
-        for name, ours in effective(config).items():
-            is_free = name in ("model.dropout", "model.name")
-            if name.startswith("model.") and not is_free and theirs.get(name) != ours:
+        theirs = code.identities(self.folder.manifest["config"])
+        ours = {n: x for n, x in identity.effective(config).items() if n.startswith("model.")}
+        ours.pop("model.dropout", None)
+        was, now = identity.Identity(config=theirs), identity.Identity(config=ours)
+        for name, _, _ in identity.differences(was, now):
+            if name.startswith("model."):
                 raise UserError(
                     f"{self.field}: {self.folder.path} has another architecture, with "
-                    f"{name}={theirs.get(name)} where this run has {ours}"
+                    f"{name}={theirs.get(name)} where this run has {ours.get(name)}"
                 )
+        leaks.require_unseen(self.folder, corpus, config.sweep.split, self.field)
 
     def restore(self, like: dict[str, Any], mesh: Mesh) -> dict[str, Any]:
         """The parameters, and if the run continues, the moments."""

@@ -14,8 +14,10 @@ def check_fields(config: Config) -> None:
     """Checks each field on its own."""
     for name, value in flatten(config).items():
         if is_option(name):
-            if type(value) not in user_code.SCALARS:
-                raise UserError(f"{name} takes a number, a text, True or False, got {value!r}")
+            if value is not None and type(value) not in user_code.SCALARS:
+                raise UserError(
+                    f"{name} takes a number, a text, True, False or None, got {value!r}"
+                )
             continue
         require = DEFAULTS.get(name)
         if require is None:

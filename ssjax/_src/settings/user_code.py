@@ -1,22 +1,20 @@
 """A user's own code, which a field names as `FILE.py:NAME`, and the options that it is given.
 
-A file is known by what it holds, not by where it lies. Equal files run once in a process.
+A file is known by what it and its own modules hold, not by where it lies.
 """
 
 import contextlib
-import hashlib
 import inspect
 import json
 import math
 import re
-import sys
 import traceback
-import types
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ssjax._src import files
 from ssjax._src.errors import UserError
+from ssjax._src.settings.user_program import Program, executed_files
 
 # The fields that can name a user's code. `eval.measures` holds several, between commas.
 FIELDS = ("data.tokeniser", "model.kind", "method.kind", "eval.measures")
@@ -24,14 +22,12 @@ FIELDS = ("data.tokeniser", "model.kind", "method.kind", "eval.measures")
 _WITHHELD = "untrusted:"
 SCALARS = (bool, int, float, str)
 
-# Both by digest.
-_modules: dict[str, types.ModuleType] = {}
-_sources: dict[str, bytes] = {}
+_pinned: dict[str, Program] = {}
 
 
 class Reference(NamedTuple):
     """`withheld` marks a run folder's copy that nobody has said to trust. `pin` is the digest
-    of what the file held when it was `pinned`."""
+    of the program as it was when it was `pinned`."""
 
     path: str
     name: str
@@ -50,54 +46,44 @@ class Reference(NamedTuple):
     def __str__(self) -> str:
         return f"{_WITHHELD * self.withheld}{self.path}:{self.name}{self.pin and '@'}{self.pin}"
 
-    def pinned(self) -> "Reference":
-        """The file as it is now, so that an edit cannot reach a run that is under way."""
-        source = self.source
-        _sources[_digest(source)] = source
-        return self._replace(path=str(files.absolute(self.path)), pin=_digest(source))
+    def pinned(self, program: Program | None = None) -> "Reference":
+        """The program as it is now, so that an edit cannot reach a run that is under way."""
+        program = program or self.program
+        _pinned[program.digest] = program
+        return self._replace(path=str(files.absolute(self.path)), pin=program.digest)
 
     @property
-    def source(self) -> bytes:
+    def program(self) -> Program:
+        if self.pin in _pinned:
+            return _pinned[self.pin]
+        path = files.absolute(self.path)
         try:
-            return _sources.get(self.pin) or files.absolute(self.path).read_bytes()
+            source = path.read_bytes()
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             raise UserError(f"{self}: there is no file {self.path}") from None
-
-    @property
-    def digest(self) -> str:
-        return _digest(self.source)
+        return Program.of(source, str(path))
 
     @property
     def identity(self) -> str:
         """What a result records. It holds no path."""
-        return f"{self.name}@{self.digest}"
+        return f"{self.name}@{self.program.digest}"
 
     def load(self) -> Any:
         """Runs the file, unless an equal one has run, and returns what it calls `name`."""
-        digest = self.digest
-        if digest not in _modules:
-            if self.withheld:
-                raise UserError(
-                    f"opening this run would execute its copy of {self.path}. If you trust that "
-                    "file, pass --trust_code, or trust_code=True in Python. `train` and `sweep` "
-                    "execute it only if their own settings name an equal file"
-                )
-            module = types.ModuleType(f"ssjax_user_{digest}")
-            module.__file__ = str(files.absolute(self.path))
-            sys.modules[module.__name__] = module  # Dataclasses look their module up there.
-            try:
-                exec(compile(self.source, module.__file__, "exec"), vars(module))
-            except Exception as error:
-                raise blame(error, module.__file__) or error from error
-            _modules[digest] = module
-        if not hasattr(_modules[digest], self.name):
+        program = self.program
+        if self.withheld and not program.has_run:
+            raise UserError(
+                f"opening this run would execute its copy of {self.path}. If you trust that "
+                "file, pass --trust_code, or trust_code=True in Python. `train` and `sweep` "
+                "execute it only if their own settings name an equal file"
+            )
+        try:
+            module = program.run(str(files.absolute(self.path)))
+        except Exception as error:
+            raise blame(error) or error from error
+        if not hasattr(module, self.name):
             raise UserError(f"{self.path} defines no {self.name}")
-        return getattr(_modules[digest], self.name)
-
-
-def _digest(source: bytes) -> str:
-    """Line ends do not count, since a checkout on another system may change them."""
-    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()[:16]
+        return getattr(module, self.name)
 
 
 def rewritten(flat: Mapping[str, Any], rewrite: Callable[[Reference], object]) -> dict[str, Any]:
@@ -151,15 +137,17 @@ def options_of(
     The lab itself passes the parameters in `supplied`. Values that `make` does not take are left
     out, since they may be meant for another arm of a sweep.
     """
-    options = {}
+    options: dict[str, Any] = {}
     for name, parameter in inspect.signature(make).parameters.items():
         if name in supplied or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
-        if name in given:
+        if name in given and parameter.default is None and given[name] in (None, "None", "null"):
+            options[name] = None
+        elif name in given:
             options[name] = _typed(f"{field}.{name}", given[name], type(parameter.default))
         elif parameter.default is parameter.empty:
             raise UserError(f"{field}.{name} has no default, so it must be set")
-        elif type(parameter.default) in SCALARS:
+        elif parameter.default is None or type(parameter.default) in SCALARS:
             options[name] = parameter.default
     return options
 
@@ -168,7 +156,8 @@ def _typed(name: str, value: Any, kind: type) -> Any:
     """An option has the type of its default. Flags give text, since they cannot know that type."""
     if kind not in SCALARS:  # With no such default, text is whatever it spells.
         with contextlib.suppress(ValueError):
-            spelt = json.loads(value) if isinstance(value, str) else value
+            text = {"True": "true", "False": "false"}.get(value, value)
+            spelt = json.loads(text) if isinstance(value, str) else value
             return spelt if type(spelt) in SCALARS else value
         return value
     if isinstance(value, str):
@@ -196,7 +185,7 @@ def call(make: Callable[..., Any], options: Mapping[str, Any], **offered: Any) -
 
 def blame(error: BaseException, *paths: str) -> UserError | None:
     """An error that came through a user's code, or through `paths`, with its file and line."""
-    known = {*paths, *(module.__file__ for module in _modules.values())}
+    known = {*paths, *executed_files}
     places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
     cause = str(error).split("\n\n")[0]
     if isinstance(error, SyntaxError):

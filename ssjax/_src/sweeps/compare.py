@@ -6,7 +6,8 @@ Each side becomes a result like a sweep's, so the interval is a report's for one
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ssjax._src.errors import UserError
 from ssjax._src.measures.given import score_given
 from ssjax._src.prepare.results import Reading, read_systems
 from ssjax._src.reports import measures, tables, text
-from ssjax._src.reports.comparisons import item_values
+from ssjax._src.reports.comparisons import item_values, unshared
 from ssjax._src.reports.measures import Measure, Result
 from ssjax._src.reports.results import conform_run
 from ssjax._src.reports.schema import printable
@@ -36,19 +37,14 @@ _NO_INTERVAL = "No interval: the measure has no value for each item, or all item
 
 
 def outputs(paths: Sequence[str], reading: Reading, settings: Eval) -> str:
-    """The table for two files of outputs, on the items that both have."""
+    """The table for two files of outputs. An item that a file lacks counts as an empty output."""
     known, found = read_systems(paths, reading)
-    keys = [key for key in known if all(key in side for side in found)]
-    if not keys:
-        raise UserError(f"{paths[0]} and {paths[1]} have no item in common, so nothing is paired")
-    sides, texts = [], [known[key] for key in keys]
+    sides, texts = [], list(known.values())
     for side in found:
-        candidates = [side[key] for key in keys]
+        candidates = [side.get(key, "") for key in known]
         scored = score_given(candidates, texts, settings, translation=reading.layout.pairs)
         sides.append(_result(scored.scores, scored.items, scored.labels))
-    alone = len(found[0].keys() ^ found[1].keys())
-    remarks = [f"Items left out, which only one of the files has: {alone:,}."] * bool(alone)
-    return _table(sides, paths, f"{len(keys):,} items", measures.compared(sides), remarks)
+    return _table(sides, paths, f"{len(known):,} items", measures.compared(sides), [])
 
 
 def runs(
@@ -59,7 +55,6 @@ def runs(
     `decoding` overrides each run's own options. `evaluation` is for `Evaluator.open`.
     """
     # These import JAX, which files of outputs do not need.
-    from ssjax._src.data.corpus import other_tokens
     from ssjax._src.evaluation.evaluator import Evaluator, evaluate
     from ssjax._src.measures.decoding import Decoding
 
@@ -73,41 +68,25 @@ def runs(
     steps = [folder.find_step("best") for folder in folders]
     ways = [Decoding.of(folder.config.eval, **decoding) for folder in folders]
     evaluators = [Evaluator.open(folder, split, **evaluation) for folder in folders]
-    sides, names, depends_on = [], [], []
+    # These only bound the cost, so both runs get the larger. No bound on references is the largest.
+    own = [each.settings for each in evaluators]
+    common: dict[str, Any] = {
+        "samples": max(each.samples for each in own),
+        "enumerate_limit": max(each.enumerate_limit for each in own),
+        "references": max(each.references for each in own) * all(each.references for each in own),
+    }
+    evaluators = [replace(each, settings=replace(each.settings, **common)) for each in evaluators]
+    sides, names = [], []
     for evaluator, step, way in zip(evaluators, steps, ways, strict=True):
         done = evaluate(evaluator, step, way, progress=True)
         sides.append(_result(done.scores, done.items, done.labels))
         names.append(f"{evaluator.folder.path}, step {step}, {way.label}")
-        depends_on.append(done.scores["depends_on"])
     shown, remarks = measures.compared(sides), []
-    for cause, keys in _unlike(*depends_on, same_tokens=other_tokens(*data) != "vocabulary"):
-        gone = [m for m in measures.measured(shown, sides) if m.path[1] in keys]
+    for cause, gone in unshared([(sides[0], sides[1])], shown).items():
         shown = [measure for measure in shown if measure not in gone]
-        remarks += [f"Left out, since {cause}: {_labels(gone)}."] * bool(gone)
+        remarks.append(f"Left out, since {cause}: {_labels(gone)}.")
     scope = f"{len(evaluators[0].runner.split.ids):,} items of the {split} split"
     return _table(sides, names, scope, shown, remarks)
-
-
-def _unlike(
-    a: Mapping[str, Any], b: Mapping[str, Any], *, same_tokens: bool
-) -> Iterator[tuple[str, list[str]]]:
-    """The keys that do not mean the same on both sides, by cause. Each side is a `depends_on`."""
-    if not same_tokens:
-        by_token = [measure.key for measure in (*measures.FIDELITY, *measures.EXPOSURE)]
-        by_token.remove("bits_per_byte")
-        yield "the runs have different vocabularies", ["length", *by_token]
-    if a.get("lowercase") != b.get("lowercase"):
-        cased = ["sacrebleu", "sacrebleu_tokenised", "chrf", "wer", "cer", "exact_match"]
-        yield "only one run ignores case (--lowercase or --nolowercase sets both)", cased
-    if a.get("tokenize") != b.get("tokenize"):
-        by_word = ["sacrebleu", "wer", "rouge_l", "cider", *(f"bleu{n}" for n in (1, 2, 3, 4))]
-        by_word += ["output_repetition", "repetition", "diversity"]
-        yield "the runs cut words differently (--tokenize gives both one way)", by_word
-    if a["judge"] != b["judge"]:
-        yield "the runs have different judges (--judge gives both one)", ["regret", "excess_error"]
-    ours, theirs = a.get("measures", {}), b.get("measures", {})
-    changed = [key for key in ours if theirs.get(key, ours[key]) != ours[key]]
-    yield "the runs compute it with different code (--measures gives both the same)", changed
 
 
 def _result(scores: Mapping[str, Any], items: Mapping[str, Any], labels: Any) -> Result:

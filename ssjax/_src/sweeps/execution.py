@@ -14,13 +14,14 @@ from ssjax._src import files, sharding
 from ssjax._src.errors import Preempted, RunError, UserError, out_of_memory
 from ssjax._src.evaluation.evaluator import Evaluator
 from ssjax._src.evaluation.replay import audit_run
-from ssjax._src.reports import unrecorded
-from ssjax._src.reports.identity import BASELINE, model_name
+from ssjax._src.measures import catalogue
+from ssjax._src.measures.seam import Conditions
+from ssjax._src.measures.wrapping import has_backspaces
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import Busy
+from ssjax._src.runs.identity import BASELINE, model_name
 from ssjax._src.settings import user_code
 from ssjax._src.sweeps.jobs import Job, Training, unfinished
-from ssjax._src.sweeps.newer import add_newer_measures
 from ssjax._src.sweeps.summary import judge_name, summarise
 from ssjax._src.training.loop import train_together
 from ssjax._src.training.plan import Plan
@@ -53,7 +54,7 @@ def run_jobs(mine: Sequence[Job], everyone: Sequence[Job]) -> list[Job]:
         with _isolated([job], errors):
             _audit(job)
             if job in untried:
-                add_newer_measures(job, _evaluator)
+                _complete(job)
         failed += _record(errors)
     return list(dict.fromkeys(failed))
 
@@ -130,9 +131,7 @@ def _attempt(group: Sequence[Job]) -> _Errors:
         for job in group:
             if job not in errors:
                 with _isolated([job], errors):
-                    result = summarise(_evaluator(job), job.config)
-                    result["teacher_is_baseline"] = job.arm.learns_from_baseline
-                    files.write_json(job.result_file, result, indent=None)
+                    files.write_json(job.result_file, summarise(_evaluator(job), job), indent=None)
     return errors
 
 
@@ -163,23 +162,18 @@ def _evaluator(job: Job, judge: str | None = None) -> Evaluator:
 
 
 def _prepare(job: Job) -> None:
-    teacher = job.wanted["teacher"]
+    teacher = job.wanted.teacher
     if teacher == BASELINE:
         if not (job.baseline and job.baseline.holds_model()):
             raise RunError("the teacher-forced run that it learns from has not finished")
         folder = job.baseline.folder
         teacher = model_name(folder.model_checksum(folder.find_step("best")))
-    if result := job.written():
-        if cause := job.standing(result).stale:
-            _logger.info("%s is brought up to date: %s", job.label, cause)
-        # An older result's models are read from its run folder, which now changes.
-        raw = files.read_json(job.result_file)
-        keys = [key for key in unrecorded.KEYS if key in result]
-        if any(key not in raw for key in keys):
-            files.write_json(job.result_file, raw | {key: result[key] for key in keys}, indent=None)
+    if (result := job.written()) and (found := job.differences(result)):
+        causes = "; ".join(each.words for each in found)
+        _logger.info("%s is brought up to date: %s", job.label, causes)
     if job.folder.exists() and model_name(job.folder.manifest["teacher"]) != teacher:
         _set_aside(job, job.run, "it began with another teacher")
-    start = job.start.last_model() if job.start else job.wanted["start"]
+    start = job.start.last_model() if job.start else job.wanted.start
     origin = job.folder.origin if job.folder.exists() else None
     if start and origin and model_name(origin.checksum) != start:
         _set_aside(job, job.run, "it began from other weights")
@@ -200,10 +194,32 @@ def _set_aside(job: Job, run: Training, cause: str) -> None:
     _logger.warning("%s starts again, since %s. The old run is in %s", run.label, cause, place)
 
 
+def _complete(job: Job) -> None:
+    """Scores a result again if it lacks a measure. If its model is gone, nothing is trained."""
+    if not job.result():
+        return
+    corpus, config, old = job.plan.corpus, job.config, files.read_json(job.result_file)
+    on = Conditions(corpus.source_kind, corpus.exact, corpus.exact or bool(job.wanted.judge))
+    on = on._replace(guarded=config.eval.guard > 0, backspaces=has_backspaces(config))
+    known = {*old["scores"], *old["scores"].get("caveats", {})}
+    due = catalogue.evaluated(catalogue.further_measures(config.eval.measures), on)
+    lacking = [measure.key for measure in due if measure.key not in known]
+    if not (lacking and job.holds_model()):
+        return
+    try:
+        evaluator = _evaluator(job)
+    except UserError:  # Its judge is gone.
+        return
+    _logger.info("%s is scored again, for %s", job.label, ", ".join(lacking))
+    new = summarise(evaluator, job) | {key: old[key] for key in ("audit",) if key in old}
+    if files.read_json(job.result_file) == old:  # Else another shard has replaced it meanwhile.
+        files.write_json(job.result_file, new, indent=None)
+
+
 def _audit(job: Job) -> None:
     if not (job.lacks_audit() and job.result()):
         return
-    judge = job.baseline if job.wanted["auditor"] == BASELINE else None
+    judge = job.baseline if job.wanted.auditor == BASELINE else None
     for needed in filter(None, (job, judge)):
         if needed.result() and not needed.folder.exists():
             _logger.warning(

@@ -1,6 +1,9 @@
 """Begins or reopens a sweep's folder, and writes what the sweep wants into it."""
 
-from collections.abc import Sequence
+import contextlib
+import fcntl
+import hashlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from etils import epath
@@ -10,6 +13,7 @@ from ssjax._src.errors import UserError
 from ssjax._src.measures.catalogue import available, further_measures
 from ssjax._src.reports import ownership, results
 from ssjax._src.reports.measures import COMPARED
+from ssjax._src.runs import migrate
 from ssjax._src.sweeps import summary
 from ssjax._src.sweeps.grid import Arm
 from ssjax._src.sweeps.jobs import Job
@@ -43,12 +47,51 @@ def _has_worked(workdir: epath.Path, config: Config) -> bool:
 
 def write_cases(workdir: epath.Path, name: str, config: Config) -> None:
     if config.sweep.cases:
-        content = {"format": results.FORMAT, "name": name, "cases": list(config.sweep.cases)}
+        content = {"format": migrate.FORMAT, "name": name, "cases": list(config.sweep.cases)}
         files.write_json(workdir / "cases.json", content)
+
+
+@contextlib.contextmanager
+def in_use(workdir: epath.Path, description: dict[str, Any]) -> Iterator[None]:
+    """Admits only jobs that want the same results, as shards do, to a folder at one time."""
+    if not files.is_local(workdir):  # A bucket has no locks.
+        yield
+        return
+    arms = [[arm[key] for key in ("name", "seeds", "wanted")] for arm in description["arms"]]
+    purpose = hashlib.sha256(files.to_json([arms, description["primary"]]).encode()).hexdigest()
+    workdir.mkdir(parents=True, exist_ok=True)
+    with _shared_lock(workdir / ".sweep.lock", purpose) as is_admitted:
+        if not is_admitted:
+            raise UserError(
+                f"a sweep with other arms, seeds, settings or tokens is running in {workdir}; wait "
+                "for it to end, or use a new --workdir. Give all shards the same settings"
+            )
+        yield
+
+
+@contextlib.contextmanager
+def _shared_lock(path: epath.Path, purpose: str) -> Iterator[bool]:
+    """Whoever finds the lock free writes its purpose into it. Gives whether that is this one."""
+    with open(path, "a+") as file:
+        try:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                file.truncate(0)
+                file.write(purpose)
+                file.flush()
+            fcntl.flock(file, fcntl.LOCK_SH)
+            file.seek(0)
+            holder = file.read()
+        except OSError as error:
+            if error.errno not in files.NO_LOCKS:
+                raise
+            holder = purpose  # Each run warns of this.
+        yield holder == purpose
 
 
 def write_plan(job: Job, description: dict[str, Any], images: str | None) -> None:
     """Writes `sweep.json` and the pictures, into the folder of the sweep that `job` is part of."""
+    migrate.upgrade_results(job.workdir)
     names = [_PICTURES, ownership.beside(_PICTURES)]
     corpus = job.plan.corpus
     if pictures := summary.sample_pictures(corpus, description["split"], images):
@@ -66,7 +109,7 @@ def describe_sweep(name: str, arms: Sequence[Arm], jobs: Sequence[Job]) -> dict[
     if not set(data) <= set(name.split()):
         name = f"{' and '.join(data)} (config {name})"
     return {
-        "format": results.FORMAT,
+        "format": migrate.FORMAT,
         "name": name,
         "split": settings.split,
         "pretrain_steps": settings.pretrain_steps,
@@ -81,7 +124,8 @@ def describe_sweep(name: str, arms: Sequence[Arm], jobs: Sequence[Job]) -> dict[
                 "baseline": arm.baseline and arm.baseline.name,
                 "oracle": arm.oracle and arm.oracle.name,
                 "seeds": list(arm.seeds),
-                "wanted": by_arm[arm.name].wanted,
+                "wanted": by_arm[arm.name].wanted.record(),
+                "select": arm.config.train.select,
                 "data": _describe_data(by_arm[arm.name].plan),
                 "warnings": by_arm[arm.name].warnings(),
             }

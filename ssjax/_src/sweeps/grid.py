@@ -17,9 +17,9 @@ from typing import Any
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.methods.catalogue import SHORT_NAMES, fields_of_short_name
 from ssjax._src.methods.opening import open_method
-from ssjax._src.runs.effective import effective
+from ssjax._src.runs.identity import effective
 from ssjax._src.settings.checks import check_fields
-from ssjax._src.settings.fields import changed, flatten, parse_value
+from ssjax._src.settings.fields import changed, flatten, is_option, parse_value
 from ssjax._src.settings.user_code import Reference
 from ssjax.config import Config
 
@@ -250,7 +250,11 @@ def _with_name(config: Config, name: str) -> Config:
             raise UserError(
                 f"sweep.variants: {name} must share {field} with its baseline; set it in a case"
             )
-    return changed(with_method(config, like), fields)
+    variant = changed(with_method(config, like), fields)
+    for field in filter(is_option, fields):
+        if field not in effective(variant):
+            raise UserError(f"sweep.variants: {name} sets {field}, an option that it does not take")
+    return variant
 
 
 def with_method(config: Config, name: str) -> Config:

@@ -8,7 +8,7 @@ from etils import epath
 
 from ssjax._src import files
 from ssjax._src.errors import UserError
-from ssjax._src.runs.effective import effective
+from ssjax._src.runs.identity import effective
 from ssjax._src.settings.fields import changed, flatten
 from ssjax._src.sweeps.grid import Arm, folder_of, name_of, with_method
 from ssjax.config import Config

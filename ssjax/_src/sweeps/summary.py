@@ -14,70 +14,48 @@ from ssjax._src.evaluation.replay import examples_of_run
 from ssjax._src.measures.ensembles import spread_over
 from ssjax._src.methods.opening import method_on
 from ssjax._src.prepare.images import load_image
-from ssjax._src.reports.identity import model_name
-from ssjax._src.reports.results import FORMAT
-from ssjax._src.runs.base import hub_name
-from ssjax._src.runs.changes import FREE_FIELDS, choosing_differences
-from ssjax._src.runs.effective import effective
+from ssjax._src.runs import identity, migrate
+from ssjax._src.runs.identity import model_name
 from ssjax._src.runs.logs import read_metrics
-from ssjax._src.sweeps.precedents import tokens_digest
-from ssjax.config import Config
+from ssjax._src.sweeps.jobs import Job
 
 _CURVE_POINTS = 100
-
-
-def recorded_fields(config: Config, trained: Config, corpus: Corpus) -> dict[str, Any]:
-    """The fields that a result depends on. What a path leads to is known by its checksum.
-
-    `trained` is the config of its run, which may be shared, and so have other fields under `eval`.
-    """
-    read, of_run = effective(config), effective(trained)
-    fields = {
-        name: value
-        for name, value in read.items()
-        if name not in (*FREE_FIELDS, "eval.judge") and not str(value).endswith(".py")
-    }
-    if hub_name(read.get("model.name", "")):  # For the reader. A folder's path is left out.
-        fields["model.name"] = config.model.name
-    if config.sweep.pretrain_steps:
-        fields["sweep.pretrain_steps"] = config.sweep.pretrain_steps
-    if names := choosing_differences(of_run, read):
-        fields["validated_with"] = " ".join(f"{name}={of_run[name]}" for name in names)
-    # Version 0.1.0 lost ended beams, and gave sacreBLEU three tokens for an unknown word. Its
-    # results lack this, so they are scored again before they stand beside new ones.
-    if config.eval.beams > 1 or corpus.source_kind == "source":
-        fields["scoring"] = 2
-    return fields
 
 
 def judge_name(evaluator: Evaluator) -> str:
     return model_name(evaluator.judged_by if isinstance(evaluator.judged_by, int) else None)
 
 
-def summarise(evaluator: Evaluator, config: Config) -> dict[str, Any]:
+def summarise(evaluator: Evaluator, job: Job) -> dict[str, Any]:
     """Evaluates a finished run's best checkpoint. The result holds no path of this machine."""
     folder, corpus, split = evaluator.folder, evaluator.corpus, evaluator.runner.split
-    step = folder.require_best()
+    config, step = job.config, folder.require_best()
     evaluation = evaluate(evaluator, step)
     last = folder.progress(folder.find_step("latest"))
     knobs = method_on(config, corpus).knobs(max(step - 1, 0))
     lines = read_metrics(folder.path)
     updates = [line for line in lines if "loss" in line]
     valid = evaluation.outputs.valid
+    has = identity.of_result(
+        config,
+        folder.config,
+        corpus,
+        start=model_name(folder.origin.checksum if folder.origin else None),
+        teacher=model_name(folder.manifest["teacher"]),
+        judge=judge_name(evaluator),
+    )
     return {
-        "format": FORMAT,
+        "format": migrate.FORMAT,
         "seed": config.seed,
         "run": folder.path.parent.name,
-        "steps": config.train.steps,
+        **has.record(),
+        "implied": folder.manifest["implied"],
+        # By split, the comparison that was planned when the run was first scored on it.
+        "primary": {evaluator.split: config.sweep.primary}
+        | (job.written() or {}).get("primary", {}),
         **({"stopped_at": last.step} if last.step < config.train.steps else {}),
         "train_seconds": last.seconds,
-        "config": recorded_fields(config, folder.config, corpus),
-        "fingerprint": evaluator.corpus.fingerprint,
-        "tokens": tokens_digest(folder.manifest["data"]),
         "model": model_name(folder.model_checksum(step)),
-        "start": model_name(folder.origin.checksum if folder.origin else None),
-        "teacher": model_name(folder.manifest["teacher"]),
-        "judge": judge_name(evaluator),
         "dose": {
             **({"epsilon": knobs["epsilon"]} if "epsilon" in knobs else {}),
             **folder.progress(step).dose(),

@@ -1,5 +1,6 @@
 """A whole sweep: every check, then the jobs that are left, then the report."""
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,10 +9,12 @@ from etils import epath
 
 from ssjax._src import files
 from ssjax._src.errors import RunError, UserError
+from ssjax._src.notices import each_warning_once
 from ssjax._src.reports.report import write_report
 from ssjax._src.settings.checks import check_fields
 from ssjax._src.settings.fields import changed
 from ssjax._src.sweeps import execution, folder, grid, jobs
+from ssjax._src.training.oversights import require_options_taken
 from ssjax.config import Config
 
 
@@ -30,6 +33,7 @@ class _Grid(NamedTuple):
     seeds: int | None
 
 
+@each_warning_once()
 def sweep(
     config: Config,
     workdir: epath.PathLike,
@@ -52,7 +56,7 @@ def sweep(
     if images and not os.path.isdir(images):
         raise UserError(f"--images: there is no folder {images}")
     workdir, overrides = files.absolute(workdir), overrides or {}
-    config = changed(config, overrides)
+    plain, config = config, changed(config, overrides)
     check_fields(config)
     name = name or folder.data_name(config)
     grids, varied = {}, dict[str, object]()
@@ -67,8 +71,10 @@ def sweep(
     if config.sweep.cases:
         folder.check_folder(workdir, config)
     by_case, descriptions = {}, {}
-    for case, each in grids.items():
-        arms = grid.make_arms(*each)
+    arms_of = {case: grid.make_arms(*each) for case, each in grids.items()}
+    configs = [arm.config for arms in arms_of.values() for arm in arms]
+    require_options_taken(plain, {*overrides, *varied}, configs)
+    for (case, each), arms in zip(grids.items(), arms_of.values(), strict=True):
         folder.check_folder(workdir / case, each.config)
         by_case[case] = jobs.make_jobs(workdir / case, each.config, arms)
         descriptions[case] = folder.describe_sweep(f"{name} {case}".strip(), arms, by_case[case])
@@ -76,11 +82,14 @@ def sweep(
     mine = jobs.share(everyone, shard_index, shard_count)
     jobs.warn_of_oversights(everyone, varied, overrides)
 
-    folder.write_cases(workdir, name, config)
-    for case, (first, *_) in by_case.items():
-        folder.write_plan(first, descriptions[case], images)
-    failed = execution.run_jobs(mine, everyone)
-    tables = write_report(str(workdir)) if any(job.result() for job in everyone) else ""
+    with contextlib.ExitStack() as stack:
+        for case, description in descriptions.items():
+            stack.enter_context(folder.in_use(workdir / case, description))
+        folder.write_cases(workdir, name, config)
+        for case, (first, *_) in by_case.items():
+            folder.write_plan(first, descriptions[case], images)
+        failed = execution.run_jobs(mine, everyone)
+        tables = write_report(str(workdir)) if any(job.result() for job in everyone) else ""
     if failed:
         message = f"{len(failed)} of {len(everyone)} runs failed; run again to retry them"
         raise SweepFailed(message, tables)

@@ -78,7 +78,7 @@ def check_pretrained(config: Config, model: Architecture, mesh: Mesh) -> None:
     )
 
 
-def check_positions(model: Architecture, corpus: Corpus) -> None:
+def check_positions(model: Architecture, corpus: Corpus, output_length: int = 0) -> None:
     """Refuses a split that a pretrained model could not read, even one that is only evaluated."""
     limit = model.model.layout.positions
     for name in corpus.loaders:
@@ -86,7 +86,7 @@ def check_positions(model: Architecture, corpus: Corpus) -> None:
         prompts = np.ones(1, int) if split.source_lengths is None else split.source_lengths
         # The end token is never fed, but a measure may insert a token.
         prompt, longest = int(prompts.max()), split.tokens.shape[1]
-        if prompt + max(longest, corpus.length) <= limit:
+        if prompt + max(longest, corpus.length, output_length * (name != "train")) <= limit:
             continue
         room = limit - prompt - 1
         begun = f"the longest prompt in the {name} split has {prompt:,} tokens"
@@ -95,7 +95,12 @@ def check_positions(model: Architecture, corpus: Corpus) -> None:
         if room < 1:
             fault = "no completion fits; shorten data.prompt or the sources"
         elif corpus.length - 1 > room:
-            fault = f"data.max_length={corpus.length - 1} does not fit; lower it to {room}"
+            fault = (
+                f"training targets of {corpus.length - 1:,} tokens do not fit; cut them with "
+                f"data.max_length={room}"
+            )
+        elif longest - 1 <= room:
+            fault = f"eval.max_length={output_length} does not fit; lower it to {room + 1}"
         else:
             item = split.ids[split.items[split.lengths.argmax()]]
             fault = (

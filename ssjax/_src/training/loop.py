@@ -17,10 +17,11 @@ from etils import epath
 from ssjax._src import cluster, sharding
 from ssjax._src.core.loss import Loss
 from ssjax._src.errors import Preempted, RunError
-from ssjax._src.runs.effective import warn_of_idle_overrides
+from ssjax._src.notices import each_warning_once
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.settings.fields import changed
 from ssjax._src.training.objective import Numbers
+from ssjax._src.training.oversights import require_options_taken, warn_of_idle_overrides
 from ssjax._src.training.plan import Plan
 from ssjax._src.training.step import compiled
 from ssjax._src.training.trainer import Trainer
@@ -39,6 +40,7 @@ class Stretch(NamedTuple):
     stopped: bool
 
 
+@each_warning_once()
 def train(
     config: Config, workdir: epath.PathLike, *, overrides: Mapping[str, Any] | None = None
 ) -> dict[str, int]:
@@ -46,10 +48,14 @@ def train(
 
     `overrides` are fields to set, by their dotted names. One that has no effect draws a warning.
     """
-    config = changed(config, overrides or {})
+    plain, config = config, changed(config, overrides or {})
     folder = RunFolder(workdir)
     plan = Plan.of(config, folder=folder)
+    require_options_taken(plain, overrides or {}, [config])
     plan.check_code()
+    # Training never asks the judge, so a run goes on if the one that it has is gone.
+    if not (folder.exists() and folder.config.eval.judge == plan.config.eval.judge):
+        plan.open_judge()
     if cluster.is_primary():
         warn_of_idle_overrides(overrides or {}, [config])
     run = carry_out(plan, folder)

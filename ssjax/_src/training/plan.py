@@ -10,27 +10,29 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from ssjax._src import sharding
+from ssjax._src import files, sharding
 from ssjax._src.data.batches import Batches
 from ssjax._src.data.corpus import Corpus, Split, describe_data
 from ssjax._src.data.pretrained import KIND
 from ssjax._src.errors import UserError, refuse_if
+from ssjax._src.measures.trial import try_measures
 from ssjax._src.measures.validation import check_measures
 from ssjax._src.methods.opening import OpenMethod, method_on, open_method
 from ssjax._src.models.architecture import LAYERED, Architecture
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.models.checks import check_model
-from ssjax._src.runs import base
-from ssjax._src.runs.effective import horizon_warnings, resolved
+from ssjax._src.runs import base, leaks
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.frozen import open_frozen
+from ssjax._src.runs.identity import STARTS, effective
 from ssjax._src.runs.peers import require_peer
 from ssjax._src.runs.start import Start
 from ssjax._src.settings import user_code
 from ssjax._src.settings.checks import check_fields
-from ssjax._src.settings.fields import DEFAULTS, flatten
+from ssjax._src.settings.fields import DEFAULTS, build, changed, flatten, is_option
 from ssjax._src.training.limits import check_positions, check_pretrained, check_sizes, check_weights
 from ssjax._src.training.objective import Numbers, Objective
+from ssjax._src.training.oversights import horizon_warnings
 from ssjax._src.training.step import State, Step
 from ssjax.config import Config
 
@@ -38,14 +40,19 @@ from ssjax.config import Config
 # more than padding does.
 _SMALL = 32_000_000
 _SLOTS = 25
+# Rows are mostly padding if they are longer than this, and than four times the mean text.
+_LONG_ROW = 128
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    """`implied` has the values that stand for defaults which have changed since the run began."""
+
     config: Config
     corpus: Corpus
     architecture: Architecture
     mesh: Mesh
+    implied: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
@@ -56,31 +63,35 @@ class Plan:
         compile_only: bool = False,
         folder: RunFolder | None = None,
         like: Mapping[str, Any] | None = None,
+        implied: Mapping[str, int] | None = None,
         corpus: Corpus | None = None,
     ) -> "Plan":
         """`compile_only` allows a run that is too large to take place on this host.
 
         A run that has begun in `folder` goes on with the tokenisers and the revisions that it
-        stored there. One that has not takes those of `like`, the manifest of another run.
-        `corpus` stands in for the config's data.
+        stored there. One that has not takes those of `like`, the manifest of another run,
+        and is trained under `implied`. `corpus` stands in for the config's data.
         """
         check_fields(config)
-        begun = folder.manifest if folder and folder.exists() else like
-        config = resolved(base.pinned(config, begun and begun["config"]))
+        begun, implied = like, implied or {}
+        if folder and folder.exists():
+            begun, implied = folder.manifest, folder.manifest["implied"]
+        flat = flatten(config)
+        config = changed(config, {n: x for n, x in implied.items() if flat[n] == DEFAULTS[n]})
+        config = _resolved(base.pinned(config, begun and begun["config"]))
         mesh = mesh or sharding.make_mesh(config.mesh.fsdp)
         is_same = begun and _tokens_of(begun["config"]) == _tokens_of(flatten(config))
-        corpus = corpus or base.corpus_of(config, begun["data"] if begun and is_same else None)
+        kept = begun["data"] if begun and is_same else {"fingerprint": None}
+        corpus = corpus or base.corpus_of(config, kept | {"ends_cut_targets": bool(implied)})
         _check_fit(config, corpus, mesh.size)
         check_sizes(config, corpus, mesh, compile_only=compile_only)
         method_on(config, corpus)  # It may refuse the data, which it is now safe to load.
-        if config.eval.judge and not corpus.exact:
-            require_peer(open_frozen(config.eval.judge, config, "eval.judge"), corpus, "eval.judge")
         model = open_model(config, describe_data(corpus))
         if base.is_pretrained(config):
-            check_positions(model, corpus)
+            check_positions(model, corpus, config.eval.max_length)
             if not compile_only:
                 check_pretrained(config, model, mesh)
-        return cls(config, corpus, model, mesh)
+        return cls(config, corpus, model, mesh, implied)
 
     def items(self, state: State) -> dict[str, Any]:
         """A state, or its shapes, as a checkpoint holds it."""
@@ -91,7 +102,7 @@ class Plan:
         return method_on(self.config, self.corpus)
 
     def check_code(self) -> None:
-        """Tries a user's model and method on one row, so that a mistake in them writes nothing."""
+        """Tries a user's model, method and measures, so that a mistake in them writes nothing."""
         if not user_code.references(flatten(self.config)):
             return
         check_weights(self.architecture.shapes())
@@ -103,6 +114,7 @@ class Plan:
         loss = functools.partial(self.step(teacher).objective, capacity=split.tokens.shape[1])
         shapes = self.architecture.shapes()
         jax.eval_shape(loss, shapes, shapes, Numbers.zeros((), self.method.knobs(0)), batch)
+        try_measures(self.config, self.corpus, self.architecture, self.mesh)
 
     def warnings(self, earlier_steps: int = 0) -> list[str]:
         """What is allowed, but probably not what was meant, in a run that follows earlier steps."""
@@ -117,6 +129,7 @@ class Plan:
             from ssjax._src.data.stored import encoding_warnings
 
             found += encoding_warnings(self.corpus)
+            found += leaks.overlap(self.corpus, self.config.data.path)
         return found
 
     @functools.cached_property
@@ -128,6 +141,15 @@ class Plan:
         if not folder.exists():
             raise UserError(f"method.checkpoint: {folder.path} is not a run folder")
         require_peer(folder, self.corpus, "method.checkpoint")
+        leaks.require_unseen(folder, self.corpus, self.config.sweep.split, "method.checkpoint")
+        return folder
+
+    def open_judge(self) -> RunFolder | None:
+        """The frozen model that stands for the truth on real text, if the config names one."""
+        if self.corpus.exact or not self.config.eval.judge:
+            return None
+        folder = open_frozen(self.config.eval.judge, self.config, "eval.judge")
+        require_peer(folder, self.corpus, "eval.judge")
         return folder
 
     @property
@@ -137,7 +159,9 @@ class Plan:
     @functools.cached_property
     def is_small(self) -> bool:
         parameters = sum(math.prod(x.shape) for x in self.architecture.shapes().values())
-        return parameters * self.config.train.batch_size < _SMALL
+        usual = self.corpus.split("train").lengths.mean()
+        is_sparse = self.corpus.length > max(_LONG_ROW, 4 * usual)
+        return parameters * self.config.train.batch_size < _SMALL and not is_sparse
 
     @property
     def slots(self) -> int:
@@ -180,6 +204,20 @@ class Plan:
             prompted=not self.is_small and base.is_pretrained(config),
             with_arcs="oracle" in self.method.needs,
         )
+
+
+def _resolved(config: Config) -> Config:
+    """The config as a run folder keeps it: with paths that hold in any working directory, and
+    with the options that its model and its method take, defaults included."""
+    flat = user_code.rewritten(flatten(config), user_code.Reference.pinned)
+    flat |= {name: base.place_of(flat[name]) for name in base.FROZEN}
+    paths = ["data.path", *STARTS, *["data.task"] * config.data.task.endswith(".py")]
+    numbers = {name: float(flat[name]) for name in flat if isinstance(DEFAULTS.get(name), float)}
+    options = {name: value for name, value in effective(config).items() if is_option(name)}
+    options |= {name: flat[name] for name in user_code.code_fields(flat) if name in options}
+    flat = {name: value for name, value in flat.items() if not is_option(name)}
+    places = {name: str(files.absolute(flat[name])) for name in paths if flat[name]}
+    return build(flat | numbers | options | places)
 
 
 def _tokens_of(fields: Mapping[str, Any]) -> tuple:

@@ -14,13 +14,13 @@ from ssjax._src.core.loss import Loss
 from ssjax._src.data.batches import Batch
 from ssjax._src.data.corpus import Split
 from ssjax._src.data.pretrained import KIND
-from ssjax._src.errors import RunError, UserError
+from ssjax._src.errors import DIVERGED, RunError, UserError
 from ssjax._src.measures.runner import Runner, Trained
-from ssjax._src.measures.validation import merit, selected, validate
+from ssjax._src.measures.validation import Standing, has_had, merit, selected, validate
 from ssjax._src.methods.seam import Sampler, Store
-from ssjax._src.runs import base
+from ssjax._src.runs import base, leaks
 from ssjax._src.runs.checkpoints import Damaged
-from ssjax._src.runs.folder import Origin, RunFolder
+from ssjax._src.runs.folder import SEEN, Origin, RunFolder
 from ssjax._src.runs.frozen import open_frozen
 from ssjax._src.runs.logs import Line, Logs, read_metrics
 from ssjax._src.runs.peers import as_teacher, kept_teacher, require_same_teacher
@@ -99,9 +99,13 @@ class Trainer:
         if not is_new:
             folder.mark("running")
         expected = checksum(teacher.parameters) if teacher else None
-        folder.write(self.config, self.plan.corpus, expected, self._origin)
+        folder.write(self.config, self.plan.corpus, expected, self._origin, self.plan.implied)
         if is_new:
             folder.mark("running")
+        if not step or not (folder.path / SEEN).exists():
+            sources = [self.plan.start.folder] if self.plan.start else []
+            sources += [RunFolder(self.config.method.checkpoint)] if teacher else []
+            leaks.record(folder, self.plan.corpus, sources)
         if teacher:
             copy = Teacher.read(folder.path, folder.manifest["teacher"])
             if not copy or copy.manifest != teacher.manifest:
@@ -169,7 +173,8 @@ class Trainer:
         else:
             state, self._origin = self._first_state()
         progress = self.progress
-        self.folder.complete(progress)
+        if items:
+            self.folder.complete(progress)
         if progress.step < self.config.train.steps:
             progress.best_step, progress.best_score = progress.regular_step, progress.regular_score
             # After damage that is usual: it gave way to a step that is about to be trained again.
@@ -227,7 +232,14 @@ class Trainer:
         train, progress = self.config.train, self.progress
         if not (train.patience and train.eval_every and progress.regular_step):
             return False
-        return progress.step >= progress.regular_step + train.patience * train.eval_every
+        is_due = progress.step >= progress.regular_step + train.patience * train.eval_every
+        return is_due and has_had(self._epsilon(progress.regular_step), self._epsilon(train.steps))
+
+    def _epsilon(self, step: int) -> float:
+        """Its mean over the updates between two validations that end at this step."""
+        first = max(step - self.config.train.eval_every, 0)
+        updates = np.unique(np.linspace(first, step - 1, 32).round().astype(int)).tolist()
+        return float(np.mean([self.method.knobs(k).get("epsilon", 1.0) for k in updates]))
 
     @property
     def is_done(self) -> bool:
@@ -321,17 +333,22 @@ class Trainer:
         name = selected(self.config, self.plan.corpus.source_kind)
         self._scored = f"val {name}={scores[name]:.3f}"
         progress.best_step, progress.best_score = progress.regular_step, progress.regular_score
-        if progress.best_score is None or score > progress.best_score:
+        now = Standing(score, self._epsilon(progress.step))
+        if (
+            progress.best_step is None
+            or progress.best_score is None
+            or now.replaces(Standing(progress.best_score, self._epsilon(progress.best_step)))
+        ):
             progress.best_step, progress.best_score = progress.step, score
         if progress.step % train.eval_every == 0:
             progress.regular_step, progress.regular_score = progress.best_step, progress.best_score
-        return scores
+        return scores | ({"epsilon": now.epsilon} if now.epsilon < 1 else {})
 
     def _diverged(self, cause: str) -> RunError:
         kept = (
             f"the checkpoint of step {self._saved} is kept" if self._saved else "nothing was saved"
         )
-        return RunError(f"training diverged: {cause}; {kept}. Try a lower optimizer.learning_rate")
+        return RunError(f"{DIVERGED}: {cause}; {kept}. Try a lower optimizer.learning_rate")
 
 
 def _is_finite(array: np.ndarray | jax.Array) -> bool:

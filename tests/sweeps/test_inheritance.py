@@ -10,10 +10,9 @@ from ssjax._src.data import catalogue
 from ssjax._src.data.bpe import Bpe
 from ssjax._src.errors import UserError
 from ssjax._src.runs.folder import RunFolder
+from ssjax._src.runs.identity import tokens_digest
 from ssjax._src.settings.fields import changed
 from ssjax._src.sweeps import grid, jobs
-from ssjax._src.sweeps.precedents import tokens_digest
-from ssjax._src.sweeps.summary import recorded_fields
 from ssjax.config import Config, Data
 from tests.tuning import Hub, config_of, tune, write_base, write_pairs
 
@@ -73,10 +72,7 @@ def test_runs_that_already_differ_in_their_tokens_are_refused(tmp_path, data, up
 def test_a_result_whose_run_is_deleted_still_guards_its_tokens(tmp_path, data, upgrade):
     config = Config(data=Data(path=str(data), tokeniser="bpe"))
     (job,) = jobs_of(tmp_path, config, 1)
-    result = {"tokens": tokens_digest(begin(job)), "fingerprint": job.plan.corpus.fingerprint}
-    result["config"] = recorded_fields(job.config, job.config, job.plan.corpus)
-    files.write_json(job.result_file, result)
-    shutil.rmtree(tmp_path / "runs")
+    files.write_json(job.result_file, {"format": 2, "implied": {}, **job.wanted.record()})
     later = changed(config, {"seed": 1})
     assert jobs_of(tmp_path, later, 1)
     upgrade()
