@@ -5,6 +5,7 @@ making them all at once, in a fresh folder. SSJAX_TEST_SEED draws other values.
 """
 
 import contextlib
+import itertools
 import os
 import random
 import shutil
@@ -106,12 +107,9 @@ def other_value(name, value, chance):
 
 
 def prepare(folder, seed):
-    chance = random.Random(seed)
-    for split in ("train", "val", "test"):
-        lines = {" ".join(chance.choices("abcd", k=4 + len(split) % 3)) for _ in range(24)}
-        (folder.parent / f"{split}.txt").write_text(
-            "\n".join(f"{split[:2]} {x}" for x in sorted(lines))
-        )
+    lines = random.Random(seed).sample([*map(" ".join, itertools.product("abcd", repeat=4))], 48)
+    for number, split in enumerate(("train", "val", "test")):
+        (folder.parent / f"{split}.txt").write_text("\n".join(lines[number::3]))
     shutil.rmtree(folder, ignore_errors=True)
     given = ["--text=train.txt", "--val_text=val.txt", "--test_text=test.txt", f"--out={folder}"]
     assert ssjax("prepare", *given).status == 0

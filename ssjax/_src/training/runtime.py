@@ -17,9 +17,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 def set_up(*, distributed: bool = False) -> None:
     """Call it before JAX looks for its devices, which starts its threads."""
     _keep_freed_memory()
-    _use_compilation_cache()
-    if distributed:
-        _tune_kernels_on_each_host()
+    # XLA shares out the tuning of GPU kernels among a job's processes, and only process 0 writes
+    # the cache. With a cache of its own it would skip its share, and the others would wait for it.
+    if not (distributed and importlib.util.find_spec("jax_plugins")):
+        _use_compilation_cache()
     _hush_abandoned_work()
     # Orbax logs a traceback for each error that it then raises, and the commands report those.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
@@ -48,17 +49,6 @@ def _use_compilation_cache() -> None:
             return
         jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-
-
-def _tune_kernels_on_each_host() -> None:
-    """On GPUs, XLA shares out the tuning of kernels among a job's processes.
-
-    Only process 0 writes the cache. Where hosts do not share it, that process alone would skip
-    compiling at the next start, and the others would wait for its part of the tuning.
-    """
-    flags = os.environ.get("XLA_FLAGS", "")
-    if "xla_gpu_shard_autotuning" not in flags:
-        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_shard_autotuning=false".strip()
 
 
 @functools.cache
