@@ -17,7 +17,7 @@ from etils import epath
 from ssjax._src.errors import UserError
 
 # What `flock` raises where a file system has none. 524 is the Linux kernel's own ENOTSUPP.
-_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, 524)
+NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, 524)
 # When each object in a bucket was last written. Cloud Storage takes one write a second to a name.
 _written: dict[str, float] = {}
 
@@ -29,13 +29,20 @@ def is_local(path: epath.PathLike) -> bool:
 def absolute(path: epath.PathLike) -> epath.Path:
     """Every path that a user gives comes through here before it is opened."""
     if is_local(path):
-        return epath.Path(os.path.abspath(os.path.expanduser(path)))
+        whole = os.path.abspath(os.path.expanduser(path))
+        # epath takes /gs/a for gs://a, and so with /s3, /az and /hf. It leaves //gs/a alone.
+        return epath.Path(whole if is_local(epath.Path(whole)) else f"/{whole}")
     import fsspec
 
     # Otherwise a bucket's listing is kept for ever, and misses what other processes write.
     scheme = os.fspath(path).partition("://")[0]
     fsspec.config.conf.setdefault(scheme, {})["use_listings_cache"] = False
     return epath.Path(path)
+
+
+def resolved(path: epath.PathLike) -> epath.Path:
+    """As `absolute`, with symbolic links followed."""
+    return absolute(os.path.realpath(os.path.expanduser(path)) if is_local(path) else path)
 
 
 def size(path: epath.Path) -> int | None:
@@ -57,7 +64,7 @@ def write_bytes(path: epath.Path, content: bytes) -> None:
         path.write_bytes(content)  # An object appears only once it is whole.
         _written[str(path)] = time.monotonic()
         return
-    path = epath.Path(os.path.realpath(path))
+    path = resolved(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.parent / f".{path.name}.{uuid.uuid4().hex}"
     try:
@@ -111,7 +118,7 @@ def locked(path: epath.Path) -> Iterator[None]:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
-            if error.errno not in _NO_LOCKS:
+            if error.errno not in NO_LOCKS:
                 raise
             logging.getLogger("ssjax").warning(
                 "the file system of %s has no locks, so see to it that no other job writes there",

@@ -14,10 +14,13 @@ import jax
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
-def set_up() -> None:
+def set_up(*, distributed: bool = False) -> None:
     """Call it before JAX looks for its devices, which starts its threads."""
     _keep_freed_memory()
-    _use_compilation_cache()
+    # XLA shares out the tuning of GPU kernels among a job's processes, and only process 0 writes
+    # the cache. With a cache of its own it would skip its share, and the others would wait for it.
+    if not (distributed and importlib.util.find_spec("jax_plugins")):
+        _use_compilation_cache()
     _hush_abandoned_work()
     # Orbax logs a traceback for each error that it then raises, and the commands report those.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
