@@ -37,7 +37,7 @@ def test_the_file_may_move_but_neither_it_nor_an_option_may_change(tmp_path):
     copy.write_text(copy.read_text().replace("1e-6", "1e-5"))
     refused = focal(run, copy)
     assert refused.status == 2
-    assert "the file of method.kind=Focal has changed" in refused.err
+    assert "method.kind=Focal, or a module that it imports, has changed" in refused.err
     assert "the run was trained with" not in refused.err
 
 

@@ -8,8 +8,7 @@ import pytest
 from ssjax._src.errors import UserError
 from ssjax._src.measures import catalogue
 from ssjax._src.measures.seam import Measure
-from ssjax._src.measures.validation import logged_merits
-from ssjax._src.reports.measures import MEASURES
+from ssjax._src.measures.validation import logged_standings
 from ssjax._src.runs.logs import read_metrics
 from ssjax.config import Config
 from tests.commands import ssjax, train
@@ -27,7 +26,7 @@ UNRANKED = Measure("words", "words", None, lambda subject: 1.0)
 UNDEFINED = Measure("undefined", "undefined", "lower", lambda subject: float("nan"))
 BROKEN = Measure("surprise", "surprise", "lower", lambda subject: 1 / 0)
 TAKEN = Measure("nll", "NLL", "lower", surprise)
-OLDER = Measure("recovery_kl", "surprise", "higher", surprise)
+NAMESAKE = Measure("recovery_kl", "surprise", "higher", surprise)
 """
 
 
@@ -87,7 +86,7 @@ def test_a_measure_that_needs_the_oracle_can_choose():
     ("fields", "named"),
     [
         ({"eval__measures": "own.py:surprise"}, "must be a lab.Measure"),
-        ({"eval__measures": "own.py:TAKEN"}, "has the key nll"),
+        ({"eval__measures": "own.py:TAKEN", "train__eval_every": 5}, "means the built-in nll"),
         ({"eval__measures": "own.py:BEST,own.py:WORST"}, "has the key surprise"),
         ({"eval__measures": "meteor"}, "eval.measures cannot be 'meteor'"),
         ({"eval__measures": "cider"}, "cider is not measured on this data"),
@@ -111,45 +110,37 @@ def test_a_selecting_score_that_is_not_finite_chooses_nothing():
     assert "no checkpoint" in ssjax("evaluate", "--workdir=run", "--trust_code").err
 
 
-def test_a_broken_measure_is_named_and_can_be_replaced_after_training():
-    assert train("run", eval__measures="own.py:BROKEN").status == 0
-    command = ("evaluate", "--workdir=run", "--trust_code")
-    failed = ssjax(*command)
-    assert failed.status == 2
+def test_a_broken_measure_is_named_before_training_and_a_sound_one_can_be_added_after_it():
+    failed = train("run", eval__measures="own.py:BROKEN")
+    assert (failed.status, pathlib.Path("run").exists()) == (2, False)
     assert "own.py, line 12: ZeroDivisionError" in failed.err
-    scores = ssjax(*command, "--measures=own.py:BEST").json
+    assert train("run").status == 0
+    scores = ssjax("evaluate", "--workdir=run", "--measures=own.py:BEST").json
     assert scores["surprise"] == pytest.approx(11 * scores["nll"])
     assert scores["depends_on"]["measures"]["surprise"].startswith("BEST@")
 
 
-def test_no_key_of_a_log_a_result_or_a_report_is_free_for_a_user_s_measure():
+def test_a_user_s_measure_can_take_no_key_of_a_log_or_a_result_that_is_not_a_measure_s():
     assert train("run", train__eval_every=5).status == 0
     scores = ssjax("evaluate", "--workdir=run", "--top_k=1").json
     logged = {key for line in read_metrics(pathlib.Path("run")) for key in line}
-    for key in {*scores, *logged, *MEASURES, "nll_sum", "bleu_statistics"}:
+    for key in {*scores, *logged, "nll_sum", "bleu_statistics"} - catalogue.BUILT_IN.keys():
         pathlib.Path("taken.py").write_text(f"{OWN}\nM = Measure({key!r}, 'mine', None, len)")
-        if key.startswith(("recovery_kl", "own_")):  # Users' files may be older than these keys.
-            assert (
-                catalogue.available(catalogue.further_measures("taken.py:M")).get("recovery_kl")
-                not in catalogue.NEWER
-            )
-            continue
         with pytest.raises(UserError, match=f"has the key {key},"):
             catalogue.further_measures("taken.py:M")
 
 
-def test_a_user_s_measure_keeps_a_key_that_was_built_in_later():
-    fields = {"eval__measures": "own.py:OLDER", "train__select": "recovery_kl"}
+def test_a_user_s_measure_takes_the_place_of_a_built_in_one_with_its_key():
+    fields = {"eval__measures": "own.py:NAMESAKE", "train__select": "recovery_kl"}
     assert train("run", train__eval_every=5, **fields).json["best_step"] == 5
     evaluated = ssjax("evaluate", "--workdir=run", "--trust_code")
     assert evaluated.json["recovery_kl"] == pytest.approx(11 * evaluated.json["nll"])
     assert "recovery_kl_by_distance" not in evaluated.json
-    assert "the built-in recovery_kl is left out" in evaluated.err
 
 
 def test_a_number_that_a_method_logs_is_not_taken_for_a_validation():
     lines = [{"step": 5, "nll": 2.0}, {"step": 10, "loss": 1.0, "nll": 1.0}]
-    assert logged_merits(lines, Config(), "none") == {5: -2.0}
+    assert logged_standings(lines, Config(), "none") == {5: (-2.0, 1.0)}
 
 
 def test_on_real_text_regret_needs_a_judge_and_cannot_choose():

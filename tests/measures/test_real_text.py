@@ -6,6 +6,7 @@ import types
 import numpy as np
 import pytest
 
+from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Split
 from ssjax._src.data.tokenisers import CheckedTokeniser, encode_rows
 from ssjax._src.data.words import Words
@@ -23,7 +24,8 @@ def subject_of(references, known, rule="reversible", samples=(), tokeniser=None,
     tokeniser = tokeniser or CheckedTokeniser(Words, state)
     tokens = encode_rows(tokeniser, [text for texts in references for text in texts])
     ids = [str(number) for number in range(len(references))]
-    split = Split(ids=ids, result_ids=ids, captions=references, tokens=tokens, sources=None)
+    texts = {"captions": references, "tokens": tokens, "specials": Specials.of(tokeniser)}
+    split = Split(ids=ids, result_ids=ids, sources=None, **texts)
     subject = Subject(
         runner=types.SimpleNamespace(split=split),
         corpus=types.SimpleNamespace(tokeniser=tokeniser, exact=False),
@@ -90,7 +92,9 @@ def test_a_text_of_which_the_tokens_keep_little_has_no_likelihood(text, tokenise
     assert likelihood.token_loss(subject) == pytest.approx(math.log(2))  # It ranks checkpoints.
 
 
-@pytest.mark.parametrize(("text", "rule"), [("is is is is x", "reversible"), ("IS!!!", "treebank")])
+@pytest.mark.parametrize(
+    ("text", "rule"), [("is is is is x", "reversible"), ("IS, IS.", "treebank")]
+)
 def test_a_few_unknown_words_or_lost_case_and_punctuation_leave_the_likelihood(text, rule):
     scores = scores_of(subject_of([[text]], "is", rule), "nll", "perplexity")
     assert (scores["nll"], scores["perplexity"]) == pytest.approx((math.log(2), 2))

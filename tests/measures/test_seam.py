@@ -50,7 +50,7 @@ def test_one_number_for_each_item_gives_their_mean_and_is_kept():
     ],
 )
 def test_any_other_result_is_refused(result, named):
-    with pytest.raises(UserError, match=f"mine must return .* 8192 items, and returned {named}"):
+    with pytest.raises(UserError, match=f"mine must return .* 8192 items.* returned {named}"):
         read(measure(lambda _: result), subject())
 
 

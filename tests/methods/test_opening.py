@@ -5,12 +5,12 @@ import re
 import shutil
 
 import pytest
-from ssjax._src.runs.effective import effective
 
 import ssjax as library
 from ssjax._src.methods.catalogue import SHORT_NAMES
 from ssjax._src.methods.opening import open_method
 from ssjax._src.runs.folder import RunFolder
+from ssjax._src.runs.identity import effective
 from ssjax._src.settings.fields import build
 from ssjax._src.training.plan import Plan
 from tests.commands import ssjax, start, train, updates
