@@ -7,7 +7,7 @@ import pytest
 import tensorflow_datasets as tfds
 
 from ssjax._src.data.prepared import open_prepared
-from ssjax._src.prepare.captions import read_plain_text, read_reference_table
+from ssjax._src.prepare.captions import read_plain_text, read_references
 from ssjax._src.prepare.readers.columns import Layout
 from tests.prepare.samples import run, table, write
 
@@ -60,10 +60,18 @@ def test_a_flag_names_the_column_of_plain_text(here, rows, column):
     assert [item.captions for item in items] == [[text] for text in TEXTS]
 
 
-def test_lines_that_look_like_a_table_are_read_whole_with_a_warning(here, caplog):
-    items = read_plain_text(write(here / "f", "1\tone\n2\ttwo\n"), Layout())
-    assert [item.captions for item in items] == [["1\tone"], ["2\ttwo"]]
-    assert "--caption_column" in caplog.text
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--text=f --lines", ["1\tone", "2\ttwo"]),
+        ("--text=f --separator=tab --caption_column=2", ["one", "two"]),
+        ("--pairs=f --separator=space", ["one", "two"]),
+    ],
+)
+def test_flags_say_how_lines_are_parted(here, flags, expected):
+    write(here / "f", "1\tone\n2\ttwo\n")
+    assert run("prepare", *flags.split(), out="out", **WHOLE).status == 0
+    assert by_split() == {"train": expected}
 
 
 def test_plain_text_is_stored_with_no_source(here):
@@ -135,10 +143,10 @@ def test_rows_of_one_source_become_one_item(here, flag, keys, form):
     write(here / "jsonl", "\n".join(map(json.dumps, records)))
     write(here / "csv", table([keys, *rows]))
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), here / "parquet")
-    assert run("prepare", **{flag: form, f"val_{flag}": form}, out="out").status == 0
-    texts = open_prepared("out").texts("val")
+    assert run("prepare", **{flag: form}, out="out", **WHOLE).status == 0
+    texts = open_prepared("out").texts("train")
     assert (texts.sources, texts.captions) == (["one", "two"], [["eins", "Eins"], ["zwei"]])
-    references = read_reference_table(form, Layout())
+    references = read_references(form, Layout(pairs=True))
     assert list(references.items()) == [("one", ["eins", "Eins"]), ("two", ["zwei"])]
 
 
@@ -150,5 +158,5 @@ def test_multi30k_prepares_from_its_gzip_files(real_data):
 
 
 def test_e2e_has_its_published_numbers_of_records_and_references(real_data):
-    references = read_reference_table(str(real_data / "e2e/testset_w_refs.csv"), Layout())
+    references = read_references(str(real_data / "e2e/testset_w_refs.csv"), Layout(pairs=True))
     assert (len(references), sum(map(len, references.values()))) == (630, 4693)

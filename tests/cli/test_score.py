@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from ssjax._src.prepare.captions import References
 from ssjax._src.prepare.items import Item
-from ssjax._src.prepare.results import read_results
+from ssjax._src.prepare.readers.columns import Layout
+from ssjax._src.prepare.results import Reading, read_results, read_systems
 from tests.prepare import samples
 from tests.prepare.samples import run, write
 
@@ -38,26 +39,32 @@ def score(tmp_path):
 def test_results_name_pictures_by_number_or_by_file(score, ids):
     result = score(_results(dict(zip(ids, PERFECT.values(), strict=True)))).result
     ones = dict.fromkeys(["bleu1", "bleu2", "bleu3", "bleu4", "rouge_l"], 1)
-    assert result == pytest.approx(ones | {"cider": 10, "scored": 3, "without_candidate": 0})
+    counts = {"scored": 3, "without_candidate": 0}
+    assert result == pytest.approx(ones | counts | {"cider": 10, "tokenize": "13a"})
 
 
 @pytest.mark.parametrize("form", [samples.as_csv, samples.as_tokens, samples.as_karpathy])
 def test_references_may_be_any_caption_file(score, form):
     results = _results({"z.jpg": "i j k l", "x.jpg": "a b x y"})
-    assert score(results, references=form(REFERENCES)).result["bleu1"] == pytest.approx(6 / 8)
+    result = score(results, "--subset", references=form(REFERENCES)).result
+    found = [result[key] for key in ("bleu1", "scored", "without_candidate")]
+    assert found == pytest.approx([6 / 8, 2, 1])
 
 
-def test_an_empty_candidate_is_scored(score):
-    result = score(_results(PERFECT | {100: ""})).result
-    assert (result["scored"], result["rouge_l"]) == pytest.approx((3, 2 / 3))
-    assert result["bleu4"] == pytest.approx(math.exp(1 - 12 / 8))
+@pytest.mark.parametrize("first", [{100: ""}, {100: None}, {}])
+def test_a_missing_candidate_costs_as_much_as_an_empty_one(score, first):
+    outcome = score(_results(first | {101: "e f g h", 102: "i j k l"}))
+    found = [outcome.result[key] for key in ("scored", "without_candidate", "rouge_l", "bleu4")]
+    assert found == pytest.approx([3, 1 - len(first), 2 / 3, math.exp(1 - 12 / 8)])
+    assert ("x.jpg" in outcome.err and "--subset" in outcome.err) == (not first)
 
 
-def test_references_without_a_candidate_are_counted_and_not_scored(score):
-    outcome = score(_results({100: "a b c d", 102: "i j k l"}))
-    assert [outcome.result[key] for key in ("scored", "without_candidate", "rouge_l")] == [2, 1, 1]
-    assert "1 of 3 items in the references have no candidate" in outcome.err
-    assert "y.jpg" in outcome.err
+def test_in_a_subset_a_system_still_answers_for_what_the_other_has(tmp_path):
+    sides = [write(tmp_path / str(n), _results({n: "a"})) for n in (100, 102)]
+    references = write(tmp_path / "references", samples.as_coco(REFERENCES))
+    known, found = read_systems(sides, Reading([references], Layout(), subset=True))
+    assert list(known) == ["x.jpg", "z.jpg"]
+    assert [list(side.values()) for side in found] == [["a", ""], ["", "a"]]
 
 
 @pytest.mark.parametrize(
@@ -158,7 +165,7 @@ def test_a_translation_that_begins_with_a_bracket_is_a_line_of_text(score, first
 
 @pytest.mark.parametrize("text", ['[{"image_id": 1, "caption": "a"', '{"id": 1, "text": "a"}'])
 def test_faulty_results_are_not_scored_as_a_line_of_text(score, text):
-    assert "candidates, line 1" in score(text, "--translation", references="a").refusal
+    assert "/candidates" in score(text, "--translation", references="a").refusal
 
 
 def test_a_blank_last_reference_is_a_line_if_its_candidate_is_not_blank(score):
@@ -168,17 +175,22 @@ def test_a_blank_last_reference_is_a_line_if_its_candidate_is_not_blank(score):
 
 
 def test_an_unknown_tokeniser_is_refused_with_the_choices(score):
-    assert "choose from none, zh, 13a" in score(_results(PERFECT), "--tokenize=chinese").refusal
+    assert "none, zh, 13a" in score(_results(PERFECT), "--tokenize=chinese").refusal
 
 
-def test_chinese_gets_a_warning_whose_advice_gives_sacrebleu_s_score(score):
-    ours, theirs = "那只猫在窗台上睡觉。", "那只狗在窗台上睡觉。"
-    plain = score(ours, "--translation", references=theirs)
-    assert (plain.result["sacrebleu"], "zh for Chinese" in plain.err) == (0, True)
-    split = score(ours, "--translation", "--tokenize=zh", references=theirs)
-    expected = sacrebleu.corpus_bleu([ours], [[theirs]], tokenize="zh").score
-    assert (split.result["sacrebleu"], split.result["wer"]) == (expected, 1 / 10)
-    assert "Chinese" not in split.err
+@pytest.mark.parametrize(
+    ("ours", "theirs", "name"),
+    [
+        ("那只猫在窗台上睡觉。", "那只狗在窗台上睡觉。", "zh"),
+        ("ねこがまどで寝る。", "いぬがまどで寝る。", "char"),
+    ],
+)
+def test_the_tokeniser_follows_the_references_script_and_is_named(score, ours, theirs, name):
+    outcome = score(ours, "--translation", references=theirs)
+    expected = sacrebleu.corpus_bleu([ours], [[theirs]], tokenize=name).score
+    assert (outcome.result["sacrebleu"], outcome.result["tokenize"]) == (expected, name)
+    forced = score(ours, "--translation", "--tokenize=13a", references=theirs)
+    assert (forced.result["sacrebleu"], "zh for Chinese" in forced.err) == (0, True)
 
 
 TABLE = 'mr,ref\n"a, b",x y z\nc,u v\n"a, b",x y\n7,w\n'
@@ -196,6 +208,7 @@ TABLE = 'mr,ref\n"a, b",x y z\nc,u v\n"a, b",x y\n7,w\n'
             for source, text in (("c", ""), ("7", "w"), ("a, b", "x y"))
         ),
         _results({3: "w", 1: "x y", 2: ""}),
+        '[{"mr": "a, b ", "output": " x y"}, {"mr": "c"}, {"mr": "7", "output": "w"}]',
     ],
 )
 def test_a_table_of_references_takes_candidates_in_any_form(score, candidates):
@@ -204,17 +217,62 @@ def test_a_table_of_references_takes_candidates_in_any_form(score, candidates):
     assert (found, outcome.err) == ([3, 2 / 5, 2 / 3], "")
 
 
-def test_columns_with_other_names_get_a_warning_and_can_be_named(score):
+def test_a_source_with_no_row_is_wholly_wrong(score):
+    result = score("mr,output\n7,w\n", "--translation", references=TABLE).result
+    assert [result[key] for key in ("exact_match", "wer", "without_candidate")] == [1 / 3, 4 / 5, 2]
+
+
+def test_a_list_in_a_cell_is_one_reference(score):
+    lists = ['["Oslo", "Rome"]', '["Bern", "Riga"]']
+    references = samples.table([("source", "target"), *enumerate(lists)])
+    result = score(f'{lists[0]}\n["Riga"]', "--translation", references=references).result
+    assert result["exact_match"] == 1 / 2
+
+
+@pytest.mark.parametrize("source", [{}, {"prompt": "Say it."}])
+@pytest.mark.parametrize("is_table", [False, True])
+def test_references_beside_outputs_are_one_item_a_row(tmp_path, source, is_table):
+    pairs = [("a b c", "a b c"), ("a b c", "a x c"), ("d e", "")]
+    rows = [source | {"gold": gold, "mine": mine} for gold, mine in pairs]
+    content = (
+        samples.table([rows[0], *(r.values() for r in rows)]) if is_table else json.dumps(rows)
+    )
+    path = write(tmp_path / "f", content)
+    named = {"caption_column": "gold", "candidate_column": "mine"}
+    result = run("score", "--translation", references=path, candidates=path, **named).result
+    assert [result[key] for key in ("scored", "exact_match", "wer")] == [3, 1 / 3, 3 / 8]
+
+
+def test_rows_in_another_order_are_not_paired_by_their_place(score):
+    flags = ("--translation", "--caption_column=gold", "--candidate_column=mine")
+    files = {"candidates": "id,mine\n2,b\n1,a\n", "references": "id,gold\n1,a\n2,b\n"}
+    assert (
+        "--source_column=id"
+        in score(files["candidates"], *flags, references=files["references"]).refusal
+    )
+    paired = score(
+        files["candidates"], *flags, "--source_column=id", references=files["references"]
+    )
+    assert paired.result["exact_match"] == 1
+
+
+def test_answers_to_different_instructions_are_not_references_of_one_input(score):
+    references = "instruction,input,output\nplural,cat,cats\nlength,cat,3\n"
+    assert "'instruction'" in score("cats", "--translation", references=references).refusal
+
+
+def test_columns_with_other_names_are_refused_until_they_are_named(score):
     table = "en\tde\tmine\nyes\tja\tja\nno\tnein\tnie\n"
-    assert "if it is a table, name its" in score(table, "--translation", references=table).err
+    assert "--caption_column" in score(table, "--translation", references=table).refusal
     named = ("--source_column=en", "--caption_column=de", "--candidate_column=mine")
     result = score(table, "--translation", *named, references=table).result
     assert (result["scored"], result["exact_match"]) == (2, 0.5)
 
 
-def test_records_with_other_keys_get_a_warning_and_can_be_named(score):
+def test_records_with_other_keys_are_named_or_read_as_lines(score):
     records = '{"question": "1 + 1", "answer": "2"}\n{"question": "2 + 2", "answer": "4"}\n'
-    assert "if it is a table, name its" in score("2\n5", "--translation", references=records).err
+    assert "--lines" in score("2\n5", "--translation", references=records).refusal
+    assert score(records, "--translation", "--lines", references=records).result["wer"] == 0
     named = ("--source_column=question", "--caption_column=answer")
     assert score("2\n5", "--translation", *named, references=records).result["exact_match"] == 0.5
 

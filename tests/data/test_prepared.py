@@ -1,4 +1,5 @@
 import json
+import os
 import pathlib
 import pickle
 import pwd
@@ -9,6 +10,7 @@ import sys
 import numpy as np
 import pytest
 
+from ssjax._src import files
 from ssjax._src.data import prepared as reader
 from ssjax._src.data.prepared import open_prepared
 from ssjax._src.data.stored import stored_corpus
@@ -160,3 +162,15 @@ def test_opening_a_large_dataset_reads_few_of_its_items(tmp_path, monkeypatch, h
 def test_a_dataset_opens_for_a_user_who_has_no_name(monkeypatch):
     monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
     assert open_prepared(str(RELEASED)).splits["train"] == 6
+
+
+def test_only_a_released_dataset_counts_as_stripped(tmp_path):
+    old, new = open_prepared(str(RELEASED)), open_prepared(_write(tmp_path))
+    assert (old.stripped, old.overlap, new.stripped) == (True, {}, False)
+
+
+@pytest.mark.parametrize("root", ["/gs", "/hf", "/s3", "/az"])
+def test_a_local_path_that_begins_as_a_bucket_s_name_stays_local(root):
+    folder = files.resolved(f"{root}/lab/data")
+    for path in (folder, files.absolute(str(folder)), (folder / "a").parent):
+        assert os.path.realpath(path) == f"{root}/lab/data"

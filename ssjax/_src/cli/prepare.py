@@ -9,7 +9,8 @@
   ssjax prepare --pairs=train.csv --val_pairs=val.csv --out=DIR
   ssjax prepare --text=sentences.txt.gz --out=DIR
 
-Prints the number of examples and captions in each split, and of captions skipped.
+Prints the number of examples and captions in each split, and of captions skipped. A training
+example that is also held out is left out of training, and counted.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags as absl_flags
 
+from ssjax._src.cli import scoring
 from ssjax._src.errors import UserError
 from ssjax._src.prepare.items import SPLITS, Item, merge
 
@@ -43,6 +45,9 @@ _NEEDS = {
     "source_column": ("pairs", "tfds"),
     "caption_column": (*_TABLES, "tfds"),
     "split_column": _TABLES,
+    "separator": _TABLES,
+    "ignore_columns": (*_TABLES, "tfds"),
+    "lines": ("text",),
 }
 _CONFLICTS = (
     ("features", "images"),
@@ -50,6 +55,7 @@ _CONFLICTS = (
     ("features", "image_size"),
     ("backbone", "image_size"),
     ("id_column", "source_column"),
+    *(("lines", name) for name in ("caption_column", "split_column", "separator")),
 )
 
 
@@ -98,12 +104,14 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     for split in SPLITS:
         text(f"{split}_list", f"The pictures of the {split} split, one name a line.")
     integer("split_seed", 0, "The seed of drawn splits.", 0, None)
+    description = "Keep the training examples that are also held out. Reports then say so."
+    absl_flags.DEFINE_bool("keep_overlap", False, description, flag_values=flags)
     text("id_column", "The picture's column: a name, a number from 1, or a path such as a[0].b.")
     text("caption_column", "The column or field of the captions, outputs or plain text.")
     text("source_column", "The column or field of the source sentences.")
     text("split_column", "The column that says train, val or test.")
     text("image_column", "The field of the pictures in a TFDS dataset.")
-    text("encoding", "The text files' encoding, if it is not UTF-8, UTF-16 or Windows-1252.")
+    scoring.define_tables(flags)
 
 
 def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
@@ -118,8 +126,8 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         flags.id_column or flags.source_column,
         flags.caption_column,
         flags.split_column,
-        flags.encoding,
         pairs=bool(flags.pairs or flags.source_column),
+        **scoring.tables(flags),
     )
     given: FeatureFile | Pictures | None = FeatureFile(flags.features) if flags.features else None
     if flags.tfds:
@@ -147,6 +155,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         seed=flags.split_seed,
         overwrite=flags.overwrite,
         subset=flags.subset,
+        keep_overlap=flags.keep_overlap,
     )
     print(json.dumps(counts))
 
@@ -202,13 +211,13 @@ def _read_files(flags: absl_flags.FlagValues, layout: Layout) -> list[Item]:
             if split and item.split not in (None, split):
                 raise UserError(
                     f"{item.where}: the file is given as the {split} split, but says {item.split}; "
-                    "give a file that has its own splits alone"
+                    "give a file that has its own splits alone, or leave its column of splits out "
+                    "with --ignore_columns"
                 )
             item.split, item.home = item.split or split, home
             items.append(item)
     if other := next((i for i in items if (i.source is None) != (items[0].source is None)), None):
         raise UserError(f"{other.where}: some files have prompts and some do not; give one kind")
-    # A sentence may occur in two of the splits that a user gives; a picture may not.
     return merge(items) if flags.captions else items
 
 

@@ -5,8 +5,8 @@
   ssjax score --translation --lowercase --references=test.csv --candidates=outputs.tsv
 
 Prints BLEU-1 to 4, ROUGE-L and CIDEr-D for captions. With --translation: sacreBLEU, chrF, the word
-and character error rates, exact match, ROUGE-L and CIDEr-D. Both come with the number of items that
-were scored, and the number that have references but no candidate.
+and character error rates, exact match, ROUGE-L and CIDEr-D. Both come with the tokeniser's name,
+the number of items that were scored, and the number with no candidate, which are scored as empty.
 """
 
 from collections.abc import Sequence
@@ -49,11 +49,9 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     from ssjax.config import Eval
 
     references, (results,) = read_systems([flags.candidates], scoring.reading(flags))
-    # In the references' order, so that rounding does not depend on the order of the results.
-    keys = [key for key in references if key in results]
-    texts = [results[key] for key in keys], [references[key] for key in keys]
+    texts = list(results.values()), list(references.values())
     settings = Eval(**scoring.matching(flags))
     scores = score_given(*texts, settings, translation=flags.translation).scores
     del scores["estimates"]
-    counts = {"scored": len(keys), "without_candidate": len(references) - len(keys)}
+    counts = {"scored": len(results), "without_candidate": results.missing}
     print(files.to_json(scores | matching.record(settings) | counts))

@@ -115,8 +115,6 @@ class Reader:
         if self._tokeniser is not None:
             if warning := unknown_warning(self._tokeniser, inputs):
                 _log.warning(warning)
-            if self._tokeniser.prompt:  # As `prepare` did, or the prompt would be another.
-                inputs = [text.strip() for text in inputs]
             return self._tokeniser.source_rows(inputs).__getitem__
 
         def read(items: np.ndarray) -> np.ndarray:

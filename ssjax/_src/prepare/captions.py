@@ -10,8 +10,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from ssjax._src.errors import UserError
 from ssjax._src.prepare.items import Item, Skipped, composed, merge, without_blanks
+from ssjax._src.prepare.readers import unread
 from ssjax._src.prepare.readers.columns import Layout, are_named
 from ssjax._src.prepare.readers.folders import read_caption_folder
+from ssjax._src.prepare.readers.header import table_like
 from ssjax._src.prepare.readers.json_values import looks_like_json
 from ssjax._src.prepare.readers.parallel import split_lines
 from ssjax._src.prepare.readers.records import read_json, read_parquet
@@ -23,8 +25,7 @@ _log = logging.getLogger("ssjax")
 
 def read_captions(path: str, layout: Layout | None = None) -> list[Item]:
     """Returns one item for each picture or source in the file, in order of first appearance."""
-    layout = layout or Layout()
-    items = merge(_rows(path, layout))
+    items = merge(_examples(path, layout or Layout()))
     if not any(any(item.captions) for item in items):
         raise UserError(f"{path} holds no captions")
     return items
@@ -35,7 +36,7 @@ def read_plain_text(path: str, layout: Layout, split: str | None = None) -> list
 
     Rows with a `prompt` and a `completion` are read as pairs, unless the layout names a column.
     """
-    rows = list(_rows(path, dataclasses.replace(layout, text=True)))
+    rows = _examples(path, dataclasses.replace(layout, text=True))
     if not any(any(row.captions) for row in rows):
         raise UserError(f"{path} holds no text")
     if rows[0].source is not None:
@@ -49,6 +50,25 @@ def read_plain_text(path: str, layout: Layout, split: str | None = None) -> list
     ]
 
 
+def read_scored_rows(path: str, layout: Layout) -> list[Item]:
+    """Returns one item a row. Scores take no notice of outer white space, or of a pair's split."""
+    rows = list(_rows(path, layout))
+    if not rows:
+        raise UserError(f"{path} holds no captions")
+    for row in rows:
+        row.captions = [caption.strip() for caption in row.captions]
+        if layout.pairs:
+            row.id, row.split = composed(row.id.strip()), None
+    return rows
+
+
+def _examples(path: str, layout: Layout) -> list[Item]:
+    rows = list(_rows(path, layout))
+    unread.take_split(rows, path)
+    unread.refuse_prompts(rows, path, layout)
+    return rows
+
+
 def _rows(path: str, layout: Layout) -> Iterable[Item]:
     if os.path.isdir(os.path.expanduser(path)) and not layout.pairs:
         return read_caption_folder(path, layout.encoding)
@@ -57,19 +77,24 @@ def _rows(path: str, layout: Layout) -> Iterable[Item]:
         return _with_sources(functools.partial(read_parquet, data, path), layout)
     text = decode(data, path, layout.encoding)
     del data
-    if layout.text and _is_prose(text, path, layout):
-        if all("\t" in line.strip() for line in text[:10_000].split("\n")[:5] if line):
-            _log.warning(f"{path} is read as whole lines; for a table, give --caption_column")
+    if layout.text and (layout.lines or _is_prose(text, path, layout)):
+        if not layout.lines and (first := table_like(text)):
+            raise UserError(
+                f"{path} looks like a table, whose line {first.line} is {first.cells[:8]!r:.120}; "
+                "name the text's column with --caption_column, or read whole lines with --lines"
+            )
         lines = enumerate(split_lines(text, path), 1)
         return (Item("", [line] if line else [], f"{path}, line {n}") for n, line in lines)
-    read = read_json if looks_like_json(text) else read_table
+    read = read_json if looks_like_json(text) and not layout.separator else read_table
     return _with_sources(functools.partial(read, text, path), layout)
 
 
 def _with_sources(read: Callable[[Layout], Iterator[Item]], layout: Layout) -> Iterator[Item]:
     """What `read` yields. A pair's id is its source, and prompts make pairs of plain text."""
     if layout.text and layout.caption_column is None:
-        pairs = Layout("prompt", "completion", layout.split_column, pairs=True)
+        pairs = dataclasses.replace(
+            layout, id_column="prompt", caption_column="completion", pairs=True, text=False
+        )
         with contextlib.suppress(UserError):
             layout = pairs if next(read(pairs), None) else layout
     for item in read(layout):
@@ -83,7 +108,8 @@ def _is_prose(text: str, path: str, layout: Layout) -> bool:
     has_keys = looks_like_json(text) and '":' in text[:1000]
     header = re.match(r'\s*[\w"]*([,;|\t][\w"]*)+\n', text[:1000])
     has_header = header and are_named(re.split(r"[,;|\t]", header[0]), layout)
-    return not (layout.caption_column or layout.split_column or named or has_keys or has_header)
+    flagged = layout.caption_column or layout.split_column or layout.separator or layout.ignored
+    return not (flagged or named or has_keys or has_header)
 
 
 class References(Mapping[str, list[str]]):
@@ -120,7 +146,9 @@ class References(Mapping[str, list[str]]):
 def read_references(path: str, layout: Layout | None = None) -> References:
     """Reads references for scoring. Empty and flagged ones are left out, with a warning."""
     layout = layout or Layout()
-    items = read_captions(path, layout)
+    rows = read_scored_rows(path, layout)
+    unread.refuse_mixed(rows, path)
+    items = merge(rows)
     for item in items:
         if not item.id and any(item.captions):
             lacks = "has no source" if layout.pairs else "names no picture"
@@ -129,15 +157,9 @@ def read_references(path: str, layout: Layout | None = None) -> References:
     skipped = Skipped()
     items = without_blanks(items, skipped)
     skipped.refuse_if_most(items, "check that the right column holds the captions")
+    if not items:
+        raise UserError(f"{path} holds no captions")
     skipped.log()
     if rejected:
         _log.warning(f"{len(rejected):,} item(s) have only flagged references and are not scored")
     return References(items, rejected)
-
-
-def read_reference_table(path: str, layout: Layout) -> dict[str, list[str]]:
-    """Reads a table or records of pairs: each source's references, in order of first appearance."""
-    references: dict[str, list[str]] = {}
-    for source, texts in read_references(path, dataclasses.replace(layout, pairs=True)).items():
-        references.setdefault(composed(source), []).extend(texts)
-    return references

@@ -70,8 +70,8 @@ class Extraction:
 
     def run(
         self, pictures: Iterable[tuple[Item, bytes]], total: int, skipped: Skipped
-    ) -> list[Item]:
-        """Extracts what the cache lacks. Returns the items whose picture is not damaged."""
+    ) -> tuple[list[Item], list[str]]:
+        """Extracts what the cache lacks. Returns the items whose picture is whole, and its hash."""
         batch: dict[str, np.ndarray] = {}
         progress = tqdm.tqdm(
             self._decode_ahead(pictures), "pictures", total, mininterval=2, delay=2, unit=""
@@ -91,7 +91,7 @@ class Extraction:
             self._save(batch)
         kept = [item for item, _ in self._done]
         skipped.refuse_if_most(kept, "check that the files are whole pictures")
-        return kept
+        return kept, [key for _, key in self._done]
 
     def __iter__(self) -> Iterator[tuple[Item, np.ndarray]]:
         """Yields the items that `run` returned, with their arrays."""

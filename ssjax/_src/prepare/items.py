@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from ssjax._src.data.prepared import Texts
 from ssjax._src.errors import UserError
@@ -26,7 +27,7 @@ class Item:
 
     Attributes:
       id: The picture's name as the file gives it; empty if the file gives none.
-      captions: Raw text, `composed` and without outer white space. A reader keeps the empty ones.
+      captions: Raw text, `composed`. A reader keeps the empty ones.
       where: The file and line of its first caption, for messages.
       split: One of `SPLITS`, if the file says.
       number: COCO's numeric id, or the line number of a sentence.
@@ -34,6 +35,7 @@ class Item:
       source: The sentence to translate.
       home: The caption file's folder, where the picture is looked for first.
       rejected: The number of further captions that the file flags as not to be used.
+      unread: The other cells of its row, by their column's name or number, until rows are merged.
     """
 
     id: str
@@ -45,6 +47,7 @@ class Item:
     source: str | None = None
     home: str = ""
     rejected: int = 0
+    unread: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.captions = [composed(caption) for caption in self.captions]
@@ -69,13 +72,13 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def checked_text(value: object, where: str, what: str = "caption") -> str:
-    """Returns `value` without outer white space, if it is text within the length limit."""
+def checked_text(value: object, where: str, what: str = "caption", *, strip: bool = True) -> str:
+    """Returns `value` if it is text within the length limit. White space alone is empty."""
     if value is None:
         return ""
     if not isinstance(value, str):
         raise UserError(f"{where}: the {what} must be text, found {value!r:.60}")
-    text = value.strip()
+    text = value.strip() if strip or value.isspace() else value
     if len(text) > MAX_CHARACTERS:
         raise UserError(
             f"{where}: the {what} has {len(text):,} characters and the limit is "
@@ -88,19 +91,27 @@ def checked_text(value: object, where: str, what: str = "caption") -> str:
     return text
 
 
-def checked_split(value: object, where: str) -> str | None:
+def checked_split(value: object, where: str, column: str = "COLUMN") -> str | None:
     """Returns the one of `SPLITS` that `value` names, or None if it is empty."""
     name = checked_text(value, where, "split").lower()
     if name and name not in SPLIT_NAMES:
-        raise UserError(f"{where}: unknown split {name!r}; write train, val or test")
+        raise UserError(
+            f"{where}: unknown split {name!r}; write train, val or test, or if the column is not "
+            f"the split, give --ignore_columns={column}"
+        )
     return SPLIT_NAMES.get(name)
 
 
 def merge(rows: Iterable[Item]) -> list[Item]:
-    """Joins the rows that share an id and a home, in order of first appearance."""
-    items: dict[tuple[str, str | int], Item] = {}
+    """Joins the rows that share an id and a home, in order of first appearance.
+
+    A source may be in two splits, and is then two items. A picture may not.
+    """
+    items: dict[tuple[str | None, str | int], Item] = {}
     for row in rows:
-        item = items.setdefault((row.home, row.id or len(items)), row)
+        place = row.home if row.source is None else row.split
+        item = items.setdefault((place, row.id or len(items)), row)
+        row.unread = {}
         if item is row:
             continue
         if item.split and row.split and item.split != row.split:

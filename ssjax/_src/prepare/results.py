@@ -1,21 +1,20 @@
 """A system's outputs, each paired with its references."""
 
+import contextlib
 import dataclasses
+import itertools
 import logging
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ssjax._src.errors import UserError
-from ssjax._src.prepare.captions import (
-    References,
-    read_captions,
-    read_reference_table,
-    read_references,
-)
+from ssjax._src.prepare.captions import References, read_references, read_scored_rows
 from ssjax._src.prepare.items import Item, checked_text, composed
 from ssjax._src.prepare.readers import columns
 from ssjax._src.prepare.readers.columns import Layout
+from ssjax._src.prepare.readers.header import table_like
 from ssjax._src.prepare.readers.json_values import looks_like_json, parse_values
 from ssjax._src.prepare.readers.parallel import aligned, split_lines
 from ssjax._src.prepare.readers.text import read_text
@@ -32,33 +31,47 @@ _log = logging.getLogger("ssjax")
 
 
 class Reading(NamedTuple):
-    """What the user said about the files. `layout.pairs` is set for texts that have a source."""
+    """What the user said about the files. `layout.pairs` is set for texts that have a source.
+
+    With `subset`, an item that no file has a candidate for is not scored.
+    """
 
     references: Sequence[str]
     layout: Layout
     candidate_column: str | None = None
+    subset: bool = False
 
 
-def read_systems(paths: Sequence[str], reading: Reading) -> tuple[References, list[dict[str, str]]]:
-    """The references, and each file's candidates by their key there.
+class Outputs(dict[str, str]):
+    """A system's text for each item, in the references' order. `missing` items had none."""
 
-    It warns of the keys that have no candidate.
-    """
+    missing: int
+
+
+def read_systems(paths: Sequence[str], reading: Reading) -> tuple[References, list[Outputs]]:
+    """The references, and each file's candidates by their key there. A missing one is empty."""
     layout = reading.layout
     if not layout.pairs:
-        references = read_references(reading.references[0], layout)
-        found = [read_results(path, references, encoding=layout.encoding) for path in paths]
+        known = read_references(reading.references[0], layout)
+        found = [read_results(path, known, encoding=layout.encoding) for path in paths]
     else:
         texts = [_unless_table(path, layout) for path in reading.references]
-        read = _with_tables if None in texts else _with_lines
-        references, found = read(paths, reading, texts)
-    for candidates in found:
-        if missing := [key for key in references if key not in candidates]:
+        is_by_source = None in texts and not _is_by_row(paths, reading)
+        known, found = (_with_tables if is_by_source else _with_lines)(paths, reading, texts)
+    keys = [key for key in known if not reading.subset or any(key in side for side in found)]
+    if not keys:
+        raise UserError(f"{paths[0]} has no candidate for any item that has references")
+    systems = [Outputs({key: side.get(key, "") for key in keys}) for side in found]
+    for path, side, outputs in zip(paths, found, systems, strict=True):
+        outputs.missing = sum(key not in side for key in known)
+        if empty := [key for key in keys if key not in side]:
             _log.warning(
-                f"{len(missing):,} of {len(references):,} items in the references have no "
-                f"candidate and are not scored; the first is {missing[0]!r:.80}"
+                f"{path} has no candidate for {len(empty):,} of {len(keys):,} items, which are "
+                f"scored as empty; the first is {empty[0]!r:.80}"
+                + ". If the references cover more than was asked, give --subset"
+                * (not reading.subset)
             )
-    return references, found
+    return References([Item(key, known[key], "") for key in keys]), systems
 
 
 def read_results(
@@ -79,7 +92,41 @@ def _unless_table(path: str, layout: Layout) -> str | None:
     if layout.id_column or layout.caption_column or path.lower().endswith(".parquet"):
         return None
     text = read_text(path, layout.encoding)
-    return None if columns.matches(_header(text, path, layout), "caption") else text
+    is_table = layout.separator or columns.matches(_header(text, path, layout), "caption")
+    return None if is_table and not layout.lines else text
+
+
+def _column(path: str, layout: Layout, name: str | None) -> list[Item]:
+    """Each row's texts in one column, whatever their source."""
+    alone = dataclasses.replace(
+        layout, id_column=None, caption_column=name, pairs=False, text=True, lines=False
+    )
+    return read_scored_rows(path, alone)
+
+
+def _is_by_row(paths: Sequence[str], reading: Reading) -> bool:
+    """Whether a row is an item: with no sources, or with differing outputs beside equal ones."""
+    path, layout = reading.references[0], reading.layout
+    if layout.caption_column and not layout.id_column:
+        names = list(_column(path, layout, layout.caption_column)[0].unread)
+        if not columns.matches(names, "source"):
+            return True
+    files = {os.path.realpath(os.path.expanduser(each)) for each in (*paths, *reading.references)}
+    if len(files) > 1 or not reading.candidate_column:
+        return False
+    with _as_candidates():
+        beside = dataclasses.replace(layout, caption_column=reading.candidate_column)
+        rows = {(row.id, *row.captions) for row in read_scored_rows(path, beside)}
+    return len({source for source, *_ in rows if source}) < len(rows)
+
+
+@contextlib.contextmanager
+def _as_candidates() -> Iterator[None]:
+    """The readers know the candidates' column by the references' flag."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(str(error).replace("--caption_column", "--candidate_column")) from None
 
 
 def _header(text: str, path: str, layout: Layout) -> list[str]:
@@ -93,50 +140,83 @@ def _header(text: str, path: str, layout: Layout) -> list[str]:
     else:
         lines = head.split("\n")[: 50 if _DELIMITED.search(path) else 1]
         rows = [[cell.strip(' "') for cell in re.split("[\t|;,]", line)] for line in lines]
-    named = (row for row in rows if columns.matches(row, "source", layout.id_column))
+    named = (r for r in rows if columns.matches(layout.visible(r), "source", layout.id_column))
     return next(([*filter(None, row)] for row in named if any(row[1:])), [])
 
 
-def _lines(text: str, path: str, flags: str) -> list[str]:
-    lines = split_lines(composed(text), path)
-    has_tabs = all("\t" in line for line in lines if line)
-    if has_tabs or _DELIMITED.search(path) or _RECORDS.match(text):
-        _log.warning(
-            f"{path} is read as one whole sentence a line; if it is a table, name its columns with "
-            f"--source_column and {flags}"
+def _lines(text: str, path: str, layout: Layout, flag: str) -> list[str]:
+    if not layout.lines and (_DELIMITED.search(path) or _RECORDS.match(text) or table_like(text)):
+        raise UserError(
+            f"{path} looks like a table or like records; name its column with {flag} (and its "
+            "sources, if it has any, with --source_column), or read whole lines with --lines"
         )
-    return lines
+    return split_lines(composed(text), path)
 
 
 def _with_lines(
-    paths: Sequence[str], reading: Reading, texts: Sequence[Any]
+    paths: Sequence[str], reading: Reading, texts: Sequence[str | None]
 ) -> tuple[References, list[dict[str, str]]]:
-    """An id is a line's number, from 1. A blank line is an empty reference, as in sacreBLEU.
+    """An id is a line's or row's number, from 1. A blank is an empty reference, as in sacreBLEU.
 
     Only the last lines are not counted, and only where they are blank in every file.
     """
-    first = reading.references[0]
-    if reading.candidate_column:
-        raise UserError(
-            f"--candidate_column needs references with sources, and {first} is read as lines; if "
-            "it is a table, name its columns with --source_column and --caption_column"
-        )
-    files = zip(reading.references, texts, strict=True)
-    streams = aligned([(path, _lines(text, path, "--caption_column")) for path, text in files])
-    rows = enumerate(zip(*streams, strict=True), 1)
-    items = [Item(str(n), list(row), f"{first}, line {n}") for n, row in rows]
-    found = []
-    for path in paths:
-        text = read_text(path, reading.layout.encoding)
-        if _RECORDS.match(text):
-            found.append(_by_id(_entries(text, path), References(items)))
-            continue
-        joined = ["".join(item.captions) for item in items]
-        lines, _ = aligned([(path, _lines(text, path, "--candidate_column")), (first, joined)])
-        found.append({str(n): line for n, line in enumerate(lines, 1)})
+    first, layout = reading.references[0], reading.layout
+    streams, tables = [], []
+    for path, text in zip(reading.references, texts, strict=True):
+        if text is None:
+            tables.append(_column(path, layout, layout.caption_column))
+            each = itertools.zip_longest(*(row.captions or [""] for row in tables[-1]))
+            streams += [(path, list(stream)) for stream in each]
+        else:
+            streams.append((path, _lines(text, path, layout, "--caption_column")))
+    items = [
+        Item(str(n), [text for text in row if text is not None], f"{first}, line {n}")
+        for n, row in enumerate(zip(*aligned(streams), strict=True), 1)
+    ]
+    found = [_for_lines(path, items, tables, reading) for path in paths]
     while items and not any([*items[-1].captions, *(side.get(items[-1].id) for side in found)]):
         items.pop()
-    return References(items), [{i.id: side[i.id] for i in items if i.id in side} for side in found]
+    return References(items), found
+
+
+def _for_lines(
+    path: str, items: Sequence[Item], tables: Sequence[list[Item]], reading: Reading
+) -> dict[str, str]:
+    layout = reading.layout
+    if reading.candidate_column:
+        with _as_candidates():
+            rows = _column(path, layout, reading.candidate_column)
+        for table in tables:
+            _require_same_order(rows, table, path)
+        lines = list(map(_only, rows))
+    elif _is_results(text := read_text(path, layout.encoding), layout):
+        return _by_id(_entries(text, path), References(items))
+    else:
+        lines = _lines(text, path, layout, "--candidate_column")
+    joined = ["".join(item.captions) for item in items]
+    lines, _ = aligned([(path, lines), (reading.references[0], joined)])
+    return {str(n): line for n, line in enumerate(lines, 1)}
+
+
+def _require_same_order(rows: Sequence[Item], table: Sequence[Item], path: str) -> None:
+    """Rows are paired by their place, which a column of both files can show to be wrong."""
+    for name in sorted(rows[0].unread.keys() & table[0].unread.keys()):
+        ours, theirs = ([str(row.unread.get(name)) for row in side] for side in (rows, table))
+        if ours != theirs and sorted(ours) == sorted(theirs):
+            raise UserError(
+                f"{path} has its {name!r} in another order than the references; pair the rows by "
+                f"it with --source_column={name}, or by their place with --ignore_columns={name}"
+            )
+
+
+def _is_results(text: str, layout: Layout) -> bool:
+    return not layout.lines and bool(_RECORDS.match(text)) and "image_id" in text[:100_000]
+
+
+def _only(row: Item) -> str:
+    if len(set(row.captions)) > 1:
+        raise UserError(f"{row.where}: the row has several candidates; keep one")
+    return next(iter(row.captions), "")
 
 
 def _with_tables(
@@ -150,7 +230,7 @@ def _with_tables(
                 f"{path} is read as lines, and another file of references as a table; give all "
                 "of them in one form"
             )
-        for source, references in read_reference_table(path, reading.layout).items():
+        for source, references in read_references(path, reading.layout).items():
             by_source.setdefault(source, []).extend(references)
     numbered = enumerate(by_source.items(), 1)
     known = References([Item(source, each, "", number=n) for n, (source, each) in numbered])
@@ -164,12 +244,12 @@ def _for_sources(path: str, references: References, reading: Reading) -> dict[st
         raise UserError(f"{path}: name its column of outputs with --candidate_column")
     text = read_text(path, reading.layout.encoding)
     names = _header(text, path, reading.layout)
-    if names and "image_id" not in names:
+    if names and "image_id" not in names and not reading.layout.lines:
         column = _output_column(names, path, reading.layout)
         return _by_source(path, references, reading.layout, column)
-    if _RECORDS.match(text):
+    if _is_results(text, reading.layout):
         return _by_id(_entries(text, path), references)
-    lines = _lines(text, path, "--candidate_column")
+    lines = _lines(text, path, reading.layout, "--candidate_column")
     if len(lines) < len(references) or any(lines[len(references) :]):
         raise UserError(
             f"{path} has {len(lines):,} lines, and the references have {len(references):,} "
@@ -193,19 +273,17 @@ def _output_column(names: Sequence[str], path: str, layout: Layout) -> str:
 
 def _by_source(path: str, references: References, layout: Layout, column: str) -> dict[str, str]:
     """An output may be repeated on each of its source's rows, as beside several references."""
-    try:
-        items = read_captions(path, dataclasses.replace(layout, caption_column=column))
-    except UserError as error:  # The reader knows that column by the references' flag.
-        raise UserError(str(error).replace("--caption_column", "--candidate_column")) from None
+    with _as_candidates():
+        items = read_scored_rows(path, dataclasses.replace(layout, caption_column=column))
     sources, candidates = set(references), dict[str, str]()
     for item in items:
-        source = composed(item.id)
+        source, text = item.id, _only(item)
         if source not in sources:
             raise UserError(
                 f"{item.where}: the source {source!r:.120} has no reference; the references' "
                 f"sources look like {next(iter(references))!r:.120}"
             )
-        if len({candidates.setdefault(source, item.captions[0]), *item.captions}) > 1:
+        if candidates.setdefault(source, text) != text:
             raise UserError(
                 f"{item.where}: the source {source!r:.120} has several candidates; keep one"
             )

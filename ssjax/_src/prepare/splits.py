@@ -41,14 +41,17 @@ def apply_lists(
 ) -> None:
     """Sets every item's split from files of one name a line.
 
-    A name is an id, a numeric id, or a file name without its extension. With no training list,
-    the items that are in no list are for training. If `strict`, most of a list must be known.
+    A name is an id, a numeric id, or a file name without its extension. An item in no list keeps
+    its split, unless that split has a list, and is for training if it had none. An item that was
+    held out is never trained on. If `strict`, most of a list must be known.
     """
     known: dict[str, list[Item]] = {}
-    for item in items:
-        known.setdefault(os.path.splitext(item.id)[0], []).append(item)
-    known |= {str(item.number): [item] for item in items if item.number is not None}
-    known |= {item.id: [item] for item in items}
+    for name_of in (_stem, _number, lambda item: item.id.strip()):
+        named: dict[str, list[Item]] = {}
+        for item in items:
+            named.setdefault(name_of(item), []).append(item)
+        known |= named
+    before = {id(item): item.split for item in items}
     for item in items:
         item.split = None
     for split, path in lists.items():
@@ -60,6 +63,12 @@ def apply_lists(
                         f"{path}, line {line}: {name} is also in {lists[item.split]}; "
                         "keep it in one list"
                     )
+                if split == "train" and before[id(item)] in ("val", "test"):
+                    raise UserError(
+                        f"{path}, line {line}: {name} is held out, in the {before[id(item)]} split "
+                        f"({item.where}); remove it from the list, or if a column says so, leave "
+                        "that out with --ignore_columns"
+                    )
                 item.split = split
         if unknown := [(line, name) for line, name in names if name not in known]:
             message = (
@@ -69,9 +78,17 @@ def apply_lists(
             if strict and len(unknown) * 2 > len(names):
                 raise UserError(f"{message}; write one name a line, such as {items[0].id!r:.80}")
             _log.warning(message)
-    if "train" not in lists:
-        for item in items:
-            item.split = item.split or "train"
+    for item in items:
+        if item.split is None and (own := before[id(item)] or "train") not in lists:
+            item.split = own
+
+
+def _stem(item: Item) -> str:
+    return os.path.splitext(item.id)[0]
+
+
+def _number(item: Item) -> str:
+    return "" if item.number is None else str(item.number)
 
 
 def without_unassigned(items: Sequence[Item], skipped: Skipped) -> list[Item]:

@@ -38,6 +38,9 @@ class Layout:
     Attributes:
       pairs: The rows pair a source sentence with a caption; `id_column` is the source's.
       text: The rows hold a caption and nothing that it describes.
+      separator: What parts a table's columns, if it was named. A space stands for any white space.
+      ignored: The names of columns to pass over.
+      lines: A file with no column named for it is whole lines, whatever it looks like.
     """
 
     id_column: str | None = None
@@ -46,6 +49,25 @@ class Layout:
     encoding: str | None = None
     pairs: bool = False
     text: bool = False
+    separator: str | None = None
+    ignored: tuple[str, ...] = ()
+    lines: bool = False
+
+    @property
+    def strips(self) -> bool:
+        """Whether records' texts lose their outer white space, as a picture's captions do."""
+        return not (self.pairs or self.text)
+
+    def ignores(self, name: str) -> bool:
+        """Whether the column is to be passed over, or is nested in one that is."""
+        own = f"{name.strip()}.".lower()
+        return any(own.startswith(f"{ignored.strip()}.".lower()) for ignored in self.ignored)
+
+    def visible(self, names: Sequence[str]) -> Sequence[str]:
+        """`names`, with one that suggests no role in the place of each that is ignored."""
+        return (
+            [f"{n} (ignored)" if self.ignores(n) else n for n in names] if self.ignored else names
+        )
 
     @property
     def needed(self) -> dict[str, str | None]:
@@ -82,7 +104,7 @@ def matches(names: Sequence[str], role: str, given: str | None = None) -> list[i
 def are_named(names: Sequence[str], layout: Layout) -> bool:
     """Whether `names` has every column that is needed, as a header or a record does."""
     return all(
-        matches(names, role, None if (given or "").isdecimal() else given)
+        matches(layout.visible(names), role, None if (given or "").isdecimal() else given)
         for role, given in layout.needed.items()
     )
 
@@ -111,7 +133,7 @@ def find_roles(
     names: Sequence[str], where: str, layout: Layout, kinds: Sequence[str] = ()
 ) -> dict[str, list[int]]:
     """The columns of each role, a source's under "id". `kinds` are roles that the cells suggest."""
-    roles = {}
+    roles, names = {}, layout.visible(names)
     for role, given in (layout.needed | {"split": layout.split_column}).items():
         held = [i for i, kind in enumerate(kinds) if kind == role]
         by_name = not kinds or given is not None or (role == "caption" and len(held) > 1)

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import dataclasses
 import itertools
 import json
 import logging
@@ -11,8 +12,8 @@ from collections.abc import Iterator
 
 from ssjax._src.errors import UserError
 from ssjax._src.prepare.items import MAX_CHARACTERS, Item, checked_split, checked_text
-from ssjax._src.prepare.readers.cells import Row, read_rows
-from ssjax._src.prepare.readers.columns import Layout, find_roles, is_picture_name
+from ssjax._src.prepare.readers.cells import OTHER_SEPARATOR, SEPARATORS, Row, read_rows
+from ssjax._src.prepare.readers.columns import Layout, find_roles, is_picture_name, normalise
 from ssjax._src.prepare.readers.header import Header, find_header
 
 _TOKEN_SUFFIX = re.compile(r"(\.\w+)(?:#[\w-]+)+#\d+$|#\d+$")
@@ -20,6 +21,12 @@ _WHOLE_NUMBER = re.compile(r"(\d{1,19})(?:[.,]0+)?")  # pandas writes 7.0 in a c
 _SPACED_NAME = re.compile(r"^ *((?=\S*(?:\d|\.\w))[^\s,;|]++)(?: ++(?![,;|])|$)", re.MULTILINE)
 _COUNTER_AND_CAPTION = re.compile(r"\s*(\d+)\s+(.*)", re.DOTALL)
 _LIST = re.compile(r"""\[\s*["'].*["']\s*\]""", re.DOTALL)
+_MOST_TITLES = 3
+# CMUdict's form. It numbers a word's further pronunciations, and has two kinds of comment.
+_ARPABET = re.compile(
+    r"^(\S+?)(?:\(\d+\))?((?:[ \t]+[A-Z]{1,2}[012]?)+)(?: +#.*| *)$", re.MULTILINE
+)
+_COMMENT = re.compile(r"^;;;.*", re.MULTILINE)
 
 _log = logging.getLogger("ssjax")
 
@@ -28,10 +35,19 @@ def read_table(text: str, path: str, layout: Layout) -> Iterator[Item]:
     """Yields one item a row."""
     text, header = _with_header(text, path, layout)
     names, roles = [name.strip().lower() for name in header.names], header.roles
-    for row in read_rows(text, header.separator, path):
+    rows = read_rows(text, header.separator, path, header.line)
+    _pass_over([row for row in rows if row.line < header.line], header, path)
+    read = {index for role in ("id", "caption", "split") for index in roles[role]}
+    labels = {i: name.strip() or str(i + 1) for i, name in enumerate(header.names) if i not in read}
+    unread = {index: label for index, label in labels.items() if not layout.ignores(label)}
+    # A text's target may itself be a list, so only a column's name can say that it holds several.
+    several = {
+        i
+        for i in roles["caption"]
+        if layout.strips or normalise(names[i]) in ("refs", "references")
+    }
+    for row in rows:
         where = f"{path}, line {row.line}"
-        if row.line < header.line:
-            _log.warning(f"{where}: taken for a title or a header: {row.cells[:5]!r:.100}")
         # Files joined end to end repeat their header.
         is_header = any(names) and [c.strip().lower() for c in row.cells[: len(names)]] == names
         if row.line < header.line + header.is_named or is_header:
@@ -43,30 +59,74 @@ def read_table(text: str, path: str, layout: Layout) -> Iterator[Item]:
             bare = _TOKEN_SUFFIX.sub(r"\1", name)
             name = bare if not any(names) or "." in bare else name
             name = _digits(name) or name
-        captions = [checked_text(c, where) for i in roles["caption"] for c in _unpack(cells[i])]
+        texts = (_unpack(cells[i]) if i in several else [cells[i]] for i in roles["caption"])
+        captions = [checked_text(caption, where) for each in texts for caption in each]
         if len(roles["caption"]) > 1:
             captions = [caption for caption in captions if caption] or [""]
         digits = _digits(cells[roles["number"][0]]) if len(roles["number"]) == 1 else None
         number = int(digits) if digits else None
-        yield Item(name, captions, where, checked_split(split, where), number)
+        others = {label: cells[index].strip() for index, label in unread.items()}
+        yield Item(name, captions, where, checked_split(split, where), number, unread=others)
+
+
+def _pass_over(above: list[Row], header: Header, path: str) -> None:
+    """Names the rows above the table, unless they look like its own."""
+    full = [row for row in above if sum(map(bool, row.cells)) >= max(len(header.names), 2)]
+    if len(full) > _MOST_TITLES:
+        raise UserError(
+            f"{path}: the table seems to begin at line {header.line}, but {len(full)} rows above "
+            "it have as many cells; remove them, or put a header on the first line"
+        )
+    for row in above:
+        _log.warning(
+            f"{path}, line {row.line}: taken for a title or header: {row.cells[:5]!r:.100}"
+        )
 
 
 def _with_header(text: str, path: str, layout: Layout) -> tuple[str, Header]:
-    """Where a space parts each name from its caption, the text has a tab there instead."""
-    if "\t" not in text and re.match(r"\s*[^\s,;|]+#\d+ ", text):
+    """The text, with a separator of one character in the place of any other, and its header."""
+    separators = layout.separator or SEPARATORS
+    if layout.separator and layout.separator not in set(SEPARATORS):
+        text, separators = _separated(text, layout), OTHER_SEPARATOR
+    elif not layout.separator and "\t" not in text and re.match(r"\s*[^\s,;|]+#\d+ ", text):
         text = _SPACED_NAME.sub("\\1\t", text)
-    if header := find_header(text, path, layout):
+    if header := find_header(text, path, layout, separators):
         return text, header
+    first = text.strip().split("\n", 1)[0]
+    if separators == OTHER_SEPARATOR and first.count(separators) == 1 and not layout.text:
+        in_order = dataclasses.replace(
+            layout, id_column=layout.id_column or "1", caption_column=layout.caption_column or "2"
+        )
+        return text, Header(separators, 1, ["", ""], find_roles(["", ""], path, in_order))
     spaced, count = _SPACED_NAME.subn("\\1\t", text)
     if "id" in layout.needed and count == len(re.findall(r"\S.*", text)) and "\t" not in text:
         roles = find_roles(["", ""], path, layout, kinds=["id", "caption"])
         return spaced, Header("\t", 1, ["", ""], roles)
-    first = text.strip().split("\n", 1)[0]
+    first = first.replace(OTHER_SEPARATOR, layout.separator or "")
+    if not layout.text and not any(s in first for s in layout.separator or SEPARATORS):
+        raise UserError(
+            f"{path}: expected a header or a row with two columns, found {first[:80]!r}; name what "
+            "parts them with --separator, as in --separator=space or --separator=' OUT: '"
+        )
     expected = "text" if layout.text else "source,target" if layout.pairs else "image,caption"
     raise UserError(
         f'{path}: expected a header such as "{expected}", found {first[:80]!r}; {layout.advice}, '
-        "by number if there is no header"
+        "by number if there is no header. --separator names another separator"
+        + ", and --lines reads whole lines"
+        * layout.text
     )
+
+
+def _separated(text: str, layout: Layout) -> str:
+    """Spaces part only as many columns as are asked for, since the last may hold more of them."""
+    if layout.separator != " ":
+        return text.replace(layout.separator or "", OTHER_SEPARATOR)
+    entries, count = _ARPABET.subn(r"\1\2", _COMMENT.sub("", text))
+    lines = (entries if 2 * count > len(entries.strip().split("\n")) else text).split("\n")
+    numbers = [int(given) for given in layout.needed.values() if given and given.isdecimal()]
+    has_names = len(numbers) < sum(map(bool, layout.needed.values()))
+    width = len(text.lstrip().partition("\n")[0].split()) if has_names else max([2, *numbers])
+    return "\n".join(OTHER_SEPARATOR.join(line.split(None, width - 1)) for line in lines)
 
 
 def _fit(row: Row, header: Header, where: str, layout: Layout) -> list[str]:
@@ -75,13 +135,14 @@ def _fit(row: Row, header: Header, where: str, layout: Layout) -> list[str]:
     while len(cells) > width and not cells[-1].strip():
         cells.pop()
     caption, extra = roles["caption"][0], len(cells) - width
+    separator = layout.separator or header.separator
     if extra == 0:
         return cells
     if extra > 0:
         parts = cells[caption : caption + extra + 1]
         known = {caption, *roles["id"], *roles["split"], *roles["number"], *roles["counter"]}
         if not layout.pairs and len(known) == width and not row.quoted and _is_one_sentence(parts):
-            cells[caption : caption + extra + 1] = [header.separator.join(parts)]
+            cells[caption : caption + extra + 1] = [separator.join(parts)]
             return cells
     elif extra == -1 and caption == len(cells) and caption - 1 in roles["counter"]:
         if _COUNTER_AND_CAPTION.fullmatch(cells[-1]) or cells[-1].strip().isdecimal():
@@ -93,10 +154,11 @@ def _fit(row: Row, header: Header, where: str, layout: Layout) -> list[str]:
         )
         if lacks_only_the_caption or lacks_only_later_cells:
             return cells + [""] * -extra
-    expected = header.separator.join(name.strip() for name in header.names)
+    expected = separator.join(name.strip() for name in header.names)
+    advice = f"put a caption that holds {separator!r} or a line break in quotes"
     raise UserError(
         f"{where}: expected {width} columns{f' ({expected!r})' if any(header.names) else ''}, found"
-        f" {len(cells)}; put a caption that holds {header.separator!r} or a line break in quotes"
+        f" {len(cells)}; {advice if separator in set(SEPARATORS) else 'mend or remove the line'}"
     )
 
 

@@ -17,9 +17,10 @@ from etils import epath
 from google.protobuf.message import DecodeError
 from tensorflow_datasets.proto import tf_example_pb2
 
+from ssjax._src import files
 from ssjax._src.errors import UserError
 from ssjax._src.prepare.items import SPLIT_NAMES, Item, Skipped, checked_text, merge
-from ssjax._src.prepare.readers import columns
+from ssjax._src.prepare.readers import columns, unread
 from ssjax._src.prepare.readers.columns import Layout
 
 _log = logging.getLogger("ssjax")
@@ -31,7 +32,7 @@ class TfdsDataset:
     def __init__(
         self, name: str, data_dir: str | None, layout: Layout, image_column: str | None = None
     ) -> None:
-        self._name = name
+        self._name, self._layout = name, layout
         folder = _find_folder(name, data_dir)
         try:
             self._info = tfds.builder_from_directory(folder).info
@@ -45,6 +46,7 @@ class TfdsDataset:
         pictures = [n for n, field in fields.items() if isinstance(field, tfds.features.Image)]
         tensors = {n: f.np_dtype for n, f in fields.items() if isinstance(f, tfds.features.Tensor)}
         texts = [n for n, dtype in tensors.items() if dtype in (object, str, "U")]
+        texts = [n for n in texts if not layout.ignores(n)]
         self.has_pictures = bool(pictures) and not layout.pairs
         self._caption = self._field(texts, "caption", layout.caption_column)
         others = [n for n in texts if n != self._caption]
@@ -58,6 +60,7 @@ class TfdsDataset:
                 self._id = self._field(names, "id", layout.id_column)
         else:
             self._source = self._field(others, "source", layout.id_column)
+        self._unread = [n for n in others if n not in (self._id, self._source)]
 
     def items(self) -> list[Item]:
         """Reads the text of every split that is train, restval, val or test."""
@@ -72,6 +75,8 @@ class TfdsDataset:
         if set(self._info.splits) == {"train"}:
             for item in rows:
                 item.split = None  # TFDS's name for data that has no splits.
+        unread.take_split(rows, self._name)
+        unread.refuse_prompts(rows, self._name, self._layout)
         return merge(rows)
 
     def select(self, items: Sequence[Item], skipped: Skipped) -> list[Item]:
@@ -114,7 +119,10 @@ class TfdsDataset:
             try:
                 fields = tf_example_pb2.Example.FromString(record).features.feature
                 captions, ids, sources = (
-                    [checked_text(str(value), where) for value in _values(fields, name, text=True)]
+                    [
+                        checked_text(str(value), where, strip=self.has_pictures)
+                        for value in _values(fields, name, text=True)
+                    ]
                     for name in (self._caption, self._id, self._source)
                 )
             except (DecodeError, UnicodeDecodeError) as error:
@@ -125,7 +133,10 @@ class TfdsDataset:
             number = number if isinstance(number, int) else None
             name = ids[0] if ids else f"{split}:{index}" if number is None else str(number)
             source = "".join(sources) if self._source else None
-            yield Item(name, captions, where, SPLIT_NAMES[split], number, source=source), fields
+            item = Item(name, captions, where, SPLIT_NAMES[split], number, source=source)
+            for other in self._unread:
+                item.unread[other] = b" ".join(_values(fields, other)).decode(errors="replace")
+            yield item, fields
 
     def _records(self, split: str) -> Iterator[bytes]:
         info = self._info.splits[split]
@@ -144,11 +155,11 @@ class TfdsDataset:
 
 def _find_folder(name: str, data_dir: str | None) -> epath.Path:
     """The folder of `dataset[/config][:version]`, by default its newest version."""
-    if ((named := epath.Path(os.path.expanduser(name))) / "dataset_info.json").exists():
+    if ((named := files.absolute(name)) / "dataset_info.json").exists():
         return named
     root = data_dir or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")
     dataset, _, version = name.partition(":")
-    base = epath.Path(os.path.expanduser(root)) / dataset
+    base = files.absolute(root) / dataset
     patterns = (f"{prefix}{version or '*'}/dataset_info.json" for prefix in ("", "*/"))
     folders = [path.parent for pattern in patterns if base.exists() for path in base.glob(pattern)]
     folders = [folder for folder in folders if re.fullmatch(r"\d+\.\d+\.\d+", folder.name)]
@@ -185,7 +196,7 @@ def _values(fields: Mapping[str, Any], name: str | None, *, text: bool = False) 
 
 def _tfrecords(path: str) -> Iterator[bytes]:
     """A TFRecord file is a run of (length, its checksum, data, its checksum)."""
-    with epath.Path(path).open("rb") as file:
+    with files.absolute(path).open("rb") as file:
 
         def checked(data: Any) -> bytes:
             crc = google_crc32c.value(data)
