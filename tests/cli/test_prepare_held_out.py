@@ -66,6 +66,8 @@ def test_an_overlap_of_most_of_a_split_is_refused_or_recorded(here, splits, mess
     assert run("prepare", "--keep_overlap", out="out", **flags).result["overlap"] == overlap
     assert _given() == {split: set(texts) for split, texts in splits.items()}
     assert open_prepared("out").overlap == overlap
+    assert run("prepare", "--nokeep_overlap", "--overwrite", out="out", **flags).status == 0
+    assert _given()["train"] == set(splits["train"]) - {*splits["val"], *splits["test"]}
 
 
 @pytest.mark.parametrize("given", [{"images": "."}, {"features": "f.npz"}])

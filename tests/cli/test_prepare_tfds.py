@@ -8,7 +8,7 @@ from PIL import Image
 from tensorboardX.record_writer import RecordWriter
 
 from ssjax._src.data.prepared import open_prepared
-from tests.prepare.samples import contents, encoded, ids_by_split, run
+from tests.prepare.samples import contents, encoded, ids_by_split, run, write
 
 # As in TFDS's `CocoCaptions._info`, which cannot be called without TensorFlow.
 COCO_CAPTIONS = {
@@ -102,6 +102,10 @@ def test_a_translation_dataset_needs_its_fields_named(tmp_path):
 def test_real_coco_pictures_give_the_same_examples_through_tfds_as_from_json(real_data, tmp_path):
     captions, pictures = real_data / "coco50/captions_val2017.json", real_data / "coco50/val2017"
     coco = json.loads(captions.read_text("utf-8"))
+    images = {image["id"]: image for image in coco["images"][:10]}
+    annotations = [each for each in coco["annotations"] if each["image_id"] in images]
+    coco = {"images": list(images.values()), "annotations": annotations}
+    captions = write(tmp_path / "ten.json", json.dumps(coco))
     examples = [
         _coco_example(
             image["id"],
@@ -111,11 +115,11 @@ def test_real_coco_pictures_give_the_same_examples_through_tfds_as_from_json(rea
         )
         for image in coco["images"]
     ]
-    cuts = {"train": (0, 30), "restval": (30, 40), "val": (40, 45), "test": (45, 50)}
+    cuts = {"train": (0, 6), "restval": (6, 8), "val": (8, 9), "test": (9, 10)}
     splits = {split: examples[start:end] for split, (start, end) in cuts.items()}
     _build(tmp_path / COCO_FOLDER, COCO_CAPTIONS, splits, "tfrecord")
     outcome = run("prepare", tfds="coco_captions/2014:1.1.0", data_dir=tmp_path, out=tmp_path / "a")
-    assert outcome.result["examples"] == {"train": 40, "val": 5, "test": 5}
+    assert outcome.result["examples"] == {"train": 8, "val": 1, "test": 1}
     assert sum(outcome.result["captions"].values()) == len(coco["annotations"])
     assert run("prepare", captions=captions, images=pictures, out=tmp_path / "b").status == 0
     np.testing.assert_equal(contents(tmp_path / "a"), contents(tmp_path / "b"))

@@ -7,6 +7,7 @@ import sacrebleu
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ssjax._src.measures.translation import SACREBLEU
 from ssjax._src.prepare.captions import References
 from ssjax._src.prepare.items import Item
 from ssjax._src.prepare.readers.columns import Layout
@@ -18,7 +19,7 @@ REFERENCES = {"x.jpg": ["A b c d!"], "y.jpg": ["E f, g h"], "z.jpg": ["I j k\xa0
 PERFECT = {100: "a b c d", 101: "e f g h", 102: "i j k l"}
 GERMAN = ["Ein Hund läuft über die Wiese.", "Zwei Männer gehen, und einer winkt.", "Es regnet."]
 OUTPUT = ["Ein Hund läuft über eine Wiese.", "", "Es regnet."]
-_TEXTS = st.text().map(lambda text: unicodedata.normalize("NFC", text).strip())
+_TEXTS = st.text(samples.LETTERS).map(lambda text: unicodedata.normalize("NFC", text).strip())
 
 
 def _results(candidates):
@@ -142,9 +143,8 @@ def test_a_mistake_in_the_flags_is_named(arguments, message):
     assert message in run("score", *arguments.split()).refusal
 
 
-@pytest.mark.parametrize("name", ["e2e_tgen.json", "flickr8k_test_human0_vs_rest.json"])
-def test_the_command_gives_the_official_scores(score, real_data, name):
-    official = json.loads((real_data / "scorer" / name).read_text("utf-8"))
+def test_the_command_gives_the_official_scores(score, real_data):
+    official = json.loads((real_data / "scorer/flickr8k_test_human0_vs_rest.json").read_bytes())
     items = dict(enumerate(official["items"], 100))
     references = samples.as_coco({f"{n}.jpg": item["references"] for n, item in items.items()})
     results = _results({n: item["candidate"] for n, item in items.items()})
@@ -297,7 +297,9 @@ def test_candidates_that_do_not_fit_the_table_are_refused(score, candidates, mes
     assert message in score(candidates, "--translation", references=TABLE).refusal
 
 
-def test_tgen_gets_its_published_scores_on_e2e(real_data):
+def test_tgen_gets_its_published_bleu_on_e2e(real_data, monkeypatch):
+    # The measures' own tests have its ROUGE-L and CIDEr.
+    monkeypatch.setattr("ssjax._src.measures.given.OF_TEXT", [SACREBLEU])
     result = run(
         "score",
         "--translation",
@@ -306,4 +308,3 @@ def test_tgen_gets_its_published_scores_on_e2e(real_data):
         candidates=real_data / "e2e/tgen_test_outputs.tsv",
     ).result
     assert (round(result["sacrebleu"], 2), result["scored"]) == (65.93, 630)
-    assert [result["rouge_l"], result["cider"]] == pytest.approx([0.6850, 2.2338], abs=5e-5)

@@ -19,6 +19,13 @@ CAPTIONS = {
 }
 
 
+# Latin, combining marks, other scripts, odd spaces and line ends, and one from a higher plane.
+# Hypothesis takes seconds to list all of Unicode.
+LETTERS = "".join(c for c in map(chr, range(1, 0x180)) if c != "\r") + (
+    "\u0301\u0416\u05d0\u0e01\u200b\u2028\u3000\u732b\uac00\ufffd\U0001f600"
+)
+
+
 def rows_of(captions):
     return [(name, text) for name, texts in captions.items() for text in texts]
 

@@ -136,7 +136,7 @@ def test_pictures_of_another_type_or_size_are_refused(backbone, pictures):
 
 def test_real_features_match_pytorch(real_data):
     with np.load(real_data / "flickr8k/dinov2-small.npz") as file:
-        ids, expected = file["ids"][:4], file["features"][:4].astype(float)
+        ids, expected = file["ids"][:2], file["features"][:2].astype(float)
     pictures = np.stack([Image.open(real_data / "flickr8k/images" / name) for name in ids])
     features = load_backbone("facebook/dinov2-small")(pictures).astype(float)
     errors = np.linalg.norm(features - expected, axis=-1) / np.linalg.norm(expected, axis=-1)

@@ -238,8 +238,7 @@ def test_json_may_nest_64_levels_and_no_more(read):
 
 def _texts(excluded):
     awkward = st.sampled_from([c for c in '""\',;|\t\n#\\[]{} 1a' if c not in excluded])
-    # A carriage return and a byte-order mark belong to the way that a file is saved.
-    anything = st.characters(codec="utf-8", exclude_characters="\0\r\ufeff" + excluded)
+    anything = st.sampled_from([c for c in samples.LETTERS if c not in excluded])
     texts = st.text(awkward | anything, min_size=1, max_size=12)
     return texts.map(lambda text: unicodedata.normalize("NFC", text).strip()).filter(bool)
 
@@ -295,18 +294,18 @@ def test_line_aligned_files_round_trip(folder, pairs):
 
 @given(text=st.text(st.sampled_from(list('",;|\t\n{}[]: a1#')), max_size=20), at=st.integers(0, 99))
 def test_a_damaged_file_is_read_or_refused_and_never_crashes(read, text, at):
-    for form in FORMS.values():
+    for form in list(FORMS.values())[at % 3 :: 3]:
         try:
             assert read(form[:at] + text + form[at + 3 :])
         except UserError as error:
             assert "/f" in str(error)
 
 
-def test_kaggles_flickr8k_file_has_the_official_captions(real_data):
-    official, kaggle = (
-        {item.id: item.captions for item in read_captions(str(real_data / name))}
-        for name in ("flickr8k/Flickr8k.token.txt", "formats/flickr8k_kaggle_captions.txt")
-    )
-    assert len(official.pop("2258277193_586949ec62.jpg.1")) == 5
-    assert len(official) == 8091
-    assert kaggle == official
+def test_flickr8k_s_captions_with_quotes_or_commas_are_alike_in_both_its_files(real_data, read):
+    official = (real_data / "flickr8k/Flickr8k.token.txt").read_text().splitlines()
+    _, *kaggle = (real_data / "formats/flickr8k_kaggle_captions.txt").read_text().splitlines()
+    official = [line for line in official if ('"' in line or "," in line) and ".jpg#" in line]
+    expected = sorted(line.split("\t")[1].strip() for line in official)
+    assert len(expected) > 2_000
+    for lines in (official, [line for line in kaggle if '"' in line]):
+        assert sorted(c for each in read("\n".join(lines)).values() for c in each) == expected

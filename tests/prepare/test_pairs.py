@@ -2,6 +2,7 @@
 
 import csv
 import json
+import types
 
 import pyarrow
 import pyarrow.parquet
@@ -45,12 +46,10 @@ def test_strings_in_json_and_parquet_keep_their_white_space(pairs, texts):
     assert texts([{"text": "  pass\n"}, {"text": " \n"}]) == ["  pass\n", ""]
 
 
-def test_a_new_input_reaches_the_tokeniser_as_written():
-    class Tokeniser:
-        prompt, unknown, encode, source_rows = "{source}", None, list, list
-
+def test_a_new_input_reaches_the_tokeniser_as_written(monkeypatch):
+    monkeypatch.setattr("ssjax._src.evaluation.inputs.unknown_warning", lambda *_: None)
     data = {"source_kind": "source", "source_shape": [9], "backbone": None}
-    reader = Reader(data, Tokeniser())
+    reader = Reader(data, types.SimpleNamespace(prompt="{source}", source_rows=list))
     assert reader.sources(reader.listed(" if x:\n"), None)(0) == " if x:\n"
 
 

@@ -67,7 +67,7 @@ def test_reading_stops_once_a_file_has_expanded_past_the_limit(tmp_path, monkeyp
 
 
 @given(
-    line=st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")),
+    line=st.text(samples.LETTERS),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
 )
 def test_unicode_is_never_taken_for_another_encoding(line, encoding):

@@ -104,8 +104,11 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     for split in SPLITS:
         text(f"{split}_list", f"The pictures of the {split} split, one name a line.")
     integer("split_seed", 0, "The seed of drawn splits.", 0, None)
-    description = "Keep the training examples that are also held out. Reports then say so."
-    absl_flags.DEFINE_bool("keep_overlap", False, description, flag_values=flags)
+    description = (
+        "Keep the training examples that are also held out; reports then say so. By default they "
+        "are left out, or refused if they are most of a split. --nokeep_overlap leaves out any number."
+    )
+    absl_flags.DEFINE_bool("keep_overlap", None, description, flag_values=flags)
     text("id_column", "The picture's column: a name, a number from 1, or a path such as a[0].b.")
     text("caption_column", "The column or field of the captions, outputs or plain text.")
     text("source_column", "The column or field of the source sentences.")

@@ -47,7 +47,7 @@ def prepare(
     seed: int,
     overwrite: bool,
     subset: bool = False,
-    keep_overlap: bool = False,
+    keep_overlap: bool | None = None,
 ) -> dict[str, Any]:
     """Writes `items` with their features, pictures or (if `given` is None) source sentences.
 
@@ -86,7 +86,8 @@ def prepare(
         # Drawn last, so that the shares are shares of what could be used.
         splits.draw_splits(items, shares, seed, lambda item: _drawn_by(item, kind))
         keys = example_keys(kind, texts_of(items), contents)
-        left_out = 0 if keep_overlap else overlap.leave_out(items, keys, skipped)
+        asked = keep_overlap is not None
+        left_out = 0 if keep_overlap else overlap.leave_out(items, keys, skipped, asked=asked)
         kept = overlap.count(items, keys)
         written = write_dataset(
             stage.dataset,

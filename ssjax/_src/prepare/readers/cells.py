@@ -55,7 +55,7 @@ def read_rows(text: str, separator: str, path: str, first_line: int) -> list[Row
     The table begins at `first_line`.
     """
     rows = list(scan(text, separator))
-    if '"' not in text:
+    if separator not in ",;" and not any(any(row.had_quotes) for row in rows):
         return rows
     if separator not in ",;":
         # Such files often come from a plain `join`, which escapes nothing.
