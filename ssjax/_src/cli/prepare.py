@@ -106,7 +106,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     integer("split_seed", 0, "The seed of drawn splits.", 0, None)
     description = (
         "Keep the training examples that are also held out; reports then say so. By default they "
-        "are left out, or refused if they are most of a split. --nokeep_overlap leaves out any number."
+        "are left out, or refused if they are most of a split. --nokeep_overlap never refuses that."
     )
     absl_flags.DEFINE_bool("keep_overlap", None, description, flag_values=flags)
     text("id_column", "The picture's column: a name, a number from 1, or a path such as a[0].b.")
