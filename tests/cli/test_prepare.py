@@ -202,13 +202,15 @@ def test_a_mistake_is_named_before_anything_is_written(arguments, message):
     assert set(os.listdir()) == before
 
 
-def test_flickr8k_gets_its_official_splits(real_data):
+def test_flickr8k_gets_its_official_splits(real_data, here):
+    """On each picture's first caption."""
     folder = real_data / "flickr8k"
-    outcome = prepare(captions=folder / "Flickr8k.token.txt", features=folder / "dinov2-small.npz")
-    assert outcome.result == {
-        "examples": {"train": 6000, "val": 1000, "test": 1000},
-        "captions": {"train": 30000, "val": 5000, "test": 5000},
-        "skipped": 5 * (91 + 1),
-    }
+    lines = [x for x in (folder / "Flickr8k.token.txt").read_text().splitlines() if "#0\t" in x]
+    for path in folder.glob("Flickr_8k.*"):
+        (here / path.name).symlink_to(path)
+    samples.write_features("f.npz", os.listdir(folder / "images"))
+    outcome = prepare(captions=write(here / "tokens", "\n".join(lines)), features="f.npz")
+    sizes = {"train": 6000, "val": 1000, "test": 1000}
+    assert outcome.result == {"examples": sizes, "captions": sizes, "skipped": 91 + 1}
     official = (folder / "Flickr_8k.testImages.txt").read_text().split()
     assert set(ids_by_split("out")["test"]) == set(official)

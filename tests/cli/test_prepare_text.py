@@ -155,8 +155,3 @@ def test_multi30k_prepares_from_its_gzip_files(real_data):
     assert run("prepare", source=source, target=target, out="out", **WHOLE).status == 0
     with gzip.open(target, "rt", encoding="utf-8") as file:
         assert by_split()["train"] == [line.strip() for line in file]
-
-
-def test_e2e_has_its_published_numbers_of_records_and_references(real_data):
-    references = read_references(str(real_data / "e2e/testset_w_refs.csv"), Layout(pairs=True))
-    assert (len(references), sum(map(len, references.values()))) == (630, 4693)

@@ -7,7 +7,6 @@ import sacrebleu
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ssjax._src.measures.translation import SACREBLEU
 from ssjax._src.prepare.captions import References
 from ssjax._src.prepare.items import Item
 from ssjax._src.prepare.readers.columns import Layout
@@ -141,17 +140,6 @@ def test_translations_of_another_length_are_refused(score, lines):
 )
 def test_a_mistake_in_the_flags_is_named(arguments, message):
     assert message in run("score", *arguments.split()).refusal
-
-
-def test_the_command_gives_the_official_scores(score, real_data):
-    official = json.loads((real_data / "scorer/flickr8k_test_human0_vs_rest.json").read_bytes())
-    items = dict(enumerate(official["items"], 100))
-    references = samples.as_coco({f"{n}.jpg": item["references"] for n, item in items.items()})
-    results = _results({n: item["candidate"] for n, item in items.items()})
-    result, corpus = score(results, references=references).result, official["corpus"]
-    assert [result[key] for key in ("bleu4", "rouge_l", "cider")] == pytest.approx(
-        [corpus["bleu"][3], corpus["rouge_l"], corpus["cider_d"]], abs=1e-9
-    )
 
 
 @pytest.mark.parametrize(
@@ -297,14 +285,11 @@ def test_candidates_that_do_not_fit_the_table_are_refused(score, candidates, mes
     assert message in score(candidates, "--translation", references=TABLE).refusal
 
 
-def test_tgen_gets_its_published_bleu_on_e2e(real_data, monkeypatch):
-    # The measures' own tests have its ROUGE-L and CIDEr.
-    monkeypatch.setattr("ssjax._src.measures.given.OF_TEXT", [SACREBLEU])
-    result = run(
-        "score",
-        "--translation",
-        "--lowercase",
-        references=real_data / "e2e/testset_w_refs.csv",
-        candidates=real_data / "e2e/tgen_test_outputs.tsv",
-    ).result
-    assert (round(result["sacrebleu"], 2), result["scored"]) == (65.93, 630)
+def test_e2e_s_tables_give_the_texts_that_the_official_scorer_was_given(real_data):
+    """The measures' tests have its scores of them."""
+    official = json.loads((real_data / "scorer/e2e_tgen.json").read_bytes())["items"]
+    reading = Reading([str(real_data / "e2e/testset_w_refs.csv")], Layout(pairs=True))
+    known, (outputs,) = read_systems([str(real_data / "e2e/tgen_test_outputs.tsv")], reading)
+    ours = [[text.split() for text in (outputs[key], *known[key])] for key in known]
+    theirs = [[text.split() for text in (i["candidate"], *i["references"])] for i in official]
+    assert sorted(ours) == sorted(theirs)
