@@ -1,7 +1,8 @@
 """A call or a command line written for a release must mean today what it meant then.
 
 `defaults.json` is what `promises.py` gave for the first release. Never regenerate it.
-`added_defaults.json` has what has become public since, and may only grow.
+`added_defaults.json` has what has become public since, and may only grow. `changed.json` has the
+defaults that were changed on purpose, each of which the changelog must explain.
 """
 
 import importlib
@@ -12,10 +13,11 @@ import pytest
 
 from tests.compatibility import promises
 
-FIRST, ADDED = (
+FIRST, ADDED, CHANGED = (
     json.loads((pathlib.Path(__file__).parent / name).read_text())
-    for name in ("defaults.json", "added_defaults.json")
+    for name in ("defaults.json", "added_defaults.json", "changed.json")
 )
+FIELDS = ADDED["fields"] | FIRST["fields"] | CHANGED["fields"]
 
 
 def pins(group):
@@ -45,7 +47,16 @@ def broken_promises(then, now):
 
 @pytest.mark.parametrize(("name", "then"), pins("signatures"))
 def test_an_old_call_keeps_its_meaning(name, then):
+    group = name.removeprefix("ssjax.config.").lower()
+    then = [[arg, kind, CHANGED["fields"].get(f"{group}.{arg}", was)] for arg, kind, was in then]
     assert not list(broken_promises(then, promises.signatures()[name]))
+
+
+def test_the_changelog_names_every_default_and_config_that_has_changed():
+    changelog = (pathlib.Path(__file__).parents[2] / "CHANGELOG.md").read_text("utf-8")
+    assert not [
+        name for group in CHANGED.values() for name in group if f"`{name}`" not in changelog
+    ]
 
 
 def test_each_kind_of_break_in_a_signature_is_noticed():
@@ -62,13 +73,13 @@ def test_each_kind_of_break_in_a_signature_is_noticed():
 
 
 def test_every_field_keeps_its_default():
-    assert promises.fields() == ADDED["fields"] | FIRST["fields"]
+    assert promises.fields() == FIELDS
 
 
 @pytest.mark.parametrize(("config", "values"), pins("configs"))
 def test_a_shipped_config_keeps_its_values(config, values):
     now = promises.fields(importlib.import_module(f"ssjax.configs.{config}").get_config())
-    assert now == ADDED["fields"] | FIRST["fields"] | values
+    assert now == FIELDS | values | CHANGED["configs"].get(config, {})
 
 
 @pytest.mark.parametrize(("command", "then"), pins("flags"))

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 
 import jiwer
 import numpy as np
@@ -12,7 +13,6 @@ from ssjax._src.measures.given import score_given
 from ssjax._src.reports.comparisons import item_values
 from ssjax._src.reports.measures import MEASURES
 from ssjax._src.reports.statistics import paired_difference
-from ssjax._src.sweeps import compare
 from ssjax.config import Eval
 from tests.commands import ssjax, train
 
@@ -99,7 +99,7 @@ def test_chrf_and_the_error_rates_have_the_intervals_of_a_paired_bootstrap(tmp_p
 def test_the_options_apply_to_both_files_and_a_caveat_names_its_side(tmp_path):
     references = ["猫 在 台阶 上 睡觉 A", "两个 人 在 外面 等 B"]
     files = as_lines(tmp_path, references, references, ["猫在台阶上睡觉 a", "两个人在外面等 b"])
-    text = table(*files)[2]
+    text = table(*files, "--tokenize=13a")[2]
     assert "Warning for B: CIDEr, ROUGE-L, SacreBLEU, WER: the text has no spaces" in text
     assert "Warning for A" not in text
     numbers, _, text = table(*files, "--lowercase", "--tokenize=zh")
@@ -134,24 +134,19 @@ def test_unknown_words_blank_lines_and_an_order_with_no_match_keep_the_interval(
 def test_captions_are_paired_by_id_and_cider_s_interval_is_the_paired_t_test_s(tmp_path):
     references, a, b = sentences(41, 0.8, 0.5)
     numbers, results, text = table(*as_captions(tmp_path, references, a, [*b[:40], None]))
-    nested = [[each] for each in references[:40]]
-    first, second = (caption_scores(side[:40], nested).items["cider"] for side in (a, b))
+    nested = [[each] for each in references]
+    first, second = (caption_scores(side, nested).items["cider"] for side in (a, [*b[:40], ""]))
     ends = stats.ttest_rel(second, first).confidence_interval()
     expected = [first.mean(), second.mean(), (second - first).mean(), *ends]
     assert numbers["CIDEr"] == pytest.approx(expected, abs=6e-4)
     assert set(results.values()) == {"B is lower"}
-    assert "paired over 40 items" in text
-    assert "only one of the files has: 1" in text
+    assert "paired over 41 items" in text
+    assert "B has no output for 1 of" in text
 
 
 def test_equal_outputs_are_called_equal(tmp_path):
     references, a = sentences(5, 0.8)
     assert set(table(*as_captions(tmp_path, references, a, a))[1].values()) == {"equal"}
-
-
-def test_files_with_no_item_in_common_are_refused(tmp_path):
-    done = ssjax("compare", *as_captions(tmp_path, ["a", "b"], ["a", None], [None, "b"]))
-    assert (done.status, "no item in common" in done.err) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -198,19 +193,8 @@ def test_runs_on_different_data_are_refused(runs):
     assert (done.status, "trained on different data" in done.err) == (2, True)
 
 
-def test_what_is_measured_differently_on_the_two_sides_is_left_out():
-    a = {"judge": 1, "measures": {"same": "A@1", "edited": "B@1", "lone": "C@1"}}
-    b = {"judge": 2, "measures": {"same": "A@1", "edited": "B@2"}}
-
-    def left_out(other, same_tokens):
-        return {
-            key for _, keys in compare._unlike(a, other, same_tokens=same_tokens) for key in keys
-        }
-
-    assert left_out(a, True) == set()
-    assert left_out(b, True) == {"regret", "excess_error", "edited"}
-    assert left_out(a, False) & {"nll", "exposure_gap", "cider"} == {"nll", "exposure_gap"}
-    assert left_out(a, False) & {"perplexity", "bits_per_byte"} == {"perplexity"}
-    some = {"sacrebleu", "chrf", "cider", "nll"}
-    assert left_out(a | {"lowercase": True}, True) & some == {"sacrebleu", "chrf"}
-    assert left_out(a | {"tokenize": "zh"}, True) & some == {"sacrebleu", "cider"}
+def test_runs_with_equal_weights_and_other_bounds_on_the_cost_are_equal(runs):
+    shutil.copytree(runs / "b", runs / "d")
+    assert train(runs / "d", eval__references=4, eval__samples=16).status == 0
+    numbers, results, _ = table(runs / "b", runs / "d")
+    assert {"NLL", "recovery"} <= numbers.keys() and set(results.values()) == {"equal"}

@@ -41,10 +41,15 @@ def outputs(paths: Sequence[str], reading: Reading, settings: Eval) -> str:
     known, found = read_systems(paths, reading)
     sides, texts = [], list(known.values())
     for side in found:
-        candidates = [side.get(key, "") for key in known]
+        candidates = list(side.values())
         scored = score_given(candidates, texts, settings, translation=reading.layout.pairs)
         sides.append(_result(scored.scores, scored.items, scored.labels))
-    return _table(sides, paths, f"{len(known):,} items", measures.compared(sides), [])
+    remarks = [
+        f"{name} has no output for {side.missing:,} of the references' items."
+        for name, side in zip("AB", found, strict=True)
+        if side.missing
+    ]
+    return _table(sides, paths, f"{len(known):,} items", measures.compared(sides), remarks)
 
 
 def runs(
