@@ -1,4 +1,6 @@
 import atexit
+import gc
+import importlib.metadata
 import os
 import pathlib
 import shutil
@@ -13,6 +15,22 @@ os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="ssjax-tests-")
     atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+
+# Most tests run tiny programs a few times each, so optimising those costs far more than it saves.
+# With these two variables at 0 and at nothing, the tests compile as a user's commands do.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+QUICK_COMPILER = [
+    "--xla_backend_optimization_level=1",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_cpu_parallel_codegen_split_count=1",
+]
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it lacks.
+    QUICK_COMPILER.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILER))
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+# JAX's caches hold millions of objects, which every full collection walks.
+gc.set_threshold(50_000, 20, 100)
 
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
@@ -24,6 +42,17 @@ def real_data():
     if not folder:
         pytest.skip("SSJAX_TEST_DATA does not name a folder of real data")
     return pathlib.Path(folder).resolve()
+
+
+@pytest.fixture
+def optimised():
+    """For a test whose programs take longer to run than to compile."""
+    import jax
+
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture
