@@ -226,7 +226,7 @@ def test_cut_completions_are_counted_and_get_no_end(data, base):
         ({"data__tokeniser": "bpe"}, "knows only its own tokens"),
         ({"data__path": "", "data__task": "walk"}, "data.task=walk has words of its own"),
         ({"data__prompt": "{text}"}, "has no {source}"),
-        ({"data__max_length": 252}, "data.max_length=252 does not fit; lower it to 251"),
+        ({"data__max_length": 252}, "cut them with data.max_length=251"),
         ({"data__prompt": "{source}" + "." * 252}, "no completion fits"),
         ({"model__name": ""}, "needs model.name"),
         ({"train__steps": 0, "train__init_from": "run"}, "train.steps must be above 0"),
