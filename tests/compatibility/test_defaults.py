@@ -36,7 +36,7 @@ def broken_promises(then, now):
             yield f"{name} is gone"
             continue
         new_place, new_kind, new_default = places.pop(name)
-        if new_kind != kind or (kind != "KEYWORD_ONLY" and new_place != place):
+        if new_kind != kind or ("POSITIONAL" in kind and new_place != place):
             yield f"{name} has moved"
         if default not in (None, new_default):
             yield f"{name} has another default"

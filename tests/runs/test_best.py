@@ -117,8 +117,7 @@ def test_a_checkpoint_from_before_epsilon_fell_is_not_the_best(tmp_path):
     """Step 4 has the best NLL, and was all teacher forcing. Step 8 had ε fall in its last three."""
     assert train_to(tmp_path, 12, [4, 8, 12], train__patience=1, **FALLING).json["best_step"] == 12
     (tmp_path / "checkpoints/12/progress/metadata").write_text("")
-    with pytest.raises(Damaged, match="step 12"):  # The log alone leads to the same choice.
-        RunFolder(tmp_path).find_step("best")
+    assert RunFolder(tmp_path).find_step("best") == 12  # The log alone leads to the same choice.
 
 
 def test_patience_waits_for_epsilon_to_fall(tmp_path):

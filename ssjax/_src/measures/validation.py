@@ -46,18 +46,20 @@ def has_had(epsilon: float, later: float) -> bool:
     return 1 - epsilon >= _ENOUGH * (1 - later)
 
 
-def validate(runner: Runner, model: Trained, corpus: Corpus, config: Config) -> dict[str, float]:
+def validate(
+    runner: Runner, model: Trained, corpus: Corpus, config: Config, limit: int = 0
+) -> dict[str, float]:
     """The first score is the NLL, or its bound. If that is not finite, it is the only one.
 
     Real text has no judge here. No guard, channel or `eval.max_length` is used, so they change no
-    run's checkpoints.
+    run's checkpoints. Outputs have `limit` tokens at most, and 0 fits the data.
     """
     subject = Subject(
         runner=runner,
         corpus=corpus,
         model=as_trained(model, config),
         judge=Oracle(corpus.tokeniser.size) if corpus.exact else None,
-        decoding=dataclasses.replace(Decoding.of(config.eval), max_length=0, wrapper=Wrapper()),
+        decoding=dataclasses.replace(Decoding.of(config.eval), max_length=limit, wrapper=Wrapper()),
         settings=config.eval,
     )
     first = _likelihood(config)

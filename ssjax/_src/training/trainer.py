@@ -323,9 +323,10 @@ class Trainer:
         """Scores the model as it stands, and notes if it is the best."""
         corpus, most = self.plan.corpus, self.config.train.eval_items
         runner = self._runner(corpus.split("val").thinned(most))
-        scores = validate(
-            runner, self._model, corpus, changed(self.config, {"eval.references": most})
-        )
+        config = changed(self.config, {"eval.references": most})
+        # A run that keeps an earlier default length keeps it here, so that its steps compare.
+        limit = corpus.length if self.plan.implied else 0
+        scores = validate(runner, self._model, corpus, config, limit)
         if not np.isfinite(next(iter(scores.values()))):
             raise self._diverged(f"the validation loss of step {self.progress.step} is not finite")
         progress, train = self.progress, self.config.train
