@@ -60,7 +60,7 @@ def test_a_case_whose_results_no_longer_stand_is_missing_and_a_lost_list_is_rest
     assert "train.steps=12" in overview
     for text in (half.out, overview):
         assert "every run of the case quick" in text
-        assert "trained for 10 steps, not 12" in text
+        assert "has done 10 steps, not 12" in text
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def test_more_steps_in_one_shard_are_neither_averaged_nor_paired_with_the_others
     third = sweep(tmp_path, methods, ["--shard_count=3"], seeds=2, train__steps=12)
     assert [(row["seed"], row["steps"]) for row in table(tmp_path)] == [("0", "12"), ("1", "12")]
     assert table(tmp_path, "differences.csv") == []
-    assert "it was trained for 10 steps, not 12" in said(third)
+    assert "it has done 10 steps, not 12" in said(third)
 
 
 def test_other_eval_fields_score_the_same_checkpoints_again(taught):

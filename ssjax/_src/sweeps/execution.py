@@ -12,7 +12,7 @@ import jax
 
 from ssjax._src import files, sharding
 from ssjax._src.errors import Preempted, RunError, UserError, out_of_memory
-from ssjax._src.evaluation.evaluator import Evaluator
+from ssjax._src.evaluation.evaluator import Evaluator, evaluate
 from ssjax._src.evaluation.replay import audit_run
 from ssjax._src.measures import catalogue
 from ssjax._src.measures.seam import Conditions
@@ -204,14 +204,15 @@ def _complete(job: Job) -> None:
     known = {*old["scores"], *old["scores"].get("caveats", {})}
     due = catalogue.evaluated(catalogue.further_measures(config.eval.measures), on)
     lacking = [measure.key for measure in due if measure.key not in known]
-    if not (lacking and job.holds_model()):
+    if not (lacking and job.holds_model(with_teacher=False)):
         return
     try:
         evaluator = _evaluator(job)
     except UserError:  # Its judge is gone.
         return
     _logger.info("%s is scored again, for %s", job.label, ", ".join(lacking))
-    new = summarise(evaluator, job) | {key: old[key] for key in ("audit",) if key in old}
+    done = evaluate(evaluator, old["scores"]["step"])
+    new = old | {"scores": done.scores, "items": done.items, "measures": done.labels}
     if files.read_json(job.result_file) == old:  # Else another shard has replaced it meanwhile.
         files.write_json(job.result_file, new, indent=None)
 
