@@ -45,10 +45,11 @@ def real_data():
 
 
 @pytest.fixture
-def optimised():
+def optimised(monkeypatch):
     """For a test whose programs take longer to run than to compile."""
     import jax
 
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "0")
     before = jax.config.read("jax_disable_most_optimizations")
     jax.config.update("jax_disable_most_optimizations", False)
     yield

@@ -45,7 +45,7 @@ def test_a_user_s_measure_chooses_the_checkpoint_in_its_direction(name, best):
     fields = {"eval__measures": f"own.py:{name}", "train__select": "surprise"}
     assert train("run", train__eval_every=5, **fields).json["best_step"] == best
     earlier, later = validations("run")
-    assert list(earlier) == ["step", "nll", "surprise"]
+    assert list(earlier) == ["step", "nll", "surprise", "epsilon"]
     assert earlier["surprise"] == pytest.approx(11 * earlier["nll"])  # A walk has 11 tokens.
     assert later["nll"] < earlier["nll"]
     scores = ssjax("evaluate", "--workdir=run", "--split=val", "--trust_code").json

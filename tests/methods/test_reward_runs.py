@@ -42,7 +42,7 @@ def test_a_resumed_run_equals_a_whole_one_and_needs_the_same_reward(run, tmp_pat
     (tmp_path / "mine.py").write_text(SHORT.replace("lower", "higher"))
     refused = run("b", train__steps=12)
     assert refused.status == 2
-    assert "the file of method.options.reward=WORDS has changed" in refused.err
+    assert "method.options.reward=WORDS, or a module that it imports, has changed" in refused.err
 
 
 def test_accumulation_changes_no_sample(run, tmp_path):

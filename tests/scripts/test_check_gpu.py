@@ -1,4 +1,6 @@
 import contextlib
+import functools
+import importlib
 import json
 import os
 import pathlib
@@ -8,9 +10,11 @@ import types
 
 import pytest
 
-from tests.commands import ssjax
+from ssjax._src.settings.fields import changed, load_config
+from tests.commands import TINY, ssjax
 
 SCRIPTS = pathlib.Path(__file__).parents[2] / "scripts"
+SIZES = ("model.width", "train.batch_size", "data.eval_size", "eval.samples")
 
 
 def check(folder, *arguments):
@@ -23,11 +27,30 @@ def check(folder, *arguments):
     )
 
 
-def test_the_commands_agree_with_the_cpu_and_with_theory(monkeypatch, capsys, no_figures):
-    """The stage's dozen commands run in this process, one at a time, and so share programs."""
+@pytest.fixture
+def stage(monkeypatch, capsys, no_figures):
+    """Runs a stage's script in this process, at its small size, with some of its names replaced."""
     monkeypatch.syspath_prepend(SCRIPTS)
-    import check_agreement
-    import check_gpu
+
+    def run(name, *arguments, **replaced):
+        script, _, small = importlib.import_module("check_gpu")._STAGES[name]
+        module = importlib.import_module(script.removesuffix(".py"))
+        monkeypatch.setattr(sys, "argv", [script, *small.split(), *arguments])
+        for key, value in replaced.items():
+            monkeypatch.setattr(module, key, value)
+        with pytest.raises(SystemExit) as ended:
+            module.main()
+        found = json.loads(capsys.readouterr().out.splitlines()[-1])
+        assert ended.value.code == 0, found
+        return found
+
+    return run
+
+
+@pytest.fixture
+def agreement(stage, monkeypatch):
+    """This stage's commands run one at a time, on a narrow model, and share programs."""
+    from check_agreement import _SCENES
 
     def run(command, *, cwd, env, **_):
         assert (command[1:3], env["JAX_PLATFORMS"]) == (["-m", "ssjax"], "cpu")
@@ -35,32 +58,42 @@ def test_the_commands_agree_with_the_cpu_and_with_theory(monkeypatch, capsys, no
             done = ssjax(*command[3:])
         return subprocess.CompletedProcess(command, done.status, done.out, done.err)
 
-    script, _, small = check_gpu._STAGES["agreement"]
-    assert str(SCRIPTS / script) == check_agreement.__file__
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    monkeypatch.setattr(sys, "argv", [script, *small.split()])
-    monkeypatch.setattr(check_agreement, "subprocess", types.SimpleNamespace(run=run))
-    monkeypatch.setattr(check_agreement, "side_by_side", lambda each, cases: [*map(each, cases)])
-    with pytest.raises(SystemExit) as ended:
-        check_agreement.main()
-    agreement = json.loads(capsys.readouterr().out)
-    assert ended.value.code == 0, agreement
-    assert agreement["resume"]["largest_difference"]["deterministic"] == 0
-    assert 0 < agreement["losses"]["largest_difference"]["lstm coin_flip"]["bfloat16"] < 0.05
-    assert sorted(agreement["copy"]["invalid_mass"].values()) == pytest.approx(
-        [0.125, 0.25, 0.375], abs=0.01
+    return functools.partial(
+        stage,
+        "agreement",
+        subprocess=types.SimpleNamespace(run=run),
+        side_by_side=lambda function, cases: [*map(function, cases)],
+        _SCENES=_SCENES | {name: TINY[name] for name in SIZES},
     )
 
 
-def test_the_benchmarks_for_a_gpu_pass_on_a_cpu_at_a_small_size(tmp_path):
-    stages = "--stages=benchmark,llama,vmap"
+def test_scores_losses_and_a_resumed_run_agree_with_the_cpu_s(agreement):
+    found = agreement("--checks=scores,resume,losses")
+    assert found["resume"]["largest_difference"]["deterministic"] == 0
+    assert 0 < found["losses"]["largest_difference"]["lstm coin_flip"]["bfloat16"] < 0.05
+
+
+def test_the_invalid_mass_on_copy_agrees_with_theory(agreement, optimised):
+    masses = agreement("--checks=copy")["copy"]["invalid_mass"]
+    assert sorted(masses.values()) == pytest.approx([0.125, 0.25, 0.375], abs=0.01)
+
+
+def test_a_run_begins_under_vmap_as_it_does_alone(stage):
+    def tiny(name):
+        return changed(load_config(name), TINY)
+
+    assert stage("vmap", _RUNS=2, load_config=tiny)["loss_difference"] < 1e-4
+
+
+def test_the_check_for_a_gpu_runs_its_stages_on_a_cpu_at_a_small_size(tmp_path):
+    stages = "--stages=benchmark,llama"
     done = check(tmp_path, "--platform=cpu", "--small", "--seconds=3000", stages)
     found = json.loads((tmp_path / "gpu.json").read_text())
     assert done.returncode == 0, found
     # Small random weights spread the mass evenly over 64 tokens.
     first, _ = found["llama"]["results"]["lora_scan"]["first_and_last_loss"]
     assert first == pytest.approx(4.16, abs=0.1)
-    assert found["vmap"]["results"]["loss_difference"] < 1e-4
     assert found["benchmark"].keys() & {"skipped", "results"}
 
 
