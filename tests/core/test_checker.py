@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
+import ssjax
 from tests.core import toys
 
 GOOD = toys.rnn(toys.rnn_weights())
