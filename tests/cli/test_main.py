@@ -87,7 +87,8 @@ def test_a_warning_shows_the_escape_codes_of_a_file_and_does_not_send_them(tmp_p
         "prepare --captions=@c.csv --out=@data",
         "prepare --captions=@c.csv --val_captions=@v.csv --images=@pictures --out=@data",
         "prepare --captions=@c.csv --features=@f.npz --test_list=@list --out=@data",
-        "prepare --source=@text --target=@text --val_source=@text --val_target=@text --out=@data",
+        "prepare --source=@text --target=@text --val_source=@text --val_target=@text --out=@data "
+        "--keep_overlap",
         "prepare --pairs=@c.csv --source_column=1 --caption_column=2 --out=@data",
         "score --references=@c.csv --candidates=@results",
         "score --translation --references=@text --candidates=@text",

@@ -150,7 +150,7 @@ def test_a_mistake_is_named(run, argument, named):
 
 def test_a_newer_format_is_refused(run, tmp_path):
     manifest = json.loads((run / "run.json").read_text())
-    (tmp_path / "run.json").write_text(json.dumps(manifest | {"format_version": 2}))
+    (tmp_path / "run.json").write_text(json.dumps(manifest | {"format_version": 3}))
     assert "upgrade ssjax" in ssjax("evaluate", f"--workdir={tmp_path}").err
 
 

@@ -11,7 +11,7 @@ def test_a_model_spells_with_letters_and_needs_no_dataset_afterwards(tmp_path):
     for side, lines in (("source", PAIRS), ("target", PAIRS.values())):
         (tmp_path / side).write_text("\n".join(lines), encoding="utf-8")
     files = [f"--{s}{x}={tmp_path / x}" for s in ("", "test_") for x in ("source", "target")]
-    assert ssjax("prepare", *files, f"--out={tmp_path / 'data'}").status == 0
+    assert ssjax("prepare", *files, "--keep_overlap", f"--out={tmp_path / 'data'}").status == 0
     # The GRU embeds an id past its table as NaN, and Letters has its padding there.
     trained = train(
         tmp_path / "run",

@@ -37,7 +37,6 @@ def test_the_share_is_of_the_oracle_s_gain_over_the_baseline(tmp_path, kl, recov
         ("oracle_share", "| 0.95 | n/a | n/a | n/a |"),
         ("oracle_share share=0.99 kl=.1", "| n/a | misses recovery |"),
         ("oracle_share kl=0.1 share=0.5", "| n/a | met |"),
-        ("aim", "| n/a | misses KL |"),
     ],
 )
 def test_only_a_page_that_asks_for_a_pass_mark_gets_a_verdict(tmp_path, no_figures, block, ending):

@@ -69,18 +69,6 @@ def _has_states(kept: Mapping[str, Any], data: Data, kind: Any) -> bool:
     return state.get("special_tokens", "auto") == data.special_tokens
 
 
-def is_sourceless(fields: Mapping[str, Any], path: str | None) -> bool:
-    """Of a run with these flat fields, whose dataset is at `path`. False if that is gone."""
-    if not path:  # Of the generated tasks, only `scenes` has a source.
-        return "data.train_size" in fields and fields.get("data.task") != "scenes"
-    from ssjax._src.data.prepared import open_prepared
-
-    try:
-        return open_prepared(path).kind == "none"
-    except UserError:
-        return False
-
-
 _shipped = functools.lru_cache(maxsize=4)(generated_corpus)
 
 

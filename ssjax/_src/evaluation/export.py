@@ -17,6 +17,7 @@ from ssjax._src.measures.runner import Trained
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.pretrained.export import model_files
 from ssjax._src.models.pretrained.model import is_adapter
+from ssjax._src.runs import code
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.settings import user_code
 
@@ -94,8 +95,7 @@ def _contents(
     for reference in user_code.references(manifest["config"]):
         if not (out / reference.path).is_relative_to(out) or ".." in reference.path.split("/"):
             raise UserError(f"{folder.path} names the file {reference.path}, which lies outside it")
-        contents[reference.path] = (folder.path / reference.path).read_bytes()
-    return contents
+    return contents | code.copies(manifest["config"], folder.path)
 
 
 def _describe(tokeniser: CheckedTokeniser) -> dict[str, Any]:

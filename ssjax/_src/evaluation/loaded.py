@@ -69,7 +69,7 @@ class Run:
     def __init__(self, folder: RunFolder, step: int) -> None:
         self._folder, data = folder, folder.manifest["data"]
         self.config, self.step = folder.config, step
-        self._fitting = folder.manifest.get("output_length", data["length"])
+        self._fitting = folder.manifest["output_length"]
         self.length = self.config.eval.max_length or self._fitting
         self._mesh = sharding.nearest_mesh(self.config.mesh.fsdp)
         self.source_kind = data["source_kind"]

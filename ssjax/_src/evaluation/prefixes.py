@@ -35,7 +35,8 @@ class Prefixes:
     def text(self, number: int, output: np.ndarray) -> str:
         """The prefix as it was written, even where it has no tokens, and then what follows it."""
         tokeniser, row = self._tokeniser, self.rows[number]
-        begun, whole = map(tokeniser.decode, ([*row[row != tokeniser.pad], tokeniser.end], output))
+        begun = tokeniser.decode([*row[row != tokeniser.pad], tokeniser.end])
+        whole = tokeniser.decode(output)
         return self._texts[number] + whole[len(begun) :] if whole.startswith(begun) else whole
 
 

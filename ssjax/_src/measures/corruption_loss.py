@@ -7,6 +7,7 @@ from ssjax._src.measures import programs
 from ssjax._src.measures.corruption import KINDS, at_places, corrupt, with_spare_column
 from ssjax._src.measures.distances import ByDistance, by_distance, headline, means, places
 from ssjax._src.measures.ensembles import references
+from ssjax._src.measures.likelihood import require_text
 from ssjax._src.measures.seam import Measure, Subject
 
 
@@ -15,6 +16,7 @@ def _extra_losses(subject: Subject) -> dict[str, ByDistance]:
 
     The model reads at most `eval.samples` references, once as they are and once for each kind.
     """
+    subject.once(require_text)
     runner, tokeniser = subject.runner, subject.tokeniser
     data, pad, words = (
         references(runner, subject.settings.samples),

@@ -15,7 +15,12 @@ from ssjax._src.core.fast.selective import step_and_read
 from ssjax._src.core.feeds import coin_flip
 from ssjax._src.core.soundness import nan_unless
 from ssjax._src.measures import programs
-from ssjax._src.measures.likelihood import reference_lengths, reference_losses, reference_rows
+from ssjax._src.measures.likelihood import (
+    reference_lengths,
+    reference_losses,
+    reference_rows,
+    require_text,
+)
 from ssjax._src.measures.seam import Measure, Subject
 
 
@@ -54,6 +59,7 @@ def _totals(subject: Subject) -> dict[str, np.ndarray]:
 
 
 def _gap(history: str, subject: Subject) -> float:
+    subject.once(require_text)
     totals = subject.once(_totals)
     return (totals[history] - totals["reference"]).sum() / reference_lengths(subject).sum()
 

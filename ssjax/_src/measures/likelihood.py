@@ -43,7 +43,7 @@ def unknown_share(tokeniser: CheckedTokeniser, rows: np.ndarray, axis: int | Non
     return np.sum(rows == tokeniser.unknown, axis) / np.maximum(text, 1)
 
 
-def _require_text(subject: Subject) -> None:
+def require_text(subject: Subject) -> None:
     """Case, punctuation and spacing do not count here, since captions are scored without them."""
     if subject.corpus.exact:
         return
@@ -57,7 +57,7 @@ def _require_text(subject: Subject) -> None:
 
 
 def _nll(subject: Subject) -> float:
-    subject.once(_require_text)
+    subject.once(require_text)
     return token_loss(subject)
 
 
@@ -77,7 +77,7 @@ def _texts(subject: Subject) -> list[str]:
 
 def _bits_and_bytes(subject: Subject) -> np.ndarray:
     """The end token is paid for, so each text's end counts as a byte, as a line break would."""
-    subject.once(_require_text)
+    subject.once(require_text)
     bits = subject.once(reference_losses).sum(1) / np.log(2)
     sizes = np.array([len(text.encode()) + 1 for text in _texts(subject)])[reference_rows(subject)]
     return np.stack([_by_item(subject, bits), _by_item(subject, sizes)], axis=1)

@@ -16,7 +16,7 @@ from ssjax._src.measures.likelihood import NLL, token_loss
 from ssjax._src.measures.runner import Oracle, Runner, Trained
 from ssjax._src.measures.scoring import read, warn_of
 from ssjax._src.measures.seam import Conditions, Measure, Subject
-from ssjax._src.measures.wrapped import NLL_BOUND
+from ssjax._src.measures.wrapped import NLL_BOUND, typing_loss
 from ssjax._src.measures.wrapping import Wrapper, as_trained, has_backspaces
 from ssjax.config import Config
 
@@ -64,7 +64,7 @@ def validate(
     )
     first = _likelihood(config)
     # Checkpoints share their tokens, so these rank them even where the text has no likelihood.
-    scores = {first.key: float(token_loss(subject) if first is NLL else first.compute(subject))}
+    scores = {first.key: float((token_loss if first is NLL else typing_loss)(subject))}
     if math.isfinite(scores[first.key]):
         on, select = _conditions(config, corpus), selected(config, corpus.source_kind)
         for key, measure in _measurable(config, corpus).items():

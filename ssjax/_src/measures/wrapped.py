@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 from ssjax._src.core.backspace import Surviving
 from ssjax._src.core.guard import is_implausible
 from ssjax._src.measures import programs
-from ssjax._src.measures.likelihood import reference_losses, reference_rows
+from ssjax._src.measures.likelihood import reference_losses, reference_rows, require_text
 from ssjax._src.measures.seam import Measure, Subject
 
 
@@ -26,11 +26,16 @@ def _typed_losses(
     return programs.losses(keys, model.typist, tokens)
 
 
-def _nll_bound(subject: Subject) -> float:
+def typing_loss(subject: Subject) -> float:
     """To type a text with no backspace is one of the ways in which it can survive."""
     split = subject.runner.split
     losses = subject.runner.along(_typed_losses, [subject.model], split.items, split.tokens)
     return losses.sum(dtype=np.float64) / split.lengths.sum()
+
+
+def _nll_bound(subject: Subject) -> float:
+    subject.once(require_text)
+    return typing_loss(subject)
 
 
 GUARD_RATE = Measure(

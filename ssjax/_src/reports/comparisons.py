@@ -96,7 +96,8 @@ def pairs_of(arm: ArmResults, baseline: ArmResults) -> list[tuple[Result, Result
 def _item_counts(run: Result, key: str) -> tuple[np.ndarray, statistics.Statistic] | None:
     """What each item adds to a corpus score, and the score as a function of the totals."""
     items = run.get("items", {})
-    names, width, statistic = (key not in run.get("users", ()) and POOLED.get(key)) or ((), 2, ratio)
+    pooled = None if key in run.get("users", ()) else POOLED.get(key)
+    names, width, statistic = pooled or ((), 2, ratio)
     if not names:
         rows = [(value, 1) for value in items.get(key, [])]
     elif len(names) == 1:

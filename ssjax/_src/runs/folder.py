@@ -82,9 +82,11 @@ class RunFolder:
                 f"{self.path} has format version {version}, and this ssjax reads up to "
                 f"{migrate.FORMAT}; upgrade ssjax"
             )
+        with contextlib.suppress(*migrate.MISSHAPEN):
+            manifest = migrate.manifest(manifest)
         if fault := fault_in(manifest):
             raise UserError(f"{self.path / _MANIFEST} is damaged: {fault}; {advice}")
-        return migrate.manifest(manifest)
+        return manifest
 
     @property
     def config(self) -> Config:

@@ -1,6 +1,6 @@
 """The shape of a `run.json`."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, TypedDict
 
 import msgspec
 
@@ -22,7 +22,8 @@ class _Manifest(TypedDict):
     config: dict[str, Any]
     data: _Data
     teacher: int | None
-    implied: NotRequired[dict[str, int]]
+    implied: dict[str, int]
+    output_length: int
 
 
 def fault_in(manifest: Any) -> str | None:

@@ -18,7 +18,7 @@ from ssjax._src.errors import UserError
 from ssjax._src.runs import base, code, identity, migrate
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.identity import Identity
-from ssjax._src.settings.fields import DEFAULTS, changed
+from ssjax._src.settings.fields import DEFAULTS, changed, flatten
 from ssjax._src.training.plan import Plan
 from ssjax.config import Config
 
@@ -91,8 +91,9 @@ class Inheritance:
         if id(corpus) not in self._of_corpus:
             self._of_corpus[id(corpus)] = corpus, identity.of_data(describe_data(corpus))
         found = identity.differences(earlier.has, self._of_corpus[id(corpus)][1])
-        is_prompted_alike = model.kind != KIND or fields["data.prompt"] == plan.config.data.prompt
-        if is_prompted_alike and any(each.name == "tokens" for each in found):
+        own = {name: flatten(plan.config)[name] for name in ("data.prompt", "data.special_tokens")}
+        is_read_alike = model.kind != KIND or not _differ(fields, own)
+        if is_read_alike and any(each.name == "tokens" for each in found):
             raise UserError(
                 f"{earlier.path} has other tokens than {folder.path} would have, from the same "
                 "settings, so their scores would not compare. Go back to the libraries and the "
@@ -137,4 +138,8 @@ def _is_alike(wanted: Mapping[str, Any], fields: Mapping[str, Any]) -> bool:
         name = wanted.get("model.name", "")
         return base.has_base(fields, name) and wanted["model.revision"] in revisions
     own = {n: x for n, x in wanted.items() if n.startswith("data.") and n not in _NO_EFFECT}
-    return not identity.differences(Identity(config=fields), Identity(config=own))
+    return not _differ(fields, own)
+
+
+def _differ(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    return bool(identity.differences(Identity(config=before), Identity(config=now)))
