@@ -61,18 +61,6 @@ def open_corpus(
     return generate(data.task, train_size=data.train_size, eval_size=data.eval_size, seed=data.seed)
 
 
-def is_sourceless(fields: Mapping[str, Any], path: str | None) -> bool:
-    """Of a run with these flat fields, whose dataset is at `path`. False if that is gone."""
-    if not path:  # Of the generated tasks, only `scenes` has a source.
-        return "data.train_size" in fields and fields.get("data.task") != "scenes"
-    from ssjax._src.data.prepared import open_prepared
-
-    try:
-        return open_prepared(path).kind == "none"
-    except UserError:
-        return False
-
-
 _shipped = functools.lru_cache(maxsize=4)(generated_corpus)
 
 

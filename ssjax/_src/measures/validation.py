@@ -16,7 +16,7 @@ from ssjax._src.measures.likelihood import NLL, token_loss
 from ssjax._src.measures.runner import Oracle, Runner, Trained
 from ssjax._src.measures.scoring import read, warn_of
 from ssjax._src.measures.seam import Conditions, Measure, Subject
-from ssjax._src.measures.wrapped import NLL_BOUND
+from ssjax._src.measures.wrapped import NLL_BOUND, typing_loss
 from ssjax._src.measures.wrapping import Wrapper, as_trained, has_backspaces
 from ssjax.config import Config
 
@@ -46,23 +46,25 @@ def has_had(epsilon: float, later: float) -> bool:
     return 1 - epsilon >= _ENOUGH * (1 - later)
 
 
-def validate(runner: Runner, model: Trained, corpus: Corpus, config: Config) -> dict[str, float]:
+def validate(
+    runner: Runner, model: Trained, corpus: Corpus, config: Config, limit: int = 0
+) -> dict[str, float]:
     """The first score is the NLL, or its bound. If that is not finite, it is the only one.
 
     Real text has no judge here. No guard, channel or `eval.max_length` is used, so they change no
-    run's checkpoints.
+    run's checkpoints. Outputs have `limit` tokens at most, and 0 fits the data.
     """
     subject = Subject(
         runner=runner,
         corpus=corpus,
         model=as_trained(model, config),
         judge=Oracle(corpus.tokeniser.size) if corpus.exact else None,
-        decoding=dataclasses.replace(Decoding.of(config.eval), max_length=0, wrapper=Wrapper()),
+        decoding=dataclasses.replace(Decoding.of(config.eval), max_length=limit, wrapper=Wrapper()),
         settings=config.eval,
     )
     first = _likelihood(config)
     # Checkpoints share their tokens, so these rank them even where the text has no likelihood.
-    scores = {first.key: float(token_loss(subject) if first is NLL else first.compute(subject))}
+    scores = {first.key: float((token_loss if first is NLL else typing_loss)(subject))}
     if math.isfinite(scores[first.key]):
         on, select = _conditions(config, corpus), selected(config, corpus.source_kind)
         for key, measure in _measurable(config, corpus).items():
