@@ -1,6 +1,7 @@
 """Opens the corpus that a config names."""
 
 import functools
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -38,7 +39,7 @@ def open_corpus(
         kind, fields = (Pretrained, {}) if base else find_tokeniser(data)
         if kind is Words:  # A run keeps no state for it.
             states = None
-        elif kept and kept["fingerprint"] == fingerprint and "tokeniser" in kept:
+        elif kept and kept["fingerprint"] == fingerprint and _has_states(kept, data, kind):
             sides = (key for key in ("tokeniser", "source_tokeniser") if key in kept)
             states = tuple(kept[side]["state"] for side in sides)
         elif base:
@@ -59,6 +60,13 @@ def open_corpus(
         )
     generate = generated_corpus if data.task.endswith(".py") else _shipped
     return generate(data.task, train_size=data.train_size, eval_size=data.eval_size, seed=data.seed)
+
+
+def _has_states(kept: Mapping[str, Any], data: Data, kind: Any) -> bool:
+    if kind is not Pretrained or "tokeniser" not in kept:
+        return "tokeniser" in kept
+    state = json.loads(kept["tokeniser"]["state"])
+    return state.get("special_tokens", "auto") == data.special_tokens
 
 
 _shipped = functools.lru_cache(maxsize=4)(generated_corpus)
