@@ -1,7 +1,7 @@
 """Your own tokeniser: one token for each character.
 
 ssjax train --config=multi30k --config.data.path=data/multi30k --workdir=runs/letters \
-    --config.data.tokeniser=examples/letters.py:Letters --config.data.max_length=200
+    --config.data.tokeniser=examples/letters.py:Letters
 """
 
 import collections

@@ -61,7 +61,7 @@ def fields_of(kind: str, scratch: pathlib.Path) -> dict[str, Any]:
     table, data, is_adapted = scratch / "pairs.tsv", scratch / "data", kind == "adapted"
     table.write_text("source\ttarget\n" + "".join(f"{n**3}\t{n**2:x}\n" for n in range(24)))
     splits = [f"--{split}pairs={table}" for split in ("", "val_", "test_")]
-    command = [sys.executable, "-m", "ssjax", "prepare", *splits, f"--out={data}"]
+    command = [sys.executable, "-m", "ssjax", "prepare", *splits, "--keep_overlap", f"--out={data}"]
     subprocess.run(command, check=True, capture_output=True)
     _TINY["write_tiny"](scratch / "base", "llama", num_hidden_layers=13 if is_adapted else 1)
     return {

@@ -13,7 +13,7 @@ _TEXTS = st.text("abÉé猫. ", max_size=12)
 @given(st.lists(st.tuples(_TEXTS, _TEXTS.filter(str.strip)), min_size=2, max_size=5))
 def test_error_rates_are_jiwer_s(pairs):
     candidates, references = map(list, zip(*pairs, strict=True))
-    scores = translation_scores(candidates, [[text] for text in references])
+    scores = translation_scores(candidates, [[text] for text in references], tokenize="13a")
     assert scores["wer"] == pytest.approx(jiwer.wer(references, candidates))
     assert scores["cer"] == pytest.approx(jiwer.cer(references, candidates))
     assert scores["exact_match"] == sum(a.strip() == b.strip() for a, b in pairs) / len(pairs)

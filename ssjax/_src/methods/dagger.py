@@ -97,5 +97,6 @@ def mixture(expert: Decoder, learner: Decoder, beta: ArrayLike) -> Decoder:
         embed=lambda tokens: tokens,
         step=step,
         readout=jnp.log,
+        rules=learner.rules,
         **specials._asdict(),
     )

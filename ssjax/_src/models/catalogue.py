@@ -33,6 +33,7 @@ def open_model(config: Config, data: dict[str, Any]) -> Architecture:
             kind=kind,
             options=json.dumps(options, sort_keys=True),
             hidden=tuple(name for name in ALL_FIELDS if name not in fields),
+            rules=vocabulary.rules,
             vocabulary=vocabulary.size,
             source_kind=data["source_kind"],
             precision=config.train.precision,

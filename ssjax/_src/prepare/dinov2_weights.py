@@ -12,6 +12,7 @@ import safetensors
 from flax import nnx
 from huggingface_hub import errors
 
+from ssjax._src.data.hugging_face import hub_fault
 from ssjax._src.errors import UserError
 from ssjax._src.prepare.dinov2 import Dinov2, Shape
 
@@ -56,10 +57,9 @@ def _find(name_or_folder: str, filename: str) -> pathlib.Path:
     try:
         return pathlib.Path(huggingface_hub.hf_hub_download(name_or_folder, filename))
     except (errors.HFValidationError, errors.HfHubHTTPError, errors.EntryNotFoundError) as error:
-        cause = str(error).strip().splitlines()[0]
         raise UserError(
             f"backbone {name_or_folder!r} is not a folder, and its {filename} could not be "
-            f"fetched from the Hugging Face Hub ({cause}); {_WAY_OUT}"
+            f"fetched from the Hugging Face Hub {hub_fault(error, _WAY_OUT)}"
         ) from None
 
 
