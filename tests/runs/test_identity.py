@@ -94,3 +94,9 @@ def test_what_neither_sampling_nor_the_limit_touched_is_shared():
     exact = {"estimates": {"kl": {"method": "enumerated"}}, "cut_outputs": 0.0}
     short = scores(samples=4, max_length=5, below_references=True)
     assert not identity.unshared(scores() | exact, short | exact).keys() & {"kl", "chrf"}
+
+
+def test_bits_per_byte_is_not_shared_with_another_tokeniser_that_loses_text():
+    lossy = scores() | {"lost_text": 0.05}
+    assert "bits_per_byte" in identity.unshared(lossy, scores(vocabulary="w"))
+    assert not identity.unshared(lossy, lossy)

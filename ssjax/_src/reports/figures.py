@@ -16,7 +16,7 @@ from ssjax._src.reports.measures import (
     recovery_headline,
 )
 from ssjax._src.reports.results import ArmResults, Cases, SweepResults, arm_names
-from ssjax._src.runs.identity import have_one_vocabulary
+from ssjax._src.runs.identity import lost_to_vocabularies
 
 Curve = dict[float, float]
 _NATS = "nats a token"
@@ -199,7 +199,7 @@ def trade(sweep: SweepResults) -> Figure:
         x_key, x_label = "recovery_kl", "recovery KL, nats (lower is better)"
     labels = {"kl": "KL, nats a sequence", "invalid_mass": "invalid mass", "nll": f"NLL, {_NATS}"}
     exact = measured([MEASURES["kl"], MEASURES["invalid_mass"]], sweep.runs)
-    is_alike = have_one_vocabulary([run["scores"] for run in sweep.runs])
+    is_alike = not lost_to_vocabularies([run["scores"] for run in sweep.runs])
     panels = [
         _points(sweep, x_key, measure.key, x_label, labels[measure.key])
         for measure in exact or [MEASURES["nll"]] * is_alike

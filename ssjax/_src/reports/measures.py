@@ -9,7 +9,7 @@ from typing import Any
 
 from ssjax._src.measures import inputs
 from ssjax._src.measures.scoring import caveat_lines
-from ssjax._src.runs.identity import have_one_vocabulary
+from ssjax._src.runs.identity import lost_to_vocabularies
 
 Result = dict[str, Any]
 CORRUPTIONS = ("substitute", "insert", "delete", "burst")
@@ -302,9 +302,10 @@ def main_measures(
     else:
         keys = "sacrebleu sacrebleu_tokenised cider bleu4 rouge_l nll corruption_loss exposure_gap"
     usual = keys.split()
-    if not have_one_vocabulary([run["scores"] for run in runs]):
-        usual = [key for key in [*usual, "bits_per_byte"] if key not in inputs.TOKENS]
-    usual += ["cut_outputs"] * any(MEASURES["cut_outputs"].values(runs))
+    if lost := lost_to_vocabularies([run["scores"] for run in runs]):
+        usual = [key for key in [*usual, "bits_per_byte"] if key not in lost]
+    if inputs.OUTPUTS & known.keys() & {*usual} and any(MEASURES["cut_outputs"].values(runs)):
+        usual.append("cut_outputs")
     order = [
         *(key for key, measure in known.items() if measure.is_named(first)),
         *usual,

@@ -60,6 +60,7 @@ _RUN: dict[str, Any] = {
     "scores!": {
         **{measure.key: float for measure in SCORES},
         "step": float,
+        "lost_text": float,
         "split": str,
         "beams": int,
         "decoding": str,

@@ -41,6 +41,8 @@ _NO_EFFECT = (
 _ELSEWHERE = ("train.steps", "data.path", "model.name", "method.checkpoint", "eval.judge", *STARTS)
 # The settings under `eval` with which a run that arms share chose its checkpoint.
 _VALIDATED_WITH = "validated_with"
+# A share of a text's bytes.
+_NEGLIGIBLE_LOSS = 0.001
 _DECODING = (
     *("eval.beams", "eval.length_penalty", "eval.temperature", "eval.top_k", "eval.top_p"),
     *("eval.lowercase", "eval.tokenize"),
@@ -366,7 +368,7 @@ def unshared(a: Fields, b: Fields) -> dict[str, str]:
     is_cut = any(each.get("cut_outputs") != 0 for each in (a, b))
     limited = inputs.SAMPLED_TEXT | (inputs.OUTPUTS - {"cut_outputs"} if is_cut else set())
     for cause, keys, holds in (
-        ("the vocabularies differ", inputs.TOKENS, not have_one_vocabulary([a, b])),
+        ("the vocabularies differ", lost_to_vocabularies([a, b]), True),
         ("eval.references differs", inputs.REFERENCES, differ("references")),
         ("eval.samples differs", sampled, differ("samples")),
         ("the outputs' limits differ (max_length)", limited, len(limits) > 1),
@@ -385,11 +387,18 @@ def unshared(a: Fields, b: Fields) -> dict[str, str]:
     return found
 
 
-def have_one_vocabulary(scores: Collection[Fields]) -> bool:
-    """`tokens` covers the sources' too, so it decides only if a `vocabulary` is not on record."""
+def lost_to_vocabularies(scores: Collection[Fields]) -> frozenset[str]:
+    """The keys that results cannot share because their tokens differ.
+
+    Bits per byte is among them if a tokeniser loses text, which its model need not predict.
+    """
     records = [each.get("depends_on", {}) for each in scores]
+    # `tokens` covers the sources' too, so it decides only if a `vocabulary` is not on record.
     name = "vocabulary" if all(each.get("vocabulary") for each in records) else "tokens"
-    return len({each[name] for each in records if each.get(name)}) <= 1
+    if len({each[name] for each in records if each.get(name)}) <= 1:
+        return frozenset()
+    is_lossy = any(each.get("lost_text", 0) >= _NEGLIGIBLE_LOSS for each in scores)
+    return inputs.TOKENS | ({"bits_per_byte"} if is_lossy else set())
 
 
 def users_measures(scores: Fields) -> dict[str, str]:
