@@ -86,3 +86,9 @@ def test_an_error_in_a_module_names_its_file_and_line(tmp_path):
     with pytest.raises(ZeroDivisionError) as caught:
         write(tmp_path, layout, 0).load()()
     assert "faulty.py, line 2: ZeroDivisionError" in str(blame(caught.value))
+
+
+def test_a_library_that_pip_put_on_the_path_is_not_the_user_s_own(tmp_path, monkeypatch):
+    write(tmp_path / "target", {"library.py": "", "library-1.0.dist-info/METADATA": ""}, 0)
+    monkeypatch.syspath_prepend(tmp_path / "target")
+    assert not write(tmp_path, {"main.py": "import library, json, pytest"}, 0).program.modules

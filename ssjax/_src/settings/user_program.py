@@ -1,8 +1,8 @@
 """A user's file together with the modules of their own that it imports.
 
-A module is the user's own unless it is in the standard library or in `site-packages`. Such modules
-are imported from the bytes that were read, under a private name. So an edit cannot reach a program
-that is running, and two versions of one module can be in use at once.
+A module is the user's own unless it is in the standard library, or where pip has put libraries.
+Such modules are imported from the bytes that were read, under a private name. So an edit cannot
+reach a program that is running, and two versions of one module can be in use at once.
 """
 
 import ast
@@ -111,12 +111,18 @@ def _own_top(name: str, folder: pathlib.Path | None = None) -> pathlib.Path | No
         return None
     found = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
     usual = pathlib.Path(found).absolute() if found else None
-    if spec and (not usual or {"site-packages", "dist-packages"} & set(usual.parts)):
+    if spec and (not usual or _holds_installed(usual.parent)):
         return None
     if folder and (folder / name / "__init__.py").is_file():
         return folder / name
     places = [folder and folder / f"{name}.py", usual, folder and folder / name]
     return next((p for p in places if p and (p.is_dir() or _is_source(p))), None)
+
+
+@functools.cache
+def _holds_installed(folder: pathlib.Path) -> bool:
+    is_usual = {"site-packages", "dist-packages"} & set(folder.parts)
+    return bool(is_usual) or any(folder.glob("*.dist-info"))
 
 
 def _is_source(path: pathlib.Path) -> bool:

@@ -102,8 +102,9 @@ class Trainer:
         folder.write(self.config, self.plan.corpus, expected, self._origin, self.plan.implied)
         if is_new:
             folder.mark("running")
-        if not step or not (folder.path / SEEN).exists():
-            sources = [self.plan.start.folder] if self.plan.start else []
+        has_list = (folder.path / SEEN).exists()
+        if not (step and has_list):
+            sources = [folder] * has_list + ([self.plan.start.folder] if self.plan.start else [])
             sources += [RunFolder(self.config.method.checkpoint)] if teacher else []
             leaks.record(folder, self.plan.corpus, sources)
         if teacher:
