@@ -164,9 +164,8 @@ def test_a_dataset_opens_for_a_user_who_has_no_name(monkeypatch):
     assert open_prepared(str(RELEASED)).splits["train"] == 6
 
 
-def test_only_a_released_dataset_counts_as_stripped(tmp_path):
-    old, new = open_prepared(str(RELEASED)), open_prepared(_write(tmp_path))
-    assert (old.stripped, old.overlap, new.stripped) == (True, {}, False)
+def test_a_released_dataset_records_no_overlap():
+    assert open_prepared(str(RELEASED)).overlap == {}
 
 
 @pytest.mark.parametrize("root", ["/gs", "/hf", "/s3", "/az"])

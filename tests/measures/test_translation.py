@@ -79,3 +79,9 @@ def test_a_tokeniser_that_lacks_its_package_is_refused_with_sacrebleu_s_advice(m
     monkeypatch.setattr("sacrebleu.tokenizers.tokenizer_ja_mecab.MeCab", None)
     with pytest.raises(UserError, match=r"pip install sacrebleu\[ja\]"):
         translation_scores(["a"], [["a"]], tokenize="ja-mecab")
+
+
+def test_bleu_by_spaces_is_left_out_for_references_that_have_none():
+    texts = ["小猫在台阶上睡觉", "两个人在外面等车"]
+    scores = translation_scores(texts, [[text] for text in texts])
+    assert (round(scores["sacrebleu"]), "sacrebleu_tokenised" in scores) == (100, False)

@@ -164,7 +164,6 @@ class Prepared:
       checksums: For each split, its items' checksums, joined. Older datasets have none.
       overlap: For each held-out split with items that training has too, their number. Only
         `--keep_overlap` leaves any. Older datasets were not checked, and record none.
-      stripped: Whether it is an older dataset, whose texts all lost their outer white space.
     """
 
     path: str
@@ -177,7 +176,6 @@ class Prepared:
     text_hashes: dict[str, str]
     checksums: dict[str, bytes] = dataclasses.field(repr=False)
     overlap: dict[str, int]
-    stripped: bool
 
     def texts(self, split: str) -> Texts:
         """Reads the ids, captions and sources of `split`."""
@@ -252,7 +250,7 @@ def open_prepared(path: str) -> Prepared:
             f"{path} is not a prepared dataset: it has no {MANIFEST}; make one with `ssjax prepare`"
         )
     try:
-        manifest = {"overlap": {}, "stripped": True} | json.loads((folder / MANIFEST).read_bytes())
+        manifest = {"overlap": {}} | json.loads((folder / MANIFEST).read_bytes())
         version = manifest["format_version"]
         if version <= FORMAT_VERSION:
             sizes = dict(manifest["file_sizes"])

@@ -1,11 +1,11 @@
 """Corpus BLEU and chrF, from 0 to 100, computed by sacreBLEU (Post 2018)."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ssjax._src.errors import Undefined
 from ssjax._src.measures import matching, pooled, scripts
 from ssjax._src.measures.seam import Measure, Subject, always, with_text_source
 
@@ -38,6 +38,12 @@ def _bleu(subject: Subject, tokenize: str = "") -> _Counted:
     return _Counted(rows[:, [0, 1, 2, 6, 3, 7, 4, 8, 5, 9]], signature)
 
 
+def _bleu_by_spaces(subject: Subject) -> _Counted:
+    if scripts.caveat(str.split, "none", scripts.sides(subject)[0]):
+        raise Undefined("the references have no spaces between words")
+    return _bleu(subject, tokenize="none")
+
+
 def _chrf(subject: Subject) -> _Counted:
     from sacrebleu.metrics import CHRF
 
@@ -64,7 +70,7 @@ SACREBLEU = _measure(
 SACREBLEU_TOKENISED = _measure(
     "sacrebleu_tokenised",
     "tokenised BLEU",
-    functools.partial(_bleu, tokenize="none"),
+    _bleu_by_spaces,
     validated=always,
 )
 CHRF = _measure(

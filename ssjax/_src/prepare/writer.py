@@ -67,7 +67,6 @@ def write_dataset(
         "file_sizes": {name: (folder / name).stat().st_size for name in names},
         "checksums": {split: joined.hex() for split, joined in checksums.items() if joined},
         "overlap": overlap or {},
-        "stripped": False,
     }
     (folder / prepared.MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
     return items

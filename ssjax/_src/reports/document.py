@@ -14,6 +14,7 @@ from ssjax._src.reports import drawing, figures, measures, notes, removed, table
 from ssjax._src.reports.comparisons import compare
 from ssjax._src.reports.measures import Measure, Result
 from ssjax._src.reports.results import Cases, SweepResults, arm_names
+from ssjax._src.runs import migrate
 
 _MARK = re.compile(r"^\ufeff?[ \t]*<!-- *(?:ssjax:(.*?)|/ssjax) *-->[ \t]*(?=\r?$)", re.MULTILINE)
 _SIGNATURE = b"<!-- drawn by ssjax, checksum "
@@ -88,8 +89,7 @@ def _is_own_figure(file: epath.Path) -> bool:
     svg, is_signed, _ = content.partition(_SIGNATURE)
     if is_signed:
         return _signed(svg) == content
-    # Version 0.1.0 signed none, but drew them in this font and with no date.
-    return b"Matplotlib" in svg and b"STIXGeneral" in svg and b"<dc:date>" not in svg
+    return migrate.is_unlisted_report(file.name, svg)
 
 
 def _tables(kind: str, names: Sequence[str], cases: Cases) -> list[tables.Table]:

@@ -272,6 +272,7 @@ _FIRST_REPORT = {
     "runs.csv": rb"arm,method,[^\n]*split,beams,seed",
     "differences.csv": rb"arm,baseline,measure,difference,low,high,detectable,",
     "pictures.json": rb'\{\s*"[^\n]*": "iVBORw0KGgo',
+    ".svg": rb"(?!.*<dc:date>)(?=.*STIXGeneral).*Matplotlib",
     ".pdf": rb"%PDF(?!.*/CreationDate)(?=.*STIXGeneral).*/Creator \(Matplotlib",
 }
 
