@@ -16,6 +16,8 @@ from tests.commands import ssjax
 FOLDER = pathlib.Path(__file__).parent / "format1"
 EXPECTED = json.loads((FOLDER / "expected_of_archives.json").read_text())
 SWEEP, KILLED = EXPECTED["sweep"], EXPECTED["killed"]
+# Its config enumerates every walk.
+pytestmark = pytest.mark.usefixtures("no_figures", "optimised")
 
 
 def unpack(name, tmp_path):

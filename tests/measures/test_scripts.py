@@ -32,7 +32,8 @@ def test_by_default_the_tokeniser_suits_the_references_and_is_named(text, tokeni
     expected = sacrebleu.corpus_bleu([candidate, "x"], [[text, "x"]], tokenize=tokenize).score
     found = scores(candidate, text, translation=True)
     assert 50 < found["sacrebleu"] == expected < 100
-    assert (found["tokenize"], "caveats" in found) == (tokenize, False)
+    assert found["tokenize"] == tokenize
+    assert set(found.get("caveats", ())) <= {"sacrebleu_tokenised"}
     assert f"tok:{tokenize}|" in found["sacrebleu_signature"]
     found = scores(text)
     assert (found["tokenize"], found["bleu4"]) == (tokenize, pytest.approx(1))

@@ -14,7 +14,7 @@ from tests.compatibility.test_work_in_progress import (
 )
 
 
-@pytest.mark.usefixtures("no_figures")
+@pytest.mark.usefixtures("no_figures", "optimised")
 def test_results_gain_recovery_kl_where_that_needs_no_training(tmp_path):
     sweep = unpack("sweep", tmp_path)
     shutil.rmtree(sweep / "runs/scheduled_sampling/seed1")

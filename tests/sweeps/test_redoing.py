@@ -195,7 +195,7 @@ def test_a_sweep_records_that_targets_are_cut(tmp_path, captions):
     assert any("16 of 32 training targets" in warning for warning in arm["warnings"])
 
 
-def test_an_older_sweep_s_students_are_known_by_their_run_folders(tmp_path):
+def test_an_older_sweep_s_students_are_known_by_their_run_folders(tmp_path, optimised):
     folder = unpack("sweep", tmp_path)
     train(tmp_path / "other", seed=5)
     arguments = [f"--workdir={folder}", *SWEEP["flags"], "--methods=distillation"]
@@ -217,7 +217,7 @@ def test_an_older_student_is_missing_if_its_baseline_is_not_the_model_that_taugh
     assert "Missing: distillation, seed 0 (what is there does not stand: its teacher" in printed
 
 
-def test_an_older_sweep_s_students_are_redone_with_more_steps(tmp_path):
+def test_an_older_sweep_s_students_are_redone_with_more_steps(tmp_path, optimised):
     folder = unpack("sweep", tmp_path)
     more = [*SWEEP["flags"], f"--methods={TAUGHT}", "--seeds=1", "--config.train.steps=6"]
     for workdir in (folder, tmp_path / "fresh"):
