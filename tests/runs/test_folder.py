@@ -116,3 +116,9 @@ def test_a_warm_up_past_the_decay_and_a_penalty_with_one_beam_are_warned_of(tmp_
     assert result.status == 0
     assert "optimizer.decay_steps=10 is not past optimizer.warmup_steps=10" in result.err
     assert "eval.length_penalty has no effect" in result.err
+
+
+def test_a_folder_whose_path_begins_with_two_slashes_holds_checkpoints(tmp_path):
+    """A local /gs/a is spelt //gs/a, so that it is not taken for a bucket."""
+    train(f"/{tmp_path}", train__steps=2)
+    assert train(f"/{tmp_path}", train__steps=3).json["resumed_from"] == 2

@@ -79,6 +79,11 @@ class _Manager(ocp.CheckpointManager):
         return False
 
 
+def _for_orbax(path: epath.Path) -> epath.Path:
+    """`files.absolute` spells a local /gs/a as //gs/a, which TensorStore refuses. This it takes."""
+    return epath.Path(re.sub("^//", "/../", str(path)))
+
+
 def _checksum_of_record(record: Any) -> int:
     return zlib.crc32(json.dumps(record, sort_keys=True).encode())
 
@@ -185,7 +190,7 @@ class Checkpoints:
             if cluster.is_primary() and not files.is_local(self.folder):
                 # Orbax clears away an unfinished step, and fails if the folder vanishes with it.
                 files.write_bytes(self.folder / ".keep", b"")
-            with _Manager(self.folder, options=options, item_handlers=handlers) as manager:
+            with _Manager(_for_orbax(self.folder), options=options, item_handlers=handlers) as manager:
                 if not manager.save(progress.step, args=arguments, force=True):
                     raise OSError("the step is there already")
                 if cluster.is_primary():  # Which is the process that deletes.
@@ -263,7 +268,7 @@ class Checkpoints:
     def _read(self, step: int, name: str, like: Any, keep: Callable) -> Any:
         expected, path = self.checksums(step).get(name), self.folder / str(step) / name
         try:
-            item, found = pieces.read(path, like, keep)
+            item, found = pieces.read(_for_orbax(path), like, keep)
         except MemoryError:
             raise
         except Exception as error:  # Orbax raises a bare Exception for a truncated file.
