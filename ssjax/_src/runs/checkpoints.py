@@ -190,7 +190,9 @@ class Checkpoints:
             if cluster.is_primary() and not files.is_local(self.folder):
                 # Orbax clears away an unfinished step, and fails if the folder vanishes with it.
                 files.write_bytes(self.folder / ".keep", b"")
-            with _Manager(_for_orbax(self.folder), options=options, item_handlers=handlers) as manager:
+            with _Manager(
+                _for_orbax(self.folder), options=options, item_handlers=handlers
+            ) as manager:
                 if not manager.save(progress.step, args=arguments, force=True):
                     raise OSError("the step is there already")
                 if cluster.is_primary():  # Which is the process that deletes.
