@@ -62,3 +62,14 @@ def no_figures(monkeypatch):
     from ssjax._src.reports import drawing
 
     monkeypatch.setattr(drawing, "draw", lambda figure, labels: (b"%PDF", b"<svg/>"))
+
+
+@pytest.fixture(scope="module")
+def few_measures():
+    """For tests of what a sweep does with its results, whichever scores those have."""
+    from ssjax._src.measures import catalogue
+
+    every, kept = catalogue.evaluated, {"nll", "length", "valid", "kl", "invalid_mass", "regret"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(catalogue, "evaluated", lambda *x: [m for m in every(*x) if m.key in kept])
+        yield

@@ -11,6 +11,7 @@ import tarfile
 
 import pytest
 
+from ssjax._src.sweeps import execution
 from tests.commands import ssjax
 
 FOLDER = pathlib.Path(__file__).parent / "format1"
@@ -27,7 +28,9 @@ def unpack(name, tmp_path):
 
 
 @pytest.fixture
-def sweep(tmp_path):
+def sweep(tmp_path, monkeypatch):
+    """That its results gain the newer measures is for `test_newer_measures.py` to show."""
+    monkeypatch.setattr(execution, "_complete", lambda job: None)
     return unpack("sweep", tmp_path)
 
 

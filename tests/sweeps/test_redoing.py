@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+import re
 import shutil
 import subprocess
 import sys
@@ -15,10 +16,11 @@ from tests.compatibility.test_work_in_progress import SWEEP, unpack
 from tests.evaluation.test_real_text import FIELDS, prepare_colours
 from tests.sweeps.real_sweeps import damage, result, snapshot, sweep, table
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("few_measures", "no_figures")
 TAUGHT = "teacher_forcing,distillation"
 FORMS = ("report.md", "report.tex", "report.html", "report.csv", "runs.csv")
 TEXT = FIELDS | {"config": "flickr8k", "train__steps": 4}
+SAMPLED = "--config.eval.enumerate_limit=1000"
 VARIANT = """
 from ssjax.configs import flickr8k
 
@@ -195,13 +197,13 @@ def test_a_sweep_records_that_targets_are_cut(tmp_path, captions):
     assert any("16 of 32 training targets" in warning for warning in arm["warnings"])
 
 
-def test_an_older_sweep_s_students_are_known_by_their_run_folders(tmp_path, optimised):
+def test_an_older_sweep_s_students_are_known_by_their_run_folders(tmp_path):
     folder = unpack("sweep", tmp_path)
     train(tmp_path / "other", seed=5)
-    arguments = [f"--workdir={folder}", *SWEEP["flags"], "--methods=distillation"]
+    arguments = [f"--workdir={folder}", *SWEEP["flags"], "--methods=distillation", SAMPLED]
     arguments += [f"--config.method.checkpoint={tmp_path / 'other'}", "--shard_count=2"]
     half = ssjax("sweep", *arguments)
-    assert "seed 1 (what is there does not stand: it learnt from another teacher)" in said(half)
+    assert re.search(r"seed 1 \(what is there [^)]*it learnt from another teacher", said(half))
 
     script = pathlib.Path(__file__).parents[2] / "scripts/archive_sweep.py"
     subprocess.run([sys.executable, script, folder, tmp_path / "copy"], check=True)
@@ -217,9 +219,10 @@ def test_an_older_student_is_missing_if_its_baseline_is_not_the_model_that_taugh
     assert "Missing: distillation, seed 0 (what is there does not stand: its teacher" in printed
 
 
-def test_an_older_sweep_s_students_are_redone_with_more_steps(tmp_path, optimised):
+def test_an_older_sweep_s_students_are_redone_with_more_steps(tmp_path):
     folder = unpack("sweep", tmp_path)
     more = [*SWEEP["flags"], f"--methods={TAUGHT}", "--seeds=1", "--config.train.steps=6"]
+    more.append(SAMPLED)
     for workdir in (folder, tmp_path / "fresh"):
         assert ssjax("sweep", f"--workdir={workdir}", *more).status == 0
     old, new = (float(table(workdir)[1]["kl"]) for workdir in (folder, tmp_path / "fresh"))

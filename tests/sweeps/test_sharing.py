@@ -10,7 +10,7 @@ from ssjax._src.settings.fields import changed, load_config
 from ssjax._src.training.oversights import warn_of_idle_overrides
 from tests.commands import TINY, newest_state, train, updates
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("few_measures", "no_figures")
 BOTH = ["teacher_forcing", "scheduled_sampling"]
 
 

@@ -32,6 +32,11 @@ _TAKEN = {"step", "loss", "nll", "epsilon", "reference_share", "replaced_tokens"
 def method_on(config: Config, corpus: Corpus) -> "OpenMethod":
     """The method, ready for this data. An epoch is one pass over the training sequences."""
     method = open_method(config, config.train.batch_size / len(corpus.split("train").tokens))
+    refuse_if(
+        method.read.get("method.target") == "optimal_completion"
+        and corpus.tokeniser.rules.inner_ends,
+        "optimal completion needs targets with no special token; set data.special_tokens=text",
+    )
     if not method.has("prepare"):
         return method
     method.given.prepare(corpus)

@@ -235,10 +235,6 @@ def _check_fit(config: Config, corpus: Corpus, devices: int) -> None:
         "this method needs an exact task, and real text has no oracle; use checkpoint targets",
     )
     refuse_if(
-        config.method.target == "optimal_completion" and corpus.tokeniser.rules.inner_ends,
-        "optimal completion needs targets with no special token; set data.special_tokens=text",
-    )
-    refuse_if(
         "teacher" in needs and not config.method.checkpoint,
         "this method needs a frozen model; set method.checkpoint to a run folder",
     )
