@@ -6,6 +6,8 @@ import pytest
 from ssjax._src.training import loop, step
 from tests.commands import flags, ssjax, train, updates
 
+pytestmark = pytest.mark.usefixtures("few_measures")
+
 TWO = "--methods=teacher_forcing,scheduled_sampling"
 
 
