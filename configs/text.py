@@ -5,7 +5,8 @@ ssjax sweep --config=text --config.data.path=data/english --workdir=runs/english
 ssjax generate --workdir=runs/english/runs/teacher_forcing/seed0 --samples=5
 
 On the tenth that `prepare` draws for testing, one seed of teacher forcing has a perplexity of 25.6
-and 1.28 bits per byte. Scheduled sampling has 29.3 and 1.33.
+and 1.28 bits per byte. Scheduled sampling has 29.3 and 1.33. These are from version 0.1.0, which
+cut training targets at 64 tokens.
 """
 
 from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule, Sweep, Train
