@@ -6,7 +6,8 @@ unless you set `JAX_COMPILATION_CACHE_DIR`.
 
 from ssjax._src.data.tokenisers import Tokeniser
 from ssjax._src.evaluation.loaded import Run, load
-from ssjax._src.measures.seam import Measure, Subject
+from ssjax._src.measures.seam import Measure
+from ssjax._src.measures.subject import Subject
 from ssjax._src.methods.seam import Method, MethodContext
 from ssjax._src.models.seam import Model, ModelContext
 from ssjax._src.sweeps.sweep import sweep

@@ -8,7 +8,8 @@ import ssjax
 from ssjax._src.core import search
 from ssjax._src.core.decoder import next_token_log_probs
 from ssjax._src.core.fast import choose_first, chunks, selective
-from ssjax._src.measures import exposure, programs
+from ssjax._src.inference import programs
+from ssjax._src.measures import exposure
 from tests.core import test_shard_map, toys
 from tests.core.toys import END, KEY, PAD, assert_close, run
 

@@ -8,7 +8,7 @@ import pytest
 
 from ssjax._src.evaluation import following
 from ssjax._src.evaluation.evaluator import Evaluator, evaluate
-from ssjax._src.measures.seam import Subject
+from ssjax._src.measures.subject import Subject
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.logs import read_metrics
 from tests.commands import contents, flags, ssjax, start, train

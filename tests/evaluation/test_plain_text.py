@@ -10,7 +10,7 @@ from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.stored import encoding_warnings
 from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.data.words import Words
-from ssjax._src.evaluation.prefixes import Prefixes
+from ssjax._src.inference.prefixes import Prefixes
 from ssjax._src.runs.logs import read_metrics
 from ssjax.config import Data
 from tests.commands import ssjax, train

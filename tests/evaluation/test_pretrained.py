@@ -9,8 +9,8 @@ import safetensors.numpy
 from tokenizers import Tokenizer
 
 from ssjax import lab
-from ssjax._src.measures import programs
-from ssjax._src.measures.wrapping import Wrapper
+from ssjax._src.inference import programs
+from ssjax._src.inference.wrappers import Wrapper
 from ssjax._src.models.pretrained import export
 from tests.commands import ssjax
 from tests.models.tiny import END, write_tiny

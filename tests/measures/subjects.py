@@ -1,11 +1,11 @@
 """Scores hand-made models, which need no run folder."""
 
+from ssjax._src.inference.decoding import Decoding
+from ssjax._src.inference.runner import Oracle
 from ssjax._src.measures.catalogue import BUILT_IN
-from ssjax._src.measures.decoding import Decoding
 from ssjax._src.measures.given import score_given
-from ssjax._src.measures.runner import Oracle
 from ssjax._src.measures.scoring import score
-from ssjax._src.measures.seam import Subject
+from ssjax._src.measures.subject import Subject
 from ssjax.config import Eval
 
 OF_THE_DISTRIBUTION = ("kl", "invalid_mass", "token_error", "pair_error", "regret", "excess_error")

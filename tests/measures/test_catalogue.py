@@ -14,7 +14,7 @@ from ssjax.config import Config
 from tests.commands import ssjax, train
 
 OWN = """
-from ssjax._src.measures.programs import losses
+from ssjax._src.inference.programs import losses
 from ssjax._src.measures.seam import Measure
 
 def surprise(subject):

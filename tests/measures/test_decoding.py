@@ -3,7 +3,7 @@
 import pytest
 
 from ssjax._src.errors import UserError
-from ssjax._src.measures.decoding import Decoding
+from ssjax._src.inference.decoding import Decoding
 from ssjax.config import Eval
 
 BEAMS = {"beams": 3, "length_penalty": 0.6}

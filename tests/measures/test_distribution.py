@@ -11,9 +11,9 @@ import pytest
 import ssjax
 from ssjax._src import sharding
 from ssjax._src.data.generated import generated_corpus
+from ssjax._src.inference.runner import Oracle, Runner, Trained
 from ssjax._src.measures import ensembles
 from ssjax._src.measures.audit import audit
-from ssjax._src.measures.runner import Oracle, Runner, Trained
 from tests.measures.subjects import OF_THE_DISTRIBUTION, scores_of, subject_of
 from tests.methods.replays import coin_replay
 

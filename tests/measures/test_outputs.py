@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ssjax._src.core.decoder import Specials
-from ssjax._src.measures.runner import Trained
+from ssjax._src.inference.runner import Trained
 from tests.measures.subjects import scores_of, subject_of
 from tests.measures.test_special_ids import WORDS, Table, setting
 

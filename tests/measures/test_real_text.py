@@ -11,7 +11,8 @@ from ssjax._src.data.corpus import Split
 from ssjax._src.data.tokenisers import CheckedTokeniser, encode_rows
 from ssjax._src.data.words import Words
 from ssjax._src.measures import catalogue, ensembles, likelihood
-from ssjax._src.measures.seam import Conditions, Subject
+from ssjax._src.measures.seam import Conditions
+from ssjax._src.measures.subject import Subject
 from ssjax.config import Eval
 from tests.measures.subjects import scores_of
 

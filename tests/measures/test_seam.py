@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ssjax._src.errors import UserError
-from ssjax._src.measures import programs
+from ssjax._src.inference import programs
 from ssjax._src.measures.scoring import read, score
 from ssjax._src.measures.seam import Measure
 from tests.measures.subjects import subject_of

@@ -13,9 +13,9 @@ from ssjax._src import sharding
 from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Corpus, Split, Truth
 from ssjax._src.data.vocabulary import Vocabulary
+from ssjax._src.inference.runner import Oracle, Runner, Trained
 from ssjax._src.measures import ensembles
 from ssjax._src.measures.audit import audit
-from ssjax._src.measures.runner import Oracle, Runner, Trained
 from ssjax._src.tasks.automaton import Automaton
 from ssjax._src.tasks.oracle import tabulate
 from tests.measures.subjects import OF_THE_DISTRIBUTION, scores_of, subject_of

@@ -12,8 +12,8 @@ import ssjax
 from ssjax._src import sharding
 from ssjax._src.core.decoder import Specials
 from ssjax._src.data.catalogue import open_corpus
+from ssjax._src.inference.runner import Runner, Trained
 from ssjax._src.measures import catalogue
-from ssjax._src.measures.runner import Runner, Trained
 from ssjax._src.measures.scoring import score
 from ssjax._src.measures.seam import Conditions
 from ssjax.config import Data

@@ -6,7 +6,7 @@ import pytest
 import ssjax
 from ssjax import lab
 from ssjax._src.errors import UserError
-from ssjax._src.measures.decoding import Decoding
+from ssjax._src.inference.decoding import Decoding
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.logs import read_metrics
 from ssjax.config import Eval

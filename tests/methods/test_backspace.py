@@ -7,7 +7,7 @@ import pytest
 from ssjax._src.core.backspace import Surviving, survivors, with_backspace
 from ssjax._src.core.decoder import Specials
 from ssjax._src.data.batches import Batch
-from ssjax._src.measures.decoding import sample
+from ssjax._src.inference.decoding import sample
 from ssjax._src.methods.backspace import typed
 from ssjax._src.methods.opening import open_method
 from ssjax._src.methods.seam import Decoders

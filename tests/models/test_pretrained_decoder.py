@@ -19,7 +19,7 @@ from ssjax._src.models.flax_modules import compiled_once
 from ssjax._src.models.pretrained import decoding, sharing
 from tests.models.tiny import COMPLETIONS, PROMPTS, SAMPLED, VARIANTS, trained_looking, write_tiny
 
-# `scripts/check_pretrained.py --record` wrote these, with each row alone and no padding.
+# `benchmarks/check_pretrained.py --record` wrote these, with each row alone and no padding.
 RECORDED = json.loads((pathlib.Path(__file__).parent / "transformers_logits.json").read_text())
 
 

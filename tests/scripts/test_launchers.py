@@ -99,7 +99,7 @@ def host(tmp_path):
 
 def test_every_script_and_the_slurm_job_pass_shellcheck(host):
     host.launch("slurm", "--shards=2", "--", "sweep")
-    scripts = [*ROOT.glob("scripts/*.sh"), host.home / "job"]
+    scripts = [*ROOT.glob("*/*.sh"), host.home / "job"]
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     command = [shutil.which("shellcheck", path=path), "-x", *scripts]
     assert command[0], "shellcheck is not installed; it comes with the dev extra"

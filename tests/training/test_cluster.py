@@ -31,7 +31,7 @@ jax.distributed.initialize = initialize
     ("kind", "feed", "fsdp"), [("lstm", "coin_flip", 4), ("pretrained", "soft_mix", 2)]
 )
 def test_four_devices_give_one_device_s_losses_and_scores(kind, feed, fsdp):
-    script = pathlib.Path(__file__).parents[2] / "scripts" / "check_meshes.py"
+    script = pathlib.Path(__file__).parents[2] / "benchmarks" / "check_meshes.py"
     command = [sys.executable, script, f"--kinds={kind}", f"--feeds={feed}", f"--fsdp={fsdp}"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

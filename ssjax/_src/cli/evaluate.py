@@ -39,7 +39,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     from ssjax._src import files
     from ssjax._src.evaluation.evaluator import Evaluator, evaluate_each
     from ssjax._src.evaluation.following import follow
-    from ssjax._src.measures.decoding import Decoding
+    from ssjax._src.inference.decoding import Decoding
     from ssjax._src.runs.folder import RunFolder
     from ssjax._src.training import runtime
 

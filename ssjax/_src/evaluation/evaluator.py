@@ -16,13 +16,14 @@ from etils import epath
 from ssjax._src import files, sharding
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError
+from ssjax._src.inference.decoding import Decoding
+from ssjax._src.inference.runner import ModelOrOracle, Oracle, Runner
+from ssjax._src.inference.wrappers import has_backspaces
 from ssjax._src.measures import catalogue, matching
-from ssjax._src.measures.decoding import Decoding
 from ssjax._src.measures.outputs import validity
-from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
 from ssjax._src.measures.scoring import score
-from ssjax._src.measures.seam import Conditions, Measure, Subject
-from ssjax._src.measures.wrapping import has_backspaces
+from ssjax._src.measures.seam import Conditions, Measure
+from ssjax._src.measures.subject import Subject
 from ssjax._src.runs import base, identity, leaks
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import EVALUATIONS, RunFolder

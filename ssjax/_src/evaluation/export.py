@@ -13,7 +13,7 @@ from ssjax._src.data.pretrained import KIND
 from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.errors import UserError
 from ssjax._src.evaluation.placing import place
-from ssjax._src.measures.runner import Trained
+from ssjax._src.inference.runner import Trained
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.pretrained.export import model_files
 from ssjax._src.models.pretrained.model import is_adapter

@@ -8,7 +8,7 @@ from typing import Any
 from ssjax._src import files
 from ssjax._src.errors import RunError
 from ssjax._src.evaluation.evaluator import Evaluator, evaluate
-from ssjax._src.measures.decoding import Decoding
+from ssjax._src.inference.decoding import Decoding
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.logs import METRICS

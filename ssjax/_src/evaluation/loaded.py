@@ -20,11 +20,11 @@ from ssjax._src.errors import UserError
 from ssjax._src.evaluation.evaluator import Evaluator, evaluate
 from ssjax._src.evaluation.export import export
 from ssjax._src.evaluation.inputs import Reader, Sources, checked_texts
-from ssjax._src.evaluation.prefixes import Prefixes, continue_prefixes
-from ssjax._src.measures.decoding import Decoding, decode
+from ssjax._src.inference.decoding import Decoding, decode
+from ssjax._src.inference.prefixes import Prefixes, continue_prefixes
+from ssjax._src.inference.runner import Runner, Trained
+from ssjax._src.inference.wrappers import Wrapper
 from ssjax._src.measures.likelihood import MOST_UNPREDICTED, unknown_share
-from ssjax._src.measures.runner import Runner, Trained
-from ssjax._src.measures.wrapping import Wrapper
 from ssjax._src.runs.folder import RunFolder
 
 _log = logging.getLogger("ssjax")

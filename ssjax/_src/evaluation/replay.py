@@ -5,10 +5,10 @@ from typing import Any
 
 from ssjax._src.errors import refuse_if
 from ssjax._src.evaluation.evaluator import Evaluator
+from ssjax._src.inference.runner import Trained
 from ssjax._src.measures import ensembles
 from ssjax._src.measures.audit import Replay, audit
 from ssjax._src.measures.fed import EXAMPLES, fed_examples
-from ssjax._src.measures.runner import Trained
 from ssjax._src.methods.opening import method_on
 from ssjax._src.methods.seam import Sampler
 from ssjax._src.runs.peers import teacher_of

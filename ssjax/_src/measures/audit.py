@@ -10,9 +10,9 @@ import numpy as np
 from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.rollout import Rollout
 from ssjax._src.data.vocabulary import Vocabulary
-from ssjax._src.measures import programs
+from ssjax._src.inference import programs
+from ssjax._src.inference.runner import ModelOrOracle, Oracle, Runner
 from ssjax._src.measures.ensembles import Ensemble
-from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
 
 # A model never gives zero, so it calls a target contradictory below this quantile of clean ones.
 BASE_RATE = 0.01

@@ -13,7 +13,8 @@ from ssjax._src.data.treebank import tokenise
 from ssjax._src.errors import Undefined
 from ssjax._src.measures import bleu, matching, scripts
 from ssjax._src.measures.references import check_references
-from ssjax._src.measures.seam import Conditions, Measure, Subject, with_source
+from ssjax._src.measures.seam import Conditions, Measure, with_source
+from ssjax._src.measures.subject import Subject
 
 _ORDERS = (1, 2, 3, 4)
 _ROUGE_BETA = 1.2

@@ -3,12 +3,13 @@
 import numpy as np
 
 from ssjax._src.core.randomness import host_random
-from ssjax._src.measures import programs
+from ssjax._src.inference import programs
 from ssjax._src.measures.corruption import KINDS, at_places, corrupt, with_spare_column
 from ssjax._src.measures.distances import ByDistance, by_distance, headline, means, places
 from ssjax._src.measures.ensembles import references
 from ssjax._src.measures.likelihood import require_text
-from ssjax._src.measures.seam import Measure, Subject
+from ssjax._src.measures.seam import Measure
+from ssjax._src.measures.subject import Subject
 
 
 def _extra_losses(subject: Subject) -> dict[str, ByDistance]:

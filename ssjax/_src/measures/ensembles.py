@@ -8,9 +8,10 @@ import jax
 import numpy as np
 
 from ssjax._src.core.decoder import Decoder, Specials
-from ssjax._src.measures import decoding, programs
-from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner
-from ssjax._src.measures.seam import Estimate, Subject
+from ssjax._src.inference import decoding, programs
+from ssjax._src.inference.runner import ModelOrOracle, Oracle, Runner
+from ssjax._src.measures.seam import Estimate
+from ssjax._src.measures.subject import Subject
 
 _BLOCKS = 32
 

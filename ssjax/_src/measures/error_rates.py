@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ssjax._src.measures import matching, pooled, scripts
-from ssjax._src.measures.seam import Measure, Subject, with_text_source
+from ssjax._src.measures.seam import Measure, with_text_source
+from ssjax._src.measures.subject import Subject
 
 
 def _edits(subject: Subject, units: Callable[[str], Sequence[str]]) -> np.ndarray:

@@ -14,14 +14,15 @@ from ssjax._src.core.decoder import Decoder, first_inputs
 from ssjax._src.core.fast.selective import step_and_read
 from ssjax._src.core.feeds import coin_flip
 from ssjax._src.core.soundness import nan_unless
-from ssjax._src.measures import programs
+from ssjax._src.inference import programs
 from ssjax._src.measures.likelihood import (
     reference_lengths,
     reference_losses,
     reference_rows,
     require_text,
 )
-from ssjax._src.measures.seam import Measure, Subject
+from ssjax._src.measures.seam import Measure
+from ssjax._src.measures.subject import Subject
 
 
 def _own_history(keys: programs.Keys, model: Decoder, tokens: jax.Array, *, pick: str) -> jax.Array:

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssjax._src.data.vocabulary import Vocabulary
-from ssjax._src.measures import programs
+from ssjax._src.inference import programs
+from ssjax._src.inference.runner import ModelOrOracle, Runner
 from ssjax._src.measures.audit import Replay, replayed
 from ssjax._src.measures.ensembles import Ensemble
-from ssjax._src.measures.runner import ModelOrOracle, Runner
 
 EXAMPLES = 3
 _TOKENS = 40

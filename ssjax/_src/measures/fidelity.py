@@ -4,9 +4,11 @@ import functools
 
 import numpy as np
 
-from ssjax._src.measures import ensembles, programs
+from ssjax._src.inference import programs
+from ssjax._src.measures import ensembles
 from ssjax._src.measures.ensembles import estimate, mean
-from ssjax._src.measures.seam import Estimate, Measure, Subject
+from ssjax._src.measures.seam import Estimate, Measure
+from ssjax._src.measures.subject import Subject
 
 
 def _kl(subject: Subject) -> Estimate:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ssjax._src.measures import captions, error_rates, matching, translation
 from ssjax._src.measures.references import check_references
 from ssjax._src.measures.scoring import Scored, score
-from ssjax._src.measures.seam import Subject
+from ssjax._src.measures.subject import Subject
 from ssjax.config import Eval
 
 OF_CAPTIONS = (*captions.BLEU, captions.ROUGE_L, captions.CIDER)

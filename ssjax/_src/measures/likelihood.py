@@ -9,8 +9,10 @@ import numpy as np
 from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.data.vocabulary import UNKNOWN
 from ssjax._src.errors import Undefined
-from ssjax._src.measures import ensembles, pooled, programs
-from ssjax._src.measures.seam import Measure, Subject, always, on_real_text
+from ssjax._src.inference import programs
+from ssjax._src.measures import ensembles, pooled
+from ssjax._src.measures.seam import Measure, always, on_real_text
+from ssjax._src.measures.subject import Subject
 
 # If a tokeniser leaves out more of a text than this, its tokens' likelihood is not the text's.
 MOST_UNPREDICTED = 0.25

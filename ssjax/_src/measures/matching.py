@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ssjax._src.errors import UserError
-from ssjax._src.measures.seam import Subject
+from ssjax._src.measures.subject import Subject
 from ssjax.config import Eval
 
 OPTIONS = ("lowercase", "tokenize")

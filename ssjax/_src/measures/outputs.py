@@ -3,8 +3,10 @@
 import numpy as np
 
 from ssjax._src.data.tokenisers import unit_of
-from ssjax._src.measures import matching, programs
-from ssjax._src.measures.seam import Measure, Subject, with_source
+from ssjax._src.inference import programs
+from ssjax._src.measures import matching
+from ssjax._src.measures.seam import Measure, with_source
+from ssjax._src.measures.subject import Subject
 
 
 def validity(subject: Subject) -> np.ndarray:

@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Float
 
 from ssjax._src.measures import bleu
-from ssjax._src.measures.seam import Measure, Subject
+from ssjax._src.measures.seam import Measure
+from ssjax._src.measures.subject import Subject
 
 Totals = Float[np.ndarray, "*sets counts"]
 

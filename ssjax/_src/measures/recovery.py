@@ -9,6 +9,7 @@ import numpy as np
 
 from ssjax._src.core.decoder import Decoder, next_token_log_probs
 from ssjax._src.core.randomness import host_random
+from ssjax._src.inference.programs import Keys
 from ssjax._src.measures.corruption import KINDS, Damage, corrupt, send_through, with_spare_column
 from ssjax._src.measures.distances import (
     DISTANCES,
@@ -19,8 +20,8 @@ from ssjax._src.measures.distances import (
     places,
 )
 from ssjax._src.measures.ensembles import Ensemble, sample_of_model, sample_of_truth, sampled
-from ssjax._src.measures.programs import Keys
-from ssjax._src.measures.seam import Measure, Subject
+from ssjax._src.measures.seam import Measure
+from ssjax._src.measures.subject import Subject
 from ssjax._src.tasks.channel import Channel, posterior
 
 MIXTURE = Channel(substitution=0.05, insertion=0.05, deletion=0.05)

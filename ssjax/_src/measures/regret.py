@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ssjax._src.measures.ensembles import estimate, judged_model, judged_truth, mean
-from ssjax._src.measures.seam import Estimate, Measure, Subject
+from ssjax._src.measures.seam import Estimate, Measure
+from ssjax._src.measures.subject import Subject
 
 # Below this error on the data, the excess is rounding noise over rounding noise.
 _NEGLIGIBLE = 1e-6

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from ssjax._src.measures import ensembles, matching, scripts
-from ssjax._src.measures.seam import Estimate, Measure, Subject, on_real_text
+from ssjax._src.measures.seam import Estimate, Measure, on_real_text
+from ssjax._src.measures.subject import Subject
 
 
 def _ngrams(subject: Subject, texts: Iterable[str], order: int) -> list[list[tuple[str, ...]]]:

@@ -11,7 +11,8 @@ from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.measures import bleu, captions, matching
 from ssjax._src.measures.captions import Caption
 from ssjax._src.measures.scoring import read
-from ssjax._src.measures.seam import Conditions, Measure, Subject
+from ssjax._src.measures.seam import Conditions, Measure
+from ssjax._src.measures.subject import Subject
 from ssjax._src.settings import user_code
 from ssjax.config import Eval
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssjax._src.errors import Undefined, UserError
-from ssjax._src.measures.seam import Estimate, Measure, Subject
+from ssjax._src.measures.seam import Estimate, Measure
+from ssjax._src.measures.subject import Subject
 
 
 class Reading(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from ssjax._src.measures import matching
-from ssjax._src.measures.seam import Subject
+from ssjax._src.measures.subject import Subject
 
 # Runs that are too long for one word, in the scripts that put no spaces between words. A long run
 # of katakana alone is an ordinary loan word. The class SA has Thai, Lao, Khmer and Burmese.

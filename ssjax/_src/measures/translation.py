@@ -7,7 +7,8 @@ import numpy as np
 
 from ssjax._src.errors import Undefined
 from ssjax._src.measures import matching, pooled, scripts
-from ssjax._src.measures.seam import Measure, Subject, always, with_text_source
+from ssjax._src.measures.seam import Measure, always, with_text_source
+from ssjax._src.measures.subject import Subject
 
 
 class _Counted(NamedTuple):

@@ -11,12 +11,12 @@ from jax.sharding import Mesh
 
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import Undefined
+from ssjax._src.inference.decoding import Decoding
+from ssjax._src.inference.runner import ModelOrOracle, Oracle, Runner, Trained
 from ssjax._src.measures import catalogue
-from ssjax._src.measures.decoding import Decoding
 from ssjax._src.measures.ensembles import spread_over
-from ssjax._src.measures.runner import ModelOrOracle, Oracle, Runner, Trained
 from ssjax._src.measures.scoring import read
-from ssjax._src.measures.seam import Subject
+from ssjax._src.measures.subject import Subject
 from ssjax._src.models.architecture import Architecture
 from ssjax.config import Config
 

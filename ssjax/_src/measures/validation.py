@@ -9,15 +9,16 @@ from ssjax._src.core.backspace import require_spare_token
 from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import Undefined, UserError
+from ssjax._src.inference.decoding import Decoding
+from ssjax._src.inference.runner import Oracle, Runner, Trained
+from ssjax._src.inference.wrappers import Wrapper, as_trained, has_backspaces
 from ssjax._src.measures import inputs, matching
 from ssjax._src.measures.catalogue import BUILT_IN, available, further_measures, require_applicable
-from ssjax._src.measures.decoding import Decoding
 from ssjax._src.measures.likelihood import NLL, token_loss
-from ssjax._src.measures.runner import Oracle, Runner, Trained
 from ssjax._src.measures.scoring import read, warn_of
-from ssjax._src.measures.seam import Conditions, Measure, Subject
+from ssjax._src.measures.seam import Conditions, Measure
+from ssjax._src.measures.subject import Subject
 from ssjax._src.measures.wrapped import NLL_BOUND, typing_loss
-from ssjax._src.measures.wrapping import Wrapper, as_trained, has_backspaces
 from ssjax.config import Config
 
 # A checkpoint is a candidate while it has had this share of the present one's `1 - epsilon`.

@@ -6,9 +6,10 @@ from jaxtyping import Array, Float
 
 from ssjax._src.core.backspace import Surviving
 from ssjax._src.core.guard import is_implausible
-from ssjax._src.measures import programs
+from ssjax._src.inference import programs
 from ssjax._src.measures.likelihood import reference_losses, reference_rows, require_text
-from ssjax._src.measures.seam import Measure, Subject
+from ssjax._src.measures.seam import Measure
+from ssjax._src.measures.subject import Subject
 
 
 def _guard_rate(subject: Subject) -> float:

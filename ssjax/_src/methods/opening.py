@@ -18,7 +18,7 @@ from ssjax._src.core.rollout import Rollout
 from ssjax._src.data.batches import Batch
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError, refuse_if
-from ssjax._src.measures.runner import Oracle, Trained
+from ssjax._src.inference.runner import Oracle, Trained
 from ssjax._src.methods.catalogue import KINDS
 from ssjax._src.methods.seam import Decoders, Keys, Knobs, MethodContext
 from ssjax._src.settings import user_code

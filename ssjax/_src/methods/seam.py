@@ -12,7 +12,7 @@ from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.loss import Loss
 from ssjax._src.data.batches import Batch
 from ssjax._src.errors import refuse_if
-from ssjax._src.measures.runner import Runner
+from ssjax._src.inference.runner import Runner
 
 Keys = Key[Array, " batch"]
 Knobs = Mapping[str, Array]

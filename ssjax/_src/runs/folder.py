@@ -13,9 +13,9 @@ from jax.sharding import Mesh
 from ssjax._src import files
 from ssjax._src.data.corpus import Corpus, describe_data
 from ssjax._src.errors import UserError
-from ssjax._src.measures.runner import Trained
+from ssjax._src.inference.runner import Trained
+from ssjax._src.inference.wrappers import as_trained
 from ssjax._src.measures.validation import logged_standings
-from ssjax._src.measures.wrapping import as_trained
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.runs import base, code, identity, migrate

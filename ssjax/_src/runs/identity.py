@@ -24,7 +24,7 @@ from ssjax.config import Config, Eval
 
 if TYPE_CHECKING:
     from ssjax._src.data.corpus import Corpus
-    from ssjax._src.measures.decoding import Decoding
+    from ssjax._src.inference.decoding import Decoding
 
 Fields = Mapping[str, Any]
 

@@ -10,8 +10,8 @@ from jax.sharding import Mesh
 
 from ssjax._src.data.corpus import Corpus, describe_data, other_tokens
 from ssjax._src.errors import UserError
-from ssjax._src.measures.runner import Trained
-from ssjax._src.measures.wrapping import has_backspaces
+from ssjax._src.inference.runner import Trained
+from ssjax._src.inference.wrappers import has_backspaces
 from ssjax._src.runs import code, identity, migrate
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import RunFolder

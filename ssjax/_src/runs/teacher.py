@@ -10,7 +10,7 @@ from etils import epath
 from jax.sharding import Mesh
 
 from ssjax._src import files
-from ssjax._src.measures.runner import Trained
+from ssjax._src.inference.runner import Trained
 from ssjax._src.models.architecture import Parameters
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.runs import base, code

@@ -61,7 +61,7 @@ def runs(
     """
     # These import JAX, which files of outputs do not need.
     from ssjax._src.evaluation.evaluator import Evaluator, evaluate
-    from ssjax._src.measures.decoding import Decoding
+    from ssjax._src.inference.decoding import Decoding
 
     data = [folder.manifest["data"] for folder in folders]
     if data[0]["fingerprint"] != data[1]["fingerprint"]:

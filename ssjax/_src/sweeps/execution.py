@@ -14,9 +14,9 @@ from ssjax._src import files, sharding
 from ssjax._src.errors import Preempted, RunError, UserError, out_of_memory
 from ssjax._src.evaluation.evaluator import Evaluator, evaluate
 from ssjax._src.evaluation.replay import audit_run
+from ssjax._src.inference.wrappers import has_backspaces
 from ssjax._src.measures import catalogue
 from ssjax._src.measures.seam import Conditions
-from ssjax._src.measures.wrapping import has_backspaces
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import Busy
 from ssjax._src.runs.identity import BASELINE, model_name

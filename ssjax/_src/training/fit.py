@@ -16,9 +16,9 @@ from ssjax._src.data.corpus import Corpus, Split
 from ssjax._src.data.pretrained import Pretrained
 from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.errors import RunError, UserError, refuse_if
-from ssjax._src.measures import programs
-from ssjax._src.measures.decoding import Decoding, decode
-from ssjax._src.measures.runner import Runner, Trained
+from ssjax._src.inference import programs
+from ssjax._src.inference.decoding import Decoding, decode
+from ssjax._src.inference.runner import Runner, Trained
 from ssjax._src.models.pretrained.files import resolve
 from ssjax._src.runs import base
 from ssjax._src.settings.checks import check_fields

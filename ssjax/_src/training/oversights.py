@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ssjax._src.errors import UserError
-from ssjax._src.measures.decoding import Decoding
+from ssjax._src.inference.decoding import Decoding
 from ssjax._src.methods.catalogue import KINDS
 from ssjax._src.methods.opening import constructor_of_method
 from ssjax._src.models.architecture import constructor_of

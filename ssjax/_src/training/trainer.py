@@ -15,7 +15,7 @@ from ssjax._src.data.batches import Batch
 from ssjax._src.data.corpus import Split
 from ssjax._src.data.pretrained import KIND
 from ssjax._src.errors import DIVERGED, RunError, UserError
-from ssjax._src.measures.runner import Runner, Trained
+from ssjax._src.inference.runner import Runner, Trained
 from ssjax._src.measures.validation import Standing, has_had, merit, selected, validate
 from ssjax._src.methods.seam import Sampler, Store
 from ssjax._src.runs import base, leaks

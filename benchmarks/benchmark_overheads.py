@@ -1,6 +1,6 @@
 """Times what lies around the train step: a sweep, a shared start, long sequences and `--help`.
 
-python scripts/benchmark_overheads.py sweep start length help
+python benchmarks/benchmark_overheads.py sweep start length help
 """
 
 import argparse

@@ -3,7 +3,7 @@
 Both sides start from the same weights and take the same batches, and must first agree on the loss.
 ssjax is timed through the trainer's own loop. It needs the `benchmark` extra, and Linux.
 
-  python scripts/benchmark_pretrained.py --data=PREPARED_E2E [--cases=forcing,pass] [--rounds=2]
+  python benchmarks/benchmark_pretrained.py --data=PREPARED_E2E [--cases=forcing,pass] [--rounds=2]
 """
 
 import argparse
@@ -24,8 +24,8 @@ import jax
 import numpy as np
 
 from ssjax._src.data.batches import Batch
-from ssjax._src.measures.decoding import Decoding, decode
-from ssjax._src.measures.runner import Runner, Trained
+from ssjax._src.inference.decoding import Decoding, decode
+from ssjax._src.inference.runner import Runner, Trained
 from ssjax._src.models.pretrained.tensors import stored_name
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.settings.fields import build

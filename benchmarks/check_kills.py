@@ -2,7 +2,7 @@
 
 The run saves every five steps, so most kills land inside a save.
 
-  python scripts/check_kills.py --kills=20
+  python benchmarks/check_kills.py --kills=20
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Times decoding of E2E prompts on distilgpt2 with a guard and without, in turn, in one run.
 
-  python scripts/benchmark_guard.py --data=PREPARED_E2E [--cases=guard,firing,channel] [--beams=1]
+  python benchmarks/benchmark_guard.py --data=PREPARED_E2E [--cases=guard,firing,channel]
 
 A greedy search takes likely tokens, so the usual guard checks each and replaces none. `firing`
 replaces every token, which is the most that a guard can cost. Times are for each step taken.

@@ -1,7 +1,7 @@
 """Pictures a second through ssjax's DINOv2 and through PyTorch's, on the CPU.
 
     pip install -e '.[benchmark]'
-    python scripts/benchmark_backbone.py --images=DIR [--features=FILE.npz]
+    python benchmarks/benchmark_backbone.py --images=DIR [--features=FILE.npz]
 
 Both sides go from the same decoded pictures to pooled features in float32 arithmetic. They take
 turns, so that a busy machine slows both. PyTorch is credited with its best batch size.

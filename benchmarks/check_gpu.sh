@@ -7,4 +7,4 @@ python=python3
 if [[ -x $root/.venv/bin/python ]]; then
   python=$root/.venv/bin/python
 fi
-exec "${PYTHON:-$python}" "$root/scripts/check_gpu.py" "$@"
+exec "${PYTHON:-$python}" "$root/benchmarks/check_gpu.py" "$@"

@@ -4,8 +4,8 @@ Stages run one after another, so that each is timed on a quiet machine, and the 
 after each. A stage that is still running at --seconds is stopped, and fails. It exits with 1 if any
 stage fails. `benchmark` needs PyTorch, and is skipped without it.
 
-  scripts/check_gpu.sh [--out=gpu.json] [--stages=agreement,benchmark,llama,vmap]
-  scripts/check_gpu.sh --platform=cpu --small
+  benchmarks/check_gpu.sh [--out=gpu.json] [--stages=agreement,benchmark,llama,vmap]
+  benchmarks/check_gpu.sh --platform=cpu --small
 """
 
 import argparse

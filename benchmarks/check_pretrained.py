@@ -3,7 +3,7 @@
 Each model, with an adapter that is not zero, takes prompts of mixed lengths in one batch, by a pass
 and by cached steps. PyTorch takes each row alone. It needs the `benchmark` extra.
 
-  python scripts/check_pretrained.py [--models=gpt2,qwen3,distilbert/distilgpt2] [--record]
+  python benchmarks/check_pretrained.py [--models=gpt2,qwen3,distilbert/distilgpt2] [--record]
 
 `--record` writes the logits that the tests compare with.
 """

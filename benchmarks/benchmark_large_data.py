@@ -1,6 +1,6 @@
 """Measures the time and memory of `ssjax prepare` and `ssjax train` on data of COCO's size.
 
-  python scripts/benchmark_large_data.py SCRATCH_FOLDER [--prepare_only] [--scales 0.1 1]
+  python benchmarks/benchmark_large_data.py SCRATCH_FOLDER [--prepare_only] [--scales 0.1 1]
 
 At scale 1 the generated set has 123,000 items, 616,000 captions and 8 GiB of features, and the
 scratch folder needs 18 GB free. Prints one JSON object a command. Everything written is removed.

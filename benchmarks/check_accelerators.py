@@ -2,7 +2,7 @@
 
 It also checks that on a data-parallel mesh no loop holds a collective. It needs the `tpu` extra.
 
-  python scripts/check_accelerators.py --topology=v5e:2x2
+  python benchmarks/check_accelerators.py --topology=v5e:2x2
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
 It exits with 1 unless that run begins with the same losses in both.
 
-  python scripts/benchmark_vmap.py [--steps=1000]
+  python benchmarks/benchmark_vmap.py [--steps=1000]
 """
 
 import argparse

@@ -13,8 +13,7 @@ from ssjax._src.core.channel import noisy_channel
 from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.guard import guard
 from ssjax._src.errors import UserError, refuse_if
-from ssjax._src.measures.runner import Trained
-from ssjax._src.measures.seam import Subject
+from ssjax._src.inference.runner import Trained
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax.config import Config, Eval
 
@@ -139,24 +138,18 @@ def has_backspaces(config: Config) -> bool:
     return config.method.kind == "backspace"
 
 
+def is_wrapped(model: Trained) -> bool:
+    return isinstance(model.architecture, _Wrapped)
+
+
+def is_only_sampled(model: Trained) -> bool:
+    """Whether it has no next-token probabilities, so that only samples show what it would say."""
+    return isinstance(model.architecture, _Backspacing)
+
+
 def as_trained(model: Trained, config: Config) -> Trained:
     """A run's model as its training means it to be read."""
     return _with(_Backspacing(model.architecture), model) if has_backspaces(config) else model
-
-
-def parts_of(subject: Subject) -> dict[str, Any]:
-    """The parts of a new subject that its wrapper, or its model's backspaces, change."""
-    model, runner = subject.model, subject.runner
-    if not isinstance(model, Trained) or isinstance(model.architecture, _Wrapped):
-        return {}
-    wrapper = subject.decoding.wrapper
-    parts: dict[str, Any] = {"model": wrapper.around(model)}
-    if wrapper:
-        size = wrapper.batch_size(runner.batch_size)
-        parts["runner"] = dataclasses.replace(runner, batch_size=size)
-    if isinstance(model.architecture, _Backspacing):  # Only samples show what it would say.
-        parts["settings"] = dataclasses.replace(subject.settings, enumerate_limit=0)
-    return parts
 
 
 def _with(architecture: "_Around", model: Trained) -> Trained:

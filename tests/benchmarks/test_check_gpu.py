@@ -13,7 +13,7 @@ import pytest
 from ssjax._src.settings.fields import changed, load_config
 from tests.commands import TINY, ssjax
 
-SCRIPTS = pathlib.Path(__file__).parents[2] / "scripts"
+SCRIPTS = pathlib.Path(__file__).parents[2] / "benchmarks"
 SIZES = ("model.width", "train.batch_size", "data.eval_size", "eval.samples")
 
 

@@ -5,7 +5,7 @@ device's memory and traffic, and exits with 1 if a case needs more than --gigaby
 needs the `tpu` extra. `--topology=cpu` takes 16 simulated devices, whose compiler divides the work
 by the same rules but widens bfloat16 and lays memory out in its own way.
 
-  python scripts/check_large.py --topology=v5e:4x4
+  python benchmarks/check_large.py --topology=v5e:4x4
 """
 
 import argparse

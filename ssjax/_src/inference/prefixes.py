@@ -11,7 +11,7 @@ from jaxtyping import Array, Int, Key
 from ssjax._src.core.decoder import Decoder, Specials, TokenRules, read_logits
 from ssjax._src.data.tokenisers import CheckedTokeniser, unit_of, unknown_warning
 from ssjax._src.errors import UserError
-from ssjax._src.measures.decoding import Decoding, decode
+from ssjax._src.inference.decoding import Decoding, decode
 
 
 class Prefixes:

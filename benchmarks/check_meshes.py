@@ -7,7 +7,7 @@ whose weights stay split, and `adapted` is a deep one with LoRA. `--feeds` also 
 Training is compared by its losses and by its checkpoint's scores. Evaluation is also compared
 alone, by scoring one checkpoint on both sides.
 
-python scripts/check_meshes.py --kinds=lstm,pretrained --feeds=coin_flip,soft_mix --fsdp=1,2,4
+python benchmarks/check_meshes.py --kinds=lstm,pretrained --feeds=coin_flip,soft_mix --fsdp=1,2,4
 """
 
 import argparse

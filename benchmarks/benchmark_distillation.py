@@ -5,7 +5,7 @@ Each step samples a completion for 8 prompts of E2E. The student has not learnt 
 every sample has the full length on both sides. They must first agree on the loss of a fixed batch.
 It needs the `benchmark` extra.
 
-  python scripts/benchmark_distillation.py --data=PREPARED_E2E --workdir=runs/benchmark [--steps=8]
+  python benchmarks/benchmark_distillation.py --data=PREPARED_E2E --workdir=runs/benchmark
 """
 
 import argparse

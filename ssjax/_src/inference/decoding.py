@@ -12,7 +12,7 @@ from ssjax._src.core import backspace
 from ssjax._src.core.decoder import Decoder, Specials
 from ssjax._src.core.search import beam_search, greedy_decode, sample_decode
 from ssjax._src.errors import UserError
-from ssjax._src.measures import wrapping
+from ssjax._src.inference import wrappers
 from ssjax.config import Eval
 
 _SEARCH = ("beams", "length_penalty")
@@ -35,7 +35,7 @@ class Decoding:
     top_k: int = 0
     top_p: float = 1.0
     max_length: int = 0
-    wrapper: wrapping.Wrapper = dataclasses.field(default_factory=wrapping.Wrapper)
+    wrapper: wrappers.Wrapper = dataclasses.field(default_factory=wrappers.Wrapper)
 
     @classmethod
     def of(cls, settings: Eval, **overrides: Any) -> "Decoding":
@@ -44,11 +44,11 @@ class Decoding:
         Any of `temperature`, `top_k` and `top_p` asks for a draw, in place of the run's beams.
         `beams` asks for a search, in place of the run's draws. A temperature of 0 never draws.
         """
-        names = (*_SEARCH, *_SAMPLING, "max_length", *wrapping.OPTIONS)
+        names = (*_SEARCH, *_SAMPLING, "max_length", *wrappers.OPTIONS)
         for name in overrides.keys() - names:
             raise UserError(f"{name} is no decoding option; choose from {', '.join(names)}")
-        of_wrapper = {name: overrides.pop(name, None) for name in wrapping.OPTIONS}
-        wrapper = wrapping.Wrapper.of(settings, **of_wrapper)
+        of_wrapper = {name: overrides.pop(name, None) for name in wrappers.OPTIONS}
+        wrapper = wrappers.Wrapper.of(settings, **of_wrapper)
         limit = overrides.pop("max_length", None)
         limit = _checked("max_length", settings.max_length if limit is None else limit)
         way = cls._unwrapped(settings, overrides)

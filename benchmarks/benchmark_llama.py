@@ -3,7 +3,7 @@
 The share of peak counts only the products of the gradient pass, against the best rate of one large
 product in this run. It exits with 1 unless each case's loss falls on a batch that it sees again.
 
-  python scripts/benchmark_llama.py [--size=1b] [--rows=16] [--tokens=512]
+  python benchmarks/benchmark_llama.py [--size=1b] [--rows=16] [--tokens=512]
 """
 
 import argparse

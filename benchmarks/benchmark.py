@@ -5,7 +5,7 @@ ssjax is timed through the trainer's own loop, input pipeline included. It needs
 extra. With no --data, the shape is a vocabulary of 9,488 and batches of 64 random captions.
 The last line is JSON, with each step's share of the best rate of a large product in this run.
 
-  python scripts/benchmark.py [--data=PREPARED_FLICKR8K] [--cases=coin,forcing]
+  python benchmarks/benchmark.py [--data=PREPARED_FLICKR8K] [--cases=coin,forcing]
 """
 
 import argparse
@@ -33,8 +33,8 @@ from ssjax._src import sharding
 from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.corpus import Corpus, Split, describe_data
 from ssjax._src.data.vocabulary import Vocabulary
-from ssjax._src.measures.decoding import Decoding, decode
-from ssjax._src.measures.runner import Runner, Trained
+from ssjax._src.inference.decoding import Decoding, decode
+from ssjax._src.inference.runner import Runner, Trained
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.settings.fields import build

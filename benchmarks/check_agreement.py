@@ -3,7 +3,7 @@
 It prints one JSON object, and exits with 1 if a check fails. The commands run side by side, so
 it takes no timings.
 
-  python scripts/check_agreement.py [--checks=losses,resume,scores,copy]
+  python benchmarks/check_agreement.py [--checks=losses,resume,scores,copy]
 """
 
 import argparse

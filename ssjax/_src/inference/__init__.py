@@ -1,0 +1,1 @@
+"""A model with weights, run over examples: batching, decoding, wrappers and likelihood."""
