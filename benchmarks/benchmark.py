@@ -32,6 +32,7 @@ import torch
 from ssjax._src import sharding
 from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.corpus import Corpus, Split, describe_data
+from ssjax._src.data.rows import Rows
 from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.inference.decoding import Decoding, decode
 from ssjax._src.inference.runner import Runner, Trained
@@ -72,8 +73,8 @@ def random_corpus(vocabulary: int = 9488, length: int = 20) -> Corpus:
         ids=ids,
         result_ids=ids,
         captions=[[""]] * count,
-        tokens=tokens,
-        sources=features.__getitem__,
+        encoded=Rows.unpadded(tokens, 0),
+        arrays=features.__getitem__,
     )
     return Corpus(
         vocabulary=Vocabulary([str(word) for word in range(vocabulary - 3)]),
@@ -184,7 +185,7 @@ def searching(corpus: Corpus, stack: contextlib.ExitStack) -> Contestants:
 
 def multiplications(corpus: Corpus) -> dict[str, float]:
     """Those of each case's gradient pass, on real tokens. Choosing inputs is not counted."""
-    tokens, vocabulary = 64 * corpus.split("train").lengths.mean(), len(corpus.vocabulary)
+    tokens, vocabulary = 64 * corpus.split("train").rows.lengths.mean(), len(corpus.vocabulary)
     lstm = 512 * (8 * 512 + vocabulary)
     weights = {"forcing": lstm, "coin": lstm, "soft_mix": lstm + 512 * vocabulary}
     weights["transformer"] = 256 * (3 * 14 * 256 + vocabulary)

@@ -63,13 +63,22 @@ class Data:
     max_length: int = _field(
         0,
         "Cut training targets that have more tokens than this. They then get no end token. 0 fits "
-        "the longest, so that none is cut.",
+        "the longest, so that none is cut. Plain text is never cut, but put into windows of one "
+        "token more than this, by default of 1,023.",
         _LENGTH,
     )
     prompt: str = _field(
         "{source}\n",
-        "pretrained: the text that the model continues, with {source} in it. In a flag, \\n is a "
-        "line break and \\\\ a backslash.",
+        "The text that a pretrained model continues, with {source} or any {column} of the row in "
+        "it. In a flag, \\n is a line break and \\\\ a backslash.",
+    )
+    as_chat: bool = _field(
+        False, "pretrained: put each pair through the chat template, as a question and its answer."
+    )
+    chat_template: str = _field(
+        "auto",
+        "pretrained: what writes a conversation out: plain, a .jinja file, or auto, which is the "
+        "model's own template if it has one, and else plain.",
     )
     special_tokens: str = _field(
         "auto",
@@ -254,7 +263,9 @@ class Train:
         "The updates to do. Raise it to train a finished run further. 0 leaves a pretrained model "
         "untuned, to be evaluated as it is.",
     )
-    batch_size: int = _field(64, "The global batch, in captions.", _POSITIVE)
+    batch_size: int = _field(
+        64, "The global batch, in targets, windows or assistants' turns.", _POSITIVE
+    )
     init_from: str = _field("", "A run folder, whose best checkpoint gives the first weights.")
     continue_from: str = _field(
         "",
@@ -308,6 +319,12 @@ class Eval:
         0,
         "The most tokens in an output, its end token included. 0 fits the training targets and "
         "the held-out references.",
+        _LENGTH,
+    )
+    prefix_tokens: int = _field(
+        0,
+        "On plain text, each output continues this many of its text's first tokens, and is scored "
+        "against the rest. 0 gives it none.",
         _LENGTH,
     )
     temperature: float = _field(

@@ -5,6 +5,7 @@ import pytest
 
 from ssjax._src.data.batches import Batches
 from ssjax._src.data.generated import generated_corpus
+from ssjax._src.data.rows import Rows
 
 SPLIT = generated_corpus("brackets", train_size=50, eval_size=1, seed=0).split("train")
 
@@ -14,13 +15,13 @@ def batches(**options):
 
 
 def test_each_epoch_has_every_caption_once_in_an_order_of_its_own():
-    epochs = np.concatenate([batches().captions_at(step) for step in range(25)]).reshape(4, 50)
+    epochs = np.concatenate([batches().rows_at(step) for step in range(25)]).reshape(4, 50)
     assert (np.sort(epochs) == np.arange(50)).all()
     assert len({tuple(epoch) for epoch in epochs}) == 4
 
 
 def test_a_batch_may_be_larger_than_the_data():
-    assert (np.bincount(batches(size=150).captions_at(1)) == 3).all()
+    assert (np.bincount(batches(size=150).rows_at(1)) == 3).all()
 
 
 def test_processes_load_their_own_rows_and_agree_on_a_shape_that_drops_no_token():
@@ -46,7 +47,7 @@ def test_processes_load_their_own_rows_and_agree_on_a_shape_that_drops_no_token(
 def test_a_batch_of_prompts_loses_no_token_and_bounds_those_of_each_group(tight):
     lengths = np.random.RandomState(0).randint(1, 20, 50)
     prompts = (np.arange(19) < lengths[:, None]).astype(np.int32)
-    split = dataclasses.replace(SPLIT, sources=prompts.__getitem__, source_lengths=lengths)
+    split = dataclasses.replace(SPLIT, prompts=Rows.unpadded(prompts, 0))
     drawn, bounds = batches(split=split, groups=2, tight=tight, prompted=True), set()
     for step in range(200):
         batch, capacity = drawn[step]

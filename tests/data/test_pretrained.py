@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from ssjax._src.core.decoder import TokenRules
 from ssjax._src.data.pretrained import Pretrained
-from ssjax._src.data.tokenisers import CheckedTokeniser, encode_rows
+from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.errors import UserError
 from ssjax._src.settings.fields import parse_value
 from tests.models.tiny import END, START, write_tiny
@@ -22,7 +22,7 @@ def opened(folder, prompt="{source}\n", texts=(), **options):
 
 
 def prompt_ids(tokeniser, source):
-    return tokeniser.source_rows([source])[0].tolist()
+    return tokeniser.own.prompt(source)
 
 
 def published(folder):
@@ -120,7 +120,7 @@ def test_where_most_texts_have_markers_the_user_must_say_what_they_are(tmp_path)
     assert 1 not in opened(tmp_path, texts=texts, special_tokens="text").encode(texts[1])
 
     tokeniser = opened(tmp_path, texts=texts, special_tokens="ids")
-    (row,) = encode_rows(tokeniser, [tokeniser.reference("it</s><turn> b</s>\n")])
+    (row,) = tokeniser.rows([tokeniser.reference("it</s><turn> b</s>\n")]).padded()
     ids = [*prompt_ids(tokeniser, "<turn>a"), *row]
     assert ids == whole.encode("<turn>a\nit</s><turn> b</s>").ids
     assert tokeniser.decode(row) == "it</s><turn> b"
@@ -145,7 +145,7 @@ def test_padding_has_an_id_of_its_own_where_the_model_pads_with_its_end(tmp_path
     edit(write_tiny(tmp_path) / "tokenizer_config.json", lambda x: x.update(pad_token="<|end|>"))
     tokeniser = opened(tmp_path)
     assert (tokeniser.end, tokeniser.pad, tokeniser.size) == (END, END + 1, END + 1)
-    rows = encode_rows(tokeniser, ["abc", "a<|end|>", ""])
+    rows = tokeniser.rows(["abc", "a<|end|>", ""]).padded()
     assert (rows == END).sum(1).tolist() == [1, 1, 1]
 
 

@@ -8,8 +8,8 @@ import pytest
 from ssjax._src.core.decoder import Specials
 from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.corpus import describe_data, other_tokens
-from ssjax._src.data.stored import encoding_warnings
 from ssjax._src.data.tokenisers import stored_tokenisers, tokeniser_fields, unknown_warning
+from ssjax._src.data.unseen import encoding_warnings
 from ssjax._src.errors import UserError
 from ssjax._src.settings.fields import build
 from tests.commands import ssjax
@@ -69,7 +69,7 @@ def test_padding_gets_an_id_of_its_own_and_a_cut_target_no_end(configure, pad):
     assert Specials.of(corpus.tokeniser) == train.specials == (7, 6, 6)
     assert train.tokens.tolist() == [[2, 3, 6, 7], [2, 3, 3, 6], [2, 3, 1, 0]]
     assert train.sources([0, 1]).tolist() == [[0, 4, 5], [1, 0, 4]]
-    assert (train.source_lengths.tolist(), corpus.source_shape) == ([2, 3, 3], (6,))
+    assert (train.prompts.lengths.tolist(), corpus.source_shape) == ([2, 3, 3], (6,))
     assert corpus.tokeniser.decode([2, 5, 3, 6, 2]) == "ab"
 
 
@@ -78,7 +78,7 @@ def test_words_ends_a_cut_target_only_for_a_run_that_was_trained_so(configure):
     corpus, data = open_corpus(config.data), described(config)
     assert corpus.split("train").tokens[2].tolist() == corpus.tokeniser.encode("ab, ba")
     assert not any("tokeniser" in key for key in data)
-    earlier = open_corpus(config.data, data | {"ends_cut_targets": True})
+    earlier = open_corpus(config.data, data | {"cuts_texts": True})
     assert earlier.split("train").tokens[2].tolist() == [*corpus.tokeniser.encode("ab,"), 2]
 
 
@@ -156,7 +156,7 @@ def test_maps_are_told_apart_where_tokens_decode_alike(configure):
         ("self.size - 1", "self.size", "`start` and `end` below `size`"),
         ("range(len(letters) + 1)", "range(self.size)", "not its padding, start or end"),
         ("range(len(letters) + 1)", "[True] * self.size", "some ids below `size`"),
-        ("for x in text]", "for x in text] + [self.end]", "'x' with the id 4"),
+        ("for x in text]", "for x in text] + [self.end]", "'ab' with the id 6"),
     ],
 )
 def test_a_tokeniser_that_breaks_the_protocol_is_refused(configure, old, new, complaint):

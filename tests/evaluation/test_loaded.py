@@ -127,7 +127,7 @@ def test_a_picture_is_read_alike_from_a_file_and_from_an_array(tmp_path):
 
     def read(inputs):
         inputs = reader.listed(inputs)
-        return reader.sources(inputs, None)(np.arange(len(inputs))).tolist()
+        return reader.sources(inputs, None)["arrays"](np.arange(len(inputs))).tolist()
 
     as_prepared = load_image(path, 8).tolist()
     assert read(path) == read(str(path)) == read(picture) == [as_prepared]

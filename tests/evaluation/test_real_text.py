@@ -208,7 +208,7 @@ def test_a_blank_line_gets_an_empty_translation_in_its_place(translator, tmp_pat
     [("no_such_file.txt", True), ("data/test", True), ("my file.en", True), ("one two.", False)],
 )
 def test_an_input_that_looks_like_a_missing_file_is_warned_of(caplog, text, warned):
-    assert expand([text, "two one"], "source") == [text, "two one"]
+    assert expand([text, "two one"], None, {"source_kind": "source"}) == [text, "two one"]
     assert (f"there is no file {text!r}" in caplog.text) == warned
 
 

@@ -10,7 +10,7 @@ from ssjax import lab
 from ssjax._src.data import catalogue
 from ssjax._src.data.bpe import Bpe
 from ssjax._src.data.corpus import describe_data
-from ssjax._src.data.stored import encoding_warnings
+from ssjax._src.data.unseen import encoding_warnings
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.settings.fields import changed
 from ssjax._src.training.plan import Plan

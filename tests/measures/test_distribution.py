@@ -27,6 +27,9 @@ END, COIN = 2, ssjax.coin_flip("sample")
 class Table:
     """A model that looks up q(next | position, last token)."""
 
+    def steps_after(self, prompt):
+        return 10**6
+
     def decoder(self, table, source, *, length):
         return ssjax.Decoder(
             state=jnp.zeros(len(source)),

@@ -34,8 +34,7 @@ def test_an_output_is_cut_unless_its_end_token_fits(words, limit, length, cut):
 
 def test_the_share_of_cut_draws_is_the_chance_of_no_end_within_the_limit():
     corpus, runner, _ = setting(Specials(), tuple(WORDS))
-    many = {"ids": range(4096), "sources": np.zeros(4096).__getitem__}
-    split = dataclasses.replace(runner.split, **many)
+    split = dataclasses.replace(runner.split, ids=range(4096))
     coin = saying(0)
     coin.parameters[..., WORD] = 0
     runner = dataclasses.replace(runner, split=split)

@@ -8,8 +8,9 @@ import pytest
 
 from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Split
-from ssjax._src.data.tokenisers import CheckedTokeniser, encode_rows
+from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.data.words import Words
+from ssjax._src.inference.decoding import Decoding
 from ssjax._src.measures import catalogue, ensembles, likelihood
 from ssjax._src.measures.seam import Conditions
 from ssjax._src.measures.subject import Subject
@@ -23,22 +24,22 @@ def subject_of(references, known, rule="reversible", samples=(), tokeniser=None,
     """A model that pays one bit for each token, and draws `samples`."""
     state = {"rule": rule, "words": ["<unk>", *known.split()]}
     tokeniser = tokeniser or CheckedTokeniser(Words, state)
-    tokens = encode_rows(tokeniser, [text for texts in references for text in texts])
+    tokens = tokeniser.rows([text for texts in references for text in texts])
     ids = [str(number) for number in range(len(references))]
-    texts = {"captions": references, "tokens": tokens, "specials": Specials.of(tokeniser)}
-    split = Split(ids=ids, result_ids=ids, sources=None, **texts)
+    texts = {"captions": references, "encoded": tokens, "specials": Specials.of(tokeniser)}
+    split = Split(ids=ids, result_ids=ids, **texts)
     subject = Subject(
         runner=types.SimpleNamespace(split=split),
         corpus=types.SimpleNamespace(tokeniser=tokeniser, exact=False),
         model=None,
         judge=None,
-        decoding=None,
+        decoding=Decoding(),
         settings=Eval(**fields),
     )
     vars(subject).update(samples=samples, outputs=samples[: len(ids)])
     weights = np.ones(len(samples)) / len(samples)
     subject._kept[ensembles.sample_of_model] = ensembles.Ensemble(None, None, weights, False)
-    subject._kept[likelihood.reference_losses] = (tokens != tokeniser.pad) * math.log(2)
+    subject._kept[likelihood.reference_losses] = np.full(len(tokens.ids), math.log(2))
     return subject
 
 

@@ -39,6 +39,9 @@ class Around:
     task: str
     make: object
 
+    def steps_after(self, prompt):
+        return 10**6
+
     def decoder(self, number, source, *, length):
         arcs = setting(self.task)[1].split.truth.arcs_of(np.zeros(len(source), int))
         return self.make(oracle(arcs, len(setting(self.task)[0].vocabulary)), number)

@@ -12,6 +12,7 @@ import ssjax
 from ssjax._src import sharding
 from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Corpus, Split, Truth
+from ssjax._src.data.rows import Rows
 from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.inference.runner import Oracle, Runner, Trained
 from ssjax._src.measures import ensembles
@@ -49,6 +50,9 @@ class Table:
 
     specials: Specials
 
+    def steps_after(self, prompt):
+        return 10**6
+
     def decoder(self, table, source, *, length):
         return ssjax.Decoder(
             state=jnp.zeros(len(source)),
@@ -65,8 +69,7 @@ def setting(specials, words):
         ids=range(64),
         result_ids=range(64),
         captions=[[" ".join(sentence)] for sentence in SENTENCES],
-        tokens=vocabulary.encode(SENTENCES, words=LENGTH - 1),
-        sources=np.zeros(64).__getitem__,
+        encoded=Rows.unpadded(vocabulary.encode(SENTENCES, words=LENGTH - 1), specials.pad),
         truth=Truth(
             automata=[AUTOMATON], arcs=tabulate([AUTOMATON], vocabulary.numbers, end=vocabulary.end)
         ),

@@ -45,6 +45,9 @@ class Uniform:
 
     specials: Specials
 
+    def steps_after(self, prompt):
+        return 10**6
+
     def decoder(self, table, source, *, length):
         return ssjax.Decoder(
             state=jnp.zeros(len(source)),

@@ -5,7 +5,7 @@ import numpy as np
 
 from ssjax._src.data.batches import Batch
 from ssjax._src.data.corpus import Corpus, Split
-from ssjax._src.data.tokenisers import encode_rows, task_tokeniser
+from ssjax._src.data.tokenisers import task_tokeniser
 from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.methods.opening import method_on
 from ssjax._src.methods.seam import Decoders
@@ -20,8 +20,8 @@ def corpus_of(captions, words="abz", length=6, source_kind="features"):
         ids=ids,
         result_ids=ids,
         captions=captions,
-        tokens=encode_rows(task_tokeniser(vocabulary), texts, limit=length - 1),
-        sources=lambda items: 10.0 * items,
+        encoded=task_tokeniser(vocabulary).rows(texts).cut(length),
+        arrays=lambda items: 10.0 * items,
     )
     return Corpus(
         vocabulary=vocabulary,

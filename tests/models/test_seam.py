@@ -10,6 +10,7 @@ import pytest
 
 from ssjax._src.core.decoder import Specials, next_token_log_probs
 from ssjax._src.data.corpus import Corpus, Split, describe_data
+from ssjax._src.data.rows import Rows
 from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.errors import UserError
 from ssjax._src.models.catalogue import check_model, model_fields, open_model
@@ -23,8 +24,8 @@ SPLIT = Split(
     ids="abc",
     result_ids="abc",
     captions=[[""]] * 3,
-    tokens=TOKENS,
-    sources=FEATURES.__getitem__,
+    encoded=Rows.unpadded(TOKENS, SPECIALS.pad),
+    arrays=FEATURES.__getitem__,
     specials=SPECIALS,
 )
 CORPUS = Corpus(

@@ -33,6 +33,10 @@ def begun(path, plan, *sources):
     return folder
 
 
+def require_unseen(folder, plan):
+    return leaks.require_unseen(folder, plan.corpus, plan.config, "")
+
+
 @pytest.fixture
 def first(tmp_path):
     return begun(tmp_path / "first", plan_on(tmp_path / "data", LINES[:20], LINES[290:]))
@@ -53,28 +57,23 @@ def test_what_a_start_s_own_start_learnt_counts_after_that_is_gone(tmp_path, fir
         tmp_path / "second", plan_on(tmp_path / "data", LINES[20:40], LINES[290:]), first
     )
     shutil.rmtree(first.path)
-    leaks.require_unseen(second, plan_on(tmp_path / "a", LINES[:5], LINES[290:]).corpus, "test", "")
+    require_unseen(second, plan_on(tmp_path / "a", LINES[:5], LINES[290:]))
     with pytest.raises(UserError, match="5 of the 5 items"):
-        leaks.require_unseen(
-            second, plan_on(tmp_path / "b", LINES[50:], LINES[:5]).corpus, "test", ""
-        )
+        require_unseen(second, plan_on(tmp_path / "b", LINES[50:], LINES[:5]))
 
 
 def test_a_run_with_no_list_is_known_by_its_dataset(tmp_path, first):
     (first.path / SEEN).unlink()
     with pytest.raises(UserError, match="5 of the 5 items"):
-        leaks.require_unseen(
-            first, plan_on(tmp_path / "b", LINES[50:], LINES[:5]).corpus, "test", ""
-        )
+        require_unseen(first, plan_on(tmp_path / "b", LINES[50:], LINES[:5]))
 
 
 def test_one_short_line_among_hundreds_is_taken_for_a_stock_phrase(tmp_path, first, caplog):
-    corpus = plan_on(tmp_path / "b", LINES[250:], LINES[19:250]).corpus
-    leaks.require_unseen(first, corpus, "test", "")
+    require_unseen(first, plan_on(tmp_path / "b", LINES[250:], LINES[19:250]))
     assert "1 of the 231 items" in caplog.text
 
 
 def test_a_dataset_s_own_overlap_is_reported_and_bars_no_start(tmp_path):
     plan = plan_on(tmp_path / "data", LINES[:20], LINES[17:21], "--keep_overlap")
     assert any("3 of the 4 test items are also in training" in text for text in plan.warnings())
-    assert leaks.require_unseen(begun(tmp_path / "run", plan), plan.corpus, "test", "") is None
+    assert require_unseen(begun(tmp_path / "run", plan), plan) is None

@@ -226,8 +226,8 @@ def test_cut_completions_are_counted_and_get_no_end(data, base):
         ({"data__tokeniser": "bpe"}, "knows only its own tokens"),
         ({"data__path": "", "data__task": "walk"}, "data.task=walk has words of its own"),
         ({"data__prompt": "{text}"}, "has no {source}"),
-        ({"data__max_length": 252}, "cut them with data.max_length=251"),
-        ({"data__prompt": "{source}" + "." * 252}, "no completion fits"),
+        ({"data__max_length": 254, "method__kind": "self_critical"}, "data.max_length=252 or"),
+        ({"data__prompt": "{source}" + "." * 254}, "4 of the 4 train targets do not fit"),
         ({"model__name": ""}, "needs model.name"),
         ({"train__steps": 0, "train__init_from": "run"}, "train.steps must be above 0"),
     ],
@@ -235,11 +235,6 @@ def test_cut_completions_are_counted_and_get_no_end(data, base):
 def test_what_cannot_work_is_refused_before_training(tmp_path, data, base, fields, complaint):
     assert complaint in refusal(tune(tmp_path / "run", data, base, **fields))
     assert not (tmp_path / "run").exists()
-
-
-def test_a_held_out_target_past_the_positions_is_refused(tmp_path, base):
-    data = write_pairs(tmp_path, {"a": "x" * 300})
-    assert "the target of 'a' does not fit" in refusal(tune(tmp_path / "run", data, base))
 
 
 def test_memory_counts_no_moments_for_frozen_weights(data, base, monkeypatch):

@@ -1,29 +1,48 @@
-"""Scores a run's checkpoints, from its folder alone.
+"""Scores a run's checkpoints, or a published model, on its own data or on any file.
 
-Prints one JSON object a checkpoint. Saves it under evaluations/, with the outputs as COCO results
-and as plain lines.
+Prints one JSON object a checkpoint. A run's is saved under evaluations/, with the outputs as COCO
+results and as plain lines. A published model gets its likelihood and the scores of its outputs;
+name any others in --measures.
 
 Example:
   ssjax evaluate --workdir=runs/coin --step=best --split=test --beams=3
   ssjax evaluate --workdir=runs/coin --top_p=0.9 --measures=repeats.py:REPEATS
+  ssjax evaluate --model=distilbert/distilgpt2 --text=book.txt
+  ssjax evaluate --workdir=runs/chat --chats=more.jsonl --only=nll --items=200
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from absl import flags as absl_flags
 
-from ssjax._src.cli import decoding, options, scoring
-from ssjax._src.errors import UserError
+from ssjax._src.cli import decoding, options, prepare, published, scoring
+from ssjax._src.errors import refuse_if
+
+_FILES = {"text": "plain text", "pairs": "sources and targets", "chats": "conversations"}
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     options.define_checkpoint(flags, "best (on validation), latest, all, or a step")
-    options.define_evaluation(flags, "test, or with --follow, val")
+    options.define_evaluation(flags, "test, or with --follow, val", ", or any other dataset")
+    published.define_flags(flags)
     decoding.define_flags(flags)
     scoring.define_matching(flags)
+    for name, kind in _FILES.items():
+        absl_flags.DEFINE_string(name, None, f"A file of {kind}, scored whole.", flag_values=flags)
+    prepare.define_reading_flags(flags)
     description = "Further measures, built in or FILE.py:NAME, with commas between them."
     absl_flags.DEFINE_multi_string("measures", [], description, flag_values=flags)
+    absl_flags.DEFINE_multi_string("only", [], "Just these measures, by key.", flag_values=flags)
+    description = "Score at most so many items, spread evenly over the data."
+    absl_flags.DEFINE_integer("items", None, description, 1, flag_values=flags)
+    description = "On plain text: continue so many of each text's tokens, and score the rest."
+    absl_flags.DEFINE_integer("prefix_tokens", None, description, 0, flag_values=flags)
+    description = "With --model, on plain text: the tokens in a window, by default 1,023."
+    absl_flags.DEFINE_integer("window", None, description, 2, 100_000, flag_values=flags)
+    description = "An empty folder for the scores and the outputs, in place of the run's."
+    absl_flags.DEFINE_string("out", None, description, flag_values=flags)
     absl_flags.DEFINE_bool(
         "follow", False, "Score each checkpoint of a live run, until it ends.", flag_values=flags
     )
@@ -33,35 +52,64 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 
 def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
-    workdir, wanted = options.workdir(flags), options.step(flags, "all")
-    if flags.follow and flags["step"].present and wanted != "all":
-        raise UserError(f"--follow scores every checkpoint, so it cannot take --step={wanted}")
+    published.check(flags)
+    wanted, given = options.step(flags, "all"), {n: flags[n].value for n in ("data", *_FILES)}
+    refuse_if(
+        flags.follow and flags["step"].present and wanted != "all",
+        f"--follow scores every checkpoint, so it cannot take --step={wanted}",
+    )
+    refuse_if(
+        flags.out and (flags.follow or wanted == "all"), "--out holds one checkpoint's scores"
+    )
+    has_file = any(given[name] for name in _FILES)
+    refuse_if(has_file and flags.split, "--split is for a dataset; a file is scored whole")
+    refuse_if(flags.window and not (flags.text or flags.data), "--window is for plain text")
+    refuse_if(
+        flags.model and not (has_file or flags.data),
+        "--model needs something to score: --text, --pairs, --chats or --data",
+    )
+    from ssjax._src import files
+    from ssjax._src.evaluation.published import as_dataset
+    from ssjax._src.training import runtime
+
+    runtime.set_up()
+    split = flags.split or ("val" if flags.follow and not has_file else "test")
+    with as_dataset(given, **prepare.reading_options(flags)) as data:
+        for scores in _scores(flags, data, split, wanted):
+            print(files.to_json(scores), flush=True)
+
+
+def _scores(
+    flags: absl_flags.FlagValues, data: str | None, split: str, wanted: str
+) -> Iterator[dict[str, Any]]:
     from ssjax._src import files
     from ssjax._src.evaluation.evaluator import Evaluator, evaluate_each
     from ssjax._src.evaluation.following import follow
     from ssjax._src.inference.decoding import Decoding
-    from ssjax._src.runs.folder import RunFolder
-    from ssjax._src.training import runtime
 
-    runtime.set_up()
-    folder, overrides = RunFolder(workdir, flags.trust_code, flags.base), decoding.given(flags)
+    if out := flags.out and files.absolute(flags.out):
+        refuse_if(
+            out.exists() and (not out.is_dir() or any(out.iterdir())), f"--out: {out} is not empty"
+        )
+    folder = published.open_folder(flags, data)
+    overrides = decoding.given(flags) | {"prefix_tokens": flags.prefix_tokens}
     open_evaluator = functools.partial(
         Evaluator.open,
         folder,
-        flags.split or ("val" if flags.follow else "test"),
-        data=flags.data,
+        split,
+        data=data,
+        any_data=True,
         judge=flags.judge,
         measures=",".join(flags.measures),
+        only=",".join(flags.only),
+        items=flags.items or 0,
         **scoring.matching(flags),
     )
     if flags.follow:
-        results = follow(
+        return follow(
             folder, open_evaluator, decoding=overrides, patience=flags.patience, progress=True
         )
-    else:
-        step = folder.find_step("latest" if wanted == "all" else wanted)
-        steps = folder.checkpoints.steps() if wanted == "all" and step else [step]
-        way = Decoding.of(folder.config.eval, **overrides)
-        results = evaluate_each(open_evaluator(), steps, way, progress=True)
-    for scores in results:
-        print(files.to_json(scores), flush=True)
+    step = folder.find_step("latest" if wanted == "all" else wanted)
+    steps = folder.checkpoints.steps() if wanted == "all" and step else [step]
+    way = Decoding.of(folder.config.eval, **overrides)
+    return evaluate_each(open_evaluator(), steps, way, progress=True, out=out or None)

@@ -1,14 +1,17 @@
-"""Captions new pictures, translates new sentences, or draws samples, with a trained run.
+"""Captions new pictures, answers sources and conversations, or draws samples.
 
 An INPUT is a picture or a folder of pictures. For a run on text, it is a sentence, or a file with
 one on each line. A run on plain text needs none, and continues any that it is given. An exact task
-with no source takes none. Prints one JSON object an output, with `input` and `caption`, and with
+with no source takes none. A chat model takes a sentence as the user's turn, or whole conversations
+in --chats. Where data.prompt names columns, a sentence is a JSON object that has them.
+ Prints one JSON object an output, with `input` and `caption`, and with
 --samples also `sample`. A blank sentence to translate gets an empty `caption`.
 
 Example:
   ssjax generate --workdir=runs/mine holiday.jpg more_pictures/
   ssjax generate --workdir=runs/mine --samples=5 --top_p=0.9 holiday.jpg
   ssjax generate --workdir=runs/text --samples=5 "Two dogs"
+  ssjax generate --model=HuggingFaceTB/SmolLM2-135M-Instruct "Name a fruit."
 """
 
 import itertools
@@ -17,14 +20,18 @@ from collections.abc import Sequence
 
 from absl import flags as absl_flags
 
-from ssjax._src.cli import decoding, options
+from ssjax._src.cli import decoding, options, published
+from ssjax._src.errors import refuse_if
 
 TAKES_INPUTS = True
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     options.define_checkpoint(flags, "best (on validation), latest, or a step")
+    published.define_flags(flags)
     decoding.define_flags(flags)
+    description = "A file of conversations. Each gets its next answer, or its last one anew."
+    absl_flags.DEFINE_string("chats", None, description, flag_values=flags)
     description = "Draw this many outputs for each input, in place of a search."
     absl_flags.DEFINE_integer("samples", None, description, 1, 10**7, flag_values=flags)
     description = "The seed of the draws, by default the run's."
@@ -36,14 +43,17 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 
 def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
-    workdir, step = options.workdir(flags), options.step(flags)
+    published.check(flags)
+    refuse_if(flags.chats and inputs, "give either --chats or inputs")
+    step = options.step(flags)
     from ssjax._src.evaluation.inputs import expand
-    from ssjax._src.evaluation.loaded import load
+    from ssjax._src.evaluation.loaded import Run
     from ssjax._src.training import runtime
 
     runtime.set_up()
-    loaded = load(workdir, step, trust_code=flags.trust_code, base=flags.base)
-    names = expand(inputs, loaded.source_kind)
+    folder = published.open_folder(flags)
+    loaded = Run(folder, folder.find_step(step))
+    names = expand(inputs, flags.chats, folder.manifest["data"])
     texts = loaded.generate(
         names or None,
         samples=flags.samples,
@@ -51,7 +61,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         backbone=flags.backbone,
         **decoding.given(flags),
     )
-    shown: list[str | None] = [*names] or [None]
+    shown = [getattr(each, "messages", each) for each in names] or [None]
     places = itertools.product(shown, range(flags.samples or 1))
     for (name, sample), text in zip(places, texts, strict=True):
         number = {"sample": sample} if flags.samples else {}

@@ -45,11 +45,12 @@ def step(flags: absl_flags.FlagValues, *words: str) -> str:
     return flags.step
 
 
-def define_evaluation(flags: absl_flags.FlagValues, split: str) -> None:
+def define_evaluation(flags: absl_flags.FlagValues, split: str, data: str = "") -> None:
     absl_flags.DEFINE_enum(
         "split", None, ["val", "test"], f"By default {split}.", flag_values=flags
     )
-    absl_flags.DEFINE_string("data", None, "The run's dataset, if it has moved.", flag_values=flags)
+    description = f"The run's dataset, if it has moved{data}."
+    absl_flags.DEFINE_string("data", None, description, flag_values=flags)
     description = (
         "On real text, the model that stands for the truth: a teacher-forced run's folder, or a "
         "pretrained model's folder or OWNER/NAME[@REVISION]."

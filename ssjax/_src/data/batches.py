@@ -56,13 +56,15 @@ class Shape(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Batches:
-    """Epoch after epoch of shuffled captions, cut into batches with none left out.
+    """Epoch after epoch of shuffled rows, cut into batches with none left out.
 
     Attributes:
         rows: The rows of the global batch that this process loads.
+        length: The positions of the widest shape, by default those of the longest row.
         groups: The number of equal parts that devices and accumulation cut a batch into.
         tight: Use a few shapes that fit most batches closely, at one compilation each.
         prompted: Do so for text sources, and bound their tokens too, for a model that packs them.
+        shares_prompts: In that bound, count once what begins the prompts of neighbouring turns.
         with_arcs: Load each row's oracle too.
     """
 
@@ -70,13 +72,16 @@ class Batches:
     seed: int
     size: int
     rows: np.ndarray
+    length: int = 0
     groups: int = 1
     tight: bool = False
     prompted: bool = False
+    shares_prompts: bool = False
     with_arcs: bool = False
 
-    def captions_at(self, step: int) -> np.ndarray:
-        count = len(self.split.tokens)
+    def rows_at(self, step: int) -> np.ndarray:
+        """The split's rows in a step's global batch."""
+        count = len(self.split.rows)
         first, last = step * self.size, (step + 1) * self.size
         epochs = range(first // count, (last - 1) // count + 1)
         parts = [self._order(e)[max(first - e * count, 0) : last - e * count] for e in epochs]
@@ -84,28 +89,24 @@ class Batches:
 
     def __getitem__(self, step: int) -> tuple[Batch, int]:
         """This process's share of a step's batch, and the capacity of each group."""
-        captions = self.captions_at(step)
+        rows, split = self.rows_at(step), self.split
         # Every process sees all lengths, so they agree on the shape without talking.
         shape = self.shapes[0]
         if len(self.shapes) > 1:
-            need = self._need(captions)
+            need = self._need(rows)
             shape = next(shape for shape in self.shapes if np.all(np.less_equal(need, shape)))
-        captions = captions[self.rows]
-        batch = self.assemble(
-            self.split.tokens[captions, : shape.length], self.split.items[captions]
-        )
-        if shape.source_length:
-            batch = batch._replace(source=batch.source[:, : shape.source_length])
+        rows = rows[self.rows]
+        source = split.sources(split.contexts[rows], shape.source_length)
+        batch = self.assemble(split.rows[rows].padded(shape.length), split.items[rows], source)
         if shape.source_capacity:
             batch = batch._replace(source_capacity=Bound(shape.source_capacity))
         return batch, shape.capacity
 
-    def assemble(self, reference: np.ndarray, items: np.ndarray) -> Batch:
+    def assemble(self, reference: np.ndarray, items: np.ndarray, source: Any = None) -> Batch:
         truth = self.split.truth
         arcs = truth.arcs_of(items) if truth and self.with_arcs else None
-        return Batch(
-            reference, self.split.sources(items), self.rows, arcs, items=items.astype(np.int32)
-        )
+        source = self.split.sources(items) if source is None else source
+        return Batch(reference, source, self.rows, arcs, items=items.astype(np.int32))
 
     def between(self, first: int, last: int) -> Iterator[tuple[Batch, int]]:
         """The batches of steps `first` up to `last`. Grain reads ahead when they are on disk."""
@@ -119,14 +120,13 @@ class Batches:
 
     @functools.cached_property
     def shapes(self) -> list[Shape]:
-        length, source_lengths = self.split.tokens.shape[1], self.split.source_lengths
-        widest = 0 if source_lengths is None else int(source_lengths.max())
+        length, prompts = self.length or self.split.rows.width, self.split.prompts
+        widest = 0 if prompts is None else prompts.width
         rows = self.size // self.groups
         largest = Shape(length, length * rows, widest, widest * rows * self.prompted)
         if not (self.tight or largest.source_capacity):
             return [largest]
-        trials = np.random.RandomState(0).randint(len(self.split.tokens), size=(1000, self.size))
-        needs = np.sort([self._need(t) for t in trials], axis=0)
+        needs = np.sort([self._need(rows) for rows in self._trials()], axis=0)
         shapes = []
         for shares in _PROMPTED_COVERAGE if self.prompted else _COVERAGE:
             ranks = np.ceil(np.multiply(shares, len(needs) - 1)).astype(int)
@@ -136,16 +136,36 @@ class Batches:
             shapes.append(Shape(*np.minimum(np.multiply(shapes[-1], 9) // 8, largest).tolist()))
         return [*shapes, largest]
 
-    def _need(self, captions: np.ndarray) -> Shape:
-        def of(lengths: np.ndarray) -> tuple[int, int]:
-            return lengths.max(), lengths.reshape(self.groups, -1).sum(1).max()
+    def _need(self, rows: np.ndarray) -> Shape:
+        split, lengths = self.split, self.split.rows.lengths[rows].reshape(self.groups, -1)
+        if split.prompts is None:
+            return Shape(lengths.max(), lengths.sum(1).max(), 0, 0)
+        prompts = split.prompts[split.items[rows].reshape(self.groups, -1)]
+        total = prompts.lengths.sum(1)
+        if self.shares_prompts:
+            common = np.minimum(prompts.lengths[:, 1:], prompts.lengths[:, :-1]) - 1
+            total -= (common * (prompts.starts[:, 1:] == prompts.starts[:, :-1])).sum(1)
+        return Shape(
+            lengths.max(), lengths.sum(1).max(), prompts.width, total.max() * self.prompted
+        )
 
-        sources = self.split.source_lengths
-        widest, total = (0, 0) if sources is None else of(sources[self.split.items[captions]])
-        return Shape(*of(self.split.lengths[captions]), widest, total * self.prompted)
+    def _trials(self) -> Iterator[np.ndarray]:
+        """Batches like those of training, which are the same under every seed."""
+        count, random = len(self.split.rows), np.random.RandomState(0)
+        if self.split.groups is None:
+            return iter(random.randint(count, size=(1000, self.size)))
+        order = self._shuffled(random)
+        return (order[(x + np.arange(self.size)) % count] for x in random.randint(count, size=1000))
 
     @functools.cached_property
     def _order(self) -> Callable[[int], np.ndarray]:
         # The second number keeps these draws apart from those that generate a task's splits.
-        seed, count = self.seed, len(self.split.tokens)
-        return functools.lru_cache(2)(lambda e: host_random(seed, "data", e, 1).permutation(count))
+        return functools.lru_cache(2)(
+            lambda e: self._shuffled(host_random(self.seed, "data", e, 1))
+        )
+
+    def _shuffled(self, random: np.random.RandomState) -> np.ndarray:
+        """A conversation's turns stay together, since their prompts begin alike."""
+        if (groups := self.split.groups) is None:
+            return random.permutation(len(self.split.rows))
+        return np.argsort(random.permutation(groups.max() + 1)[groups], kind="stable")

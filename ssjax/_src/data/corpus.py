@@ -1,4 +1,4 @@
-"""What training and evaluation see of any data: splits of token rows, each with its source."""
+"""What training and evaluation see of any data: splits of rows, each with its context."""
 
 import dataclasses
 import functools
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ssjax._src.core.decoder import USUAL_RULES, Specials, TokenRules
+from ssjax._src.data.rows import Rows
 from ssjax._src.data.tokenisers import (
     CheckedTokeniser,
     describe_tokenisers,
@@ -18,6 +19,13 @@ from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.errors import UserError
 from ssjax._src.tasks.automaton import Automaton
 from ssjax._src.tasks.oracle import Arcs
+
+_SHORT = 256  # Tokens. Outputs up to this length cost too little to give them limits of their own.
+
+
+def spread_over(count: int, samples: int) -> np.ndarray:
+    """`samples` numbers below `count`, which cover that range evenly."""
+    return np.arange(samples) * count // samples
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,60 +42,114 @@ class Truth:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Split:
-    """Items, such as pictures, and their captions.
+    """Items and their targets. An item is a picture, a source, a document or an assistant's turn.
+
+    Every kind comes down to rows of tokens, all of which are scored and open to a feed. What comes
+    before a row, and is neither, is its context: an array, a prompt, or the token before a window.
 
     Attributes:
-        tokens: One row a caption. Only the training split is cut to a length.
-        items: The item that each caption belongs to.
-        sources: Item numbers to the encoder's inputs.
-        streamed: Whether `sources` reads from disk.
-        source_lengths: For text sources, the tokens in each item's.
         result_ids: What COCO's results format calls each item.
-        specials, rules: The special ids in `tokens` and their use, which are the vocabulary's.
+        captions: Each item's reference texts.
+        encoded: The ids of each of those, with the end token.
+        window: Texts are cut into rows of so many tokens. With 0, each is one row.
+        arrays: From items' numbers to their pictures or features.
+        streamed: Whether `arrays` reads from disk.
+        prompts: Each item's source, as ids.
+        columns: The other columns of each item's row in its file.
+        groups: For turns, the number of each one's conversation.
+        left_out: How many references were left out, since they do not fit the model's positions.
+        specials, rules: The special ids in the rows and their use, which are the vocabulary's.
     """
 
     ids: Sequence[str]
     result_ids: Sequence[int | str]
     captions: Sequence[Sequence[str]]
-    tokens: np.ndarray
-    sources: Callable[[np.ndarray], np.ndarray]
+    encoded: Rows
+    window: int = 0
+    arrays: Callable[[np.ndarray], np.ndarray] | None = None
     streamed: bool = False
+    prompts: Rows | None = None
     source_texts: Sequence[str] | None = None
-    source_lengths: np.ndarray | None = None
+    columns: Sequence[Mapping[str, Any]] | None = None
+    groups: np.ndarray | None = None
+    left_out: int = 0
     truth: Truth | None = None
     specials: Specials = dataclasses.field(default_factory=Specials)
     rules: TokenRules = USUAL_RULES
 
     @functools.cached_property
-    def items(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.ids)), [len(texts) for texts in self.captions])
+    def _cut(self) -> tuple[Rows, np.ndarray]:
+        whole, texts = self.encoded, np.arange(len(self.encoded))
+        if not 0 < self.window < whole.width:
+            return whole, texts
+        windows = Rows.end_to_end(whole.ids, -(-whole.lengths // self.window), whole.pad)
+        texts = np.repeat(texts, windows.lengths)
+        return whole[texts].after(windows.places() * self.window).cut(self.window), texts
+
+    @property
+    def rows(self) -> Rows:
+        return self._cut[0]
+
+    @property
+    def texts(self) -> np.ndarray:
+        """The row of `encoded` that each of `rows` is, or is a window of."""
+        return self._cut[1]
 
     @functools.cached_property
-    def lengths(self) -> np.ndarray:
-        return (self.tokens != self.specials.pad).sum(1)
+    def items(self) -> np.ndarray:
+        """The item that each row belongs to."""
+        if len(self.encoded) == len(self.ids):
+            return self.texts
+        return np.repeat(np.arange(len(self.ids)), [len(x) for x in self.captions])[self.texts]
+
+    @functools.cached_property
+    def contexts(self) -> np.ndarray:
+        """What `sources` takes for each row: its item, or `-1 - token` for a window after one."""
+        (later,) = np.nonzero(self.rows.starts != self.encoded.starts[self.texts])
+        contexts = self.items.copy() if len(later) else self.items
+        contexts[later] = -1 - self.rows.ids[self.rows.starts[later] - 1].astype(int)
+        return contexts
+
+    @functools.cached_property
+    def tokens(self) -> np.ndarray:
+        """The rows as one padded array, for users' code. A long row makes it large."""
+        return self.rows.padded()
+
+    def sources(self, contexts: np.ndarray, width: int | None = None) -> np.ndarray:
+        """What a model is given. `width` is that of prompts, by default the longest's."""
+        if self.prompts is not None:
+            return self.prompts[contexts].padded(width or self.prompts.width)
+        if self.arrays is not None:
+            return self.arrays(contexts)
+        return np.maximum(-contexts, 0).astype(np.int32)
+
+    def with_rows(self, tokens: np.ndarray) -> "Split":
+        """With other tokens in place of each row's, which follow no earlier window."""
+        split = dataclasses.replace(self, encoded=Rows.unpadded(tokens, self.rows.pad), window=0)
+        vars(split)["items"] = self.items
+        return split
 
     def thinned(self, count: int) -> "Split":
-        """At most `count` items, spread evenly, each with all its captions. 0 keeps all."""
+        """At most `count` items, spread evenly, each with all its references. 0 keeps all."""
         if not 0 < count < len(self.ids):
             return self
-        kept = np.arange(count) * len(self.ids) // count
+        kept, arrays = spread_over(len(self.ids), count), self.arrays
 
         def of_kept(values: Any) -> Any:
-            return None if values is None else [values[item] for item in kept]
+            return None if values is None else [values[item] for item in kept.tolist()]
 
         truth = self.truth
         if truth and len(truth.automata) > 1:
             truth = Truth(automata=of_kept(truth.automata), arcs=truth.arcs_of(kept))
+        listed = ("ids", "result_ids", "captions", "source_texts", "columns")
         return dataclasses.replace(
             self,
-            ids=of_kept(self.ids),
-            result_ids=of_kept(self.result_ids),
-            captions=of_kept(self.captions),
-            tokens=self.tokens[np.isin(self.items, kept)],
-            sources=lambda items: self.sources(kept[items]),
-            source_texts=of_kept(self.source_texts),
-            source_lengths=None if self.source_lengths is None else self.source_lengths[kept],
+            encoded=self.encoded[np.unique(self.texts[np.isin(self.items, kept)])],
+            arrays=arrays and (lambda items: arrays(kept[items])),
+            prompts=None if self.prompts is None else self.prompts[kept],
+            groups=None if self.groups is None else self.groups[kept],
             truth=truth,
+            **{name: of_kept(getattr(self, name)) for name in listed},
         )
 
 
@@ -103,7 +165,10 @@ class Corpus:
         exact: Whether each split has a `truth`.
         learnt: The targets' tokeniser. An exact task learns none, since it has its words.
         backbone: What made the features, if `prepare` did.
-        ends_cut_targets: Whether a target that is cut gets an end token, as in a run of format 1.
+        reading: How its rows become sources, where that is more than taking them as they are.
+        hashes: From a split's name to a number for each example, by which any dataset knows it.
+        cuts_texts: Whether it is read as a run of format 1 read it. A long text is then cut, and
+            not put into windows, and under `words` it gets an end token there.
     """
 
     vocabulary: Vocabulary
@@ -116,7 +181,9 @@ class Corpus:
     learnt: CheckedTokeniser | None = None
     source_tokeniser: CheckedTokeniser | None = None
     backbone: dict | None = None
-    ends_cut_targets: bool = False
+    reading: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    hashes: Callable[[str], np.ndarray] | None = None
+    cuts_texts: bool = False
 
     @functools.cached_property
     def tokeniser(self) -> CheckedTokeniser:
@@ -138,8 +205,16 @@ class Corpus:
         With no source, no output has a reference of its own, so the longest hundredth is left out.
         """
         if self.source_kind == "none":
-            return max(self.length, int(np.quantile(split.lengths, 0.99, method="higher")))
-        return max(self.length, split.tokens.shape[1])
+            return max(self.length, int(np.quantile(split.rows.lengths, 0.99, method="higher")))
+        return max(self.length, split.rows.width)
+
+    def output_limits(self, split: Split) -> np.ndarray:
+        """Those for each item's output. A few very long references raise only their own."""
+        fitted, lengths = self.output_length(split), split.rows.lengths
+        usual = min(fitted, max(_SHORT, 4 * int(np.quantile(lengths, 0.99, method="higher"))))
+        limits = np.full(len(split.ids), usual)
+        limits[split.items[lengths > usual]] = fitted
+        return limits
 
     def require(self, name: str) -> None:
         if name not in self.loaders:
@@ -157,7 +232,8 @@ def describe_data(corpus: Corpus) -> dict[str, Any]:
         "backbone": corpus.backbone,
         "vocabulary": corpus.vocabulary.words,
         "source_vocabulary": source and source.vocabulary.words,
-        **({"ends_cut_targets": True} if corpus.ends_cut_targets else {}),
+        **({"cuts_texts": True} if corpus.cuts_texts else {}),
+        **({"reading": dict(corpus.reading)} if corpus.reading else {}),
         **({"prompt": source.prompt} if source and source.prompt else {}),
     } | describe_tokenisers(corpus.tokeniser, source)
 

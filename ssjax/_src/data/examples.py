@@ -1,6 +1,7 @@
 """The kinds of example that are more than a text."""
 
 import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 ROLES = ("system", "user", "assistant", "tool")
@@ -21,3 +22,25 @@ class Conversation:
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]] | None = None
     where: str = dataclasses.field(default="", compare=False)
+
+
+Example = str | Mapping[str, Any] | Conversation
+"""What a model of text is given: a source, a row with columns, or the turns before an answer."""
+
+
+class Mapped(Sequence[Any]):
+    """`function` of each of `values`, worked out on request, since texts may be on disk."""
+
+    def __init__(self, function: Callable[[Any], Any], values: Any) -> None:
+        self._function, self._values = function, values
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[place] for place in range(len(self))[index]]
+        return self._function(self._values[int(index)])
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._function, self._values)

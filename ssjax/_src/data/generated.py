@@ -8,6 +8,7 @@ import numpy as np
 
 from ssjax._src.core.randomness import host_random
 from ssjax._src.data.corpus import Corpus, Split, Truth
+from ssjax._src.data.rows import Rows
 from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.tasks import scenes
 from ssjax._src.tasks.automaton import Automaton, Sentence
@@ -41,12 +42,13 @@ def generated_corpus(task: str, *, train_size: int, eval_size: int, seed: int) -
             name, size, host_random(seed, "data", _SPLITS.index(name))
         )
         ids = [f"{name}-{index}" for index in range(size)]
+        tokens = vocabulary.encode([s for item in sentences for s in item], words=longest)
         return Split(
             ids=ids,
             result_ids=ids,
             captions=[[" ".join(sentence) for sentence in item] for item in sentences],
-            tokens=vocabulary.encode([s for item in sentences for s in item], words=longest),
-            sources=sources.__getitem__,
+            encoded=Rows.unpadded(tokens, vocabulary.pad),
+            arrays=sources.__getitem__,
             truth=Truth(automata=automata, arcs=tabulate(automata, vocabulary.numbers)),
         )
 

@@ -1,10 +1,11 @@
 """Any tokeniser that has a `tokenizer.json`, by its name on the Hugging Face Hub or its folder."""
 
+import itertools
 import json
 import os
 import pathlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ssjax._src.errors import UserError
@@ -16,6 +17,8 @@ _WAY_OUT = (
     "choose from words, characters and bpe, or give a Hugging Face OWNER/NAME, a folder with a "
     "tokenizer.json, or FILE.py:NAME"
 )
+_PART = 1_000_000  # Characters.
+_BETWEEN_WORDS = re.compile(r"(?<=\w)(?= \w)")
 
 
 class HuggingFace:
@@ -61,6 +64,22 @@ class HuggingFace:
         require_unicode(text)
         return self._spelt(self._tokeniser.encode(text, add_special_tokens=False).ids)
 
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        """On all cores. A book goes in parts, since the library takes 200 bytes a character."""
+        parts = [list(_parts(text)) for text in texts]
+        flat = list(itertools.chain.from_iterable(parts))
+        encoded: list[list[int]] = []
+        for first in range(
+            0, len(flat), step := max(len(flat) * _PART // sum(map(len, flat), 1), 1)
+        ):
+            found = self._tokeniser.encode_batch_fast(flat[first:][:step], add_special_tokens=False)
+            encoded += (each.ids for each in found)
+        each = (
+            x if self._special.isdisjoint(x) else self.encode(t)
+            for x, t in zip(encoded, flat, strict=True)
+        )
+        return [list(itertools.chain(*itertools.islice(each, len(own)))) for own in parts]
+
     def decode(self, ids: Iterable[int]) -> str:
         return self._tokeniser.decode(list(ids), skip_special_tokens=False)
 
@@ -75,6 +94,15 @@ class HuggingFace:
             return [token]
         pieces = map(self._tokeniser.model.tokenize, self.names[token] or "")
         return [piece.id for each in pieces for piece in each]
+
+
+def _parts(text: str) -> Iterator[str]:
+    """It is cut before a space between two words, which no token spans."""
+    first = 0
+    while len(text) > first + _PART and (found := _BETWEEN_WORDS.search(text, first + _PART)):
+        yield text[first : found.start()]
+        first = found.start()
+    yield text[first:]
 
 
 def require_unicode(text: str) -> None:

@@ -3,11 +3,13 @@
 import functools
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ssjax._src.core.decoder import TokenRules
+from ssjax._src.data.examples import Conversation
 from ssjax._src.data.hugging_face import HuggingFace, load_tokeniser, read_file, require_unicode
+from ssjax._src.data.templates import ChatTemplate, shared_length
 from ssjax._src.errors import UserError, refuse_if
 
 KIND = "pretrained"
@@ -21,7 +23,11 @@ _ABSENT: dict[str, Any] = {
     "keeps_space": False,
     "joined": False,
     "gap": "",
+    "positions": 0,
+    "chat": None,
 }
+# No text has this code point. Within the name of a special token, it keeps that name text.
+_AS_TEXT = "\ufdd0"
 
 
 class Pretrained(HuggingFace):
@@ -34,6 +40,8 @@ class Pretrained(HuggingFace):
     keeps_space: Whether a source keeps its outer white space.
     joined: Whether a completion goes without the space that the tokeniser puts before a text.
     gap: The space that ends the template, if it belongs to the completion's first token.
+    positions: The most tokens that the model reads.
+    chat: What `find_template` gave, if prompts are conversations.
     """
 
     @staticmethod
@@ -43,12 +51,14 @@ class Pretrained(HuggingFace):
         prompt: str = "",
         source_kind: str = "none",
         special_tokens: str = "auto",
+        positions: int = 0,
+        chat: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
         """Reads the model's `folder`. No id is added, since the model would have no row for it."""
-        if source_kind == "source" and _SOURCE not in prompt:
-            raise UserError(
-                f"data.prompt={prompt!r} has no {_SOURCE}, so the model would never see its source"
-            )
+        refuse_if(
+            source_kind == "source" and not (chat or re.search(r"\{[^{}]+\}", prompt)),
+            f"data.prompt={prompt!r} has no {_SOURCE}, so the model would never see its source",
+        )
         spec = read_file(folder, "tokenizer.json")
         if not spec:
             raise UserError(
@@ -66,6 +76,11 @@ class Pretrained(HuggingFace):
             )
         if special_tokens == "auto":
             _refuse_templated(loaded, texts)
+        boundary = _boundary(loaded, prompt) if source_kind == "source" else {}
+        if chat:
+            chat = {**chat, "tokens": {"eos_token": loaded.id_to_token(ends[0])} | chat["tokens"]}
+            closers, boundary = _tried(loaded, ChatTemplate(chat))
+            ends = [*closers, *ends]
         return {
             "tokenizer": json.loads(loaded.to_str()),
             "start": [*lead, *_named(loaded, folder, "bos_token"), *ends][0],
@@ -76,7 +91,9 @@ class Pretrained(HuggingFace):
             "says_start": True,
             "special_tokens": special_tokens,
             "keeps_space": True,
-            **(_boundary(loaded, prompt) if source_kind == "source" else {}),
+            "positions": positions,
+            "chat": chat,
+            **boundary,
         }
 
     def __init__(self, state: dict[str, Any]) -> None:
@@ -85,7 +102,8 @@ class Pretrained(HuggingFace):
         self.template, self._lead, self._gap = state["prompt"], state["lead"], state["gap"]
         self._keeps_space, self._as_ids = state["keeps_space"], state["special_tokens"] == "ids"
         self.rules = TokenRules(tuple(state["other_ends"]), state["says_start"], self._as_ids)
-        self.markers = self._special
+        self.markers, self.positions = self._special, state["positions"]
+        self.chat = state["chat"] and ChatTemplate(state["chat"])
         self._joined = None
         if state["joined"]:
             self._joined = load_tokeniser(_without_first_space(state["tokenizer"]))
@@ -109,6 +127,10 @@ class Pretrained(HuggingFace):
             )
         return ids
 
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        is_plain = not (self._gap or self._as_ids or self._joined)
+        return super().encode_all(texts) if is_plain else list(map(self.encode, texts))
+
     def decode(self, ids: Iterable[int]) -> str:
         text = (self._joined or self._tokeniser).decode(list(ids), skip_special_tokens=False)
         return text.removeprefix(self._gap)
@@ -121,23 +143,54 @@ class Pretrained(HuggingFace):
     def _after_start(self, text: str) -> str:
         return text if self.template else text.removeprefix(self.names[self.start] or "")
 
+    def as_text(self, text: str) -> str:
+        """A user's text, marked so that within a prompt it spells the names of special tokens."""
+        require_unicode(text)
+        if self._as_ids:
+            return text
+        return self._names.sub(lambda name: name[0][0] + _AS_TEXT + name[0][1:], text)
+
     def prompt(self, source: str) -> list[int]:
-        """At least one id. The template may name special tokens, whatever they are in `source`."""
-        require_unicode(source)
         source = source if self._keeps_space else source.strip()
-        template, parts = self.template.removesuffix(self._gap), self._parts
-        ids = _ids(self._tokeniser, template.replace(_SOURCE, source), specials=True)
-        own = [token for part in parts for token in part if token in self._special]
-        if not self._as_ids and [token for token in ids if token in self._special] != own:
-            text = super().encode(source)
-            ids = [*parts[0], *(token for part in parts[1:] for token in (*text, *part))]
-        lead = [] if ids[: len(self._lead)] == self._lead else self._lead
-        return [*lead, *ids] or [self.start]
+        return self.prompt_of(self.template.replace(_SOURCE, self.as_text(source)))
+
+    def prompt_of(self, text: str) -> list[int]:
+        """At least one id. Templates may name tokens, and users' text has had `as_text`."""
+        return self._begun(self._marked(text.removesuffix(self._gap)))
+
+    def turn(self, prompt: str, answer: str) -> tuple[list[int], list[int], str]:
+        """The ids of a chat's prompt, those of its answer up to one end token, and that answer.
+
+        They are cut as one text, as `transformers` cuts them.
+        """
+        ends = (re.escape(self.names[token] or "") for token in (self.end, *self.rules.other_ends))
+        answer, *rest = re.split("|".join(ends), answer, maxsplit=1)
+        answer = answer if rest else answer.rstrip()
+        whole = self._marked(prompt + answer + (self.names[self.end] or ""))
+        count = shared_length(self._marked(prompt), whole[:-1])
+        text = answer if self._as_ids else self._names.sub("", answer).replace(_AS_TEXT, "")
+        return self._begun(whole[:count]), whole[count:], text
+
+    def _begun(self, ids: list[int]) -> list[int]:
+        """A model's own chat template writes the start token, if the model is to have one."""
+        has_lead = ids[: len(self._lead)] == self._lead or (self.chat and not self.chat.is_plain)
+        return [*([] if has_lead else self._lead), *ids] or [self.start]
+
+    def _marked(self, text: str) -> list[int]:
+        if _AS_TEXT not in text:
+            return _ids(self._tokeniser, text, specials=True)
+        ids: list[Any] = []
+        for place, part in enumerate(self._names.split(text)):
+            if place % 2:
+                ids.append(self._tokeniser.token_to_id(part))
+            else:
+                ids += super().encode(part.replace(_AS_TEXT, ""))
+        return ids
 
     @functools.cached_property
-    def _parts(self) -> list[list[int]]:
-        parts = self.template.removesuffix(self._gap).split(_SOURCE)
-        return [_ids(self._tokeniser, part, specials=True) for part in parts]
+    def _names(self) -> re.Pattern[str]:
+        names = sorted((self.names[token] or "" for token in self._special), key=len, reverse=True)
+        return re.compile(f"({'|'.join(map(re.escape, names))})")
 
     @functools.cached_property
     def _added(self) -> set[int]:
@@ -181,6 +234,19 @@ def _refuse_templated(loaded: Any, texts: Sequence[str]) -> None:
             f"special tokens, such as {found[0]}. Set data.special_tokens=ids to read each as that "
             "token, as a chat template means it, or data.special_tokens=text to spell it out"
         )
+
+
+def _tried(loaded: Any, chat: ChatTemplate) -> tuple[list[int], dict[str, Any]]:
+    """The special token with which a template closes an answer, and how an answer begins.
+
+    A base model may have a chat template, and yet not list that token among its ends.
+    """
+    messages = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "QZQ"}]
+    ((_, prompt, answer),) = chat.turns(Conversation(messages, where="a question and its answer"))
+    added = loaded.get_added_tokens_decoder()
+    after = _ids(loaded, answer.rpartition("QZQ")[2], specials=True)
+    closers = [token for token in after if token in added and added[token].special]
+    return closers[:1], _boundary(loaded, prompt)
 
 
 def _boundary(loaded: Any, template: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -13,6 +14,7 @@ from ssjax._src.data.bpe import Bpe
 from ssjax._src.data.characters import Characters
 from ssjax._src.data.hugging_face import HuggingFace
 from ssjax._src.data.pretrained import KIND, Pretrained
+from ssjax._src.data.rows import Rows
 from ssjax._src.data.vocabulary import UNKNOWN, Vocabulary
 from ssjax._src.data.words import Words, rule_for
 from ssjax._src.errors import UserError
@@ -73,7 +75,7 @@ class CheckedTokeniser:
             self.state = json.dumps(state, allow_nan=False)
         except (TypeError, ValueError) as error:
             raise UserError(f"{self._name} must learn a state that JSON holds: {error}") from None
-        self._own = own = kind(json.loads(self.state))
+        self.own = own = kind(json.loads(self.state))
         for name in ("size", "start", "end", "ordinary", "encode", "decode"):
             self._require(getattr(own, name, None) is not None, f"has no `{name}`")
         self._require(isinstance(own.size, int | np.integer), "needs a whole number as `size`")
@@ -97,13 +99,14 @@ class CheckedTokeniser:
         reserved = sorted(others - self._text | {self.pad} & {self.size - 1})
         spell = None if kind is Words else own.decode
         self.rules: TokenRules = own.rules if kind is Pretrained else USUAL_RULES
+        self.positions: int = own.positions if kind is Pretrained else 0
         if self.rules.inner_ends:
             self._text |= own.markers
         self.vocabulary = Vocabulary(words, Specials.of(self), reserved, spell, self.rules)
         self.names = self.vocabulary.names
 
     def encode(self, text: str) -> list[int]:
-        ids = list(self._own.encode(text))
+        ids = list(self.own.encode(text))
         if not self._text.issuperset(ids):
             stray = next(token for token in ids if token not in self._text)
             raise UserError(
@@ -115,7 +118,7 @@ class CheckedTokeniser:
     def decode(self, ids: Iterable[int]) -> str:
         """The text before the end token or padding. Ids that no text can hold are left out."""
         before = self.vocabulary.before_end(ids)
-        return self._own.decode([token for token in before if token in self._text])
+        return self.own.decode([token for token in before if token in self._text])
 
     def _require(self, holds: bool, complaint: str) -> None:
         if not holds:
@@ -124,37 +127,26 @@ class CheckedTokeniser:
     @property
     def prompt(self) -> str | None:
         """The template in which a pretrained model reads its source."""
-        return self._own.template if self.kind is Pretrained else None
+        return self.own.template if self.kind is Pretrained else None
 
     def reference(self, text: str) -> str:
         """A target as an output could be, so without markers that stand for its start and end."""
-        return self._own.unframed(text) if self.rules.inner_ends else text
+        return self.own.unframed(text) if self.rules.inner_ends else text
 
-    def source_rows(self, texts: Iterable[str]) -> np.ndarray:
-        """A row for each source, as the model reads it, with padding on the right."""
-        if self.prompt is None:
-            return encode_rows(self, texts)
-        prompts = [self._own.prompt(text) for text in texts]
-        rows = np.full((len(prompts), max(map(len, prompts), default=1)), self.pad, np.int32)
-        for row, ids in zip(rows, prompts, strict=True):
-            row[: len(ids)] = ids
-        return rows
+    def unknown_share(self, ids: Any) -> float:
+        """Of the ids that are not padding or an end."""
+        ids = np.asarray(ids)
+        pads, ends, unknown = (
+            int(np.sum(ids == x))
+            for x in (self.pad, self.end, -1 if self.unknown is None else self.unknown)
+        )
+        return unknown / max(ids.size - pads - ends, 1)
 
-
-def encode_rows(
-    tokeniser: Tokeniser, texts: Iterable[str], *, limit: int | None = None
-) -> np.ndarray:
-    """A row for each text: its ids, the end token, and padding.
-
-    With `limit`, rows have `limit + 1` places. A text that does not fit fills them, with no end.
-    """
-    encoded = [tokeniser.encode(text) for text in texts]
-    limit = max(map(len, encoded), default=0) if limit is None else limit
-    rows = np.full((len(encoded), limit + 1), tokeniser.pad, np.int32)
-    for row, ids in zip(rows, encoded, strict=True):
-        ids = [*ids, tokeniser.end][: limit + 1]
-        row[: len(ids)] = ids
-    return rows
+    def rows(self, texts: Sequence[str]) -> Rows:
+        """A row for each text: its ids, and the end token."""
+        is_ours = isinstance(self.own, HuggingFace)  # Its ids need no check.
+        encoded = self.own.encode_all(texts) if is_ours else map(self.encode, texts)
+        return Rows.of(([*ids, self.end] for ids in encoded), self.pad)
 
 
 def is_notable(tokeniser: CheckedTokeniser, unknown_share: float) -> bool:
@@ -167,6 +159,8 @@ def unknown_warning(
     tokeniser: CheckedTokeniser, texts: Sequence[str], role: str = "source"
 ) -> str | None:
     """What to tell a user if a notable share of these texts has no token."""
+    if tokeniser.unknown is None:
+        return None
     ids = [token for text in texts for token in tokeniser.encode(text)]
     unknown = sum(token == tokeniser.unknown for token in ids)
     if not is_notable(tokeniser, unknown / max(len(ids), 1)):
@@ -219,9 +213,15 @@ def tokeniser_fields(config: Config) -> dict[str, Any]:
     read = ["path", "task", "train_size", "eval_size", "seed"]
     if data.path and config.model.kind == KIND:
         read = ["path", "prompt", "special_tokens", "max_length", "memory_gb"]
+        read += ["as_chat", "chat_template"]
     elif data.path:
         read = ["path", "tokeniser", "max_length", "memory_gb", *find_tokeniser(data)[1]]
+        read += ["prompt"] * bool(set(placeholders(data.prompt)) - {"source"})
     return {f"data.{name}": x for name, x in dataclasses.asdict(data).items() if name in read}
+
+
+def placeholders(prompt: str) -> list[str]:
+    return re.findall(r"\{([^{}]+)\}", prompt)
 
 
 def describe_tokenisers(

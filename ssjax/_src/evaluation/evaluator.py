@@ -1,4 +1,4 @@
-"""Scores a run's checkpoints, from its folder alone."""
+"""Scores a run's checkpoints, or a published model, on any data that it can read."""
 
 import dataclasses
 import functools
@@ -14,20 +14,22 @@ import tqdm
 from etils import epath
 
 from ssjax._src import files, sharding
+from ssjax._src.core.soundness import require_count
 from ssjax._src.data.corpus import Corpus
-from ssjax._src.errors import UserError
+from ssjax._src.data.unseen import left_out
+from ssjax._src.errors import refuse_if
 from ssjax._src.inference.decoding import Decoding
 from ssjax._src.inference.runner import ModelOrOracle, Oracle, Runner
-from ssjax._src.inference.wrappers import has_backspaces
-from ssjax._src.measures import catalogue, matching
+from ssjax._src.measures import catalogue, inputs, matching
 from ssjax._src.measures.outputs import validity
 from ssjax._src.measures.scoring import score
 from ssjax._src.measures.seam import Conditions, Measure
 from ssjax._src.measures.subject import Subject
+from ssjax._src.measures.validation import conditions
 from ssjax._src.runs import base, identity, leaks
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import EVALUATIONS, RunFolder
-from ssjax._src.runs.frozen import open_frozen
+from ssjax._src.runs.frozen import Untuned, open_frozen
 from ssjax._src.runs.peers import require_peer
 from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import changed
@@ -43,7 +45,7 @@ class Evaluator:
 
     `judged_by` is "oracle", the checksum of the judge's parameters, or None. `has_own_judge` is
     false for a judge other than the one in the run's settings. `added` names measures besides
-    those of `settings`.
+    those of `settings`, and `only` those that are wanted, if not all are.
     """
 
     folder: RunFolder
@@ -55,6 +57,7 @@ class Evaluator:
     judged_by: int | str | None = None
     has_own_judge: bool = True
     added: str = ""
+    only: str = ""
 
     @classmethod
     def open(
@@ -63,32 +66,33 @@ class Evaluator:
         split: str,
         *,
         data: str | None = None,
+        any_data: bool = False,
         judge: str | None = None,
         settings: Eval | None = None,
         measures: str = "",
+        only: str = "",
+        items: int = 0,
         **options: Any,
     ) -> "Evaluator":
-        """`data` is where the run's dataset is now, and `judge` is as `eval.judge`.
+        """`data` is where the run's dataset is now or, with `any_data`, any other dataset.
 
-        `settings` take the place of the run's own fields under `eval`. `measures` adds to theirs,
-        and one with the key of one of theirs replaces it. `options` replace `eval.lowercase` and
-        `eval.tokenize`.
+        `judge` is as `eval.judge`. `settings` take the place of the run's own fields under `eval`.
+        `measures` adds to theirs, and one with the key of one of theirs replaces it. At most so
+        many `items` are scored. `options` replace `eval.lowercase` and `eval.tokenize`.
         """
-        config, corpus = folder.config, folder.corpus(data)
+        config = folder.config
+        corpus = folder.any_corpus(data) if data and any_data else folder.corpus(data)
         settings = dataclasses.replace(settings or config.eval, **options)
         matching.check(settings, corpus.source_kind)
-        settings = matching.resolved(settings, corpus.split(split).captions)
-        runner = Runner(
-            mesh=sharding.nearest_mesh(config.mesh.fsdp),
-            split=corpus.split(split),
-            seed=config.seed,
-            batch_size=settings.batch_size,
-        )
+        require_count("items", items, 0)
+        rows = corpus.split(split).thinned(items)
+        settings = matching.resolved(settings, rows.captions)
+        mesh = sharding.nearest_mesh(config.mesh.fsdp)
+        runner = Runner(mesh=mesh, split=rows, seed=config.seed, batch_size=settings.batch_size)
         truth: ModelOrOracle | None = None
         judged_by: int | str | None = None
         if corpus.exact:
-            if judge:
-                raise UserError("--judge is for real text; an exact task is judged by its oracle")
+            refuse_if(judge, "--judge is for real text; an exact task is judged by its oracle")
             truth, judged_by = Oracle(corpus.tokeniser.size), "oracle"
         elif judge := judge or settings.judge:
             judge = base.pinned_name(judge, config, config.eval.judge)
@@ -97,25 +101,61 @@ class Evaluator:
             require_peer(other, corpus, "the judge")
             step = other.find_step("best")
             truth, judged_by = other.model(step, runner.mesh), other.model_checksum(step)
-        for warning in () if corpus.exact else leaks.overlap(corpus, data or config.data.path):
-            _logger.warning("%s", warning)
         is_own = corpus.exact or base.place_of(judge or "") == config.eval.judge
-        return cls(folder, corpus, split, runner, truth, settings, judged_by, is_own, measures)
+        found = cls(
+            folder, corpus, split, runner, truth, settings, judged_by, is_own, measures, only
+        )
+        for warning in () if corpus.exact else found._warnings(data or config.data.path):
+            _logger.warning("%s", warning)
+        return found
 
     @property
-    def conditions(self) -> Conditions:
-        on = Conditions(self.corpus.source_kind, self.corpus.exact, self.judge is not None)
-        backspaces = has_backspaces(self.folder.config)
-        return on._replace(guarded=self.settings.guard > 0, backspaces=backspaces)
+    def has_own_data(self) -> bool:
+        return self.corpus.fingerprint == self.folder.manifest["data"]["fingerprint"]
+
+    @functools.cached_property
+    def counts(self) -> dict[str, int]:
+        """What a reader of the scores must know of the examples. Each is left out if it is 0."""
+        seen = not self.has_own_data and leaks.count_seen(self.folder, self.corpus, self.split)
+        counts = {"left_out": self.runner.split.left_out, "seen_in_training": seen}
+        return {name: count for name, count in counts.items() if count}
+
+    def _warnings(self, path: str) -> Iterator[str]:
+        if self.has_own_data and self.folder.config.train.steps:
+            yield from leaks.overlap(self.corpus, path)
+        if seen := self.counts.get("seen_in_training"):
+            yield f"the run was trained on {seen:,} of these examples, so their scores are too good"
+        if self.runner.split.left_out:
+            yield left_out(self.corpus, self.corpus.split(self.split), self.split)
+
+    def conditions(self, decoding: Decoding) -> Conditions:
+        return conditions(self.folder.config, self.corpus, decoding, self.judge is not None)
 
     @functools.cached_property
     def further(self) -> dict[str, catalogue.Further]:
         """The measures that were asked for. A user's are loaded here, and only once."""
-        found: dict[str, catalogue.Further] = {}
-        for names, field in ((self.settings.measures, "eval.measures"), (self.added, "--measures")):
-            catalogue.require_applicable(names, self.conditions, field)
-            found |= catalogue.further_measures(names, field)
-        return found
+        found = catalogue.further_measures(self.settings.measures)
+        found |= catalogue.further_measures(self.added, "--measures")
+        named = (name for name in user_code.entries(self.only) if name not in found)
+        return found | catalogue.further_measures(",".join(named), "--only")
+
+    def measures(self, decoding: Decoding) -> list[Measure]:
+        """With no run, a model gets what needs just its likelihood and one output an item."""
+        on, further, names = self.conditions(decoding), self.further, user_code.entries(self.only)
+        if self.has_own_data:
+            catalogue.require_applicable(self.settings.measures, on)
+        catalogue.require_applicable(self.added, on, "--measures")
+        found = catalogue.evaluated(further, on)
+        if names:
+            asked = ",".join(name for name in names if name not in further)
+            catalogue.require_applicable(asked, on, "--only")
+            keys = {*names, *catalogue.further_measures(f"{asked},{self.added}")}
+        elif isinstance(self.folder, Untuned):
+            keys = {*inputs.LIKELIHOOD, *(inputs.OUTPUTS if on.source_kind != "none" else ())}
+        else:
+            return found
+        keys |= {*user_code.entries(self.added), *(() if names else further)}
+        return [measure for measure in found if measure.key in keys]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,26 +177,33 @@ class Evaluation:
 
 
 def evaluate(
-    evaluator: Evaluator, step: int, decoding: Decoding | None = None, *, progress: bool = False
+    evaluator: Evaluator,
+    step: int,
+    decoding: Decoding | None = None,
+    *,
+    progress: bool = False,
+    out: epath.Path | None = None,
 ) -> Evaluation:
-    """Measures one checkpoint afresh, and saves the scores and outputs in the run's folder.
+    """Measures a checkpoint afresh, and saves scores and outputs in `out` or the run's folder.
 
     `decoding` is by default that of the evaluator's settings. `progress` shows on standard error.
     """
     corpus, settings, further = evaluator.corpus, evaluator.settings, evaluator.further
     decoding = decoding or Decoding.of(settings)
+    measures, is_run = evaluator.measures(decoding), not isinstance(evaluator.folder, Untuned)
     depends_on = identity.of_scores(
         corpus,
         evaluator.split,
+        evaluator.runner.split,
         settings,
         decoding,
         checkpoint=evaluator.folder.model_checksum(step),
         judge=evaluator.judged_by,
         measures={key: each.identity for key, each in further.items()},
     )
-    on = evaluator.conditions._replace(guarded=decoding.wrapper.guard > 0)
-    measures = catalogue.evaluated(further, on)
-    model = evaluator.folder.model(step, evaluator.runner.mesh)
+    depends_on |= {"only": [measure.key for measure in measures]} if evaluator.only else {}
+    other = None if evaluator.has_own_data else corpus
+    model = evaluator.folder.model(step, evaluator.runner.mesh, other)
     shown = _Progress(f"evaluating step {step}", measures, shown=progress)
     with shown.bar:
         subject = Subject(
@@ -168,22 +215,28 @@ def evaluate(
             settings=settings,
         )
         scored = score(shown.measures(), subject)
-    outputs = Outputs(list(subject.outputs), subject.once(validity) if corpus.exact else None)
+    outputs = Outputs([], None)
+    if (is_run and not evaluator.only) or "output_rows" in vars(subject):
+        outputs = Outputs(list(subject.outputs), subject.once(validity) if corpus.exact else None)
+    named = evaluator.folder.config.model
     scores = {
+        **({} if is_run else {"model": named.name, "revision": named.revision}),
         "step": step,
         "split": evaluator.split,
+        **evaluator.counts,
         "beams": decoding.beams,
         **({"decoding": decoding.label} if decoding.draws or decoding.wrapper else {}),
         **({} if corpus.exact else {"tokenize": settings.tokenize}),
         **scored.scores,
         "depends_on": depends_on,
     }
-    folder = _place_for(evaluator, step, decoding, depends_on)
-    pairs = zip(evaluator.runner.split.result_ids, outputs.texts, strict=True)
-    # The scores go first, because they say whose the folder is.
-    files.write_json(folder / _SCORES, scores)
-    files.write_json(folder / _CAPTIONS, [{"image_id": i, "caption": c} for i, c in pairs])
-    files.write_text(folder / _LINES, "".join(f"{_one_line(text)}\n" for text in outputs.texts))
+    if folder := out or (is_run and _place_for(evaluator, step, decoding, depends_on)):
+        # The scores go first, because they say whose the folder is.
+        files.write_json(folder / _SCORES, scores)
+        if texts := outputs.texts:
+            pairs = zip(evaluator.runner.split.result_ids, texts, strict=True)
+            files.write_json(folder / _CAPTIONS, [{"image_id": i, "caption": c} for i, c in pairs])
+            files.write_text(folder / _LINES, "".join(f"{_one_line(text)}\n" for text in texts))
     return Evaluation(scores, scored.items, scored.labels, outputs)
 
 
@@ -191,14 +244,13 @@ def evaluate_each(
     evaluator: Evaluator,
     steps: Sequence[int],
     decoding: Decoding | None = None,
-    *,
-    progress: bool = False,
+    **options: Any,
 ) -> Iterator[dict[str, Any]]:
     """The scores of each whole step. A damaged one hides no other, and is raised at the end."""
     faults = []
     for step in steps:
         try:
-            yield evaluate(evaluator, step, decoding, progress=progress).scores
+            yield evaluate(evaluator, step, decoding, **options).scores
         except Damaged as error:
             faults.append(str(error))
     if faults:
@@ -247,6 +299,9 @@ def _place_for(
     name = f"{evaluator.split}-step{step}-{decoding.name}"
     plain = evaluator.folder.path / EVALUATIONS / name
     ours = plain.with_name(f"{name}-{_tag(depends_on)}")
+    is_whole = evaluator.runner.split is evaluator.corpus.split(evaluator.split)
+    if evaluator.only or not (is_whole and evaluator.has_own_data):
+        return ours
     saved = (_SCORES, _CAPTIONS, _LINES)
     held = {n: (plain / n).read_bytes() for n in saved if files.size(plain / n)}
     if not held:

@@ -1,17 +1,22 @@
 """New sentences, pictures and features, as a trained model's sources. No dataset is needed."""
 
+import contextlib
+import dataclasses
 import functools
+import json
 import logging
 import math
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ssjax._src.data.examples import Conversation, Example
+from ssjax._src.data.prompts import Prompts
 from ssjax._src.data.tokenisers import CheckedTokeniser, unknown_warning
-from ssjax._src.errors import UserError
+from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.prepare.items import MAX_CHARACTERS, composed
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".avif")
@@ -20,16 +25,38 @@ _FILE_NAME = re.compile(r"\w\.[A-Za-z][A-Za-z0-9]{1,4}$|^[^\s/]*/\S*$")
 
 _log = logging.getLogger("ssjax")
 
-# Inputs' numbers to what the model's encoder takes.
-Sources = Callable[[np.ndarray], np.ndarray]
 
+def expand(arguments: Sequence[str], chats: str | None, data: Mapping[str, Any]) -> list[Any]:
+    """A command line's inputs, with a file's lines or a folder's pictures in its place.
 
-def expand(arguments: Sequence[str], source_kind: str) -> list[str]:
-    """A command line's inputs, with a file's lines or a folder's pictures in its place."""
-    if not arguments or source_kind not in ("source", "none"):
+    `chats` is a file of conversations, and `data` the description in the run's `run.json`.
+    """
+    kind, reading = data["source_kind"], data.get("reading", {})
+    is_json = (
+        len(arguments) == 1 and re.search(r"\.jsonl?$", arguments[0]) and not reading.get("columns")
+    )
+    if (
+        chats := chats
+        or ("chat" in reading and is_json and os.path.isfile(arguments[0]) and arguments[0])
+        or None
+    ):
+        from ssjax._src.prepare.conversations import read_conversations
+
+        refuse_if("chat" not in reading, "--chats: this run was not trained on conversations")
+        return read_conversations(chats, answered=False)
+    if not arguments or kind not in ("source", "none"):
         return _picture_files(arguments)
-    use = "translated as a sentence" if source_kind == "source" else "taken as text"
-    return _sentences(arguments, use)
+    found = _sentences(
+        arguments, "translated as a sentence" if kind == "source" else "taken as text"
+    )
+    return [*map(_row, filter(str.strip, found))] if reading.get("columns") else found
+
+
+def _row(text: str) -> Any:
+    with contextlib.suppress(ValueError):
+        if isinstance(row := json.loads(text), dict):
+            return row
+    return text
 
 
 def _sentences(inputs: Sequence[str], use: str) -> list[str]:
@@ -66,12 +93,34 @@ def _picture_files(inputs: Sequence[str]) -> list[str]:
 def checked_texts(texts: Any, noun: str) -> list[str]:
     """One text or several, in the form in which `prepare` stores them."""
     texts = _listed(texts, is_one=isinstance(texts, str))
-    for number, text in enumerate(texts, start=1):
-        if not isinstance(text, str):
-            raise UserError(f"{noun} {number} must be a str, got {text!r:.80}")
-        if len(text) > MAX_CHARACTERS:
-            raise UserError(f"{noun} {number} is over the limit of {MAX_CHARACTERS} characters")
-    return [composed(text) for text in texts]
+    return [_checked(text, f"{noun} {number}") for number, text in enumerate(texts, start=1)]
+
+
+def _checked(text: Any, name: str) -> str:
+    if not isinstance(text, str):
+        raise UserError(f"{name} must be a str, got {text!r:.80}")
+    if len(text) > MAX_CHARACTERS:
+        raise UserError(f"{name} is over the limit of {MAX_CHARACTERS} characters")
+    return composed(text)
+
+
+def _is_messages(value: Any) -> bool:
+    first = value[0] if isinstance(value, list | tuple) and value else None
+    return isinstance(first, Mapping) and bool({"role", "from"} & first.keys())
+
+
+def _example(number: int, value: Any) -> Example:
+    """Of a conversation that ends with an answer, the model is to give that answer."""
+    if _is_messages(value) or (
+        isinstance(value, Mapping) and any(map(_is_messages, value.values()))
+    ):
+        from ssjax._src.prepare.conversations import conversation_of
+
+        value = conversation_of(value, f"conversation {number}", answered=False)
+    if isinstance(value, Conversation):
+        is_answered = value.messages[-1]["role"] == "assistant"
+        return dataclasses.replace(value, messages=value.messages[: -1 if is_answered else None])
+    return value if isinstance(value, Mapping) else _checked(value, f"sentence {number}")
 
 
 def _listed(values: Any, *, is_one: bool) -> list[Any]:
@@ -82,6 +131,7 @@ class Reader:
     """Reads inputs as a run's dataset held them. `data` is the description in its `run.json`."""
 
     def __init__(self, data: Mapping[str, Any], tokeniser: CheckedTokeniser | None) -> None:
+        self.prompts = Prompts(tokeniser, **data.get("reading", {}))
         self.kind, self._shape = data["source_kind"], tuple(data["source_shape"])
         self._tokeniser, self._made_by = tokeniser, (data["backbone"] or {}).get("name")
         self._network = functools.cache(self._load_network)
@@ -95,7 +145,8 @@ class Reader:
         if inputs is None:
             raise UserError(f"there is no input; this run takes {self._takes}")
         if self.kind == "source":
-            return checked_texts(inputs, "sentence")
+            is_one = isinstance(inputs, str | Mapping | Conversation) or _is_messages(inputs)
+            return [_example(*each) for each in enumerate(_listed(inputs, is_one=is_one), 1)]
         is_one = isinstance(inputs, str | bytes) or _is_picture(inputs) or self._fits(inputs)
         if not is_one and hasattr(inputs, "shape") and np.asarray(inputs).dtype.kind in "fiub":
             inputs = np.asarray(inputs)
@@ -104,24 +155,24 @@ class Reader:
                 self._require_picture(inputs)
         return _listed(inputs, is_one=is_one)
 
-    def sources(self, inputs: Sequence[Any], backbone: str | None) -> Sources:
-        """For a result of `listed`. Pictures are read a batch at a time."""
+    def sources(self, inputs: Sequence[Any], backbone: str | None) -> dict[str, Any]:
+        """The fields of a `Split` of a result of `listed`. Pictures are read a batch at a time."""
         if backbone and self.kind != "features":
             raise UserError(
                 "--backbone is for runs on features, and this run's source is not features"
             )
         if self.kind == "none":
-            return lambda items: np.zeros(len(items), np.int32)
+            return {}
         if self._tokeniser is not None:
-            if warning := unknown_warning(self._tokeniser, inputs):
+            if warning := unknown_warning(self._tokeniser, [*map(self.prompts.text, inputs)]):
                 _log.warning(warning)
-            return self._tokeniser.source_rows(inputs).__getitem__
+            return {"prompts": self.prompts.rows(inputs)}
 
         def read(items: np.ndarray) -> np.ndarray:
             distinct, repeats = np.unique(items, return_inverse=True)
             return self._read([inputs[item] for item in distinct], backbone)[repeats]
 
-        return read
+        return {"arrays": read}
 
     def _read(self, inputs: list[Any], backbone: str | None) -> np.ndarray:
         if self.kind == "image":

@@ -8,23 +8,25 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array
 
 from ssjax._src import files, sharding
 from ssjax._src.core.decoder import Decoder, PackedDecoder, Specials
-from ssjax._src.core.loss import log_probs
 from ssjax._src.core.soundness import nan_unless, require_count
 from ssjax._src.data.corpus import Split
-from ssjax._src.data.tokenisers import encode_rows, stored_tokenisers
-from ssjax._src.errors import UserError
+from ssjax._src.data.rows import Rows
+from ssjax._src.data.tokenisers import CheckedTokeniser, stored_tokenisers, unit_of, unknown_warning
+from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.evaluation.evaluator import Evaluator, evaluate
 from ssjax._src.evaluation.export import export
-from ssjax._src.evaluation.inputs import Reader, Sources, checked_texts
-from ssjax._src.inference.decoding import Decoding, decode
-from ssjax._src.inference.prefixes import Prefixes, continue_prefixes
-from ssjax._src.inference.runner import Runner, Trained
+from ssjax._src.evaluation.inputs import Reader, checked_texts
+from ssjax._src.evaluation.published import as_dataset
+from ssjax._src.inference.decoding import Decoding
+from ssjax._src.inference.outputs import outputs
+from ssjax._src.inference.programs import losses
+from ssjax._src.inference.runner import Runner
 from ssjax._src.inference.wrappers import Wrapper
-from ssjax._src.measures.likelihood import MOST_UNPREDICTED, unknown_share
+from ssjax._src.measures.likelihood import MOST_UNPREDICTED
 from ssjax._src.runs.folder import RunFolder
 
 _log = logging.getLogger("ssjax")
@@ -52,10 +54,10 @@ def load(
 class Run:
     """One checkpoint of a run, as `load` returns it. Only `evaluate` needs the run's dataset.
 
-    `inputs` are one or a list of: sentences; pictures, as files or as uint8 arrays of
-    `[height, width, 3]`; or arrays of features. A model with no source takes none, except that
-    `generate` continues prefixes of plain text. `backbone` names the model that makes features of
-    pictures, if the run does not know it.
+    `inputs` are one or a list of: sentences; rows of columns; conversations, each a list of
+    messages; pictures, as files or as uint8 arrays of `[height, width, 3]`; or arrays of features.
+    A model with no source takes none, except that `generate` continues prefixes of plain text.
+    `backbone` names the model that makes features of pictures, if the run does not know it.
 
     Attributes:
         config: A copy of the run's settings.
@@ -102,11 +104,12 @@ class Run:
         inputs = self._reader.listed(inputs)
         if not inputs:
             raise UserError("a decoder needs at least one input, and the list is empty")
-        source = self._reader.sources(inputs, backbone)(np.arange(len(inputs)).repeat(rows))
-        if length is None:
-            width = source.shape[1] if self._is_prompted else 1
-            length = self._limit(self._model, width, Decoding.of(self._folder.config.eval))
+        runner, items = self._runner(inputs, backbone, 1), np.arange(len(inputs))
+        source = runner.split.sources(items.repeat(rows))
+        room = int(runner.rooms([self._model], items).min())
+        length = min(self.length, max(room, 1)) if length is None else length
         require_count("length", length, 1)
+        runner.require_room([self._model], items, np.full(len(items), length))
         weights = self.parameters if parameters is None else parameters
         model = self._model.architecture
         return _limited(model.decoder(weights, jnp.asarray(source), length=length), length)
@@ -131,8 +134,8 @@ class Run:
         Options that are left out are the run's, and so is the seed. `samples` draws even if the
         run searches: at a temperature of 1, unless the run or the call sets another. For a run on
         plain text, an input is a prefix, and its text is that prefix and what follows it.
-        `max_length` is the most tokens in an output. The run's fitted limit is lowered to the
-        positions that a pretrained model has left after each prompt.
+        `max_length` is the most tokens in an output. An output also stops at a pretrained model's
+        last position.
         `wrapper` is `guard`, `noisy_channel` or their options, named as under `eval`.
         """
         settings = self._folder.config.eval
@@ -153,77 +156,38 @@ class Run:
             top_k=top_k,
             top_p=top_p,
             max_length=max_length,
+            prefix_tokens=0,
             **wrapper,
         )
         if seed is not None and not decoding.draws:
             _log.warning(f"the seed has no effect on {decoding.label}; set samples or temperature")
-        model = decoding.wrapper.around(self._model)
+        prefixes = None
         if inputs is not None and self.source_kind == "none" and self._folder.config.data.path:
-            return self._continued(model, checked_texts(inputs, "prefix"), samples, seed, decoding)
-        inputs = self._reader.listed(inputs)
-        sources = self._reader.sources(inputs, backbone)
+            inputs = checked_texts(inputs, "prefix")
+            prefixes = _Prefixes(self.tokeniser, inputs, decoding.max_length or self._fitting)
+        else:
+            inputs = self._reader.listed(inputs)
         items = np.arange(len(inputs)).repeat(samples or 1)
         # No model has trained on a blank source, so it would invent a sentence.
-        blank = np.array([self.source_kind == "source" and not x.strip() for x in inputs], bool)
-        widths = self._prompt_widths(sources, len(inputs))
-        limits = np.array([self._limit(model, width, decoding) for width in widths.tolist()], int)
-        texts, outputs, seed = [""] * len(items), [], self._seed(seed)
-        # Each output has its own limit, whatever other prompts the call has.
-        for length in np.unique(limits[~blank]).tolist():
-            (wanted,) = np.nonzero((~blank & (limits == length))[items])
-            some = self._trimmed(sources, widths[items[wanted]].max())
-            runner = self._runner(some, len(wanted), seed, decoding.wrapper)
-            options: dict[str, Any] = {"length": length, "decoding": decoding}
-            tokens = runner(decode, [model], items[wanted], numbers=wanted, **options)
-            outputs += list(tokens)
-            for place, row in zip(wanted, tokens, strict=True):
-                texts[place] = self.tokeniser.decode(row)
-        self._note_cuts(outputs)
-        return texts
-
-    def _continued(
-        self,
-        model: Trained,
-        texts: list[str],
-        samples: int | None,
-        seed: int | None,
-        decoding: Decoding,
-    ) -> list[str]:
-        length = self._limit(model, 1, decoding)
-        prefixes = Prefixes(self.tokeniser, texts, length)
-        items = np.arange(len(texts)).repeat(samples or 1)
-        sources = self._reader.sources(texts, None)
-        runner = self._runner(sources, len(items), self._seed(seed), decoding.wrapper)
-        if not texts:
-            return []
-        options: dict[str, Any] = {"length": length, "decoding": decoding}
-        rows = runner(continue_prefixes, [model], items, prefixes.rows[items], **options)
-        self._note_cuts(list(rows))
-        return list(map(prefixes.text, items.tolist(), rows))
-
-    def _limit(self, model: Trained, prompt: int, decoding: Decoding) -> int:
-        """The limit that was asked for, or as much of the fitted one as the prompt leaves."""
-        room = max(model.architecture.steps_after(prompt), 1)
-        return decoding.max_length or min(self._fitting, room)
-
-    @property
-    def _is_prompted(self) -> bool:
-        return bool(self._source_tokeniser and self._source_tokeniser.prompt)
-
-    def _prompt_widths(self, sources: Sources, count: int) -> np.ndarray:
-        if not self._is_prompted:
-            return np.ones(count, int)
-        return np.sum(sources(np.arange(count)) != self.tokeniser.pad, 1)
-
-    def _trimmed(self, sources: Sources, width: int) -> Sources:
-        return (lambda items: sources(items)[:, :width]) if self._is_prompted else sources
-
-    def _note_cuts(self, rows: list[np.ndarray]) -> None:
-        if cut := [row for row in rows if row[-1] not in (self.tokeniser.end, self.tokeniser.pad)]:
+        is_text = self.source_kind == "source"
+        blank = np.array([is_text and isinstance(x, str) and not x.strip() for x in inputs], bool)
+        (wanted,), texts = np.nonzero(~blank[items]), [""] * len(items)
+        runner = self._runner(inputs, backbone, len(wanted), seed, decoding.wrapper)
+        if not len(wanted):
+            return texts
+        model, items = decoding.wrapper.around(self._model), items[wanted]
+        begun = prefixes.rows[items] if prefixes else None
+        runner.require_room([model], items, np.ones(len(items)) + (begun.lengths if begun else 0))
+        limits = np.full(len(items), decoding.max_length or self._fitting)
+        rows = list(outputs(runner, model, decoding, items, limits, begun, wanted).lists())
+        for place, item, row in zip(wanted, items.tolist(), rows, strict=True):
+            texts[place] = prefixes.text(item, row) if prefixes else self.tokeniser.decode(row)
+        if cut := [row for row in rows if row[-1:] != [self.tokeniser.end]]:
             _log.warning(
-                f"{len(cut):,} of {len(rows):,} outputs had not ended after "
-                f"{max(map(len, cut)):,} tokens; max_length raises that limit"
+                f"{len(cut):,} of {len(rows):,} outputs had not ended after {max(map(len, cut)):,} "
+                "tokens; max_length raises that limit, as far as the model has positions"
             )
+        return texts
 
     def log_prob(
         self, inputs: Any, texts: Any, *, backbone: str | None = None, **wrapper: Any
@@ -243,19 +207,24 @@ class Run:
             )
         if not texts:
             return np.zeros(0)
-        tokens = encode_rows(self.tokeniser, map(self.tokeniser.reference, texts))
-        unknown = unknown_share(self.tokeniser, tokens, axis=1)
+        runner = self._runner(inputs, backbone, len(texts), None, options)
+        items = np.arange(len(texts)) % len(inputs)
+        if self._reader.prompts.chat:
+            prompts, rows = self._reader.prompts.answered(
+                [inputs[i] for i in items], texts, self.tokeniser
+            )
+            split, items = dataclasses.replace(runner.split, prompts=prompts), np.arange(len(texts))
+            runner = dataclasses.replace(runner, split=split)
+        else:
+            rows = self.tokeniser.rows([*map(self.tokeniser.reference, texts)])
+        unknown = np.array([self.tokeniser.unknown_share(row) for row in rows.lists()])
         if strange := np.count_nonzero(unknown):
             _log.warning(
                 f"{strange:,} of {len(texts):,} texts hold something that is not in the model's "
                 "vocabulary, and are scored with the unknown token in its place, or as NaN where "
                 f"that is over {MOST_UNPREDICTED:.0%} of their tokens"
             )
-        sources = self._reader.sources(inputs, backbone)
-        runner = self._runner(sources, len(texts), self._seed(None), options)
-        items = np.arange(len(texts)) % len(inputs)
-        by_token = runner.along(_log_probs, [options.around(self._model)], items, tokens)
-        totals = by_token.sum(1, np.float64, where=tokens != self.tokeniser.pad)
+        totals = -rows.sums(runner.along(losses, [options.around(self._model)], items, rows))
         return np.where(unknown > MOST_UNPREDICTED, np.nan, totals)
 
     def evaluate(
@@ -263,8 +232,13 @@ class Run:
         split: str = "test",
         *,
         data: str | os.PathLike[str] | None = None,
+        text: str | os.PathLike[str] | None = None,
+        pairs: str | os.PathLike[str] | None = None,
+        chats: str | os.PathLike[str] | None = None,
         judge: str | os.PathLike[str] | None = None,
         measures: str = "",
+        only: str = "",
+        items: int = 0,
         lowercase: bool | None = None,
         tokenize: str | None = None,
         **decoding: Any,
@@ -273,24 +247,25 @@ class Run:
 
         Args:
             split: val or test.
-            data: The run's dataset, if it has moved.
+            data: The run's dataset, if it has moved, or another.
+            text, pairs, chats: A file of that kind, which is scored whole.
             judge: On real text, a teacher-forced run's folder or a pretrained model, which stands
                 for the truth.
             measures: Further ones, built in or FILE.py:NAME, with commas between them.
+            only: The keys of the measures that are wanted, if not all are.
+            items: Score at most so many, spread evenly over the split. 0 takes all.
             lowercase, tokenize: In place of the run's `eval.lowercase` and `eval.tokenize`.
             decoding: `beams`, `length_penalty`, `temperature`, `top_k`, `top_p`, `max_length`,
-                `guard`, `noisy_channel`, or an option of those two.
+                `prefix_tokens`, `guard`, `noisy_channel`, or an option of those two.
         """
-        if split not in ("val", "test"):
-            raise UserError(f"split={split!r}: give val or test")
+        refuse_if(split not in ("val", "test"), f"split={split!r}: give val or test")
         way = Decoding.of(self._folder.config.eval, **decoding)
-        data, judge = (None if path is None else os.fspath(path) for path in (data, judge))
-        given = {"lowercase": lowercase, "tokenize": tokenize}
+        given = {"lowercase": lowercase, "tokenize": tokenize, "judge": judge and os.fspath(judge)}
         options: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
-        evaluator = Evaluator.open(
-            self._folder, split, data=data, judge=judge, measures=measures, **options
-        )
-        return json.loads(files.to_json(evaluate(evaluator, self.step, way).scores))
+        options |= {"measures": measures, "only": only, "items": items}
+        with as_dataset({"data": data, "text": text, "pairs": pairs, "chats": chats}) as path:
+            evaluator = Evaluator.open(self._folder, split, data=path, any_data=True, **options)
+            return json.loads(files.to_json(evaluate(evaluator, self.step, way).scores))
 
     def export(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> dict[str, Any]:
         """Writes the weights, tokeniser and settings into the folder `out`, and lists the files.
@@ -302,30 +277,52 @@ class Run:
         place = files.absolute(out)
         return export(self._folder, self.step, self._model, tokenisers, place, overwrite=overwrite)
 
-    def _seed(self, seed: int | None) -> int:
-        seed = self._folder.config.seed if seed is None else seed
+    def _runner(
+        self,
+        inputs: list[Any],
+        backbone: str | None,
+        rows: int,
+        seed: int | None = None,
+        wrapper: Wrapper | None = None,
+    ) -> Runner:
+        config, tokeniser = self._folder.config, self.tokeniser
+        seed = config.seed if seed is None else seed
         if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**31):
             raise UserError(f"seed must be a whole number from 0 to 2**31 - 1, got {seed!r}")
-        return seed
-
-    def _runner(self, sources: Sources, rows: int, seed: int, wrapper: Wrapper) -> Runner:
         split = Split(
             ids=[],
             result_ids=[],
             captions=[],
-            tokens=np.empty(0),
-            sources=sources,
-            specials=Specials.of(self.tokeniser),
-            rules=self.tokeniser.rules,
+            encoded=Rows.of([], tokeniser.pad),
+            specials=Specials.of(tokeniser),
+            rules=tokeniser.rules,
+            **self._reader.sources(inputs, backbone),
         )
-        size = min(wrapper.batch_size(self._folder.config.eval.batch_size), rows)
+        size = min((wrapper or Wrapper()).batch_size(config.eval.batch_size), rows)
         return Runner(mesh=self._mesh, split=split, seed=seed, batch_size=size)
 
 
-def _log_probs(
-    keys: Array, model: Decoder, tokens: Int[Array, "batch time"]
-) -> Float[Array, "batch time"]:
-    return log_probs(model, tokens)
+class _Prefixes:
+    """The beginnings of texts that are to be continued, and their ids as `rows`."""
+
+    def __init__(self, tokeniser: CheckedTokeniser, texts: list[str], length: int) -> None:
+        unit, self._tokeniser = unit_of(tokeniser), tokeniser
+        # Elsewhere a space belongs to the token after it, and no model has seen one on its own.
+        self._texts = [text if unit == "characters" else text.rstrip(" ") for text in texts]
+        self.rows = Rows.of(map(tokeniser.encode, self._texts), tokeniser.pad)
+        for number in np.flatnonzero(self.rows.lengths >= length)[:1]:
+            raise UserError(
+                f"prefix {number + 1} has {self.rows.lengths[number]:,} {unit}, and outputs "
+                f"stop at {length:,}; shorten it, or raise max_length"
+            )
+        if warning := unknown_warning(tokeniser, self._texts, "prefix"):
+            _log.warning(warning)
+
+    def text(self, number: int, output: list[int]) -> str:
+        """The prefix as it was written, even where it has no tokens, and then what follows it."""
+        begun = self._tokeniser.decode([*self.rows.row(number), self._tokeniser.end])
+        whole = self._tokeniser.decode(output)
+        return self._texts[number] + whole[len(begun) :] if whole.startswith(begun) else whole
 
 
 def _limited(decoder: Decoder, length: int) -> Decoder:

@@ -55,10 +55,10 @@ def _staged(
     folder, corpus, runner = evaluator.folder, evaluator.corpus, evaluator.runner
     method, model = method_on(folder.config, corpus), folder.model(step, runner.mesh)
     others = method.others(teacher_of(folder, runner.mesh), corpus)
-    clean = ensembles.references(runner, count or len(runner.split.tokens))
-    presented = clean = dataclasses.replace(clean, tokens=clean.tokens[:, : corpus.length])
+    presented = clean = ensembles.references(runner, count or len(runner.split.rows), corpus.length)
     if method.has("sequences"):
         sampler = Sampler(runner, lambda: model, others, corpus.length)
-        tokens = method.given.sequences(sampler, clean.items, max(step - 1, 0))
-        presented = dataclasses.replace(clean, tokens=tokens)
+        items = clean.items.clip(min=0)  # Its sequences follow no window of plain text.
+        tokens = method.given.sequences(sampler, items, max(step - 1, 0))
+        presented = dataclasses.replace(clean, items=items, tokens=tokens)
     return model, Replay(method, others, knobs), {"presented": presented, "clean": clean}

@@ -17,6 +17,7 @@ from ssjax.config import Eval
 
 _SEARCH = ("beams", "length_penalty")
 _SAMPLING = ("temperature", "top_k", "top_p")
+_LENGTHS = ("max_length", "prefix_tokens")
 _LONGEST = 100_000
 
 
@@ -26,7 +27,7 @@ class Decoding:
 
     Make it with `of`, which resets options that have no effect, so that equal ways compare equal.
     `wrapper` goes around the model before anything is decoded or measured. A `max_length` of 0
-    fits the data.
+    fits the data. With `prefix_tokens`, an output of plain text continues its text's beginning.
     """
 
     beams: int = 1
@@ -35,6 +36,7 @@ class Decoding:
     top_k: int = 0
     top_p: float = 1.0
     max_length: int = 0
+    prefix_tokens: int = 0
     wrapper: wrappers.Wrapper = dataclasses.field(default_factory=wrappers.Wrapper)
 
     @classmethod
@@ -44,15 +46,17 @@ class Decoding:
         Any of `temperature`, `top_k` and `top_p` asks for a draw, in place of the run's beams.
         `beams` asks for a search, in place of the run's draws. A temperature of 0 never draws.
         """
-        names = (*_SEARCH, *_SAMPLING, "max_length", *wrappers.OPTIONS)
+        names = (*_SEARCH, *_SAMPLING, *_LENGTHS, *wrappers.OPTIONS)
         for name in overrides.keys() - names:
             raise UserError(f"{name} is no decoding option; choose from {', '.join(names)}")
         of_wrapper = {name: overrides.pop(name, None) for name in wrappers.OPTIONS}
         wrapper = wrappers.Wrapper.of(settings, **of_wrapper)
-        limit = overrides.pop("max_length", None)
-        limit = _checked("max_length", settings.max_length if limit is None else limit)
+        given = {name: overrides.pop(name, None) for name in _LENGTHS}
+        lengths = {
+            n: _checked(n, getattr(settings, n) if x is None else x) for n, x in given.items()
+        }
         way = cls._unwrapped(settings, overrides)
-        return dataclasses.replace(way, max_length=limit, wrapper=wrapper)
+        return dataclasses.replace(way, **lengths, wrapper=wrapper)
 
     @classmethod
     def _unwrapped(cls, settings: Eval, overrides: dict[str, Any]) -> "Decoding":
@@ -105,7 +109,7 @@ class Decoding:
     @property
     def name(self) -> str:
         """As part of a folder's name."""
-        rest = f"-max_length{self.max_length}" if self.max_length else ""
+        rest = "".join(f"-{name}{getattr(self, name)}" for name in _LENGTHS if getattr(self, name))
         rest += f"-{self.wrapper.name}" if self.wrapper else ""
         if not self.draws:
             return f"beams{self.beams}{rest}"
@@ -115,15 +119,15 @@ class Decoding:
 
     def record(self) -> dict[str, Any]:
         """What a score depends on. A search leaves the options of a draw out."""
-        names = (*_SEARCH, *_SAMPLING) if self.draws else _SEARCH
+        names = [*_SEARCH, *_SAMPLING * self.draws, *["prefix_tokens"] * bool(self.prefix_tokens)]
         return {name: getattr(self, name) for name in names} | self.wrapper.record()
 
 
 def _checked(name: str, value: Any) -> Any:
     """The value as a plain int or float."""
-    if name == "max_length" and isinstance(value, numbers.Integral) and int(value) > _LONGEST:
-        raise UserError(f"max_length can be at most {_LONGEST:,}, got {value}")
-    if name in ("beams", "top_k", "max_length"):
+    if name in _LENGTHS and isinstance(value, numbers.Integral) and int(value) > _LONGEST:
+        raise UserError(f"{name} can be at most {_LONGEST:,}, got {value}")
+    if name in ("beams", "top_k", *_LENGTHS):
         least = int(name == "beams")
         if isinstance(value, numbers.Integral) and int(value) >= least:
             return int(value)
@@ -153,6 +157,9 @@ def decode(
     ).tokens
 
 
-def sample(keys: Key[Array, " batch"], model: Decoder, *, length: int) -> Int[Array, "batch time"]:
-    """A program for a `Runner`: a draw from each row's model as it is."""
-    return decode(keys, model, length=length, decoding=Decoding(temperature=1.0))
+def tempered_sample(
+    keys: Key[Array, " batch"], model: Decoder, temperatures: Array, *, length: int
+) -> Int[Array, "batch time"]:
+    """A program for a `Runner`. It serves every temperature, and at 1 draws the model as it is."""
+    tempered = dataclasses.replace(model, readout=lambda x: model.readout(x) / temperatures[0])
+    return decode(keys, tempered, length=length, decoding=Decoding(temperature=1.0))

@@ -1,10 +1,11 @@
-"""Runs a small program over many rows of a split, in batches of one shape, on any mesh."""
+"""Runs a small program over many rows of a split, in batches of a few shapes, on any mesh."""
 
 import dataclasses
 import functools
-import itertools
 import math
-from collections.abc import Callable, Sequence
+import operator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -17,13 +18,14 @@ from ssjax._src.core.decoder import Specials, TokenRules, retold
 from ssjax._src.core.fast.products import BEST
 from ssjax._src.core.randomness import stream_keys
 from ssjax._src.data.corpus import Split
+from ssjax._src.data.rows import Rows
 from ssjax._src.errors import UserError
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.tasks.oracle import oracle
 
 # Weights. For such a model, filling a batch with copies costs more than compiling for its size.
 _LARGE_MODEL = 2**26
-_FEW_ROWS = 128
+_TOKENS_A_COMPILATION = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Runner:
     """A row's key comes from its number, so results do not depend on the batch size or the mesh.
 
     A program is a pure function `(keys, *decoders, *inputs, **options)`, with one decoder for each
-    model. Its inputs and results have one row for each of `items`, which name the rows' sources.
+    model. Its inputs and results have one row for each of `items`, which name the rows' contexts.
     Products take the highest precision, unless JAX's `jax_default_matmul_precision` is set.
     `on_batch` is told how many of a call's rows have been sent off, and how many there are.
     """
@@ -70,34 +72,164 @@ class Runner:
         **options: Any,
     ) -> Any:
         """Decoders hold `options["length"]` steps, or as many as the first input has columns."""
-        numbers = np.arange(len(items)) if numbers is None else numbers
+        steps = np.full(len(items), options.get("length") or inputs[0].shape[1])
+        needed = steps if "length" in options else (inputs[0] != self.split.specials.pad).sum(1)
+        self.require_room(models, items, needed)
+        parts, order = [], []
+        for rows, _, width in self._groups(models, items, steps, fixed=True):
+            own = rows if numbers is None else numbers[rows]
+            given = [x[rows] for x in inputs]
+            parts.append(self._run(program, models, items[rows], own, width, given, options))
+            order.append(rows)
+        return jax.tree.map(lambda *x: np.concatenate(x)[np.argsort(np.concatenate(order))], *parts)
+
+    def along(
+        self,
+        program: Callable[..., Any],
+        models: Sequence[ModelOrOracle],
+        items: np.ndarray,
+        tokens: np.ndarray | Rows,
+        **options: Any,
+    ) -> Any:
+        """The same, for results with a value for each token, sparing short rows most padding.
+
+        They have the shape of an array of tokens, with zeros on padding. For `Rows`, they are laid
+        out as `tokens.tokens()` is.
+        """
+        if isinstance(tokens, np.ndarray):
+            ragged = Rows.unpadded(tokens, self.split.specials.pad)
+            found = self._along(program, models, items, ragged, tokens.shape[1], options)
+            real = np.arange(tokens.shape[1]) < ragged.lengths[:, None]
+            return jax.tree.map(functools.partial(_scattered, real), found)
+        return self._along(program, models, items, tokens, tokens.width, options)
+
+    def _along(
+        self,
+        program: Callable[..., Any],
+        models: Sequence[ModelOrOracle],
+        items: np.ndarray,
+        tokens: Rows,
+        widest: int,
+        options: dict[str, Any],
+    ) -> Any:
+        self.require_room(models, items, tokens.lengths)
+        places = Rows.end_to_end(np.arange(tokens.lengths.sum()), tokens.lengths, 0)
+        parts, order = [], []
+        for rows, length, width in self._groups(models, items, tokens.lengths, widest=widest):
+            given = [tokens[rows].padded(length)]
+            found = self._run(program, models, items[rows], rows, width, given, options)
+            real = np.arange(length) < tokens.lengths[rows, None]
+            parts.append(jax.tree.map(operator.itemgetter(real), found))
+            order.append(places[rows].tokens())
+        return jax.tree.map(lambda *x: np.concatenate(x)[np.argsort(np.concatenate(order))], *parts)
+
+    def generate(
+        self,
+        program: Callable[..., Any],
+        model: ModelOrOracle,
+        items: np.ndarray,
+        limits: np.ndarray,
+        *inputs: np.ndarray,
+        numbers: np.ndarray | None = None,
+        searches: bool = False,
+        **options: Any,
+    ) -> Rows:
+        """The tokens that a program makes, up to each row's limit or the model's last position.
+
+        It is given a `length`. A row is cut afterwards, unless it `searches` among whole outputs.
+        """
+        fitted = np.minimum(limits, np.maximum(self.rooms([model], items), 1))
+        parts, order = [], []
+        steps = fitted if searches else limits
+        for rows, length, width in self._groups([model], items, steps, fixed=True):
+            own, given = rows if numbers is None else numbers[rows], [x[rows] for x in inputs]
+            sized = options | {"length": length}
+            found = self._run(program, [model], items[rows], own, width, given, sized)
+            parts.append(Rows.unpadded(found, self.split.specials.pad).cut(fitted[rows]))
+            order.append(rows)
+        ids, lengths = map(
+            np.concatenate, zip(*((x.tokens(), x.lengths) for x in parts), strict=True)
+        )
+        return Rows.end_to_end(ids, lengths, parts[0].pad)[np.argsort(np.concatenate(order))]
+
+    def rooms(self, models: Sequence[ModelOrOracle], items: np.ndarray) -> np.ndarray:
+        """The most steps that all of these models can take after each item's source."""
+        distinct, places = np.unique(self._source_lengths(items), return_inverse=True)
+        kinds = [each.architecture for each in models if isinstance(each, Trained)]
+        rooms = [[kind.steps_after(x) for kind in kinds] for x in distinct.tolist()]
+        return np.array([min(each, default=sys.maxsize) for each in rooms])[places]
+
+    def require_room(
+        self, models: Sequence[ModelOrOracle], items: np.ndarray, steps: np.ndarray
+    ) -> None:
+        rooms = self.rooms(models, items)
+        for row in np.flatnonzero(steps > rooms)[:1]:
+            raise UserError(
+                f"{steps[row]:,.0f} tokens do not fit after a prompt of "
+                f"{self._source_lengths(items)[row]:,}, where the model, its judge or its teacher "
+                f"has positions for {max(rooms[row], 0):,}; shorten the prompt or the text"
+            )
+
+    def _source_lengths(self, items: np.ndarray) -> np.ndarray:
+        prompts = self.split.prompts
+        return np.ones(len(items), int) if prompts is None else prompts.lengths[items]
+
+    def _groups(
+        self,
+        models: Sequence[ModelOrOracle],
+        items: np.ndarray,
+        steps: np.ndarray,
+        *,
+        fixed: bool = False,
+        widest: int = 0,
+    ) -> Iterator[tuple[np.ndarray, int, int]]:
+        """Rows that share a program, with its steps and its width of prompts.
+
+        A row gets just its `steps` if those are `fixed`, and otherwise up to `widest`.
+        """
+        sources, prompts, large = self._source_lengths(items), self.split.prompts, _is_large(models)
+        widths = _on_ladder(sources, 128, 1 if prompts is None else prompts.width)
+        if large and not fixed:
+            widest = min(widest, max(steps.max(), 1) + -steps.max() % 16)
+        shapes = np.stack([steps if fixed else _on_ladder(steps, 16, widest), widths], 1)
+        shapes = _fewer_shapes(shapes, fixed=fixed) if large else shapes
+        for length, width in np.unique(shapes, axis=0).tolist():
+            (rows,) = np.nonzero((shapes == (length, width)).all(1))
+            # A batch's rows then end together: sources of one length tend to have like outputs.
+            by = steps if not fixed else sources if large else np.zeros_like(steps)
+            yield rows[np.argsort(by[rows], kind="stable")], length, width
+
+    def _run(
+        self,
+        program: Callable[..., Any],
+        models: Sequence[ModelOrOracle],
+        items: np.ndarray,
+        numbers: np.ndarray,
+        width: int,
+        inputs: Sequence[np.ndarray],
+        options: dict[str, Any],
+    ) -> Any:
         length = options.get("length") or inputs[0].shape[1]
-        size = self.rows_at_once(models, len(items), length)
+        size = self.rows_at_once(models, len(items), max(length, width // 2))
         weights = [p.parameters if isinstance(p, Trained) else None for p in models]
         local = sharding.local_rows(self.mesh, size)
         truth = self.split.truth if any(isinstance(p, Oracle) for p in models) else None
         run = self.jitted(program, models, **options)
         seed = sharding.place_local(sharding.replicated(self.mesh), np.uint32(self.seed))
-        results, order = [], np.arange(len(items))
-        if not inputs and _is_large(models) and self.split.source_lengths is not None:
-            # Sources of one length tend to have outputs of one length, which then end together.
-            order = np.argsort(self.split.source_lengths[items], kind="stable")
+        results = []
         for first in range(0, len(items), size):
-            rows = order[np.minimum(first + local, len(items) - 1)]
-            arcs = truth and truth.arcs_of(items[rows])
-            batch = (
-                numbers[rows],
-                self.split.sources(items[rows]),
-                arcs,
-                [x[rows] for x in inputs],
+            rows = np.minimum(first + local, len(items) - 1)
+            source, arcs = (
+                self.split.sources(items[rows], width),
+                truth and truth.arcs_of(items[rows]),
             )
+            batch = (numbers[rows], source, arcs, [x[rows] for x in inputs])
             batch = sharding.place_local(sharding.by_rows(self.mesh), batch)
             results.append(run((weights, seed), batch))
             jax.block_until_ready(results[-3:-2])  # A large split must not queue up in memory.
             if self.on_batch:
                 self.on_batch(min(first + size, len(items)), len(items))
-        places = np.argsort(order)
-        return jax.tree.map(lambda *x: np.concatenate(x)[places], *sharding.to_host(results))
+        return jax.tree.map(lambda *x: np.concatenate(x)[: len(items)], *sharding.to_host(results))
 
     def rows_at_once(self, models: Sequence[ModelOrOracle], rows: int, length: int) -> int:
         # Long rows go in smaller batches, so that one very long reference cannot fill the memory.
@@ -115,35 +247,11 @@ class Runner:
         specials, rules = self.split.specials, self.split.rules
         return _compiled(program, kinds, specials, rules, self.mesh, tuple(sorted(options.items())))
 
-    def along(
-        self,
-        program: Callable[..., Any],
-        models: Sequence[ModelOrOracle],
-        items: np.ndarray,
-        tokens: np.ndarray,
-        *inputs: np.ndarray,
-        **options: Any,
-    ) -> Any:
-        """The same, for results of the shape of `tokens`, sparing short rows most padding.
 
-        A result at a padded position is arbitrary.
-        """
-        widest = tokens.shape[1]
-        ladder = np.array([*(width for width in (16, 48, 144) if width < widest), widest])
-        lengths = (tokens != self.split.specials.pad).sum(1)
-        widths = ladder[np.searchsorted(ladder, lengths)]
-        if _is_large(models):
-            widths = _fewer_widths(widths, lengths)
-        parts, order = [], []
-        for width in np.unique(widths):
-            (rows,) = np.nonzero(widths == width)
-            rows = rows[np.argsort(lengths[rows], kind="stable")]  # A batch's rows end together.
-            chosen = (items[rows], tokens[rows, :width], *(x[rows] for x in inputs))
-            part = self(program, models, *chosen, numbers=rows, **options)
-            pad = functools.partial(np.pad, pad_width=[(0, 0), (0, widest - width)])
-            parts.append(jax.tree.map(pad, part))
-            order.append(rows)
-        return jax.tree.map(lambda *x: np.concatenate(x)[np.argsort(np.concatenate(order))], *parts)
+def _scattered(real: np.ndarray, values: np.ndarray) -> np.ndarray:
+    spread = np.zeros(real.shape, values.dtype)
+    spread[real] = values
+    return spread
 
 
 def _is_large(models: Sequence[ModelOrOracle]) -> bool:
@@ -154,14 +262,27 @@ def _count(weights: list[Parameters]) -> int:
     return sum(x.size for x in jax.tree.leaves(weights))
 
 
-def _fewer_widths(widths: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Trims the widest to its rows, and moves rows too few to repay a compilation to the next."""
-    longest = max(lengths.max(), 1)
-    widths = np.minimum(widths, longest + -longest % 16)
-    for width, wider in itertools.pairwise(np.unique(widths)):
-        if (widths == width).sum() < _FEW_ROWS:
-            widths[widths == width] = wider
-    return widths
+def _on_ladder(lengths: np.ndarray, lowest: int, top: int) -> np.ndarray:
+    """Each length, rounded up to `lowest` times a power of 3, or to `top`."""
+    ladder = np.minimum(lowest * 3 ** np.arange(16), top)
+    return ladder[np.searchsorted(ladder, lengths)]
+
+
+def _fewer_shapes(shapes: np.ndarray, *, fixed: bool) -> np.ndarray:
+    """Joins groups of rows for as long as their padding costs less than a compilation."""
+    while True:
+        distinct, owners, counts = np.unique(
+            shapes, axis=0, return_inverse=True, return_counts=True
+        )
+        joined = np.maximum(distinct[:, None], distinct)
+        # A prompt's padding is mostly skipped.
+        added = counts[:, None] * ((joined - distinct[:, None]) @ [1, 0.25])
+        is_barred = np.eye(len(counts), dtype=bool) | fixed & (distinct[:, :1] != distinct[:, 0])
+        costs = np.where(is_barred, np.inf, added + added.T)
+        if costs.min() >= _TOKENS_A_COMPILATION:
+            return shapes
+        pair = np.unravel_index(costs.argmin(), costs.shape)
+        shapes = np.where(np.isin(owners, pair).reshape(-1, 1), joined[pair], shapes)
 
 
 def _even_batch(rows: int, most: int) -> int:

@@ -1,11 +1,14 @@
 """BLEU, ROUGE-L and CIDEr-D from raw text, equal to the official COCO scorer's."""
 
+from __future__ import annotations
+
 import collections
 import dataclasses
 import itertools
 import math
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,7 +17,9 @@ from ssjax._src.errors import Undefined
 from ssjax._src.measures import bleu, matching, scripts
 from ssjax._src.measures.references import check_references
 from ssjax._src.measures.seam import Conditions, Measure, with_source
-from ssjax._src.measures.subject import Subject
+
+if TYPE_CHECKING:
+    from ssjax._src.measures.subject import Subject
 
 _ORDERS = (1, 2, 3, 4)
 _ROUGE_BETA = 1.2

@@ -4,11 +4,11 @@ import dataclasses
 import itertools
 from collections.abc import Callable
 
-import jax
 import numpy as np
 
-from ssjax._src.core.decoder import Decoder, Specials
-from ssjax._src.inference import decoding, programs
+from ssjax._src.core.decoder import Specials
+from ssjax._src.data.corpus import spread_over
+from ssjax._src.inference import programs
 from ssjax._src.inference.runner import ModelOrOracle, Oracle, Runner
 from ssjax._src.measures.seam import Estimate
 from ssjax._src.measures.subject import Subject
@@ -52,34 +52,20 @@ def mean(values: np.ndarray, ensemble: Ensemble) -> Estimate:
     return Estimate(value, float(np.std(values, ddof=1) / np.sqrt(len(values))))
 
 
-def spread_over(count: int, samples: int) -> np.ndarray:
-    """`samples` numbers below `count`, which cover that range evenly."""
-    return np.arange(samples) * count // samples
+def _sampled(items: np.ndarray, tokens: np.ndarray) -> Ensemble:
+    return Ensemble(items, tokens, np.full(len(items), 1 / len(items)), exact=False)
 
 
 def sampled(subject: Subject, model: ModelOrOracle, temperature: float = 1.0) -> Ensemble:
-    """`eval.samples` draws. An exact task's are set against its truth, so they have its length."""
-    runner, corpus, samples = subject.runner, subject.corpus, subject.settings.samples
-    length = corpus.length if corpus.exact else subject.length
-    items = spread_over(len(runner.split.ids), samples)
-    heat = np.full(samples, temperature, np.float32)
-    tokens = runner(_tempered_sample, [model], items, heat, length=length)
-    return Ensemble(items, tokens, np.full(samples, 1 / samples), exact=False)
+    return _sampled(*subject.draw(model, temperature))
 
 
-def _tempered_sample(
-    keys: programs.Keys, model: Decoder, temperatures: jax.Array, *, length: int
-) -> programs.Tokens:
-    """One compiled program serves every temperature, and at 1 it leaves the logits as they are."""
-    tempered = dataclasses.replace(model, readout=lambda x: model.readout(x) / temperatures[0])
-    return decoding.sample(keys, tempered, length=length)
-
-
-def references(runner: Runner, samples: int) -> Ensemble:
-    """At most `samples` of the split's own captions."""
+def references(runner: Runner, samples: int, width: int | None = None) -> Ensemble:
+    """At most `samples` of the split's own rows. They are cut to a `width`, if that is less."""
     split = runner.split
-    rows = spread_over(len(split.tokens), min(samples, len(split.tokens)))
-    return Ensemble(split.items[rows], split.tokens[rows], np.full(len(rows), 1 / len(rows)), False)
+    rows = spread_over(len(split.rows), min(samples, len(split.rows)))
+    width = min(width or split.rows.width, split.rows.width)
+    return _sampled(split.contexts[rows], split.rows[rows].padded(width))
 
 
 def of_truth(subject: Subject) -> Ensemble:
@@ -131,7 +117,7 @@ def of_model(subject: Subject) -> Ensemble:
 
 
 def sample_of_model(subject: Subject) -> Ensemble:
-    return sampled(subject, subject.model)
+    return _sampled(*subject.drawn)
 
 
 def judged_truth(subject: Subject) -> tuple[Ensemble, programs.Judged]:

@@ -1,12 +1,17 @@
 """Word and character error rates, and exact match, against each item's nearest reference."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ssjax._src.measures import matching, pooled, scripts
 from ssjax._src.measures.seam import Measure, with_text_source
-from ssjax._src.measures.subject import Subject
+
+if TYPE_CHECKING:
+    from ssjax._src.measures.subject import Subject
 
 
 def _edits(subject: Subject, units: Callable[[str], Sequence[str]]) -> np.ndarray:

@@ -16,7 +16,7 @@ from ssjax._src.core.feeds import coin_flip
 from ssjax._src.core.soundness import nan_unless
 from ssjax._src.inference import programs
 from ssjax._src.measures.likelihood import (
-    reference_lengths,
+    along_references,
     reference_losses,
     reference_rows,
     require_text,
@@ -48,29 +48,24 @@ def _own_history(keys: programs.Keys, model: Decoder, tokens: jax.Array, *, pick
     return nan_unless(sound, loops.repeat(real.any(1).sum(), advance, start)[-1].T)
 
 
-def _totals(subject: Subject) -> dict[str, np.ndarray]:
-    """The summed loss at each position, after each kind of history."""
-    runner, split, rows = subject.runner, subject.runner.split, reference_rows(subject)
-    totals = {"reference": subject.once(reference_losses).sum(0)}
+def _losses(subject: Subject) -> dict[str, np.ndarray]:
+    """Each token's loss, after each kind of history."""
+    losses = {"reference": subject.once(reference_losses)}
     for name, pick in (("greedy", "argmax"), ("sampled", "sample")):
-        chosen = split.items[rows], split.tokens[rows]
-        losses = runner.along(_own_history, [subject.model], *chosen, pick=pick)
-        totals[name] = losses.sum(0, dtype=np.float64)
-    return totals
+        losses[name] = along_references(subject, _own_history, pick=pick)
+    return losses
 
 
 def _gap(history: str, subject: Subject) -> float:
     subject.once(require_text)
-    totals = subject.once(_totals)
-    return (totals[history] - totals["reference"]).sum() / reference_lengths(subject).sum()
+    losses = subject.once(_losses)
+    return (losses[history] - losses["reference"]).mean()
 
 
 def _by_position(subject: Subject) -> dict[str, np.ndarray]:
-    split = subject.runner.split
-    count = (split.tokens[reference_rows(subject)] != split.specials.pad).sum(0)
-    used = count > 0
-    means = {name: total[used] / count[used] for name, total in subject.once(_totals).items()}
-    return means | {"count": count[used]}
+    count = np.bincount(places := reference_rows(subject).places())
+    means = {name: np.bincount(places, x) / count for name, x in subject.once(_losses).items()}
+    return means | {"count": count}
 
 
 GAP = Measure(

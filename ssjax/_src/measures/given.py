@@ -1,12 +1,17 @@
 """Scores of outputs that any system made, by the very measures that score a run."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from ssjax._src.measures import captions, error_rates, matching, translation
 from ssjax._src.measures.references import check_references
 from ssjax._src.measures.scoring import Scored, score
-from ssjax._src.measures.subject import Subject
 from ssjax.config import Eval
+
+if TYPE_CHECKING:
+    pass
 
 OF_CAPTIONS = (*captions.BLEU, captions.ROUGE_L, captions.CIDER)
 OF_TEXT = (
@@ -21,13 +26,19 @@ OF_TEXT = (
 )
 
 
-class _Given(Subject):
+class _Given:
     """A subject with no model: the parts that these measures read are there from the start."""
 
     def __init__(self, texts: matching.Texts, settings: Eval) -> None:
         ids = tuple(map(str, range(len(texts.candidates))))
         parts = {"ids": ids, "outputs": texts.candidates, "references": texts.references}
         vars(self).update(parts, settings=settings, _kept={})
+
+    def once(self, function: Any) -> Any:
+        kept = vars(self)["_kept"]
+        if function not in kept:
+            kept[function] = function(self)
+        return kept[function]
 
 
 def score_given(

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ssjax._src.data.tokenisers import CheckedTokeniser
+from ssjax._src.data.corpus import spread_over
+from ssjax._src.data.rows import Rows
 from ssjax._src.data.vocabulary import UNKNOWN
 from ssjax._src.errors import Undefined
 from ssjax._src.inference import programs
-from ssjax._src.measures import ensembles, pooled
+from ssjax._src.measures import pooled
 from ssjax._src.measures.seam import Measure, always, on_real_text
 from ssjax._src.measures.subject import Subject
 
@@ -18,38 +19,40 @@ from ssjax._src.measures.subject import Subject
 MOST_UNPREDICTED = 0.25
 
 
-def reference_rows(subject: Subject) -> np.ndarray:
-    """The references that are scored: all, or `eval.references` of them, evenly spread."""
-    count = len(subject.runner.split.tokens)
-    return ensembles.spread_over(count, min(subject.settings.references or count, count))
+def reference_numbers(subject: Subject) -> np.ndarray:
+    """The rows that are scored: all, or `eval.references` of them, evenly spread."""
+    count = len(subject.runner.split.rows)
+    return spread_over(count, min(subject.settings.references or count, count))
+
+
+def reference_rows(subject: Subject) -> Rows:
+    return subject.runner.split.rows[reference_numbers(subject)]
+
+
+def along_references(subject: Subject, program: Callable[..., Any], **options: Any) -> np.ndarray:
+    """A program's value at each token of those, one row after another."""
+    contexts = subject.runner.split.contexts[reference_numbers(subject)]
+    found = subject.runner.along(
+        program, [subject.model], contexts, reference_rows(subject), **options
+    )
+    return found.astype(np.float64)
 
 
 def reference_losses(subject: Subject) -> np.ndarray:
-    """The teacher-forced loss of each token of those, whatever the training method."""
-    split, rows = subject.runner.split, reference_rows(subject)
-    chosen = split.items[rows], split.tokens[rows]
-    return subject.runner.along(programs.losses, [subject.model], *chosen).astype(np.float64)
-
-
-def reference_lengths(subject: Subject) -> np.ndarray:
-    return subject.runner.split.lengths[reference_rows(subject)]
+    """The teacher-forced loss of each token, whatever the training method."""
+    return along_references(subject, programs.losses)
 
 
 def token_loss(subject: Subject) -> float:
     """The NLL of the tokens, whatever they keep of the text."""
-    return subject.once(reference_losses).sum() / reference_lengths(subject).sum()
-
-
-def unknown_share(tokeniser: CheckedTokeniser, rows: np.ndarray, axis: int | None = None) -> Any:
-    text = np.sum((rows != tokeniser.pad) & (rows != tokeniser.end), axis)
-    return np.sum(rows == tokeniser.unknown, axis) / np.maximum(text, 1)
+    return subject.once(reference_losses).mean()
 
 
 def require_text(subject: Subject) -> None:
     """Case, punctuation and spacing do not count here, since captions are scored without them."""
     if subject.corpus.exact:
         return
-    unknown = unknown_share(subject.tokeniser, subject.reference_tokens)
+    unknown = subject.tokeniser.unknown_share(subject.runner.split.encoded.tokens())
     lost = max(unknown, _edited(subject, lambda text: re.sub(r"\W", "", text.lower())))
     if lost > MOST_UNPREDICTED:
         raise Undefined(
@@ -63,9 +66,13 @@ def _nll(subject: Subject) -> float:
     return token_loss(subject)
 
 
-def _by_item(subject: Subject, by_reference: np.ndarray) -> np.ndarray:
+def _by_item(subject: Subject, by_row: np.ndarray) -> np.ndarray:
     split = subject.runner.split
-    return np.bincount(split.items[reference_rows(subject)], by_reference, len(split.ids))
+    return np.bincount(split.items[reference_numbers(subject)], by_row, len(split.ids))
+
+
+def _nats(subject: Subject) -> np.ndarray:
+    return _by_item(subject, reference_rows(subject).sums(subject.once(reference_losses)))
 
 
 def _perplexity(subject: Subject) -> float:
@@ -74,15 +81,21 @@ def _perplexity(subject: Subject) -> float:
 
 
 def _texts(subject: Subject) -> list[str]:
-    return [text for texts in subject.references for text in texts]
+    return [text for texts in subject.runner.split.captions for text in texts]
 
 
 def _bits_and_bytes(subject: Subject) -> np.ndarray:
-    """The end token is paid for, so each text's end counts as a byte, as a line break would."""
+    """The end token is paid for, so each text's end counts as a byte, as a line break would.
+
+    A text's windows share its bytes by their tokens, which matters only if some are not scored.
+    """
     subject.once(require_text)
-    bits = subject.once(reference_losses).sum(1) / np.log(2)
-    sizes = np.array([len(text.encode()) + 1 for text in _texts(subject)])[reference_rows(subject)]
-    return np.stack([_by_item(subject, bits), _by_item(subject, sizes)], axis=1)
+    split = subject.runner.split
+    sizes = np.array([len(text.encode()) + 1 for text in _texts(subject)])[split.texts]
+    sizes = sizes * (split.rows.lengths / split.encoded.lengths[split.texts])
+    return np.stack(
+        [_nats(subject) / np.log(2), _by_item(subject, sizes[reference_numbers(subject)])], 1
+    )
 
 
 def _lost_text(subject: Subject) -> float:
@@ -96,13 +109,17 @@ def _edited(subject: Subject, plain: Callable[[str], str]) -> float:
     def spelt(text: str) -> bytes:  # No text holds this byte, so `<unk>` is near no word.
         return b"\xff".join(plain(part).encode() for part in text.split(UNKNOWN))
 
-    texts, kept = _texts(subject), subject.once(_kept_texts)
-    edits = sum(map(Levenshtein.distance, map(spelt, texts), map(spelt, kept)))
-    return edits / max(sum(len(plain(text).encode()) for text in texts), 1)
+    texts = _texts(subject)
+    pairs = (
+        each for each in zip(texts, subject.once(_kept_texts), strict=True) if each[0] != each[1]
+    )
+    # With the hint, a book takes time in proportion to its edits, and not to its length squared.
+    edits = sum(Levenshtein.distance(*map(spelt, pair), score_hint=64) for pair in pairs)
+    return float(edits) and edits / max(sum(len(plain(text).encode()) for text in texts), 1)
 
 
 def _kept_texts(subject: Subject) -> list[str]:
-    return list(map(subject.tokeniser.decode, subject.reference_tokens))
+    return list(map(subject.tokeniser.decode, subject.runner.split.encoded.lists()))
 
 
 def _flattered(subject: Subject) -> str:
@@ -123,8 +140,8 @@ NLL = Measure(
     note="teacher-forced, in nats a token.",
     validated=always,
     counts={
-        "nll_sum": lambda subject: _by_item(subject, subject.once(reference_losses).sum(1)),
-        "nll_tokens": lambda subject: _by_item(subject, reference_lengths(subject)),
+        "nll_sum": _nats,
+        "nll_tokens": lambda subject: _by_item(subject, reference_rows(subject).lengths),
     },
 )
 PERPLEXITY = Measure(

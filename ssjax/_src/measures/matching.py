@@ -1,16 +1,20 @@
 """How outputs are matched with references: letter case, what a word is, and the unknown word."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import logging
 import sys
 import unicodedata
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ssjax._src.errors import UserError
-from ssjax._src.measures.subject import Subject
 from ssjax.config import Eval
+
+if TYPE_CHECKING:
+    from ssjax._src.measures.subject import Subject
 
 OPTIONS = ("lowercase", "tokenize")
 AUTO, USUAL = "auto", "13a"

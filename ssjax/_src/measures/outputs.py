@@ -20,9 +20,16 @@ def validity(subject: Subject) -> np.ndarray:
 def _length(subject: Subject) -> float:
     """A word is a token of the `words` tokeniser, and otherwise what the scores take for one."""
     if unit_of(subject.tokeniser) == "words":
-        return np.isin(subject.tokens, subject.tokeniser.ordinary).sum(1).mean()
+        return np.isin(subject.output_rows.tokens(), subject.tokeniser.ordinary).sum() / len(
+            subject.ids
+        )
     split = matching.splitter(subject.settings.tokenize)
     return float(np.mean([len(split(text)) for text in subject.outputs]))
+
+
+def _are_cut(subject: Subject) -> np.ndarray:
+    rows = subject.output_rows
+    return rows.sums(rows.tokens() == subject.tokeniser.end) == 0
 
 
 LENGTH = Measure(
@@ -38,7 +45,7 @@ CUT_OUTPUTS = Measure(
     "cut_outputs",
     "cut outputs",
     None,
-    lambda subject: ~(subject.tokens == subject.tokeniser.end).any(1),
+    _are_cut,
     note="the share of outputs that reached eval.max_length before they ended.",
 )
 VALID = Measure(

@@ -3,16 +3,20 @@
 A measure's value and a report's interval both come from this table.
 """
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from ssjax._src.measures import bleu
 from ssjax._src.measures.seam import Measure
-from ssjax._src.measures.subject import Subject
+
+if TYPE_CHECKING:
+    from ssjax._src.measures.subject import Subject
 
 Totals = Float[np.ndarray, "*sets counts"]
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ssjax._src.data.corpus import Corpus
+from ssjax._src.data.rows import Rows
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.measures import bleu, captions, matching
 from ssjax._src.measures.captions import Caption
@@ -118,7 +119,9 @@ class _Drawn(Subject):
         parts = {
             "ids": tuple(split.ids[item] for item in items),
             "references": tuple(tuple(split.captions[item]) for item in items),
+            "columns": tuple(split.columns[item] if split.columns else {} for item in items),
             "tokens": tokens,
+            "output_rows": Rows.unpadded(tokens, corpus.tokeniser.pad),
         }
         vars(self).update(parts, corpus=corpus, settings=settings, _items=items, _kept={})
 
@@ -134,5 +137,5 @@ class _Drawn(Subject):
             raise AttributeError(name)
         raise UserError(
             "a reward scores texts and cannot run a model: it may read the subject's outputs, "
-            "tokens, references, sources, ids and tokeniser"
+            "tokens, references, sources, columns, ids and tokeniser"
         )

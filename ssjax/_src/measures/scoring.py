@@ -1,16 +1,20 @@
 """Takes measures of a subject, and checks what they return."""
 
+from __future__ import annotations
+
 import dataclasses
 import logging
 import reprlib
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ssjax._src.errors import Undefined, UserError
 from ssjax._src.measures.seam import Estimate, Measure
-from ssjax._src.measures.subject import Subject
+
+if TYPE_CHECKING:
+    from ssjax._src.measures.subject import Subject
 
 
 class Reading(NamedTuple):

@@ -1,9 +1,14 @@
 """Whether a way of cutting text into words suits the script that the text is written in."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from ssjax._src.measures import matching
-from ssjax._src.measures.subject import Subject
+
+if TYPE_CHECKING:
+    from ssjax._src.measures.subject import Subject
 
 # Runs that are too long for one word, in the scripts that put no spaces between words. A long run
 # of katakana alone is an ordinary loan word. The class SA has Thai, Lao, Khmer and Burmese.

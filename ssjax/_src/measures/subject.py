@@ -1,22 +1,23 @@
 """What a measure is given: one model on one split."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+import types
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
+from ssjax._src.data.corpus import Corpus, spread_over
+from ssjax._src.data.rows import Rows
+from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.errors import UserError
-
-if TYPE_CHECKING:
-    from ssjax._src.data.corpus import Corpus
-    from ssjax._src.data.tokenisers import CheckedTokeniser
-    from ssjax._src.inference.decoding import Decoding
-    from ssjax._src.inference.runner import ModelOrOracle, Runner
-    from ssjax.config import Eval
+from ssjax._src.inference import wrappers
+from ssjax._src.inference.decoding import Decoding, tempered_sample
+from ssjax._src.inference.outputs import outputs
+from ssjax._src.inference.runner import ModelOrOracle, Runner, Trained
+from ssjax._src.measures import matching
+from ssjax.config import Eval
 
 _T = TypeVar("_T")
 
@@ -39,10 +40,6 @@ class Subject:
     _kept: dict[Callable[..., Any], Any] = dataclasses.field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        from ssjax._src.inference import wrappers
-        from ssjax._src.inference.runner import Trained
-        from ssjax._src.measures import matching
-
         settings = matching.resolved(self.settings, self.runner.split.captions)
         object.__setattr__(self, "settings", settings)
         if not isinstance(model := self.model, Trained) or wrappers.is_wrapped(model):
@@ -65,12 +62,14 @@ class Subject:
 
     @functools.cached_property
     def references(self) -> tuple[tuple[str, ...], ...]:
-        """Each item's reference texts."""
+        """Each item's reference texts. That of a continuation is the text after its prefix."""
+        if self.decoding.prefix_tokens:
+            return tuple((text,) for text in self._texts(self._halves[1]))
         return tuple(map(tuple, self.runner.split.captions))
 
     @property
     def reference_tokens(self) -> np.ndarray:
-        """Every reference as a row of ids, with its end token and then padding."""
+        """Every reference, or window of one, as a row of ids, with its end and then padding."""
         return _read_only(self.runner.split.tokens)
 
     @property
@@ -80,13 +79,20 @@ class Subject:
 
     @functools.cached_property
     def sources(self) -> tuple[str, ...] | np.ndarray | None:
-        """Each item's source text, pixels or features. None for data with no source."""
+        """Each item's source text, prefix, pixels or features. None for data with no source."""
         split = self.runner.split
+        if self.decoding.prefix_tokens:
+            return self._texts(self._halves[0])
         if split.source_texts is not None:
             return tuple(split.source_texts)
         if self.corpus.source_kind == "none":
             return None
         return _read_only(split.sources(np.arange(len(split.ids))))
+
+    @functools.cached_property
+    def columns(self) -> tuple[Mapping[str, Any], ...]:
+        """The other columns of each item's row. A turn's also has the `messages` before it."""
+        return tuple(map(types.MappingProxyType, self.runner.split.columns or [{}] * len(self.ids)))
 
     @property
     def length(self) -> int:
@@ -94,25 +100,60 @@ class Subject:
         return self.decoding.max_length or self.corpus.output_length(self.runner.split)
 
     @functools.cached_property
+    def limits(self) -> np.ndarray:
+        """The same for each item."""
+        if self.decoding.max_length or self.corpus.source_kind == "none":
+            return np.full(len(self.ids), self.length)
+        return self.corpus.output_limits(self.runner.split)
+
+    @functools.cached_property
+    def _halves(self) -> tuple[Rows, Rows]:
+        """Each text's prefix, which is at most half of it, and what an output can hold after it."""
+        whole = self.runner.split.encoded
+        begun = whole.cut(np.minimum(self.decoding.prefix_tokens, (whole.lengths - 1) // 2))
+        rooms = self.runner.rooms([self.model], np.arange(len(whole)))
+        return begun, whole.cut(np.minimum(begun.lengths + self.length, rooms)).after(begun.lengths)
+
+    @functools.cached_property
+    def output_rows(self) -> Rows:
+        made = functools.partial(outputs, self.runner, self.model, self.decoding)
+        items = np.arange(len(self.ids))
+        if not self.decoding.prefix_tokens:
+            return made(items, self.limits)
+        begun = self._halves[0]
+        whole = made(items, self.limits + begun.width, begun)
+        return whole.after(begun.lengths).cut(self.length)
+
+    @functools.cached_property
     def tokens(self) -> np.ndarray:
         """The outputs as `[items, time]` ids, each with its end token and then padding."""
-        from ssjax._src.inference.decoding import decode
-
-        items, length = np.arange(len(self.ids)), self.length
-        tokens = self.runner(decode, [self.model], items, length=length, decoding=self.decoding)
-        return _read_only(tokens)
+        return _read_only(self.output_rows.padded(self.length))
 
     @functools.cached_property
     def outputs(self) -> tuple[str, ...]:
         """The text that is decoded for each item."""
-        return self._texts(self.tokens)
+        return self._texts(self.output_rows)
+
+    def draw(self, model: ModelOrOracle, temperature: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+        """The items and the tokens of `eval.samples` draws, which are spread evenly over the items.
+
+        An exact task's are set against its truth, so they have its length.
+        """
+        count = self.settings.samples
+        items = spread_over(len(self.ids), count)
+        limits = np.full(count, self.corpus.length) if self.corpus.exact else self.limits[items]
+        heat = np.full(count, temperature, np.float32)
+        rows = self.runner.generate(tempered_sample, model, items, limits, heat)
+        return items, rows.padded(limits.max())
+
+    @functools.cached_property
+    def drawn(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.draw(self.model)
 
     @functools.cached_property
     def samples(self) -> tuple[str, ...]:
         """`eval.samples` texts drawn from the model as it is, spread evenly over the items."""
-        from ssjax._src.measures.ensembles import sample_of_model
-
-        return self._texts(self.once(sample_of_model).tokens)
+        return tuple(map(self.tokeniser.decode, self.drawn[1]))
 
     def run(
         self,
@@ -145,16 +186,19 @@ class Subject:
                     "validation has none there"
                 )
             models.append(self.judge)
+        split = self.runner.split
+        if np.array_equal(items, split.items) and np.array_equal(tokens, split.tokens):
+            items = split.contexts  # A later window follows the one before it.
         return self.runner(function, models, items, tokens)
 
-    def once(self, function: Callable[[Subject], _T]) -> _T:
+    def once(self, function: Callable[["Subject"], _T]) -> _T:
         """`function(self)`, worked out once however many measures ask for it."""
         if function not in self._kept:
             self._kept[function] = function(self)
         return self._kept[function]
 
-    def _texts(self, tokens: np.ndarray) -> tuple[str, ...]:
-        return tuple(map(self.tokeniser.decode, tokens))
+    def _texts(self, rows: Rows) -> tuple[str, ...]:
+        return tuple(map(self.tokeniser.decode, rows.lists()))
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

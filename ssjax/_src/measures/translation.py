@@ -1,14 +1,18 @@
 """Corpus BLEU and chrF, from 0 to 100, computed by sacreBLEU (Post 2018)."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ssjax._src.errors import Undefined
 from ssjax._src.measures import matching, pooled, scripts
 from ssjax._src.measures.seam import Measure, always, with_text_source
-from ssjax._src.measures.subject import Subject
+
+if TYPE_CHECKING:
+    from ssjax._src.measures.subject import Subject
 
 
 class _Counted(NamedTuple):

@@ -9,12 +9,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from ssjax._src.data.corpus import Corpus
+from ssjax._src.data.corpus import Corpus, spread_over
 from ssjax._src.errors import Undefined
 from ssjax._src.inference.decoding import Decoding
 from ssjax._src.inference.runner import ModelOrOracle, Oracle, Runner, Trained
 from ssjax._src.measures import catalogue
-from ssjax._src.measures.ensembles import spread_over
 from ssjax._src.measures.scoring import read
 from ssjax._src.measures.subject import Subject
 from ssjax._src.models.architecture import Architecture
@@ -46,13 +45,15 @@ def try_measures(config: Config, corpus: Corpus, model: Architecture, mesh: Mesh
         corpus=corpus,
         model=untrained,
         judge=Oracle(corpus.tokeniser.size) if corpus.exact else stand_in,
-        decoding=Decoding(max_length=config.eval.max_length),
+        decoding=Decoding(
+            max_length=config.eval.max_length, prefix_tokens=config.eval.prefix_tokens
+        ),
         settings=config.eval,
     )
-    tokens = split.tokens[np.searchsorted(split.items, np.arange(len(split.ids)))]
+    rows = split.rows[np.searchsorted(split.items, np.arange(len(split.ids)))]
     outputs = tuple(texts[0] for texts in split.captions)
     samples = tuple(outputs[item] for item in spread_over(len(outputs), config.eval.samples))
-    vars(subject).update(tokens=tokens, outputs=outputs, samples=samples)
+    vars(subject).update(output_rows=rows, outputs=outputs, samples=samples)
     for measure in own:
         try:
             with np.errstate(all="ignore"):

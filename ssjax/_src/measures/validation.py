@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ssjax._src.core.backspace import require_spare_token
 from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Corpus
-from ssjax._src.errors import Undefined, UserError
+from ssjax._src.errors import Undefined, UserError, refuse_if
 from ssjax._src.inference.decoding import Decoding
 from ssjax._src.inference.runner import Oracle, Runner, Trained
 from ssjax._src.inference.wrappers import Wrapper, as_trained, has_backspaces
@@ -52,15 +52,16 @@ def validate(
 ) -> dict[str, float]:
     """The first score is the NLL, or its bound. If that is not finite, it is the only one.
 
-    Real text has no judge here. No guard, channel or `eval.max_length` is used, so they change no
-    run's checkpoints. Outputs have `limit` tokens at most, and 0 fits the data.
+    Real text has no judge here. No guard, channel, prefix or `eval.max_length` is used, so they
+    change no run's checkpoints. Outputs have `limit` tokens at most, and 0 fits the data.
     """
+    lengths: dict[str, Any] = {"max_length": limit, "prefix_tokens": 0}
     subject = Subject(
         runner=runner,
         corpus=corpus,
         model=as_trained(model, config),
         judge=Oracle(corpus.tokeniser.size) if corpus.exact else None,
-        decoding=dataclasses.replace(Decoding.of(config.eval), max_length=limit, wrapper=Wrapper()),
+        decoding=dataclasses.replace(Decoding.of(config.eval), **lengths, wrapper=Wrapper()),
         settings=config.eval,
     )
     first = _likelihood(config)
@@ -87,9 +88,21 @@ def _likelihood(config: Config) -> Measure:
     return NLL_BOUND if has_backspaces(config) else NLL
 
 
-def _conditions(config: Config, corpus: Corpus) -> Conditions:
+def conditions(config: Config, corpus: Corpus, decoding: Decoding, judged: bool) -> Conditions:
+    """To its measures, a prefix that is continued is a source."""
     kind, exact = corpus.source_kind, corpus.exact
-    return Conditions(kind, exact, judged=exact, backspaces=has_backspaces(config))
+    refuse_if(
+        decoding.prefix_tokens and (exact or kind != "none"),
+        "prefix_tokens is for a dataset of plain text; leave it at 0",
+    )
+    kind = "source" if decoding.prefix_tokens else kind
+    return Conditions(
+        kind, exact, exact or judged, decoding.wrapper.guard > 0, has_backspaces(config)
+    )
+
+
+def _conditions(config: Config, corpus: Corpus) -> Conditions:
+    return conditions(config, corpus, Decoding(), judged=False)
 
 
 def _known(config: Config) -> dict[str, Measure]:
@@ -112,9 +125,7 @@ def check_measures(config: Config, corpus: Corpus) -> None:
         matching.check(config.eval, corpus.source_kind)
     except UserError as error:
         raise UserError(f"eval: {error}") from None
-    in_evaluation = on._replace(
-        judged=on.exact or bool(config.eval.judge), guarded=wrapper.guard > 0
-    )
+    in_evaluation = conditions(config, corpus, Decoding.of(config.eval), bool(config.eval.judge))
     require_applicable(config.eval.measures, in_evaluation)
     select, measures = selected(config, corpus.source_kind), _measurable(config, corpus)
     known = _known(config)

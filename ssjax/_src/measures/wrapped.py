@@ -7,7 +7,12 @@ from jaxtyping import Array, Float
 from ssjax._src.core.backspace import Surviving
 from ssjax._src.core.guard import is_implausible
 from ssjax._src.inference import programs
-from ssjax._src.measures.likelihood import reference_losses, reference_rows, require_text
+from ssjax._src.measures.likelihood import (
+    along_references,
+    reference_losses,
+    reference_rows,
+    require_text,
+)
 from ssjax._src.measures.seam import Measure
 from ssjax._src.measures.subject import Subject
 
@@ -15,7 +20,7 @@ from ssjax._src.measures.subject import Subject
 def _guard_rate(subject: Subject) -> float:
     """The guard judges a token by the guarded model's own probability, which the NLL has found."""
     tokeniser, threshold = subject.tokeniser, subject.decoding.wrapper.guard
-    tokens = subject.reference_tokens[reference_rows(subject)]
+    tokens = reference_rows(subject).tokens()
     fed = np.isin(tokens, (tokeniser.pad, tokeniser.end), invert=True)
     losses = jnp.asarray(subject.once(reference_losses)[fed])
     return int(is_implausible(-losses, threshold, tokeniser.size).sum()) / max(fed.sum(), 1)
@@ -29,9 +34,7 @@ def _typed_losses(
 
 def typing_loss(subject: Subject) -> float:
     """To type a text with no backspace is one of the ways in which it can survive."""
-    split = subject.runner.split
-    losses = subject.runner.along(_typed_losses, [subject.model], split.items, split.tokens)
-    return losses.sum(dtype=np.float64) / split.lengths.sum()
+    return along_references(subject, _typed_losses).mean()
 
 
 def _nll_bound(subject: Subject) -> float:

@@ -35,7 +35,7 @@ class GKD:
         self.label = f"generalised distillation, λ = {lmbda:g}, β = {beta:g}"
 
     def prepare(self, corpus: Corpus) -> None:
-        self._lengths = corpus.split("train").lengths
+        self._lengths = corpus.split("train").rows.lengths
 
     def knobs(self, step: int) -> dict[str, float]:
         return {"lmbda": self.lmbda, "beta": self.beta}

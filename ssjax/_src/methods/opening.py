@@ -31,7 +31,7 @@ _TAKEN = {"step", "loss", "nll", "epsilon", "reference_share", "replaced_tokens"
 
 def method_on(config: Config, corpus: Corpus) -> "OpenMethod":
     """The method, ready for this data. An epoch is one pass over the training sequences."""
-    method = open_method(config, config.train.batch_size / len(corpus.split("train").tokens))
+    method = open_method(config, config.train.batch_size / len(corpus.split("train").rows))
     refuse_if(
         method.read.get("method.target") == "optimal_completion"
         and corpus.tokeniser.rules.inner_ends,

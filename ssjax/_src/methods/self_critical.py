@@ -91,7 +91,7 @@ class SelfCritical:
             loss = sequence_loss(keys, model, tokens, **FORCED, capacity=capacity, weights=weights)
             return loss.total, None
 
-        usual = usual_tokens(self._train.lengths, len(keys))
+        usual = usual_tokens(self._train.rows.lengths, len(keys))
         total, _ = sum_in_parts(score, drawn, advantage, pad=model.pad, usual=usual)
         tokens = (drawn != model.pad).sum()
         extras = {"reward": (reward.sum(), reward.size), "sample_length": (tokens, reward.size)}
@@ -112,7 +112,7 @@ class SelfCritical:
     def _scores(self, drawn: Array, items: Array) -> Float[Array, "draws batch"]:
         """Rewards are scores of text, so the host works them out."""
         # Tried while tracing, where a mistake in a user's measure can still be raised as one.
-        self._reward(self._train.tokens[:2].copy(), self._train.items[:2])
+        self._reward(self._train.rows[:2].padded(), self._train.items[:2])
         like = jax.ShapeDtypeStruct(drawn.shape[:2], jnp.float32)
         call = functools.partial(jax.pure_callback, self._on_host, like, vmap_method="sequential")
         return sharding.on_each_device(call)(drawn, items)

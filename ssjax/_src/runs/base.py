@@ -1,5 +1,6 @@
 """A run's base: the pretrained model that it tunes. A run folder names it, and holds no copy."""
 
+import functools
 import hashlib
 import os
 import re
@@ -11,12 +12,14 @@ from jax.sharding import Mesh
 
 from ssjax._src import files, sharding
 from ssjax._src.data import tokenisers
-from ssjax._src.data.catalogue import open_corpus
+from ssjax._src.data.catalogue import Base, base_tokeniser, open_corpus
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.data.pretrained import KIND
+from ssjax._src.data.prompts import reading_of
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.pretrained.files import resolve
+from ssjax._src.models.pretrained.layout import read_layout
 from ssjax._src.settings.fields import DEFAULTS, changed
 from ssjax.config import Config
 
@@ -124,11 +127,31 @@ def corpus_of(config: Config, kept: Fields | None = None) -> Corpus:
         "words of its own; give a dataset of text in data.path, or choose another model.kind",
     )
 
-    def base() -> tuple[str, str]:
-        found = resolve(config.model.name, config.model.revision)
-        return str(found.folder), found.revision
+    return open_corpus(config.data, kept, base=functools.partial(_base, config))
 
-    return open_corpus(config.data, kept, base=base)
+
+def without_data(config: Config, source_kind: str) -> Corpus:
+    """A pretrained model's tokens and its way of reading a source, with no split."""
+    data, is_plain = config.data, source_kind == "none"
+    reading = {} if is_plain else reading_of(data, (), conversations=False, pretrained=True)
+    tokeniser = base_tokeniser(data, _base(config), source_kind, "chat" in reading)
+    return Corpus(
+        vocabulary=tokeniser.vocabulary,
+        learnt=tokeniser,
+        source_tokeniser=None if is_plain else tokeniser,
+        source_kind=source_kind,
+        source_shape=() if is_plain else (max(tokeniser.size, tokeniser.pad + 1),),
+        length=1,
+        fingerprint="",
+        exact=False,
+        loaders={},
+        reading=reading,
+    )
+
+
+def _base(config: Config) -> Base:
+    found = resolve(config.model.name, config.model.revision)
+    return Base(str(found.folder), found.revision, read_layout(found).positions)
 
 
 def stamp(revision: str) -> Parameters:

@@ -11,8 +11,9 @@ from etils import epath
 from jax.sharding import Mesh
 
 from ssjax._src import files
-from ssjax._src.data.corpus import Corpus, describe_data
-from ssjax._src.errors import UserError
+from ssjax._src.data.catalogue import other_corpus
+from ssjax._src.data.corpus import Corpus, describe_data, other_tokens
+from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.inference.runner import Trained
 from ssjax._src.inference.wrappers import as_trained
 from ssjax._src.measures.validation import logged_standings
@@ -25,7 +26,7 @@ from ssjax._src.runs.manifest import fault_in
 from ssjax._src.runs.pieces import checksum
 from ssjax._src.runs.teacher import TEACHER
 from ssjax._src.settings import user_code
-from ssjax._src.settings.fields import build, changed, flatten
+from ssjax._src.settings.fields import DEFAULTS, build, changed, flatten
 from ssjax.config import Config
 
 EVALUATIONS = "evaluations"
@@ -100,11 +101,14 @@ class RunFolder:
 
     @property
     def architecture(self) -> Architecture:
+        return self._reading(self.manifest["data"])
+
+    def _reading(self, data: dict[str, Any]) -> Architecture:
         config = self.config
         if base.is_pretrained(config):
             where = f"--base, or for good in model.name of the `ssjax train` for {self.path}"
             base.require_base(config.model.name, config.model.revision, where)
-        return open_model(config, self.manifest["data"])
+        return open_model(config, data)
 
     @property
     def _has_step_zero(self) -> bool:
@@ -202,6 +206,24 @@ class RunFolder:
             )
         corpus = base.corpus_of(config, self.manifest["data"])
         self._require_data(config, corpus)
+        return corpus
+
+    def any_corpus(self, path: str) -> Corpus:
+        """The run's own dataset, or any other that its model can read."""
+        from ssjax._src.data.prepared import open_prepared
+
+        kept, prepared = self.manifest["data"], open_prepared(path)
+        if prepared.fingerprint == kept["fingerprint"]:
+            return self.corpus(path)
+        refuse_if(not self.config.data.path, f"{self.path} knows only the words of its exact task")
+        config = changed(self.config, {"data.path": path})
+        corpus = other_corpus(config, kept)
+        if base.is_pretrained(config):
+            unused = {"data.prompt": DEFAULTS["data.prompt"]} if prepared.has_conversations else {}
+            return corpus or base.corpus_of(changed(config, unused))
+        other = other_tokens(kept, describe_data(corpus)) if corpus else "kind of example"
+        if other or not corpus:
+            raise UserError(f"{self.path} was trained with another {other} than this data has")
         return corpus
 
     def _require_data(self, config: Config, corpus: Corpus) -> None:
@@ -324,8 +346,10 @@ class RunFolder:
         with self._advising(step):
             return self.checkpoints.restore(step, like, mesh)
 
-    def model(self, step: int, mesh: Mesh) -> Trained:
-        return as_trained(Trained(self.architecture, self.parameters(step, mesh)), self.config)
+    def model(self, step: int, mesh: Mesh, corpus: Corpus | None = None) -> Trained:
+        """A pretrained model can read a `corpus` of another kind than it was tuned on."""
+        architecture = self._reading(describe_data(corpus) if corpus else self.manifest["data"])
+        return as_trained(Trained(architecture, self.parameters(step, mesh)), self.config)
 
     @property
     def status(self) -> str:

@@ -23,7 +23,7 @@ from ssjax._src.settings.fields import DEFAULTS, flatten, is_option
 from ssjax.config import Config, Eval
 
 if TYPE_CHECKING:
-    from ssjax._src.data.corpus import Corpus
+    from ssjax._src.data.corpus import Corpus, Split
     from ssjax._src.inference.decoding import Decoding
 
 Fields = Mapping[str, Any]
@@ -318,6 +318,7 @@ def _not_the_baseline(role: str, model: str | None, baseline: Fields | None) -> 
 def of_scores(
     corpus: Corpus,
     split: str,
+    rows: Split,
     settings: Eval,
     decoding: Decoding,
     *,
@@ -325,10 +326,13 @@ def of_scores(
     judge: int | str | None,
     measures: Mapping[str, str],
 ) -> dict[str, Any]:
-    """An evaluation's `depends_on`. `measures` has the code behind each further measure."""
+    """An evaluation's `depends_on`. `measures` has the code behind each further measure.
+
+    `rows` are the items of the split that were scored.
+    """
     from ssjax._src.data.corpus import describe_data
 
-    rows, data = corpus.split(split), describe_data(corpus)
+    data, is_whole = describe_data(corpus), rows is corpus.split(split) and not rows.left_out
     fitted = corpus.output_length(rows)
     limit = decoding.max_length or fitted
     return {
@@ -336,10 +340,12 @@ def of_scores(
         "data": corpus.fingerprint,
         "tokens": tokens_digest(data),
         "vocabulary": vocabulary_digest(data),
+        **({} if is_whole else {"items": _digest([[*rows.ids], [*map(len, rows.captions)]])}),
+        **({"window": rows.window} if len(rows.rows) > len(rows.encoded) else {}),
         "judge": judge,
         **decoding.record(),
         "max_length": limit,
-        **({"below_references": True} if limit < min(fitted, rows.tokens.shape[1]) else {}),
+        **({"below_references": True} if limit < min(fitted, rows.rows.width) else {}),
         **({"lowercase": True} if settings.lowercase else {}),
         **({"tokenize": settings.tokenize} if settings.tokenize != matching.USUAL else {}),
         "samples": settings.samples,
@@ -361,6 +367,8 @@ def unshared(a: Fields, b: Fields) -> dict[str, str]:
     def differ(name: str) -> bool:
         return ours.get(name) != theirs.get(name)
 
+    if differ("items"):
+        return dict.fromkeys(a.keys() | b.keys(), "they were scored on different items")
     found: dict[str, str] = {}
     # An enumerated value reads no sample, and a limit that holds every reference is no handicap.
     sampled = {key for key in inputs.SAMPLES if not (_is_exact(a, key) and _is_exact(b, key))}
@@ -369,6 +377,7 @@ def unshared(a: Fields, b: Fields) -> dict[str, str]:
     limited = inputs.SAMPLED_TEXT | (inputs.OUTPUTS - {"cut_outputs"} if is_cut else set())
     for cause, keys, holds in (
         ("the vocabularies differ", lost_to_vocabularies([a, b]), True),
+        ("eval.prefix_tokens differs", inputs.OUTPUTS, differ("prefix_tokens")),
         ("eval.references differs", inputs.REFERENCES, differ("references")),
         ("eval.samples differs", sampled, differ("samples")),
         ("the outputs' limits differ (max_length)", limited, len(limits) > 1),

@@ -36,7 +36,7 @@ def manifest(content: _Json) -> _Json:
     implied = {}
     if config.get("data.path"):
         implied = {"data.max_length": config["data.max_length"]}
-        data |= {} if "tokeniser" in data else {"ends_cut_targets": True}
+        data["cuts_texts"] = True
     further = {"implied": implied, "output_length": data["length"]}
     return content | further | {"format_version": FORMAT, "config": config, "data": data}
 

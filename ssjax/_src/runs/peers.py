@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import logging
 import os
 from typing import Any
@@ -106,11 +107,22 @@ def require_peer(folder: RunFolder, corpus: Corpus, role: str) -> None:
             f"{role}: {folder.path} reads a source {theirs}, and this run {ours}; both must "
             "read it in one way"
         )
+    is_tuned = folder.manifest["config"]["train.steps"]
+    if is_tuned and _way_of_reading(own) != _way_of_reading(others) and role not in STARTS:
+        raise UserError(
+            f"{role}: {folder.path} was trained with another chat template or data.as_chat than "
+            "this run; both must read a source in one way"
+        )
     if has_backspaces(folder.config) and role not in STARTS:
         raise UserError(
             f"{role}: {folder.path} was trained with backspaces, so it has no probabilities for "
             "the text that survives them; name a teacher-forced run"
         )
+
+
+def _way_of_reading(data: dict[str, Any]) -> tuple:
+    chat = json.loads(data["tokeniser"]["state"]).get("chat") if data.get("prompt") else None
+    return data.get("reading"), chat and chat["texts"]
 
 
 def _identity(manifest: dict[str, Any]) -> identity.Identity:

@@ -56,7 +56,7 @@ class Start:
                     f"{self.field}: {self.folder.path} has another architecture, with "
                     f"{name}={theirs.get(name)} where this run has {ours.get(name)}"
                 )
-        leaks.require_unseen(self.folder, corpus, config.sweep.split, self.field)
+        leaks.require_unseen(self.folder, corpus, config, self.field)
 
     def restore(self, like: dict[str, Any], mesh: Mesh) -> dict[str, Any]:
         """The parameters, and if the run continues, the moments."""

@@ -91,7 +91,8 @@ class Inheritance:
         if id(corpus) not in self._of_corpus:
             self._of_corpus[id(corpus)] = corpus, identity.of_data(describe_data(corpus))
         found = identity.differences(earlier.has, self._of_corpus[id(corpus)][1])
-        own = {name: flatten(plan.config)[name] for name in ("data.prompt", "data.special_tokens")}
+        reads = ("data.prompt", "data.special_tokens", "data.as_chat", "data.chat_template")
+        own = {name: flatten(plan.config)[name] for name in reads}
         is_read_alike = model.kind != KIND or not _differ(fields, own)
         if is_read_alike and any(each.name == "tokens" for each in found):
             raise UserError(

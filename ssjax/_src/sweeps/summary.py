@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ssjax._src.data.corpus import Corpus
+from ssjax._src.data.corpus import Corpus, spread_over
 from ssjax._src.evaluation.evaluator import Evaluator, evaluate
 from ssjax._src.evaluation.replay import examples_of_run
-from ssjax._src.measures.ensembles import spread_over
 from ssjax._src.methods.opening import method_on
 from ssjax._src.prepare.images import load_image
 from ssjax._src.runs import identity, migrate
@@ -20,6 +19,7 @@ from ssjax._src.runs.logs import read_metrics
 from ssjax._src.sweeps.jobs import Job
 
 _CURVE_POINTS = 100
+_SHOWN = 10_000  # Characters of a sample's reference, which may be a whole book.
 
 
 def judge_name(evaluator: Evaluator) -> str:
@@ -64,13 +64,14 @@ def summarise(evaluator: Evaluator, job: Job) -> dict[str, Any]:
         "validation": [line for line in lines if "loss" not in line],
         "scores": evaluation.scores,
         "items": evaluation.items,
+        **({} if split.groups is None else {"groups": split.groups}),
         "measures": evaluation.labels,
         "fed": examples_of_run(evaluator, step),
         "samples": [
             {
                 "id": split.ids[item],
                 "output": evaluation.outputs.texts[item],
-                "references": split.captions[item],
+                "references": [text[:_SHOWN] for text in split.captions[item]],
                 "source": split.source_texts[item] if split.source_texts else None,
                 "valid": None if valid is None else valid[item],
             }

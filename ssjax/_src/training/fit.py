@@ -1,5 +1,6 @@
 """Compiles a config's real programs for a TPU topology, with no TPU present."""
 
+import dataclasses
 import importlib.util
 import math
 import os
@@ -13,13 +14,11 @@ from jax.experimental import topologies
 from ssjax._src import sharding
 from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Corpus, Split
-from ssjax._src.data.pretrained import Pretrained
-from ssjax._src.data.tokenisers import CheckedTokeniser
+from ssjax._src.data.rows import Rows
 from ssjax._src.errors import RunError, UserError, refuse_if
 from ssjax._src.inference import programs
 from ssjax._src.inference.decoding import Decoding, decode
 from ssjax._src.inference.runner import Runner, Trained
-from ssjax._src.models.pretrained.files import resolve
 from ssjax._src.runs import base
 from ssjax._src.settings.checks import check_fields
 from ssjax._src.training.plan import Plan
@@ -56,26 +55,14 @@ def _longest_text(config: Config) -> Corpus:
         not config.data.max_length,
         "with no dataset, the rows' length is unknown; set data.path, or data.max_length",
     )
-    found, length = resolve(config.model.name, config.model.revision), config.data.max_length + 1
-    tokeniser = CheckedTokeniser(Pretrained, Pretrained.learn((), str(found.folder)))
+    corpus = base.without_data(config, "none")
+    length, tokeniser = config.data.max_length + 1, corpus.tokeniser
+    rows = Rows.of([[tokeniser.end] * length], tokeniser.pad)
     split = Split(
-        ids=["0"],
-        result_ids=[0],
-        captions=[[""]],
-        tokens=np.full((1, length), tokeniser.end, np.int32),
-        sources=np.zeros(1, np.int32).__getitem__,
-        specials=Specials.of(tokeniser),
+        ids=["0"], result_ids=[0], captions=[[""]], encoded=rows, specials=Specials.of(tokeniser)
     )
-    return Corpus(
-        vocabulary=tokeniser.vocabulary,
-        learnt=tokeniser,
-        source_kind="none",
-        source_shape=(),
-        length=length,
-        fingerprint="",
-        exact=False,
-        loaders=dict.fromkeys(("train", "val"), lambda: split),
-    )
+    loaders = dict.fromkeys(("train", "val"), lambda: split)
+    return dataclasses.replace(corpus, length=length, loaders=loaders)
 
 
 def trace_largest(plan: Plan) -> jax.stages.Traced:
@@ -83,7 +70,7 @@ def trace_largest(plan: Plan) -> jax.stages.Traced:
     split, size = plan.corpus.split("train"), plan.config.train.batch_size
     teacher = plan.teacher.architecture if plan.teacher else None
     batches = plan.batches(split, teacher)
-    one = batches.assemble(split.tokens[:1], np.zeros(1, int))
+    one = batches.assemble(split.rows[:1].padded(plan.corpus.length), np.zeros(1, int))
     shapes = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct((plan.slots, 1, size, *x.shape[1:]), x.dtype), one
     )
@@ -110,7 +97,7 @@ def _trace_evaluation(plan: Plan) -> dict[str, jax.stages.Traced]:
 
     return {
         "decoding": trace(decode, length=length, decoding=Decoding.of(config.eval)),
-        "the likelihood": trace(programs.losses, split.tokens[rows]),
+        "the likelihood": trace(programs.losses, split.rows[rows].padded(length)),
     }
 
 

@@ -18,8 +18,8 @@ from jax.sharding import Mesh
 
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.data.pretrained import KIND
-from ssjax._src.errors import UserError
-from ssjax._src.methods.opening import open_method
+from ssjax._src.errors import UserError, refuse_if
+from ssjax._src.methods.opening import OpenMethod, open_method
 from ssjax._src.models.architecture import Architecture
 from ssjax._src.models.catalogue import fewest_parameters
 from ssjax._src.settings.fields import flatten
@@ -78,36 +78,20 @@ def check_pretrained(config: Config, model: Architecture, mesh: Mesh) -> None:
     )
 
 
-def check_positions(model: Architecture, corpus: Corpus, output_length: int = 0) -> None:
-    """Refuses a split that a pretrained model could not read, even one that is only evaluated."""
-    limit = model.model.layout.positions
-    for name in corpus.loaders:
-        split = corpus.split(name)
-        prompts = np.ones(1, int) if split.source_lengths is None else split.source_lengths
-        # The end token is never fed, but a measure may insert a token.
-        prompt, longest = int(prompts.max()), split.tokens.shape[1]
-        if prompt + max(longest, corpus.length, output_length * (name != "train")) <= limit:
-            continue
-        room = limit - prompt - 1
-        begun = f"the longest prompt in the {name} split has {prompt:,} tokens"
-        if prompt > 1:
-            begun += f" (item {split.ids[int(prompts.argmax())]!r:.80})"
-        if room < 1:
-            fault = "no completion fits; shorten data.prompt or the sources"
-        elif corpus.length - 1 > room:
-            fault = (
-                f"training targets of {corpus.length - 1:,} tokens do not fit; cut them with "
-                f"data.max_length={room}"
-            )
-        elif longest - 1 <= room:
-            fault = f"eval.max_length={output_length} does not fit; lower it to {room + 1}"
-        else:
-            item = split.ids[split.items[split.lengths.argmax()]]
-            fault = (
-                f"the target of {item!r:.80} does not fit with its {longest - 1:,} tokens. Only "
-                f"training targets are cut, so prepare the data with none over {room:,} tokens"
-            )
-        raise UserError(f"{model.name} has {limit:,} positions, and {begun}, so {fault}")
+def check_positions(model: Architecture, corpus: Corpus, method: OpenMethod) -> None:
+    """Refuses training that would take a model, or its teacher, past its last position."""
+    split = corpus.split("train")
+    prompts = np.ones(1, int) if split.prompts is None else split.prompts.lengths[split.items]
+    steps = split.rows.lengths if method.follows_reference else np.full(1, corpus.length)
+    prompts, steps = np.broadcast_arrays(prompts, steps * method.stretch)
+    row = np.argmax(prompts + steps)
+    room = model.steps_after(int(prompts[row]))
+    refuse_if(
+        steps[row] > room,
+        f"{model.name} has positions for {max(room, 0):,} tokens after a training prompt of "
+        f"{prompts[row]:,}, and the method {method.label} may take {steps[row]:,}; shorten the "
+        f"prompts, or set data.max_length={max(room // method.stretch - 1, 1)} or less",
+    )
 
 
 def check_weights(shapes: Mapping[str, Any]) -> None:
@@ -152,7 +136,7 @@ def needs(config: Config, corpus: Corpus, mesh: Mesh) -> Iterator[Need]:
 
     # The backward pass needs at least one vector for each token and layer.
     rows = train.batch_size // (mesh.size * train.accumulate)
-    tokens = rows * int(corpus.split("train").lengths.mean())
+    tokens = rows * int(corpus.split("train").rows.lengths.mean())
     yield Need(
         "a step",
         "train.batch_size" + " model.width model.layers" * (config.model.kind != KIND),

@@ -14,6 +14,7 @@ from ssjax._src import files, sharding
 from ssjax._src.data.batches import Batches
 from ssjax._src.data.corpus import Corpus, Split, describe_data
 from ssjax._src.data.pretrained import KIND
+from ssjax._src.data.unseen import encoding_warnings
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.measures.trial import try_measures
 from ssjax._src.measures.validation import check_measures
@@ -82,15 +83,15 @@ class Plan:
         mesh = mesh or sharding.make_mesh(config.mesh.fsdp)
         is_same = begun and _tokens_of(begun["config"]) == _tokens_of(flatten(config))
         kept = begun["data"] if begun and is_same else {"fingerprint": None}
-        corpus = corpus or base.corpus_of(config, kept | {"ends_cut_targets": bool(implied)})
+        corpus = corpus or base.corpus_of(config, kept | {"cuts_texts": bool(implied)})
+        corpus.require("train")
         _check_fit(config, corpus, mesh.size)
         check_sizes(config, corpus, mesh, compile_only=compile_only)
-        method_on(config, corpus)  # It may refuse the data, which it is now safe to load.
+        method = method_on(config, corpus)  # It may refuse the data, which it is now safe to load.
         model = open_model(config, describe_data(corpus))
-        if base.is_pretrained(config):
-            check_positions(model, corpus, config.eval.max_length)
-            if not compile_only:
-                check_pretrained(config, model, mesh)
+        check_positions(model, corpus, method)
+        if base.is_pretrained(config) and not compile_only:
+            check_pretrained(config, model, mesh)
         return cls(config, corpus, model, mesh, implied)
 
     def items(self, state: State) -> dict[str, Any]:
@@ -109,9 +110,13 @@ class Plan:
         check_model(self.architecture, self.corpus)
         split = self.corpus.split("train")
         rows = np.zeros(1, np.int32)
-        batch = self.batches(split).assemble(split.tokens[rows], rows)._replace(rows=rows)
+        batch = (
+            self.batches(split)
+            .assemble(split.rows[rows].padded(self.corpus.length), rows)
+            ._replace(rows=rows)
+        )
         teacher = self.architecture if "teacher" in self.method.needs else None
-        loss = functools.partial(self.step(teacher).objective, capacity=split.tokens.shape[1])
+        loss = functools.partial(self.step(teacher).objective, capacity=self.corpus.length)
         shapes = self.architecture.shapes()
         jax.eval_shape(loss, shapes, shapes, Numbers.zeros((), self.method.knobs(0)), batch)
         try_measures(self.config, self.corpus, self.architecture, self.mesh)
@@ -125,9 +130,9 @@ class Plan:
         prompt = self.config.data.prompt
         if self.corpus.source_kind == "none" and prompt != DEFAULTS["data.prompt"]:
             found.append("data.prompt has no effect on plain text, which has no source")
+        if self.config.data.chat_template != "auto" and "chat" not in self.corpus.reading:
+            found.append("data.chat_template has no effect on pairs without data.as_chat")
         if self.config.data.path:
-            from ssjax._src.data.stored import encoding_warnings
-
             found += encoding_warnings(self.corpus)
             found += leaks.overlap(self.corpus, self.config.data.path)
         return found
@@ -141,7 +146,7 @@ class Plan:
         if not folder.exists():
             raise UserError(f"method.checkpoint: {folder.path} is not a run folder")
         require_peer(folder, self.corpus, "method.checkpoint")
-        leaks.require_unseen(folder, self.corpus, self.config.sweep.split, "method.checkpoint")
+        leaks.require_unseen(folder, self.corpus, self.config, "method.checkpoint")
         return folder
 
     def open_judge(self) -> RunFolder | None:
@@ -159,7 +164,7 @@ class Plan:
     @functools.cached_property
     def is_small(self) -> bool:
         parameters = sum(math.prod(x.shape) for x in self.architecture.shapes().values())
-        usual = self.corpus.split("train").lengths.mean()
+        usual = self.corpus.split("train").rows.lengths.mean()
         is_sparse = self.corpus.length > max(_LONG_ROW, 4 * usual)
         return parameters * self.config.train.batch_size < _SMALL and not is_sparse
 
@@ -199,6 +204,7 @@ class Plan:
             seed=config.seed,
             size=size,
             rows=sharding.local_rows(self.mesh, size).astype("int32"),
+            length=self.corpus.length,
             groups=copies * config.train.accumulate,
             tight=not self.is_small and self.method.follows_reference,
             prompted=not self.is_small and base.is_pretrained(config),
@@ -223,7 +229,11 @@ def _resolved(config: Config) -> Config:
 def _tokens_of(fields: Mapping[str, Any]) -> tuple:
     """What decides whose tokeniser a run has."""
     if fields["model.kind"] == KIND:
-        return fields["model.revision"], fields["data.prompt"]
+        return (
+            fields["model.revision"],
+            fields["data.prompt"],
+            fields.get("data.chat_template", "auto"),
+        )
     return (fields.get("data.tokeniser"),)
 
 

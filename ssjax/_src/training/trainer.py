@@ -1,7 +1,6 @@
 """One run in training: its state, its next inputs, and what it logs, validates and saves."""
 
 import contextlib
-import dataclasses
 import logging
 from collections.abc import Iterator
 from typing import Any
@@ -44,8 +43,8 @@ class Trainer:
         folder.check(plan.config, plan.corpus)
         teacher = self._find_teacher()
         self.teacher = teacher.on(plan.mesh) if teacher else None
-        if self.teacher and self.teacher.architecture.kind == KIND:
-            check_positions(self.teacher.architecture, plan.corpus)
+        if self.teacher:
+            check_positions(self.teacher.architecture, plan.corpus, self.method)
         self.step = plan.step(self.teacher.architecture if self.teacher else None)
         if plan.start and not folder.checkpoints.steps():
             plan.start.require_fit(self.config, plan.corpus)
@@ -143,7 +142,7 @@ class Trainer:
         split, store = self.plan.corpus.split("train"), self._store
         if self.method.has("sequences") and not store:
             tokens = self.method.given.sequences(self._sampler(), split.items, 0)
-            split = dataclasses.replace(split, tokens=tokens)
+            split = split.with_rows(tokens)
         batches = self.plan.batches(split, self.step.objective.teacher)
         first, last = self.progress.step, self.config.train.steps
         if not store:
