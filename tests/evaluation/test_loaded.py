@@ -12,8 +12,8 @@ from PIL import Image
 
 import ssjax
 from ssjax._src.data.prepared import open_prepared
-from ssjax._src.evaluation.inputs import Reader
 from ssjax._src.evaluation.loaded import load
+from ssjax._src.evaluation.pictures import PictureInputs
 from ssjax._src.prepare.images import load_image
 from tests import commands
 from tests.compatibility.test_formats import EXPECTED, FOLDER
@@ -121,7 +121,7 @@ def test_a_model_with_no_source_takes_no_input(walk):
 
 
 def test_a_picture_is_read_alike_from_a_file_and_from_an_array(tmp_path):
-    reader = Reader({"source_kind": "image", "source_shape": [8, 8, 3], "backbone": None}, None)
+    reader = PictureInputs({"source_kind": "image", "source_shape": [8, 8, 3], "backbone": None})
     picture = np.random.RandomState(0).randint(256, size=(40, 30, 3), dtype=np.uint8)
     Image.fromarray(picture).save(path := tmp_path / "new.png")
 

@@ -10,7 +10,7 @@ from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.data.unseen import encoding_warnings
 from ssjax._src.data.words import Words
-from ssjax._src.evaluation.loaded import _Prefixes
+from ssjax._src.evaluation.inputs import Prefixes
 from ssjax._src.runs.logs import read_metrics
 from ssjax.config import Data
 from tests.commands import ssjax, train
@@ -103,4 +103,4 @@ def test_words_keeps_the_case_of_plain_text_and_says_what_it_does_not_know(datas
 
 def test_a_prefix_of_words_stays_as_written_though_a_word_is_unknown():
     words = CheckedTokeniser(Words, Words.learn(TEXTS, source_kind="none", min_count=1))
-    assert _Prefixes(words, ["The "], 5).text(0, words.encode("The cat!")) == "The cat!"
+    assert Prefixes(words, ["The "], 5).text(0, words.encode("The cat!")) == "The cat!"

@@ -10,7 +10,6 @@ from tokenizers import Tokenizer
 
 from ssjax import lab
 from ssjax._src.inference import programs
-from ssjax._src.inference.wrappers import Wrapper
 from ssjax._src.models.pretrained import export
 from tests.commands import ssjax
 from tests.models.tiny import END, write_tiny
@@ -117,7 +116,7 @@ def test_templated_text_is_refused_until_its_markers_are_ids_or_text(tmp_path):
 @pytest.mark.parametrize(("asked", "used"), [(None, "HIGHEST"), ("default", "DEFAULT")])
 def test_evaluation_multiplies_at_the_highest_precision_unless_told_otherwise(tuned, asked, used):
     run, rows = lab.load(tuned), np.zeros((2, 3), np.int32)
-    program = run._runner(None, 2, 0, Wrapper()).jitted(programs.losses, [run._model])
+    program = run._runner(["a"], None, 2).jitted(programs.losses, [run._model])
     with jax.default_matmul_precision(asked):
         text = program.lower(([run.parameters], 0), (rows[:, 0], rows, None, [rows])).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]

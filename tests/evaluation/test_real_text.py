@@ -11,7 +11,7 @@ from PIL import Image
 
 from ssjax import lab
 from ssjax._src.data import batches
-from ssjax._src.evaluation.inputs import expand
+from ssjax._src.evaluation.inputs import TextInputs
 from ssjax._src.prepare import backbone
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.training import plan
@@ -208,7 +208,7 @@ def test_a_blank_line_gets_an_empty_translation_in_its_place(translator, tmp_pat
     [("no_such_file.txt", True), ("data/test", True), ("my file.en", True), ("one two.", False)],
 )
 def test_an_input_that_looks_like_a_missing_file_is_warned_of(caplog, text, warned):
-    assert expand([text, "two one"], None, {"source_kind": "source"}) == [text, "two one"]
+    assert TextInputs(None).from_arguments([text, "two one"]) == [text, "two one"]
     assert (f"there is no file {text!r}" in caplog.text) == warned
 
 

@@ -46,14 +46,13 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     published.check(flags)
     refuse_if(flags.chats and inputs, "give either --chats or inputs")
     step = options.step(flags)
-    from ssjax._src.evaluation.inputs import expand
-    from ssjax._src.evaluation.loaded import Run
+    from ssjax._src.evaluation.loaded import Run, inputs_of
     from ssjax._src.training import runtime
 
     runtime.set_up()
     folder = published.open_folder(flags)
     loaded = Run(folder, folder.find_step(step))
-    names = expand(inputs, flags.chats, folder.manifest["data"])
+    names = inputs_of(loaded, inputs, flags.chats)
     texts = loaded.generate(
         names or None,
         samples=flags.samples,

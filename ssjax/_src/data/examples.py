@@ -23,6 +23,9 @@ class Conversation:
     tools: list[dict[str, Any]] | None = None
     where: str = dataclasses.field(default="", compare=False)
 
+    def first(self, count: int) -> "Conversation":
+        return dataclasses.replace(self, messages=self.messages[:count])
+
 
 Example = str | Mapping[str, Any] | Conversation
 """What a model of text is given: a source, a row with columns, or the turns before an answer."""

@@ -9,8 +9,9 @@ import numpy as np
 import tqdm
 
 from ssjax._src.data.corpus import Split
+from ssjax._src.data.examples import Example
 from ssjax._src.data.prepared import Texts
-from ssjax._src.data.prompts import Prompts, nested
+from ssjax._src.data.prompts import Answer, Prompts, nested
 from ssjax._src.data.rows import Rows
 from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.errors import refuse_if
@@ -18,22 +19,19 @@ from ssjax._src.errors import refuse_if
 
 @dataclasses.dataclass(slots=True)
 class TextItem:
-    """`source` is what measures see. The ids are there if a chat template has made them.
+    """`source` and `columns` are what measures see, and `example` what its prompt is made from.
 
-    Attributes:
-        row: What the prompt is made from, with `source` among its columns.
-        prompt: For an encoder's conversation, the text that it reads.
+    A model's chat template makes the ids of prompt and targets together, and they are `answers`.
     """
 
     id: str
     result_id: int | str
     source: str
+    columns: Mapping[str, Any]
+    example: Example
     targets: list[str]
-    row: Mapping[str, Any]
-    group: int | None = None
-    prompt: str = ""
-    prompt_ids: Sequence[int] = ()
-    target_ids: Sequence[Sequence[int]] = ()
+    answers: Sequence[Answer] = ()
+    group: int = -1
 
 
 def text_items(texts: Texts, prompts: Prompts) -> list[TextItem]:
@@ -48,61 +46,52 @@ def _pairs(texts: Texts, prompts: Prompts) -> Iterator[TextItem]:
             not any(name in row for rows in texts.columns or () for row in rows),
             f"data.prompt names {{{name}}}, and a split of the data has no such column",
         )
-    columns = texts.columns or itertools.repeat(None)
-    parts = zip(texts.ids, texts.result_ids, texts.sources or (), texts.captions, strict=True)
-    for (name, result_id, source, targets), rows in zip(parts, columns, strict=False):
+    for number, (name, source) in enumerate(zip(texts.ids, texts.sources or (), strict=True)):
+        rows = texts.columns[number] if texts.columns else itertools.repeat(dict[str, Any]())
         items: dict[str, TextItem] = {}
-        for target, cells in zip(targets, rows or itertools.repeat({}), strict=False):
+        for target, cells in zip(texts.captions[number], rows, strict=False):
             row = dict.fromkeys(prompts.columns) | cells | {"source": source}
-            more = f"#{len(items) + 1}" * bool(items)
-            new = TextItem(
-                name + more, f"{result_id}{more}" if more else result_id, source, [], row
-            )
-            items.setdefault(prompts.filled(row) if prompts.columns else "", new).targets += [
-                target
-            ]
-        yield from (_as_chat(each, prompts) if prompts.chat else each for each in items.values())
-
-
-def _as_chat(item: TextItem, prompts: Prompts) -> TextItem:
-    answers = [prompts.answer(item.row, text, f"the item {item.id!r:.80}") for text in item.targets]
-    item.targets, item.target_ids = [x.text for x in answers], [x.ids for x in answers]
-    item.prompt_ids = answers[0].prompt_ids
-    return item
+            if (key := prompts.filled(row) if prompts.columns else "") not in items:
+                own = (
+                    [f"{name}#{len(items) + 1}"] * 2 if items else [name, texts.result_ids[number]]
+                )
+                items[key] = TextItem(str(own[0]), own[1], source, cells, row, [])
+            items[key].targets.append(target)
+        for item in items.values():
+            if prompts.chat:
+                where = f"the item {name!r:.80}"
+                item.answers = [prompts.answer(item.example, x, where) for x in item.targets]
+                item.targets = [each.text for each in item.answers]
+            yield item
 
 
 def _turns(texts: Texts, prompts: Prompts) -> Iterator[TextItem]:
     for group, (name, chat) in enumerate(zip(texts.ids, texts.conversations or (), strict=True)):
         cells = texts.columns[group][0] if texts.columns else {}
         for answer in prompts.answers(chat):
-            history, turn = chat.messages[: answer.place], f"{name:.80}#{answer.place + 1}"
-            source = history[-1]["content"] if history else ""
-            row = cells | {"messages": history, "source": source}
-            ids = answer.prompt_ids, [answer.ids] if answer.ids else ()
-            yield TextItem(turn, turn, source, [answer.text], row, group, answer.prompt, *ids)
+            before, turn = chat.first(answer.place), f"{name:.80}#{answer.place + 1}"
+            source = before.messages[-1]["content"] if before.messages else ""
+            columns = cells | {"messages": before.messages}
+            yield TextItem(turn, turn, source, columns, before, [answer.text], [answer], group)
 
 
 def source_texts(items: Sequence[TextItem], prompts: Prompts) -> list[str]:
     """What an encoder reads."""
-    return [item.prompt or prompts.text(item.row) for item in items]
+    return [prompts.text(item.example) for item in items]
 
 
 def text_split(
     items: list[TextItem], prompts: Prompts, target: CheckedTokeniser, limit: int | None
 ) -> Split:
     """Rows are cut to `limit` tokens. One that then does not fit the model is left out."""
-    assert prompts.tokeniser
-    if items[0].prompt_ids:
-        sources = nested([item.prompt_ids for item in items], target.pad)
-        rows = Rows.of((ids for item in items for ids in item.target_ids), target.pad)
+    if prompts.chat and prompts.base:
+        sources = nested([item.answers[0].prompt for item in items], target.pad)
+        rows = Rows.of((each.ids for item in items for each in item.answers), target.pad)
     else:
         for item in items:
             item.targets = list(map(target.reference, item.targets))
+        sources = prompts.rows([item.example for item in items])
         rows = target.rows([text for item in items for text in item.targets])
-        if prompts.chat:
-            sources = prompts.tokeniser.rows(source_texts(items, prompts))
-        else:
-            sources = prompts.rows([item.row for item in items])
     rows = rows.cut(limit or rows.width)
     owners = np.repeat(np.arange(len(items)), [len(item.targets) for item in items])
     fits = sources.lengths[owners] + rows.lengths <= (target.positions or np.inf)
@@ -117,7 +106,7 @@ def text_split(
         encoded=rows[fits],
         prompts=sources[np.unique(owners[fits])],
         source_texts=[item.source for item in kept],
-        columns=[item.row for item in kept],
-        groups=np.array([x.group for x in kept]) if items[0].group is not None else None,
+        columns=[item.columns for item in kept],
+        groups=np.array([x.group for x in kept]) if items[0].group >= 0 else None,
         left_out=int((~fits).sum()),
     )

@@ -4,13 +4,14 @@ import functools
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ssjax._src.core.decoder import TokenRules
 from ssjax._src.data.examples import Conversation
 from ssjax._src.data.hugging_face import HuggingFace, load_tokeniser, read_file, require_unicode
-from ssjax._src.data.templates import ChatTemplate, shared_length
+from ssjax._src.data.templates import ChatTemplate, find_template, shared_length
 from ssjax._src.errors import UserError, refuse_if
+from ssjax.config import Data
 
 KIND = "pretrained"
 _SOURCE = "{source}"
@@ -28,6 +29,28 @@ _ABSENT: dict[str, Any] = {
 }
 # No text has this code point. Within the name of a special token, it keeps that name text.
 _AS_TEXT = "\ufdd0"
+
+
+class Base(NamedTuple):
+    """A published model, whose tokeniser is to be used."""
+
+    folder: str
+    revision: str
+    positions: int
+
+    def state(
+        self,
+        data: Data,
+        source_kind: str,
+        *,
+        chat: bool,
+        texts: Sequence[str] = (),
+        where: str = "",
+    ) -> dict[str, Any]:
+        """`texts` are looked at for the names of special tokens. `where` names the first chat."""
+        template = find_template(self.folder, data.chat_template) if chat else None
+        settings = data.prompt, source_kind, data.special_tokens, self.positions
+        return Pretrained.learn(texts, self.folder, *settings, template, where)
 
 
 class Pretrained(HuggingFace):
@@ -53,6 +76,7 @@ class Pretrained(HuggingFace):
         special_tokens: str = "auto",
         positions: int = 0,
         chat: Mapping[str, Any] | None = None,
+        where: str = "",
     ) -> dict[str, Any]:
         """Reads the model's `folder`. No id is added, since the model would have no row for it."""
         refuse_if(
@@ -79,7 +103,7 @@ class Pretrained(HuggingFace):
         boundary = _boundary(loaded, prompt) if source_kind == "source" else {}
         if chat:
             chat = {**chat, "tokens": {"eos_token": loaded.id_to_token(ends[0])} | chat["tokens"]}
-            closers, boundary = _tried(loaded, ChatTemplate(chat))
+            closers, boundary = _tried(loaded, ChatTemplate(chat), where)
             ends = [*closers, *ends]
         return {
             "tokenizer": json.loads(loaded.to_str()),
@@ -236,13 +260,13 @@ def _refuse_templated(loaded: Any, texts: Sequence[str]) -> None:
         )
 
 
-def _tried(loaded: Any, chat: ChatTemplate) -> tuple[list[int], dict[str, Any]]:
+def _tried(loaded: Any, chat: ChatTemplate, where: str) -> tuple[list[int], dict[str, Any]]:
     """The special token with which a template closes an answer, and how an answer begins.
 
     A base model may have a chat template, and yet not list that token among its ends.
     """
     messages = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "QZQ"}]
-    ((_, prompt, answer),) = chat.turns(Conversation(messages, where="a question and its answer"))
+    ((_, prompt, answer),) = chat.turns(Conversation(messages, where=where))
     added = loaded.get_added_tokens_decoder()
     after = _ids(loaded, answer.rpartition("QZQ")[2], specials=True)
     closers = [token for token in after if token in added and added[token].special]

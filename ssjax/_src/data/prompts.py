@@ -23,9 +23,8 @@ class Answer(NamedTuple):
     """An assistant's turn. `place` is its number among the messages. An encoder's has no ids."""
 
     place: int
-    prompt: str
     text: str
-    prompt_ids: Sequence[int] = ()
+    prompt: Sequence[int] = ()
     ids: Sequence[int] = ()
 
 
@@ -69,13 +68,14 @@ class Prompts:
     chat: bool = False
 
     @property
-    def _base(self) -> Pretrained | None:
+    def base(self) -> Pretrained | None:
+        """The tokeniser, if it is a pretrained model's own."""
         own = self.tokeniser and self.tokeniser.own
         return own if isinstance(own, Pretrained) else None
 
     @functools.cached_property
     def _chat(self) -> ChatTemplate:
-        return self._base.chat if self._base else ChatTemplate()
+        return self.base.chat if self.base else ChatTemplate()
 
     def text(self, example: Example) -> str:
         """What the model reads, unless a pretrained model's tokeniser still has to frame it."""
@@ -89,7 +89,7 @@ class Prompts:
 
     def rows(self, examples: Sequence[Example]) -> Rows:
         assert self.tokeniser
-        texts, base = list(map(self.text, examples)), self._base
+        texts, base = list(map(self.text, examples)), self.base
         if not base:
             return self.tokeniser.rows(texts)
         encode = base.prompt_of if self.chat or self.columns else base.prompt
@@ -104,12 +104,8 @@ class Prompts:
                 f"each input as a row with {', '.join(names)}"
             )
 
-        def value(match: re.Match[str]) -> str:
-            cell = row[match[1]] if match[1] in names else None
-            text = cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
-            return match[0] if match[1] not in names else "" if cell is None else as_text(text)
-
-        return re.sub(r"\{([^{}]+)\}", value, self.template)
+        cells = {f"{{{name}}}": as_text(_written(row[name])) for name in names}
+        return re.sub(r"\{[^{}]+\}", lambda match: cells.get(match[0], match[0]), self.template)
 
     def conversation(self, example: Example, as_text: Callable[[str], str] = str) -> Conversation:
         if not isinstance(example, Conversation):
@@ -119,20 +115,20 @@ class Prompts:
 
     def answers(self, conversation: Conversation) -> Iterator[Answer]:
         for place, prompt, text in self._chat.turns(self.conversation(conversation, self._as_text)):
-            if self._base:
-                prompt_ids, ids, text = self._base.turn(prompt, text)
-                yield Answer(place, "", text, prompt_ids, ids)
+            if self.base:
+                prompt_ids, ids, text = self.base.turn(prompt, text)
+                yield Answer(place, text, prompt_ids, ids)
             else:
-                yield Answer(place, prompt, text.removesuffix("\n\n"))
+                yield Answer(place, text.removesuffix("\n\n"))
 
     def answered(
         self, examples: Sequence[Example], texts: Sequence[str], target: CheckedTokeniser
     ) -> tuple[Rows, Rows]:
         """The ids of each prompt of a chat, and those of its text as the next answer."""
-        if not self._base:
+        if not self.base:
             return self.rows(examples), target.rows(texts)
         found = [self.answer(*each) for each in zip(examples, texts, strict=True)]
-        prompts, answers = zip(*((x.prompt_ids, x.ids) for x in found), strict=True)
+        prompts, answers = zip(*((x.prompt, x.ids) for x in found), strict=True)
         return Rows.of(prompts, target.pad), Rows.of(answers, target.pad)
 
     def answer(self, example: Example, text: str, where: str = "") -> Answer:
@@ -141,7 +137,11 @@ class Prompts:
         return [*self.answers(Conversation(messages, asked.tools, asked.where or where))][-1]
 
     def _as_text(self, text: str) -> str:
-        return self._base.as_text(text) if self._base else text
+        return self.base.as_text(text) if self.base else text
+
+
+def _written(cell: Any) -> str:
+    return cell or "" if isinstance(cell, str | None) else json.dumps(cell, ensure_ascii=False)
 
 
 def _each_text(function: Callable[[str], str], value: Any) -> Any:

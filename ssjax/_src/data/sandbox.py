@@ -11,6 +11,7 @@ import json
 import resource
 import signal
 import sys
+import traceback
 from typing import Any
 
 import jinja2
@@ -63,7 +64,9 @@ def _serve() -> None:
             if len(answer["text"]) > _GROWTH + 10 * len(line):
                 answer = {"fault": f"it writes {len(answer['text']):,} characters"}
         except Exception as error:
-            place = f" at its line {error.lineno}" if hasattr(error, "lineno") else ""
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [x.lineno for x in frames if x.filename in ("<template>", "<unknown>")]
+            place = f" at its line {lines[-1]}" if lines else ""
             answer = {"fault": f"{type(error).__name__}{place}: {error!s:.300}"}
         signal.alarm(0)
         print(json.dumps(answer), flush=True)

@@ -1,8 +1,9 @@
-"""The corpus of a prepared dataset."""
+"""The corpus of a prepared dataset, and the tokenisers that it is read with."""
 
 import dataclasses
 import functools
 import hashlib
+import json
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -14,26 +15,120 @@ from ssjax._src.data import documents
 from ssjax._src.data.corpus import Corpus, Split
 from ssjax._src.data.examples import Mapped
 from ssjax._src.data.items import source_texts, text_items, text_split
-from ssjax._src.data.prepared import Arrays, Prepared, example_keys
-from ssjax._src.data.prompts import Prompts
+from ssjax._src.data.prepared import Arrays, Prepared, Texts, example_keys, open_prepared
+from ssjax._src.data.pretrained import Base, Pretrained
+from ssjax._src.data.prompts import Prompts, reading_of
 from ssjax._src.data.rows import Rows
-from ssjax._src.data.tokenisers import CheckedTokeniser
+from ssjax._src.data.tokenisers import (
+    BUILT_IN,
+    CheckedTokeniser,
+    find_tokeniser,
+    placeholders,
+    stored_tokenisers,
+)
 from ssjax._src.data.words import Words
-from ssjax._src.errors import refuse_if
-from ssjax.config import Data
+from ssjax._src.errors import UserError, refuse_if
+from ssjax._src.settings import user_code
+from ssjax.config import Config, Data
 
 
-def training_texts(prepared: Prepared, reading: Mapping[str, Any]) -> list[Sequence[str]]:
-    """What tokenisers learn from: the targets, and then the sources if they are text."""
-    texts = prepared.texts(
-        next(name for name in ("train", "test", "val") if name in prepared.splits)
+@dataclasses.dataclass(frozen=True)
+class _Dataset:
+    """A dataset under the config's fields. It keys the caches, so that runs share their work."""
+
+    fingerprint: str
+    fields: tuple
+    kind: Any
+    prepared: Prepared = dataclasses.field(compare=False)
+    data: Data = dataclasses.field(compare=False)
+
+
+def opened(data: Data, kept: Mapping[str, Any], base: Callable[[], Base] | None) -> Corpus:
+    """As `open_corpus`."""
+    prepared, kind = open_prepared(data.path), Pretrained if base else find_tokeniser(data)[0]
+    refuse_if(
+        base and prepared.kind not in ("source", "none"),
+        f"a pretrained model continues text, and the sources in {data.path} are "
+        + prepared.kind.replace("image", "pictures"),
     )
-    if prepared.kind == "none":
-        return [Mapped(operator.itemgetter(0), texts.captions)]
+    fields = dataclasses.astuple(data)
+    dataset = _Dataset(prepared.fingerprint, fields, kind, prepared, dataclasses.replace(data))
+    # A run keeps no state for `words`.
+    states = tuple(kept[x]["state"] for x in ("tokeniser", "source_tokeniser") if x in kept)
+    was = json.loads(states[0]).get("special_tokens", "auto") if base and states else None
+    is_same = (kept.get("fingerprint"), kept.get("reading", {})) == (
+        prepared.fingerprint,
+        _reading(dataset),
+    )
+    if not (states and is_same and was in (None, data.special_tokens)):
+        states = _of_base(dataset, base()) if base else _learnt(dataset)
+    return _corpus(dataset, states, bool(data.max_length and kept.get("cuts_texts")))
+
+
+def opened_for(config: Config, kept: Mapping[str, Any]) -> Corpus | None:
+    """The dataset in `data.path`, read as the run that `kept` describes would read it, or None."""
+    prepared, reading = open_prepared(config.data.path), kept.get("reading", {})
+    if prepared.kind != kept["source_kind"] or prepared.has_conversations > ("chat" in reading):
+        return None
+    tokenisers = [each for each in stored_tokenisers(config, kept) if each]
+    return stored_corpus(prepared, config.data, tokenisers, reading, fitted=kept["length"])
+
+
+@functools.lru_cache(maxsize=8)
+def _reading(dataset: _Dataset) -> dict[str, Any]:
+    prepared, data = dataset.prepared, dataset.data
     if prepared.kind != "source":
+        return {}
+    searched = prepared.splits if set(placeholders(data.prompt)) - {"source"} else ()
+    rows = (row for name in searched for item in prepared.texts(name).columns or () for row in item)
+    columns, chats = sorted({name for row in rows for name in row}), prepared.has_conversations
+    return reading_of(data, columns, conversations=chats, pretrained=dataset.kind is Pretrained)
+
+
+@functools.lru_cache(maxsize=8)
+def _of_base(dataset: _Dataset, base: Base) -> tuple[str, ...]:
+    """As JSON, the state of the targets' tokeniser, and then of the sources' if they are text."""
+    prepared, is_chat = dataset.prepared, "chat" in _reading(dataset)
+    texts = prepared.texts("train" if "train" in prepared.splits else next(iter(prepared.splits)))
+    where = texts.conversations[0].where if texts.conversations else ""
+    state = functools.partial(base.state, dataset.data, prepared.kind, chat=is_chat, where=where)
+    sides = [(), ()] if texts.conversations else _sides(prepared.kind, texts, {})
+    return tuple(json.dumps(state(texts=side)) for side in sides)
+
+
+@functools.lru_cache(maxsize=8)
+def _learnt(dataset: _Dataset) -> tuple[str, ...]:
+    """The same, for tokenisers that learn from the training split."""
+    prepared, data, kind, found = dataset.prepared, dataset.data, dataset.kind, []
+    fields = find_tokeniser(data)[1] | {"source_kind": prepared.kind}
+    for texts in _sides(prepared.kind, prepared.texts("train"), _reading(dataset)):
+        learn = functools.partial(kind.learn, texts if kind in BUILT_IN.values() else list(texts))
+        found.append(CheckedTokeniser(kind, user_code.call(learn, {}, **fields)))
+    if found[0].ordinary.tolist() == [found[0].unknown]:
+        refuse_if(
+            kind is Words,
+            f"no word in the training targets of {data.path} comes {data.min_count} times; lower "
+            "data.min_count",
+        )
+        raise UserError(f"data.tokeniser learnt no token from the training targets of {data.path}")
+    return tuple(each.state for each in found)
+
+
+def _sides(kind: str, texts: Texts, reading: Mapping[str, Any]) -> list[Sequence[str]]:
+    """The targets, and then the sources if they are text."""
+    if kind == "none":
+        return [Mapped(operator.itemgetter(0), texts.captions)]
+    if kind != "source":
         return [[text for each in texts.captions for text in each]]
     items = text_items(texts, prompts := Prompts(**reading))
     return [[text for item in items for text in item.targets], source_texts(items, prompts)]
+
+
+@functools.lru_cache(maxsize=2)
+def _corpus(dataset: _Dataset, states: tuple[str, ...], cuts_texts: bool) -> Corpus:
+    tokenisers = [CheckedTokeniser(dataset.kind, json.loads(state)) for state in states]
+    parts = dataset.prepared, dataset.data, tokenisers, _reading(dataset)
+    return stored_corpus(*parts, cuts_texts=cuts_texts)
 
 
 def stored_corpus(

@@ -109,8 +109,8 @@ class ChatTemplate:
         for place, message in enumerate(conversation.messages):
             if message["role"] != "assistant":
                 continue
-            prompt = self.render(_first(conversation, place), open_ended=True)
-            whole = self.render(_first(conversation, place + 1), open_ended=False)
+            prompt = self.render(conversation.first(place), open_ended=True)
+            whole = self.render(conversation.first(place + 1), open_ended=False)
             end = len(prompt)
             if not whole.startswith(prompt):  # Some move the system's text to the last question.
                 tail, same = prompt[-_TAIL:], shared_length(prompt, whole)
@@ -155,13 +155,10 @@ def shared_length(first: Sequence[Any], second: Sequence[Any]) -> int:
     return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
 
 
-def _first(conversation: Conversation, count: int) -> Conversation:
-    return dataclasses.replace(conversation, messages=conversation.messages[:count])
-
-
 def _fault(conversation: Conversation, cause: str) -> UserError:
-    where = conversation.where or "a conversation"
-    return UserError(f"{where}: the chat template {cause}; {_WAY_OUT}")
+    return UserError(
+        f"{conversation.where}{': ' * bool(conversation.where)}the chat template {cause}; {_WAY_OUT}"
+    )
 
 
 class _Renderer:

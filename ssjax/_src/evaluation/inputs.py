@@ -1,11 +1,8 @@
-"""New sentences, pictures and features, as a trained model's sources. No dataset is needed."""
+"""New texts and conversations, as a trained model's sources. No dataset is needed."""
 
 import contextlib
-import dataclasses
-import functools
 import json
 import logging
-import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -15,41 +12,101 @@ import numpy as np
 
 from ssjax._src.data.examples import Conversation, Example
 from ssjax._src.data.prompts import Prompts
-from ssjax._src.data.tokenisers import CheckedTokeniser, unknown_warning
+from ssjax._src.data.rows import Rows
+from ssjax._src.data.tokenisers import CheckedTokeniser, unit_of, unknown_warning
 from ssjax._src.errors import UserError, refuse_if
+from ssjax._src.prepare.conversations import conversation_of, read_conversations
 from ssjax._src.prepare.items import MAX_CHARACTERS, composed
+from ssjax._src.prepare.readers.parallel import read_lines
 
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".avif")
 # It ends in an extension, or is one word with a slash in it.
 _FILE_NAME = re.compile(r"\w\.[A-Za-z][A-Za-z0-9]{1,4}$|^[^\s/]*/\S*$")
 
 _log = logging.getLogger("ssjax")
 
 
-def expand(arguments: Sequence[str], chats: str | None, data: Mapping[str, Any]) -> list[Any]:
-    """A command line's inputs, with a file's lines or a folder's pictures in its place.
+class TextInputs:
+    """Reads inputs as a run's dataset held them. `prompts` is None for a model with no source."""
 
-    `chats` is a file of conversations, and `data` the description in the run's `run.json`.
-    """
-    kind, reading = data["source_kind"], data.get("reading", {})
-    is_json = (
-        len(arguments) == 1 and re.search(r"\.jsonl?$", arguments[0]) and not reading.get("columns")
-    )
-    if (
-        chats := chats
-        or ("chat" in reading and is_json and os.path.isfile(arguments[0]) and arguments[0])
-        or None
-    ):
-        from ssjax._src.prepare.conversations import read_conversations
+    def __init__(self, prompts: Prompts | None) -> None:
+        self.prompts = prompts
 
-        refuse_if("chat" not in reading, "--chats: this run was not trained on conversations")
-        return read_conversations(chats, answered=False)
-    if not arguments or kind not in ("source", "none"):
-        return _picture_files(arguments)
-    found = _sentences(
-        arguments, "translated as a sentence" if kind == "source" else "taken as text"
+    def from_arguments(self, arguments: Sequence[str]) -> list[Any]:
+        """A command line's inputs, with a file's lines or conversations in its place."""
+        found: list[Any] = []
+        prompts = self.prompts or Prompts()
+        for text in arguments:
+            if os.path.isfile(path := os.path.expanduser(text)):
+                has_chats = prompts.chat and not prompts.columns and re.search(r"\.jsonl?\b", text)
+                found += read_conversations(text, answered=False) if has_chats else read_lines(text)
+                continue
+            if _FILE_NAME.search(text) or os.path.isdir(path):
+                _log.warning(f"there is no file {text!r:.200}, so it is taken as text")
+            found.append(text)
+        refuse_if(arguments and not found, f"{' '.join(arguments)} holds no sentences")
+        return [*map(_row, filter(str.strip, found))] if prompts.columns else found
+
+    def listed(self, inputs: Any) -> list[Any]:
+        """One input or several, as a list. A model with no source has the one input None."""
+        if not self.prompts:
+            refuse_if(inputs is not None, "this run's model has no source, so it takes no input")
+            return [None]
+        refuse_if(inputs is None, "there is no input; this run takes sentences")
+        is_one = isinstance(inputs, str | Mapping | Conversation) or _is_messages(inputs)
+        return [_example(*each) for each in enumerate(as_list(inputs, is_one=is_one), 1)]
+
+    def sources(self, inputs: Sequence[Any], backbone: str | None) -> dict[str, Any]:
+        """The fields of a `Split`, for a result of `listed`."""
+        refuse_if(backbone, "--backbone is for runs on features, and this run reads text")
+        if not (self.prompts and (tokeniser := self.prompts.tokeniser)):
+            return {}
+        if tokeniser.unknown is not None and (
+            warning := unknown_warning(tokeniser, [*map(self.prompts.text, inputs)])
+        ):
+            _log.warning(warning)
+        return {"prompts": self.prompts.rows(inputs)}
+
+
+class Prefixes:
+    """The beginnings of texts that are to be continued, and their ids as `rows`."""
+
+    def __init__(self, tokeniser: CheckedTokeniser, texts: list[str], length: int) -> None:
+        unit, self._tokeniser = unit_of(tokeniser), tokeniser
+        # Elsewhere a space belongs to the token after it, and no model has seen one on its own.
+        self._texts = [text if unit == "characters" else text.rstrip(" ") for text in texts]
+        self.rows = Rows.of(map(tokeniser.encode, self._texts), tokeniser.pad)
+        for number in np.flatnonzero(self.rows.lengths >= length)[:1]:
+            raise UserError(
+                f"prefix {number + 1} has {self.rows.lengths[number]:,} {unit}, and outputs stop "
+                f"at {length:,}; shorten it, or raise max_length"
+            )
+        if warning := unknown_warning(tokeniser, self._texts, "prefix"):
+            _log.warning(warning)
+
+    def text(self, number: int, output: list[int]) -> str:
+        """The prefix as it was written, even where it has no tokens, and then what follows it."""
+        begun = self._tokeniser.decode([*self.rows.row(number), self._tokeniser.end])
+        whole = self._tokeniser.decode(output)
+        return self._texts[number] + whole[len(begun) :] if whole.startswith(begun) else whole
+
+
+def as_list(values: Any, *, is_one: bool) -> list[Any]:
+    return list(values) if not is_one and np.iterable(values) else [values]
+
+
+def checked_texts(texts: Any, noun: str) -> list[str]:
+    """One text or several, in the form in which `prepare` stores them."""
+    texts = as_list(texts, is_one=isinstance(texts, str))
+    return [_checked(text, f"{noun} {number}") for number, text in enumerate(texts, start=1)]
+
+
+def _checked(text: Any, name: str) -> str:
+    if not isinstance(text, str):
+        raise UserError(f"{name} must be a str, got {text!r:.80}")
+    refuse_if(
+        len(text) > MAX_CHARACTERS, f"{name} is over the limit of {MAX_CHARACTERS} characters"
     )
-    return [*map(_row, filter(str.strip, found))] if reading.get("columns") else found
+    return composed(text)
 
 
 def _row(text: str) -> Any:
@@ -59,51 +116,6 @@ def _row(text: str) -> Any:
     return text
 
 
-def _sentences(inputs: Sequence[str], use: str) -> list[str]:
-    found = []
-    for text in inputs:
-        if os.path.isfile(path := os.path.expanduser(text)):
-            from ssjax._src.prepare.readers.parallel import read_lines
-
-            found += read_lines(text)
-            continue
-        if _FILE_NAME.search(text) or os.path.isdir(path):
-            _log.warning(f"there is no file {text!r:.200}, so it is {use}")
-        found.append(text)
-    if not found:
-        raise UserError(f"{inputs[0]} holds no sentences")
-    return found
-
-
-def _picture_files(inputs: Sequence[str]) -> list[str]:
-    found = []
-    for path in map(os.path.expanduser, inputs):
-        if not os.path.exists(path):
-            raise UserError(f"{path}: no such picture or folder")
-        if not os.path.isdir(path):
-            found.append(path)
-            continue
-        names = [n for n in os.listdir(path) if n.lower().endswith(_SUFFIXES) and n[0] != "."]
-        if not names:
-            raise UserError(f"{path} holds no pictures")
-        found += [os.path.join(path, name) for name in sorted(names)]
-    return found
-
-
-def checked_texts(texts: Any, noun: str) -> list[str]:
-    """One text or several, in the form in which `prepare` stores them."""
-    texts = _listed(texts, is_one=isinstance(texts, str))
-    return [_checked(text, f"{noun} {number}") for number, text in enumerate(texts, start=1)]
-
-
-def _checked(text: Any, name: str) -> str:
-    if not isinstance(text, str):
-        raise UserError(f"{name} must be a str, got {text!r:.80}")
-    if len(text) > MAX_CHARACTERS:
-        raise UserError(f"{name} is over the limit of {MAX_CHARACTERS} characters")
-    return composed(text)
-
-
 def _is_messages(value: Any) -> bool:
     first = value[0] if isinstance(value, list | tuple) and value else None
     return isinstance(first, Mapping) and bool({"role", "from"} & first.keys())
@@ -111,130 +123,8 @@ def _is_messages(value: Any) -> bool:
 
 def _example(number: int, value: Any) -> Example:
     """Of a conversation that ends with an answer, the model is to give that answer."""
-    if _is_messages(value) or (
-        isinstance(value, Mapping) and any(map(_is_messages, value.values()))
-    ):
-        from ssjax._src.prepare.conversations import conversation_of
-
+    if any(map(_is_messages, value.values() if isinstance(value, Mapping) else [value])):
         value = conversation_of(value, f"conversation {number}", answered=False)
     if isinstance(value, Conversation):
-        is_answered = value.messages[-1]["role"] == "assistant"
-        return dataclasses.replace(value, messages=value.messages[: -1 if is_answered else None])
+        return value.first(-1) if value.messages[-1]["role"] == "assistant" else value
     return value if isinstance(value, Mapping) else _checked(value, f"sentence {number}")
-
-
-def _listed(values: Any, *, is_one: bool) -> list[Any]:
-    return list(values) if not is_one and np.iterable(values) else [values]
-
-
-class Reader:
-    """Reads inputs as a run's dataset held them. `data` is the description in its `run.json`."""
-
-    def __init__(self, data: Mapping[str, Any], tokeniser: CheckedTokeniser | None) -> None:
-        self.prompts = Prompts(tokeniser, **data.get("reading", {}))
-        self.kind, self._shape = data["source_kind"], tuple(data["source_shape"])
-        self._tokeniser, self._made_by = tokeniser, (data["backbone"] or {}).get("name")
-        self._network = functools.cache(self._load_network)
-
-    def listed(self, inputs: Any) -> list[Any]:
-        """One input or several, as a list. A model with no source has the one input None."""
-        if self.kind == "none":
-            if inputs is not None:
-                raise UserError("this run's model has no source, so it takes no input")
-            return [None]
-        if inputs is None:
-            raise UserError(f"there is no input; this run takes {self._takes}")
-        if self.kind == "source":
-            is_one = isinstance(inputs, str | Mapping | Conversation) or _is_messages(inputs)
-            return [_example(*each) for each in enumerate(_listed(inputs, is_one=is_one), 1)]
-        is_one = isinstance(inputs, str | bytes) or _is_picture(inputs) or self._fits(inputs)
-        if not is_one and hasattr(inputs, "shape") and np.asarray(inputs).dtype.kind in "fiub":
-            inputs = np.asarray(inputs)
-            first = inputs[0] if inputs.ndim and len(inputs) else None
-            if not (_is_picture(first) or self._fits(first)):
-                self._require_picture(inputs)
-        return _listed(inputs, is_one=is_one)
-
-    def sources(self, inputs: Sequence[Any], backbone: str | None) -> dict[str, Any]:
-        """The fields of a `Split` of a result of `listed`. Pictures are read a batch at a time."""
-        if backbone and self.kind != "features":
-            raise UserError(
-                "--backbone is for runs on features, and this run's source is not features"
-            )
-        if self.kind == "none":
-            return {}
-        if self._tokeniser is not None:
-            if warning := unknown_warning(self._tokeniser, [*map(self.prompts.text, inputs)]):
-                _log.warning(warning)
-            return {"prompts": self.prompts.rows(inputs)}
-
-        def read(items: np.ndarray) -> np.ndarray:
-            distinct, repeats = np.unique(items, return_inverse=True)
-            return self._read([inputs[item] for item in distinct], backbone)[repeats]
-
-        return {"arrays": read}
-
-    def _read(self, inputs: list[Any], backbone: str | None) -> np.ndarray:
-        if self.kind == "image":
-            return np.stack([self._picture(each, self._shape[0]) for each in inputs])
-        if all(map(self._fits, inputs)):
-            features = np.stack([np.reshape(each, self._shape) for each in inputs], dtype="f")
-            if not np.isfinite(features).all():
-                raise UserError("the features hold a value that is not finite")
-            return features
-        if any(map(self._fits, inputs)):
-            raise UserError("some inputs are features and some are not; give one kind in a call")
-        for each in inputs:
-            self._require_picture(each)
-        name = backbone or self._made_by
-        if not name:
-            raise UserError(
-                "the run's features came from a file, so ssjax cannot tell what made them; name "
-                "that model in --backbone, as in --backbone=facebook/dinov2-small"
-            )
-        network = self._network(name)
-        found = network(np.stack([self._picture(each, network.image_size) for each in inputs]))
-        found = found[:, : 1 if self._shape[0] == 1 else None]
-        if found.shape[1:] != self._shape:
-            raise UserError(
-                f"{name} gives features of {found.shape[1:]}, and the run needs {self._shape}"
-            )
-        return found
-
-    def _load_network(self, name: str) -> Any:
-        from ssjax._src.prepare.backbone import load_backbone
-
-        return load_backbone(name, grid=max(math.isqrt(self._shape[0] - 1), 1))
-
-    def _fits(self, value: Any) -> bool:
-        """Whether it is one item's features. A single vector may lack the first axis."""
-        shape = getattr(value, "shape", None)
-        return self.kind == "features" and shape is not None and self._shape in (shape, (1, *shape))
-
-    def _picture(self, value: Any, size: int) -> np.ndarray:
-        from PIL import Image
-
-        from ssjax._src.prepare.images import load_image
-
-        self._require_picture(value)
-        if _is_picture(value):
-            picture = Image.fromarray(np.asarray(value))
-            return np.asarray(picture.resize((size, size), Image.Resampling.BICUBIC))
-        return load_image(os.path.expanduser(value), size)
-
-    def _require_picture(self, value: Any) -> None:
-        if not (isinstance(value, str | os.PathLike) or _is_picture(value)):
-            is_array = hasattr(value, "shape") and hasattr(value, "dtype")
-            found = f"{value.dtype} {list(value.shape)}" if is_array else type(value).__name__
-            raise UserError(f"this run takes {self._takes}; got {found}")
-
-    @property
-    def _takes(self) -> str:
-        pictures = "pictures, as files or as uint8 arrays of [height, width, 3]"
-        features = f"{pictures}, or else features of {list(self._shape)}"
-        return {"source": "sentences", "image": pictures, "features": features}[self.kind]
-
-
-def _is_picture(value: Any) -> bool:
-    shape: tuple[int, ...] = getattr(value, "shape", ())
-    return len(shape) == 3 and shape[2] == 3 and 0 not in shape and value.dtype == np.uint8

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import logging
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,12 +15,14 @@ from ssjax._src import files, sharding
 from ssjax._src.core.decoder import Decoder, PackedDecoder, Specials
 from ssjax._src.core.soundness import nan_unless, require_count
 from ssjax._src.data.corpus import Split
+from ssjax._src.data.prompts import Prompts
 from ssjax._src.data.rows import Rows
-from ssjax._src.data.tokenisers import CheckedTokeniser, stored_tokenisers, unit_of, unknown_warning
+from ssjax._src.data.tokenisers import stored_tokenisers
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.evaluation.evaluator import Evaluator, evaluate
 from ssjax._src.evaluation.export import export
-from ssjax._src.evaluation.inputs import Reader, checked_texts
+from ssjax._src.evaluation.inputs import Prefixes, TextInputs, checked_texts
+from ssjax._src.evaluation.pictures import PictureInputs
 from ssjax._src.evaluation.published import as_dataset
 from ssjax._src.inference.decoding import Decoding
 from ssjax._src.inference.outputs import outputs
@@ -27,6 +30,7 @@ from ssjax._src.inference.programs import losses
 from ssjax._src.inference.runner import Runner
 from ssjax._src.inference.wrappers import Wrapper
 from ssjax._src.measures.likelihood import MOST_UNPREDICTED
+from ssjax._src.prepare.conversations import read_conversations
 from ssjax._src.runs.folder import RunFolder
 
 _log = logging.getLogger("ssjax")
@@ -49,6 +53,13 @@ def load(
         raise UserError(f"step={step!r}: give best, latest or a number")
     folder = RunFolder(workdir, trust_code, None if base is None else os.fspath(base))
     return Run(folder, folder.find_step(str(step)))
+
+
+def inputs_of(run: "Run", arguments: Sequence[str], chats: str | None) -> list[Any]:
+    """What a command line gives: `arguments`, or the conversations in the file `chats`."""
+    if not chats:
+        return run._reader.from_arguments(arguments)
+    return read_conversations(chats, answered=False)
 
 
 class Run:
@@ -76,8 +87,10 @@ class Run:
         self._mesh = sharding.nearest_mesh(self.config.mesh.fsdp)
         self.source_kind = data["source_kind"]
         self._model = folder.model(step, self._mesh)
-        self.tokeniser, self._source_tokeniser = stored_tokenisers(self.config, data)
-        self._reader = Reader(data, self._source_tokeniser)
+        self.tokeniser, source = stored_tokenisers(self.config, data)
+        prompts = source and Prompts(source, **data.get("reading", {}))
+        has_arrays = data["source_shape"] and not source
+        self._reader = PictureInputs(data) if has_arrays else TextInputs(prompts)
 
     def __repr__(self) -> str:
         return f"Run({str(self._folder.path)!r}, step={self.step})"
@@ -164,7 +177,7 @@ class Run:
         prefixes = None
         if inputs is not None and self.source_kind == "none" and self._folder.config.data.path:
             inputs = checked_texts(inputs, "prefix")
-            prefixes = _Prefixes(self.tokeniser, inputs, decoding.max_length or self._fitting)
+            prefixes = Prefixes(self.tokeniser, inputs, decoding.max_length or self._fitting)
         else:
             inputs = self._reader.listed(inputs)
         items = np.arange(len(inputs)).repeat(samples or 1)
@@ -209,10 +222,8 @@ class Run:
             return np.zeros(0)
         runner = self._runner(inputs, backbone, len(texts), None, options)
         items = np.arange(len(texts)) % len(inputs)
-        if self._reader.prompts.chat:
-            prompts, rows = self._reader.prompts.answered(
-                [inputs[i] for i in items], texts, self.tokeniser
-            )
+        if (chat := self._reader.prompts) and chat.chat:
+            prompts, rows = chat.answered([inputs[i] for i in items], texts, self.tokeniser)
             split, items = dataclasses.replace(runner.split, prompts=prompts), np.arange(len(texts))
             runner = dataclasses.replace(runner, split=split)
         else:
@@ -273,7 +284,8 @@ class Run:
         A pretrained model is written as a folder that `transformers` opens. An earlier export of
         another model is replaced only with `overwrite`.
         """
-        tokenisers = {"target": self.tokeniser, "source": self._source_tokeniser}
+        prompts = self._reader.prompts
+        tokenisers = {"target": self.tokeniser, "source": prompts and prompts.tokeniser}
         place = files.absolute(out)
         return export(self._folder, self.step, self._model, tokenisers, place, overwrite=overwrite)
 
@@ -300,29 +312,6 @@ class Run:
         )
         size = min((wrapper or Wrapper()).batch_size(config.eval.batch_size), rows)
         return Runner(mesh=self._mesh, split=split, seed=seed, batch_size=size)
-
-
-class _Prefixes:
-    """The beginnings of texts that are to be continued, and their ids as `rows`."""
-
-    def __init__(self, tokeniser: CheckedTokeniser, texts: list[str], length: int) -> None:
-        unit, self._tokeniser = unit_of(tokeniser), tokeniser
-        # Elsewhere a space belongs to the token after it, and no model has seen one on its own.
-        self._texts = [text if unit == "characters" else text.rstrip(" ") for text in texts]
-        self.rows = Rows.of(map(tokeniser.encode, self._texts), tokeniser.pad)
-        for number in np.flatnonzero(self.rows.lengths >= length)[:1]:
-            raise UserError(
-                f"prefix {number + 1} has {self.rows.lengths[number]:,} {unit}, and outputs "
-                f"stop at {length:,}; shorten it, or raise max_length"
-            )
-        if warning := unknown_warning(tokeniser, self._texts, "prefix"):
-            _log.warning(warning)
-
-    def text(self, number: int, output: list[int]) -> str:
-        """The prefix as it was written, even where it has no tokens, and then what follows it."""
-        begun = self._tokeniser.decode([*self.rows.row(number), self._tokeniser.end])
-        whole = self._tokeniser.decode(output)
-        return self._texts[number] + whole[len(begun) :] if whole.startswith(begun) else whole
 
 
 def _limited(decoder: Decoder, length: int) -> Decoder:
