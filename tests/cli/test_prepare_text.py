@@ -7,9 +7,9 @@ import pytest
 import tensorflow_datasets as tfds
 
 from ssjax._src.data.prepared import open_prepared
-from ssjax._src.prepare.captions import read_plain_text, read_references
 from ssjax._src.prepare.readers.columns import Layout
-from tests.prepare.samples import run, table, write
+from ssjax._src.prepare.results import read_references
+from tests.prepare.samples import examples, run, table, write
 
 TEXTS = ['[[Aside]] "Hush", she says; no.', "Text, comment, and more", "un soufflé", "42"]
 LINES = "".join(f"{text}\n" for text in TEXTS)
@@ -43,8 +43,8 @@ def by_split(folder="out"):
 
 @pytest.mark.parametrize("name", FORMS)
 def test_lines_records_and_tables_give_one_text_an_item(here, name):
-    items = read_plain_text(write(here / name, FORMS[name]), Layout())
-    assert [item.captions for item in items] == [[text] for text in TEXTS]
+    items = examples(write(here / name, FORMS[name]), text=True)
+    assert [item.targets for item in items] == [[text] for text in TEXTS]
 
 
 @pytest.mark.parametrize(
@@ -56,8 +56,8 @@ def test_lines_records_and_tables_give_one_text_an_item(here, name):
     ],
 )
 def test_a_flag_names_the_column_of_plain_text(here, rows, column):
-    items = read_plain_text(write(here / "f", table(rows)), Layout(caption_column=column))
-    assert [item.captions for item in items] == [[text] for text in TEXTS]
+    items = examples(write(here / "f", table(rows)), text=True, target_column=column)
+    assert [item.targets for item in items] == [[text] for text in TEXTS]
 
 
 @pytest.mark.parametrize(
@@ -111,10 +111,9 @@ def test_plain_text_takes_its_splits_from_a_column_or_from_one_file_each(here):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("t.csv", "a,b\n1,2\n", "name the columns with --caption_column"),
-        ("t.jsonl", '{"body": "a"}\n', "cannot tell the caption among 'body'"),
+        ("t.csv", "a,b\n1,2\n", "name the columns with --target_column"),
+        ("t.jsonl", '{"body": "a"}\n', "cannot tell the text among 'body'"),
         ("t.csv", "text\n", "holds no text"),
-        ("t", "a" * 10_001, "the limit is 10,000"),
     ],
 )
 def test_text_that_cannot_be_told_is_refused(here, name, content, message):
@@ -123,13 +122,13 @@ def test_text_that_cannot_be_told_is_refused(here, name, content, message):
 
 def test_a_completion_with_no_prompt_is_not_taken_for_a_missing_text(here):
     path = write(here / "f", '{"text": "one", "completion": "a"}\n{"completion": "b"}\n')
-    assert [item.captions for item in read_plain_text(path, Layout())] == [["one"], [""]]
+    assert [item.targets for item in examples(path, text=True)] == [["one"], [""]]
 
 
 def test_prompts_and_plain_text_cannot_be_mixed(here):
     write(here / "a", '{"prompt": "one", "completion": "eins"}')
     outcome = run("prepare", text="a", val_text=write(here / "b", "zwei"), out="out")
-    assert "some files have prompts and some do not" in outcome.refusal
+    assert "some rows have prompts and some do not" in outcome.refusal
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,9 @@ import sacrebleu
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ssjax._src.prepare.captions import References
 from ssjax._src.prepare.items import Item
 from ssjax._src.prepare.readers.columns import Layout
-from ssjax._src.prepare.results import Reading, read_results, read_systems
+from ssjax._src.prepare.results import Reading, References, read_results, read_systems
 from tests.prepare import samples
 from tests.prepare.samples import run, write
 
@@ -246,7 +245,9 @@ def test_rows_in_another_order_are_not_paired_by_their_place(score):
 
 def test_answers_to_different_instructions_are_not_references_of_one_input(score):
     references = "instruction,input,output\nplural,cat,cats\nlength,cat,3\n"
-    assert "'instruction'" in score("cats", "--translation", references=references).refusal
+    assert score("cats\n4", "--translation", references=references).result["exact_match"] == 1 / 2
+    outcome = score("cats", "--translation", "--source_column=input", references=references)
+    assert "'instruction'" in outcome.refusal
 
 
 def test_columns_with_other_names_are_refused_until_they_are_named(score):

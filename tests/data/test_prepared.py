@@ -80,7 +80,7 @@ def test_tfds_reads_every_kind_without_tensorflow_or_a_connection(tmp_path):
     ("name", "change", "message"),
     [
         ("ssjax.json", lambda data: data[:-9], "ssjax.json is damaged"),
-        ("ssjax.json", lambda data: data.replace(b'version": 1', b'version": 2'), "version 2"),
+        ("ssjax.json", lambda data: data.replace(b'version": 2', b'version": 3'), "version 3"),
         ("texts-train.json", lambda data: data.replace(b"no.", b"No."), "has changed"),
         ("ssjax-train.*", lambda data: data[:-1], "is not whole"),
         ("ssjax-train.*", lambda data: data.replace(FEATURES[1].tobytes(), bytes(12)), "damaged"),
@@ -108,7 +108,8 @@ def _replace_arrays(folder, other, split="train", other_split="train"):
 
 def _forget_checksums(folder):
     manifest = json.loads((folder / "ssjax.json").read_text())
-    manifest.pop("checksums", None)
+    manifest["format_version"] = 1
+    del manifest["checksums"]
     (folder / "ssjax.json").write_text(json.dumps(manifest))
 
 

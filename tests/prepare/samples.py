@@ -11,6 +11,8 @@ from PIL import Image
 
 from ssjax._src.cli.main import execute
 from ssjax._src.data.prepared import open_prepared
+from ssjax._src.prepare.examples import read_examples
+from ssjax._src.prepare.readers.columns import Layout
 
 CAPTIONS = {
     "x.jpg": ["A tall, thin heron waits by the weir .", 'A bird stands on a "no fishing" post .'],
@@ -143,6 +145,10 @@ def run(command, *arguments, **flags):
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = execute([command, *arguments, *(f"--{k}={v}" for k, v in flags.items())])
     return Outcome(status, out.getvalue(), err.getvalue())
+
+
+def examples(path, **layout):
+    return list(read_examples(str(path), Layout(**layout)))
 
 
 def ids_by_split(folder):

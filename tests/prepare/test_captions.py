@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ssjax._src.errors import UserError
-from ssjax._src.prepare.captions import read_captions, read_references
 from ssjax._src.prepare.readers.columns import Layout
-from ssjax._src.prepare.readers.parallel import read_aligned
+from ssjax._src.prepare.readers.text import read_aligned
+from ssjax._src.prepare.results import read_references
 from tests.prepare import samples
 from tests.prepare.samples import CAPTIONS, as_csv, rows_of, table, write
 
@@ -27,12 +27,12 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def items(folder):
     # The name says nothing, since a file is recognised by its content.
-    return lambda content, **layout: read_captions(write(folder / "f", content), Layout(**layout))
+    return lambda content, **layout: samples.examples(write(folder / "f", content), **layout)
 
 
 @pytest.fixture(scope="module")
 def read(items):
-    return lambda content, **layout: {i.id: i.captions for i in items(content, **layout)}
+    return lambda content, **layout: {i.id: i.targets for i in items(content, **layout)}
 
 
 def _chat(answer):
@@ -116,7 +116,7 @@ def test_ids_that_pandas_wrote_as_floats_are_whole_numbers(items):
     (item,) = items("file_name,image_id,caption\nx.jpg,1007.0,a cat\n")
     assert (item.id, item.number) == ("x.jpg", 1007)
     (item,) = items("image_id,caption\n1007.0,a cat\n1007,a pet\n")
-    assert (item.id, item.captions) == ("1007", ["a cat", "a pet"])
+    assert (item.id, item.targets) == ("1007", ["a cat", "a pet"])
 
 
 def test_leading_rows_with_an_unknown_extension_are_not_a_title(read):
@@ -132,16 +132,16 @@ def test_every_row_above_a_table_is_named_in_a_warning(read, caplog):
 def test_a_column_flag_takes_a_path(read):
     entries = [{"file": {"name": name}, "turns": _chat(text)} for name, text in ROWS]
     for path in ("turns[-1].value", "turns[?from=='gpt'].value"):
-        assert read(json.dumps(entries), id_column="file.name", caption_column=path) == CAPTIONS
+        assert read(json.dumps(entries), id_column="file.name", target_column=path) == CAPTIONS
     with pytest.raises(UserError, match="neither a name nor a path"):
-        read(json.dumps(entries), id_column="file.name", caption_column="turns[.value")
+        read(json.dumps(entries), id_column="file.name", target_column="turns[.value")
 
 
 def test_a_path_chooses_among_several_lists_of_records(read):
     text = json.dumps({key: [{"image": "x.jpg", "text": key}] for key in ("old", "new")})
     with pytest.raises(UserError, match=r"--caption_column='old\[\].FIELD'"):
         read(text)
-    assert read(text, caption_column="new[].text") == {"x.jpg": ["new"]}
+    assert read(text, target_column="new[].text") == {"x.jpg": ["new"]}
 
 
 def test_flagged_references_are_left_out_with_a_warning(folder, caplog):
@@ -149,7 +149,7 @@ def test_flagged_references_are_left_out_with_a_warning(folder, caplog):
     for index, flag in {1: "is_rejected", 4: "is_precanned", 5: "is_rejected"}.items():
         coco["annotations"][index][flag] = True
     coco["annotations"][0]["is_rejected"] = False
-    references = read_references(write(folder / "f", json.dumps(coco)))
+    references = read_references(write(folder / "f", json.dumps(coco)), Layout())
     assert dict(references) == {"x.jpg": CAPTIONS["x.jpg"][:1], "y.jpg": CAPTIONS["y.jpg"]}
     assert "skipped 3 caption(s), flagged" in caplog.text
     results = json.dumps([{"image_id": n, "caption": "a bird"} for n in (100, 101, 102)])
@@ -167,7 +167,9 @@ def test_parquet_is_read_within_the_limit_and_refused_when_damaged(read, monkeyp
         read(data[:-9])
     monkeypatch.setattr("ssjax._src.prepare.readers.text.MAX_EXPANDED", 10_000)
     sink = pyarrow.BufferOutputStream()
-    pyarrow.parquet.write_table(pyarrow.table({"image": ["x.jpg"] * 9999}), sink)
+    pyarrow.parquet.write_table(
+        pyarrow.table({"image": ["x.jpg"] * 9999, "text": ["a"] * 9999}), sink
+    )
     with pytest.raises(UserError, match="expands past the limit"):
         read(sink.getvalue().to_pybytes())
 
@@ -181,8 +183,8 @@ def test_ambiguous_columns_are_refused_until_a_flag_chooses(read):
     text = "image,caption,description\nx.jpg,short,long\n"
     with pytest.raises(UserError, match="--caption_column"):
         read(text)
-    assert read(text, caption_column="description") == {"x.jpg": ["long"]}
-    assert read(text, caption_column="2") == {"x.jpg": ["short"]}
+    assert read(text, target_column="description") == {"x.jpg": ["long"]}
+    assert read(text, target_column="2") == {"x.jpg": ["short"]}
 
 
 def test_another_encoding_is_refused_until_it_is_named(read):
@@ -283,13 +285,13 @@ def test_kaggle_files_round_trip(read, captions):
 @given(pairs=st.dictionaries(_texts(""), _texts(""), min_size=1, max_size=4))
 def test_a_table_of_sentence_pairs_round_trips(items, pairs):
     found = items(table([("source", "target"), *pairs.items()]), pairs=True)
-    assert {item.source: item.captions for item in found} == {s: [t] for s, t in pairs.items()}
+    assert {item.source: item.targets for item in found} == {s: [t] for s, t in pairs.items()}
 
 
 @given(pairs=st.lists(st.tuples(_texts("\n"), _texts("\n")), min_size=1, max_size=4))
 def test_line_aligned_files_round_trip(folder, pairs):
     paths = [write(folder / str(i), "".join(f"{p[i]}\n" for p in pairs)) for i in (0, 1)]
-    assert [(item.source, *item.captions) for item in read_aligned(*paths, None)] == pairs
+    assert [(item.source, *item.targets) for item in read_aligned(*paths, None)] == pairs
 
 
 @given(text=st.text(st.sampled_from(list('",;|\t\n{}[]: a1#')), max_size=20), at=st.integers(0, 99))

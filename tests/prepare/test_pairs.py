@@ -10,19 +10,17 @@ import pytest
 
 from ssjax._src.errors import UserError
 from ssjax._src.evaluation.inputs import Reader
-from ssjax._src.prepare.captions import read_captions, read_plain_text
-from ssjax._src.prepare.readers.columns import Layout
-from tests.prepare.samples import table, write
+from tests.prepare.samples import examples, table, write
 
-BY_NUMBER = {"id_column": "1", "caption_column": "2"}
+BY_NUMBER = {"id_column": "1", "target_column": "2"}
 
 
 @pytest.fixture
 def pairs(tmp_path):
     def pairs(content, **layout):
         content = json.dumps(content) if isinstance(content, list) else content
-        items = read_captions(write(tmp_path / "f", content), Layout(pairs=True, **layout))
-        return {item.source: item.captions for item in items}
+        items = examples(write(tmp_path / "f", content), pairs=True, **layout)
+        return {item.source: item.targets for item in items}
 
     return pairs
 
@@ -31,8 +29,8 @@ def pairs(tmp_path):
 def texts(tmp_path):
     def texts(content, **layout):
         content = json.dumps(content) if isinstance(content, list) else content
-        items = read_plain_text(write(tmp_path / "f.txt", content), Layout(**layout))
-        return [text for item in items for text in item.captions]
+        items = examples(write(tmp_path / "f.txt", content), text=True, **layout)
+        return [text for item in items for text in item.targets]
 
     return texts
 
@@ -56,7 +54,7 @@ def test_a_new_input_reaches_the_tokeniser_as_written(monkeypatch):
 @pytest.mark.parametrize(
     ("column", "others", "layout"),
     [
-        ("instruction", {"input": "mouse"}, {}),
+        ("instruction", {"input": "mouse"}, {"id_column": "input"}),
         ("input", {"instruction": "Plural?"}, {"id_column": "instruction"}),
         ("context", {"q": "Who?"}, {"id_column": "q"}),
         ("prompt", {"source": "a web site"}, {}),
@@ -102,28 +100,18 @@ TALK = ("Is it far?", "A mile.", "Uphill?", "Yes.")
 SHARE_GPT = _turns(*TALK, keys=("from", "value"), roles=("human", "gpt"))
 
 
-@pytest.mark.parametrize(
-    ("record", "layout"),
-    [
-        ({"messages": _turns(*TALK)}, {}),
-        ({"source": "forum", "conversations": SHARE_GPT[:2]}, {}),
-        ({"conversations": SHARE_GPT}, {"id_column": "conversations[0].value"}),
-        ({"prompt": _turns(*TALK)[:1], "completion": _turns(*TALK)[1:2]}, {}),
-        ({"m": _turns(*TALK)}, {"id_column": "m[0].content", "caption_column": "m[-1].content"}),
-        ({"m": _turns(*TALK)}, {"id_column": "m[2].content", "caption_column": "m[3].content"}),
-        ({"m": _turns(*TALK)}, {"id_column": "m[0].content", "caption_column": "m[1::2].content"}),
-    ],
-)
-def test_a_conversation_is_refused_with_flags_that_read_its_first_exchange(pairs, record, layout):
-    with pytest.raises(UserError, match="is a conversation") as refusal:
-        pairs([record], **layout)
-    source, caption = (part.split("'")[0] for part in str(refusal.value).split("_column='")[1:])
-    assert pairs([record], id_column=source, caption_column=caption) == {TALK[0]: [TALK[1]]}
+@pytest.mark.parametrize("paths", [("0", "-1"), ("2", "3"), ("0", "1::2")])
+def test_paths_take_no_answer_without_the_turns_before_it(pairs, paths):
+    records = [{"m": _turns(*TALK)}]
+    with pytest.raises(UserError, match=r"is a conversation.*--chats"):
+        pairs(records, id_column=f"m[{paths[0]}].content", target_column=f"m[{paths[1]}].content")
+    first = pairs(records, id_column="m[0].content", target_column="m[1].content")
+    assert first == {TALK[0]: [TALK[1]]}
 
 
 def test_a_system_turn_is_not_dropped_unasked(pairs):
     records = [{"m": [{"role": "system", "content": "Be brief."}, *_turns(*TALK[:2])]}]
-    layout = {"id_column": "m[1].content", "caption_column": "m[2].content"}
+    layout = {"id_column": "m[1].content", "target_column": "m[2].content"}
     with pytest.raises(UserError, match="--ignore_columns=system"):
         pairs(records, **layout)
     assert pairs(records, ignored=("system",), **layout) == {TALK[0]: [TALK[1]]}
@@ -131,9 +119,10 @@ def test_a_system_turn_is_not_dropped_unasked(pairs):
 
 def test_later_answers_are_neither_captions_nor_plain_text(tmp_path, texts):
     records = json.dumps([{"image": "x.jpg", "conversations": SHARE_GPT}])
-    for read in (texts, lambda content: read_captions(write(tmp_path / "f", content))):
-        with pytest.raises(UserError, match=r"--caption_column='conversations\[1\].value'"):
-            read(records)
+    with pytest.raises(UserError, match=r"--caption_column='conversations\[1\].value'"):
+        examples(write(tmp_path / "f", records))
+    with pytest.raises(UserError, match="give --chats"):
+        texts(records)
 
 
 def test_a_list_in_a_cell_is_one_text_unless_the_column_is_of_references(pairs, texts):

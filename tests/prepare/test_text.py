@@ -1,5 +1,6 @@
 import bz2
 import gzip
+import json
 import lzma
 import os
 
@@ -8,11 +9,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ssjax._src.errors import UserError
-from ssjax._src.prepare.captions import read_captions
 from ssjax._src.prepare.readers import text
-from ssjax._src.prepare.readers.text import read_bytes, read_text
+from ssjax._src.prepare.readers.text import InputFile, read_lines
 from tests.prepare import samples
 from tests.prepare.samples import CAPTIONS, write
+
+
+def read_text(path, encoding=None):
+    return "".join(InputFile(path, encoding).blocks)
+
+
+@pytest.fixture(scope="module")
+def decode(tmp_path_factory):
+    path = tmp_path_factory.mktemp("text") / "f"
+    return lambda data, encoding=None: read_text(write(path, data), encoding)
 
 
 @pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, bytes])
@@ -20,7 +30,7 @@ from tests.prepare.samples import CAPTIONS, write
 def test_compression_is_told_by_content_and_not_by_name(tmp_path, compress, name):
     for form in (samples.as_csv, samples.as_coco):
         path = write(tmp_path / name, compress(form(CAPTIONS).encode("utf-16")))
-        assert {item.id: item.captions for item in read_captions(path)} == CAPTIONS
+        assert {item.id: item.targets for item in samples.examples(path)} == CAPTIONS
 
 
 @pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
@@ -38,59 +48,65 @@ def test_a_pipe_is_read():
     os.close(reading)
 
 
-def test_a_line_may_have_16_mebibytes_and_no_more(tmp_path):
-    longest = b"first\n" + b"a" * 2**24
-    assert read_bytes(write(tmp_path / "f", longest + b"\n")) == longest + b"\n"
-    with pytest.raises(UserError, match="line 2: the limit is 16,777,216 bytes"):
-        read_bytes(write(tmp_path / "f", longest + b"a\n"))
+@pytest.mark.parametrize("end", ["\n", "\r"])
+def test_a_line_past_the_limit_is_refused_by_its_number(decode, monkeypatch, end):
+    monkeypatch.setattr(text, "_BLOCK", 16)
+    monkeypatch.setattr(text, "MAX_LINE", 64)
+    assert decode(f"a cat{end}" * 99) == "a cat\n" * 99
+    with pytest.raises(UserError, match="line 2: the limit is 64 characters"):
+        decode(f"first{end}" + "a" * 99)
 
 
-def test_carriage_returns_end_lines_for_the_limit_too(tmp_path):
-    content = b"a cat\r" * 2**22
-    assert read_bytes(write(tmp_path / "f", content)) == content
-
-
-def test_a_line_of_json_has_a_limit_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "MAX_JSON_LINE", 2**25)
-    assert len(read_bytes(write(tmp_path / "f", b"[" + b" " * 2**24))) == 2**24 + 1
-    with pytest.raises(UserError, match="line 1: the limit is 33,554,432 bytes"):
-        read_bytes(write(tmp_path / "f", b"[" + b" " * 2**25))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_block_may_end_anywhere(tmp_path, monkeypatch, encoding, end):
+    lines = ["é", "", "猫 and a longer line than a block", "\U0001f600" * 9, "last"]
+    path = write(tmp_path / "f", end.join(lines).encode(encoding))
+    records = [{"text": line} for line in lines if line]
+    forms = [json.dumps(records, indent=1), "\n".join(map(json.dumps, records))]
+    for size in range(10, 19):
+        monkeypatch.setattr(text, "_BLOCK", size)
+        assert read_lines(path) == lines
+        for form in forms:
+            items = samples.examples(write(tmp_path / "j", form), text=True, target_column="text")
+            assert [{"text": item.targets[0]} for item in items] == records
 
 
 def test_reading_stops_once_a_file_has_expanded_past_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "MAX_EXPANDED", 2**20)
+    monkeypatch.setattr(text, "_BLOCK", 2**16)
     # The file is cut short, which a reader that went on to its end would report instead.
     path = write(tmp_path / "f", gzip.compress(b"\n" * 2**24)[:-99])
     with pytest.raises(UserError, match="expands past the limit of 1,048,576 bytes"):
-        read_bytes(path)
-    assert len(read_bytes(write(tmp_path / "f", b"\n" * 2**21))) == 2**21
+        read_text(path)
+    assert len(read_text(write(tmp_path / "f", b"a\n" * 2**20))) == 2**21
 
 
 @given(
     line=st.text(samples.LETTERS),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
 )
-def test_unicode_is_never_taken_for_another_encoding(line, encoding):
-    assert text.decode(f"a{line}\n".encode(encoding), "f", None) == f"a{line}\n"
+def test_unicode_is_never_taken_for_another_encoding(decode, line, encoding):
+    assert decode(f"a{line}\n".encode(encoding)) == f"a{line}\n"
 
 
-def test_one_western_letter_at_the_end_of_a_long_file_is_read_with_a_warning(caplog):
+def test_one_western_letter_at_the_end_of_a_long_file_is_read_with_a_warning(decode, caplog):
     content = "a plain line\n" * 20_000 + "soufflé\n"
-    assert text.decode(content.encode("cp1252"), "f", None) == content
+    assert decode(content.encode("cp1252")) == content
     assert "--encoding" in caplog.text
 
 
 @pytest.mark.parametrize("start", ["BMX riders", "ID3,caption", "GIF89a", "MZ", "%PDF-"])
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le", "utf-16-be"])
-def test_text_that_begins_as_a_binary_format_does_is_still_text(start, encoding):
+def test_text_that_begins_as_a_binary_format_does_is_still_text(decode, start, encoding):
     content = f"{start} at a café\nanother line\n"
-    assert text.decode(content.encode(encoding), "f", None) == content
+    assert decode(content.encode(encoding)) == content
 
 
-def test_a_byte_order_mark_overrides_the_named_encoding():
-    assert text.decode("Собака\n".encode("utf-8-sig"), "f", "cp1251") == "Собака\n"
+def test_a_byte_order_mark_overrides_the_named_encoding(decode):
+    assert decode("Собака\n".encode("utf-8-sig"), "cp1251") == "Собака\n"
 
 
-def test_utf_8_with_a_stray_byte_is_refused():
+def test_utf_8_with_a_stray_byte_is_refused(decode):
     with pytest.raises(UserError, match="--encoding"):
-        text.decode("un soufflé à l'été\n".encode() * 9 + b"caf\xe9\n", "f", None)
+        decode("un soufflé à l'été\n".encode() * 9 + b"caf\xe9\n")

@@ -1,4 +1,4 @@
-"""Turns captions, pictures, parallel or plain text, or a TFDS dataset into a dataset to train on.
+"""Turns captions and pictures, pairs, conversations or plain text into a dataset to train on.
 
   ssjax prepare --captions=captions.json --images=pictures --out=data/mine
   ssjax prepare --captions=captions.csv --images=pictures --backbone=facebook/dinov2-small --out=DIR
@@ -7,31 +7,35 @@
   ssjax prepare --source=train.en --target=train.de --val_source=val.en --val_target=val.de \\
       --out=DIR
   ssjax prepare --pairs=train.csv --val_pairs=val.csv --out=DIR
+  ssjax prepare --chats=conversations.jsonl --out=DIR
   ssjax prepare --text=sentences.txt.gz --out=DIR
+  ssjax prepare --text=books --documents=files --out=DIR
+  ssjax prepare --dataset=OWNER/NAME --out=DIR
 
-Prints the number of examples and captions in each split, and of captions skipped. A training
-example that is also held out is left out of training, and counted.
+Prints the number of examples and targets (`captions`) in each split, and of targets skipped. A
+training example that is also held out is left out of training, and counted.
 """
 
 from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from absl import flags as absl_flags
 
 from ssjax._src.cli import scoring
-from ssjax._src.errors import UserError
+from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.prepare.items import SPLITS, Item, merge
 
 if TYPE_CHECKING:
     from ssjax._src.prepare.preparation import Pictures, PictureStore
     from ssjax._src.prepare.readers.columns import Layout
 
-_INPUTS = ("captions", "pairs", "source", "text", "tfds")
-_TABLES = ("captions", "pairs", "text")
+_TABLES = ("captions", "pairs", "chats", "text")
+_INPUTS = (*_TABLES, "source", "dataset", "tfds")
+_READING = ("source_column", "target_column", "prompt_columns", "documents")
 # A flag on the left has no effect without one of the flags on the right.
 _NEEDS = {
     **{f"{s}_{name}": (name,) for s in ("val", "test") for name in _TABLES},
@@ -42,12 +46,12 @@ _NEEDS = {
     "grid": ("backbone",),
     "data_dir": ("tfds",),
     "image_column": ("tfds",),
-    "source_column": ("pairs", "tfds"),
-    "caption_column": (*_TABLES, "tfds"),
-    "split_column": _TABLES,
+    "source_column": ("pairs", "chats", "dataset", "tfds"),
+    "prompt_columns": ("pairs", "dataset", "tfds"),
+    **dict.fromkeys(("target_column", "ignore_columns"), (*_TABLES, "dataset", "tfds")),
+    **dict.fromkeys(("split_column", "keep_rejected"), (*_TABLES, "dataset")),
     "separator": _TABLES,
-    "ignore_columns": (*_TABLES, "tfds"),
-    "lines": ("text",),
+    **dict.fromkeys(("lines", "documents"), ("text",)),
 }
 _CONFLICTS = (
     ("features", "images"),
@@ -55,7 +59,6 @@ _CONFLICTS = (
     ("features", "image_size"),
     ("backbone", "image_size"),
     ("id_column", "source_column"),
-    *(("lines", name) for name in ("caption_column", "split_column", "separator")),
 )
 
 
@@ -91,9 +94,11 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     text("source", "Source sentences, one a line.")
     text("target", "Their outputs, line for line.")
     text("pairs", "A table or records of source sentences and their outputs.")
-    text("text", "Plain text with no source: lines, JSON lines, or a table's column.")
+    text("chats", "Conversations, as `messages`, in ShareGPT's form, or as prompt and completion.")
+    text("text", "Plain text with no source: a text file or a folder of them, records, or a table.")
+    text("dataset", "A dataset of text on the Hugging Face Hub: OWNER/NAME[:CONFIG].")
     for split in ("val", "test"):
-        for name in ("captions", "source", "target", "pairs", "text"):
+        for name in (*_TABLES, "source", "target"):
             text(f"{split}_{name}", f"As --{name}, for the {split} split.")
         absl_flags.DEFINE_float(
             f"{split}_share",
@@ -110,29 +115,50 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     )
     absl_flags.DEFINE_bool("keep_overlap", None, description, flag_values=flags)
     text("id_column", "The picture's column: a name, a number from 1, or a path such as a[0].b.")
-    text("caption_column", "The column or field of the captions, outputs or plain text.")
-    text("source_column", "The column or field of the source sentences.")
     text("split_column", "The column that says train, val or test.")
     text("image_column", "The field of the pictures in a TFDS dataset.")
+    description = (
+        "Train on targets that the file flags as bad, as by `label: false` or `weight: 0`."
+    )
+    absl_flags.DEFINE_bool("keep_rejected", False, description, flag_values=flags)
+    define_reading_flags(flags)
+
+
+def define_reading_flags(flags: absl_flags.FlagValues) -> None:
+    """The flags that say how a file of text, pairs or conversations is read."""
+    for name, what in {"source": "sources", "target": "outputs, plain text or captions"}.items():
+        description = f"The column of the {what}: a name, a number from 1, or a path."
+        absl_flags.DEFINE_string(f"{name}_column", None, description, flag_values=flags)
+    absl_flags.DEFINE_alias("caption_column", "target_column", flag_values=flags)
+    description = "Columns that data.prompt will put beside the source. They tell examples apart."
+    absl_flags.DEFINE_list("prompt_columns", [], description, flag_values=flags)
+    description = "What one text is. By default a line for `prepare`, and a file for `evaluate`."
+    units = ["lines", "paragraphs", "files"]
+    absl_flags.DEFINE_enum("documents", None, units, description, flag_values=flags)
     scoring.define_tables(flags)
+
+
+def reading_options(flags: absl_flags.FlagValues) -> dict[str, Any]:
+    """Those flags of `define_reading_flags` that were given, by name."""
+    options = {name: flags[name].value for name in _READING} | scoring.tables(flags)
+    options["ignore_columns"] = options.pop("ignored")
+    return {name: value for name, value in options.items() if value}
 
 
 def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     _check(flags)
     from ssjax._src.prepare import preparation, staging
-    from ssjax._src.prepare.readers.columns import Layout
+    from ssjax._src.prepare.readers.columns import layout_of
     from ssjax._src.prepare.readers.folders import PictureFolders
     from ssjax._src.prepare.readers.npz import FeatureFile
 
     staging.check_destination(flags.out, overwrite=flags.overwrite)
-    layout = Layout(
-        flags.id_column or flags.source_column,
-        flags.caption_column,
-        flags.split_column,
-        pairs=bool(flags.pairs or flags.source_column),
-        **scoring.tables(flags),
-    )
+    has_sources = flags.dataset or flags.source_column or flags.prompt_columns
+    kind = next((n for n in _TABLES if flags[n].value), "pairs" if has_sources else "captions")
+    own = {name: getattr(flags, name) for name in ("id_column", "split_column", "keep_rejected")}
+    layout = layout_of(kind, **own, **reading_options(flags))
     given: FeatureFile | Pictures | None = FeatureFile(flags.features) if flags.features else None
+    items: Iterable[Item]
     if flags.tfds:
         from ssjax._src.prepare.readers.tfds import TfdsDataset
 
@@ -142,16 +168,20 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         elif given or flags.backbone or flags["image_size"].present:
             raise UserError(f"{flags.tfds} is read as text, so it takes no picture flags")
         items = dataset.items()
+    elif flags.dataset:
+        from ssjax._src.prepare.hub import read_dataset
+
+        items = read_dataset(flags.dataset, layout)
+    elif flags.captions:
+        beside = map(_beside, _files(flags, "captions").values())
+        folders = flags.images or [folder for folder in beside if os.path.isdir(folder)]
+        given = given or _pictures(flags, PictureFolders(folders))
+        items = merge(_read_files(flags, kind, layout))
     else:
-        if flags.captions and given is None:
-            beside = map(_beside, _files(flags, "captions").values())
-            folders = flags.images or [folder for folder in beside if os.path.isdir(folder)]
-            given = _pictures(flags, PictureFolders(folders))
-        items = _read_files(flags, layout)
-    _apply_lists(flags, items)
+        items = _read_files(flags, "source" if flags.source else kind, layout)
     shares = {split: flags[f"{split}_share"].value for split in ("val", "test")}
     counts = preparation.prepare(
-        items,
+        _with_lists(flags, items),
         given,
         flags.out,
         shares={split: share for split, share in shares.items() if share is not None},
@@ -159,6 +189,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         overwrite=flags.overwrite,
         subset=flags.subset,
         keep_overlap=flags.keep_overlap,
+        prompt_columns=layout.prompt_columns,
     )
     print(json.dumps(counts))
 
@@ -167,16 +198,14 @@ def _check(flags: absl_flags.FlagValues) -> None:
     present = {name for name in flags if flags[name].present}
     for name in sorted(present):
         value = flags[name].value
-        if value == "" or (isinstance(value, list) and "" in value):
-            raise UserError(f"--{name} is empty")
-        if flags[name].present > 1 and name != "images":
-            raise UserError(f"--{name} is given twice")
-    if len(present.intersection(_INPUTS)) != 1:
-        raise UserError(
-            "give one of --captions, --tfds, --pairs, --text, or --source with --target"
-        )
-    if "out" not in present:
-        raise UserError("give --out, the folder to write")
+        refuse_if(value == "" or (isinstance(value, list) and "" in value), f"--{name} is empty")
+        refuse_if(flags[name].present > 1 and name != "images", f"--{name} is given twice")
+    refuse_if(
+        len(present.intersection(_INPUTS)) != 1,
+        "give one of --captions, --pairs, --chats, --text, --dataset, --tfds, or --source with "
+        "--target",
+    )
+    refuse_if("out" not in present, "give --out, the folder to write")
     for prefix in ("", "val_", "test_"):
         if (f"{prefix}source" in present) != (f"{prefix}target" in present):
             raise UserError(f"--{prefix}source and --{prefix}target go together")
@@ -196,32 +225,18 @@ def _files(flags: absl_flags.FlagValues, name: str) -> dict[str | None, str]:
     return {"train" if held_out else None: getattr(flags, name), **held_out}
 
 
-def _read_files(flags: absl_flags.FlagValues, layout: Layout) -> list[Item]:
-    from ssjax._src.prepare.captions import read_captions, read_plain_text
-    from ssjax._src.prepare.readers.parallel import read_aligned
+def _read_files(flags: absl_flags.FlagValues, name: str, layout: Layout) -> Iterator[Item]:
+    from ssjax._src.prepare.examples import read_examples
+    from ssjax._src.prepare.readers.text import read_aligned
 
-    items = []
-    if flags.source:
-        targets = _files(flags, "target")
-        for split, path in _files(flags, "source").items():
-            items += read_aligned(path, targets[split], split, flags.encoding)
-        return items
-    name = next(name for name in _TABLES if flags[name].value)
     for split, path in _files(flags, name).items():
+        if name == "source":
+            yield from read_aligned(path, _files(flags, "target")[split], split, flags.encoding)
+            continue
         home = _home(flags, path)
-        read = read_plain_text(path, layout, split) if flags.text else read_captions(path, layout)
-        for item in read:
-            if split and item.split not in (None, split):
-                raise UserError(
-                    f"{item.where}: the file is given as the {split} split, but says {item.split}; "
-                    "give a file that has its own splits alone, or leave its column of splits out "
-                    "with --ignore_columns"
-                )
-            item.split, item.home = item.split or split, home
-            items.append(item)
-    if other := next((i for i in items if (i.source is None) != (items[0].source is None)), None):
-        raise UserError(f"{other.where}: some files have prompts and some do not; give one kind")
-    return merge(items) if flags.captions else items
+        for item in read_examples(path, layout, split):
+            item.home = home
+            yield item
 
 
 def _beside(path: str) -> str:
@@ -237,16 +252,20 @@ def _home(flags: absl_flags.FlagValues, path: str) -> str:
     return home if flags.captions and not flags.features and home in searched else ""
 
 
-def _apply_lists(flags: absl_flags.FlagValues, items: list[Item]) -> None:
+def _with_lists(flags: absl_flags.FlagValues, items: Iterable[Item]) -> Iterable[Item]:
+    """The items, with the splits that lists of names give them."""
     from ssjax._src.prepare import splits
 
     lists = {split: path for split in SPLITS if (path := flags[f"{split}_list"].value)}
-    named = bool(lists)
+    if not (lists or flags.captions):
+        return items
+    items, named = list(items), bool(lists)
     drawn = any(flags[name].present for name in ("val_share", "test_share", "split_seed"))
-    if flags.captions and not (named or drawn or any(item.split for item in items)):
+    if not (named or drawn or any(item.split for item in items)):
         lists = splits.lists_beside(flags.captions, items)
     if lists and items:
         splits.apply_lists(items, lists, encoding=flags.encoding, strict=named)
+    return items
 
 
 def _pictures(flags: absl_flags.FlagValues, store: PictureStore) -> Pictures:

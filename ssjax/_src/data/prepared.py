@@ -1,24 +1,29 @@
 """Reads a prepared dataset, without importing TFDS. docs/data.md describes the folder."""
 
+import bisect
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 import logging
 import math
 import re
 import threading
-from collections.abc import Hashable, Iterator, Sequence
+import typing
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import google_crc32c
+import msgspec
 import numpy as np
 from array_record.python.array_record_module import ArrayRecordReader
 
 from ssjax._src import files
+from ssjax._src.data.examples import Conversation
 from ssjax._src.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "ssjax.json"
 _BYTES_A_READ = 2**25
 # A dataset with no checksums is read whole to check it, up to this size: a few seconds' work.
@@ -39,7 +44,7 @@ def texts_name(split: str) -> str:
 
 
 def checksum(array: bytes) -> bytes:
-    """The four bytes that the manifest keeps for each item."""
+    """The four bytes that the manifest keeps for each item's array, and for each block of text."""
     return google_crc32c.value(array).to_bytes(4)
 
 
@@ -56,35 +61,96 @@ def fingerprint_of(
 
 @dataclasses.dataclass(frozen=True)
 class Texts:
-    """A split's text, one entry an item. `result_ids` are the `image_id`s of COCO results."""
+    """A split's text. Each member is a read-only sequence with one entry an item.
 
-    ids: list[str]
-    captions: list[list[str]]
-    sources: list[str] | None
-    result_ids: list[int | str]
+    Attributes:
+      captions: Each item's targets. A conversation's are the contents of its assistant turns.
+      sources: A conversation's is a text that stands for its messages before the last answer.
+      result_ids: The `image_id`s of COCO results.
+      columns: The other columns of each target's row, or of a conversation's one row. None if no
+        row has any.
+      prompt_columns: The names of those that tell examples apart, as a source does.
+    """
+
+    ids: Sequence[str]
+    captions: Sequence[list[str]]
+    sources: Sequence[str] | None
+    result_ids: Sequence[int | str]
+    conversations: Sequence[Conversation] | None = None
+    columns: Sequence[list[dict[str, Any]]] | None = None
+    prompt_columns: tuple[str, ...] = ()
 
 
-def example_keys(
-    kind: str, texts: Texts, contents: Sequence[Hashable] | None = None
-) -> list[Hashable]:
+def text_key(text: str, rows: Sequence[dict[str, Any]], prompt_columns: Sequence[str]) -> str:
+    """What a source, with its row's `prompt_columns`, or a plain text is known by."""
+    if not prompt_columns:
+        return text.strip()
+    cells = (rows[0].get(name) or "" for name in sorted(prompt_columns))
+    return "\n".join(str(part).strip() for part in (text, *cells))
+
+
+def example_keys(kind: str, texts: Texts) -> Iterable[Hashable]:
     """One key an item. Items with equal keys are the same example, in one dataset or in two.
 
     An example is known by what the model is given, whatever its targets: its source or picture, or
     for plain text the text itself. White space at the ends of a text makes no difference.
-
-    A picture is known by its entry in `contents`, a hash of its file or its features. With no
-    `contents` it is known by its id, and by its captions too if the id is only a counter.
+    A picture is known by its id, and by its captions too if the id is only a counter.
     """
     if kind == "source":
-        return [source.strip() for source in texts.sources or ()]
+        rows: Iterable[Any] = (texts.prompt_columns and texts.columns) or itertools.repeat([{}])
+        pairs = zip(texts.sources or (), rows, strict=False)
+        return (text_key(source, row, texts.prompt_columns) for source, row in pairs)
     if kind == "none":
-        return [captions[0].strip() for captions in texts.captions]
-    if contents is not None:
-        return list(contents)
-    return [
+        return (targets[0].strip() for targets in texts.captions)
+    return (
         (name, *sorted(captions)) if _COUNTED_NAME.fullmatch(name) else name
         for name, captions in zip(texts.ids, texts.captions, strict=True)
-    ]
+    )
+
+
+class Blocks(msgspec.Struct):
+    """Runs of items in a file of texts.
+
+    Attributes:
+      starts: The first item of each block, and then the number of items.
+      places: For each member of `Texts`, each block's offset, size and `checksum` in hexadecimal.
+    """
+
+    starts: list[int]
+    places: dict[str, list[tuple[int, int, str]]]
+
+
+class _Member(Sequence[Any]):
+    """One member of `Texts`, which holds only the block that it read last."""
+
+    def __init__(self, path: str, name: str, blocks: Blocks) -> None:
+        self._path, self._starts, self._places = path, blocks.starts, blocks.places[name]
+        self._type = typing.get_type_hints(Texts)[name]
+        self._last: tuple[int, list[Any]] = (-1, [])
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.chain.from_iterable(map(self._block, range(len(self._places))))
+
+    def __getitem__(self, index: Any) -> Any:
+        index = range(len(self))[index]
+        if isinstance(index, range):
+            return [self[each] for each in index]
+        number = bisect.bisect(self._starts, index) - 1
+        if (last := self._last)[0] != number:
+            last = self._last = number, self._block(number)
+        return last[1][index - self._starts[number]]
+
+    def _block(self, number: int) -> list[Any]:
+        offset, size, expected = self._places[number]
+        with files.absolute(self._path).open("rb") as file:
+            file.seek(offset)
+            data: Any = file.read(size)
+        if checksum(data).hex() != expected:
+            raise _changed(self._path)
+        return msgspec.json.decode(b"[%b]" % data, type=self._type)
 
 
 class Arrays:
@@ -164,6 +230,11 @@ class Prepared:
       checksums: For each split, its items' checksums, joined. Older datasets have none.
       overlap: For each held-out split with items that training has too, their number. Only
         `--keep_overlap` leaves any. Older datasets were not checked, and record none.
+      has_conversations: Whether the items are conversations. Their kind is "source".
+      prompt_columns: The columns that the model is given besides the source.
+      columns_fingerprint: A hash of the rows' other columns, or None if they have none. Unless
+        there are `prompt_columns`, `fingerprint` leaves those out, so what reads one needs both.
+      blocks: For each split whose text is too large to hold, where its parts lie.
     """
 
     path: str
@@ -176,15 +247,23 @@ class Prepared:
     text_hashes: dict[str, str]
     checksums: dict[str, bytes] = dataclasses.field(repr=False)
     overlap: dict[str, int]
+    has_conversations: bool
+    prompt_columns: tuple[str, ...]
+    columns_fingerprint: str | None
+    blocks: dict[str, Blocks] = dataclasses.field(repr=False)
 
     def texts(self, split: str) -> Texts:
-        """Reads the ids, captions and sources of `split`."""
+        """The text of `split`. That of a large one is read, and checked, only as it is used."""
         self._require(split)
         file = files.absolute(self.path) / texts_name(split)
+        if blocks := self.blocks.get(split):
+            members: Any = {name: _Member(str(file), name, blocks) for name in blocks.places}
+            return Texts(**{"sources": None} | members, prompt_columns=self.prompt_columns)
         data = file.read_bytes()
         if hashlib.sha256(data).hexdigest() != self.text_hashes[split]:
             raise _changed(file)
-        return Texts(**json.loads(data))
+        texts = msgspec.json.decode(data, type=Texts)
+        return dataclasses.replace(texts, prompt_columns=self.prompt_columns)
 
     def arrays(self, split: str) -> Arrays:
         """Gives access to the features or pictures of `split`."""
@@ -250,21 +329,14 @@ def open_prepared(path: str) -> Prepared:
             f"{path} is not a prepared dataset: it has no {MANIFEST}; make one with `ssjax prepare`"
         )
     try:
-        manifest = {"overlap": {}} | json.loads((folder / MANIFEST).read_bytes())
-        version = manifest["format_version"]
-        if version <= FORMAT_VERSION:
-            sizes = dict(manifest["file_sizes"])
-            checksums = dict(manifest.get("checksums", {}))
-            fields = {field.name for field in dataclasses.fields(Prepared)}
-            prepared = Prepared(
-                path=str(folder),
-                shape=tuple(manifest["shape"]),
-                checksums={
-                    s: bytes.fromhex(checksums[s]) for s in checksums and manifest["splits"]
-                },
-                **{name: manifest[name] for name in fields - {"path", "shape", "checksums"}},
-            )
-    except (ValueError, KeyError, TypeError) as error:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if (version := manifest["format_version"]) <= FORMAT_VERSION:
+            manifest = _upgraded(manifest) if version == 1 else manifest
+            sizes, joined = dict(manifest["file_sizes"]), manifest["checksums"]
+            checksums = {s: bytes.fromhex(joined[s]) for s in joined and manifest["splits"]}
+            fields = manifest | {"path": str(folder), "checksums": checksums}
+            prepared = msgspec.convert(fields, Prepared)
+    except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
         raise UserError(f"{folder / MANIFEST} is damaged ({error!r}); {_AGAIN}") from None
     if version > FORMAT_VERSION:
         raise UserError(
@@ -275,6 +347,12 @@ def open_prepared(path: str) -> Prepared:
         if files.size(folder / name) != size:
             raise UserError(f"{path} is not whole: {name} is missing or has another size; {_AGAIN}")
     return prepared
+
+
+def _upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had no conversations, columns or blocks, and at first no checksums or overlap."""
+    new = {"has_conversations": False, "prompt_columns": [], "columns_fingerprint": None}
+    return new | {"blocks": {}, "checksums": {}, "overlap": {}} | manifest
 
 
 def _a_few_of(count: int) -> list[int]:

@@ -36,7 +36,7 @@ def _sentences(inputs: Sequence[str], use: str) -> list[str]:
     found = []
     for text in inputs:
         if os.path.isfile(path := os.path.expanduser(text)):
-            from ssjax._src.prepare.readers.parallel import read_lines
+            from ssjax._src.prepare.readers.text import read_lines
 
             found += read_lines(text)
             continue

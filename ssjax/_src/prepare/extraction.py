@@ -14,11 +14,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
 import numpy as np
-import tqdm
 
 from ssjax._src.errors import RunError
 from ssjax._src.prepare.images import DamagedPicture, load_image
 from ssjax._src.prepare.items import Item, Skipped
+from ssjax._src.prepare.readers.text import progress
 
 _UNREADABLE = (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile)
 
@@ -73,10 +73,7 @@ class Extraction:
     ) -> tuple[list[Item], list[str]]:
         """Extracts what the cache lacks. Returns the items whose picture is whole, and its hash."""
         batch: dict[str, np.ndarray] = {}
-        progress = tqdm.tqdm(
-            self._decode_ahead(pictures), "pictures", total, mininterval=2, delay=2, unit=""
-        )
-        for item, key, decoding in progress:
+        for item, key, decoding in progress(self._decode_ahead(pictures), "pictures", total):
             try:
                 if decoding is not None:
                     batch[key] = decoding.result()

@@ -1,67 +1,99 @@
-"""What every reader returns, and the account of the captions that were left out."""
+"""What every reader returns, and the account of the targets that were left out."""
 
 import collections
-import dataclasses
+import itertools
 import logging
+import tempfile
 import unicodedata
-from collections.abc import Iterable, Sequence
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ssjax._src.data.prepared import Texts
+import msgspec
+
+from ssjax._src.data.examples import Conversation
 from ssjax._src.errors import UserError
 
-MAX_CHARACTERS = 10_000
+MAX_CHARACTERS = 2_000_000
+MAX_DOCUMENT = 100_000_000
+_LIMITS = {"caption": 10_000, "text": MAX_DOCUMENT}
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "restval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+REJECTED = "flagged as bad"
 
 _log = logging.getLogger("ssjax")
 
 
-@dataclasses.dataclass(slots=True)
-class Item:
-    """One picture, source sentence or plain text, with its captions.
+class Item(msgspec.Struct, array_like=True, gc=False):
+    """One picture, source, conversation or plain text, with its targets.
 
     Attributes:
-      id: The picture's name as the file gives it; empty if the file gives none.
-      captions: Raw text, `composed`. A reader keeps the empty ones.
-      where: The file and line of its first caption, for messages.
+      id: The picture's name or the source, as the file gives it, or else the item's number.
+      targets: Raw text. A reader keeps the empty ones.
+      where: The file and line of its first row, for messages.
       split: One of `SPLITS`, if the file says.
       number: COCO's numeric id, or the line number of a sentence.
+      source: The text that the model is given, or one that stands for the `conversation`.
+      columns: Its row's other columns. Once rows are merged, one entry a target.
       folder: The picture's subfolder, as in Karpathy's files.
-      source: The sentence to translate.
       home: The caption file's folder, where the picture is looked for first.
-      rejected: The number of further captions that the file flags as not to be used.
-      unread: The other cells of its row, by their column's name or number, until rows are merged.
+      rejected: The number of further targets that the file flags as not to be used.
     """
 
     id: str
-    captions: list[str]
+    targets: list[str]
     where: str
     split: str | None = None
     number: int | None = None
-    folder: str = ""
     source: str | None = None
+    columns: list[dict[str, Any]] = msgspec.field(default_factory=lambda: [{}])
+    conversation: Conversation | None = None
+    folder: str = ""
     home: str = ""
     rejected: int = 0
-    unread: dict[str, Any] = dataclasses.field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self.captions = [composed(caption) for caption in self.captions]
-        self.source = self.source and composed(self.source)
+    def reject(self) -> None:
+        self.targets, self.rejected = [], self.rejected + len(self.targets)
 
 
-def texts_of(items: Sequence[Item]) -> Texts:
-    """The items' text, as a dataset stores it."""
-    return Texts(
-        ids=[item.id for item in items],
-        captions=[item.captions for item in items],
-        sources=[item.source for item in items if item.source is not None] or None,
-        result_ids=[item.id if item.number is None else item.number for item in items],
-    )
+class Spool:
+    """Items in a temporary file, so that any number can be gone through again, a pass at a time.
+
+    Attributes:
+      splits: Each item's split.
+    """
+
+    def __init__(self, items: Iterable[Item]) -> None:
+        self._file = file = tempfile.TemporaryFile(buffering=2**20)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        self.splits: list[str | None] = []
+        encode = msgspec.json.Encoder().encode
+        for item in items:
+            try:
+                file.write(encode(item) + b"\n")
+            except UnicodeEncodeError:
+                raise _half_character(item.where, "row") from None
+            self.splits.append(item.split)
+
+    def __len__(self) -> int:
+        return len(self.splits)
+
+    def __iter__(self) -> Iterator[Item]:
+        self._file.seek(0)
+        return map(msgspec.json.Decoder(Item).decode, self._file)
+
+    def at(self, index: int) -> Item:
+        """Reads up to one item, for a message."""
+        return next(itertools.islice(self, index, None))
+
+
+def _is_answered(item: Item) -> bool:
+    messages = item.conversation.messages if item.conversation else []
+    return any(item.targets) or any("tool_calls" in message for message in messages)
 
 
 def composed(text: str) -> str:
@@ -72,26 +104,30 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def checked_text(value: object, where: str, what: str = "caption", *, strip: bool = True) -> str:
-    """Returns `value` if it is text within the length limit. White space alone is empty."""
+def checked_text(value: object, where: str, what: str, *, strip: bool = True) -> str:
+    """Returns `value` if it is text within the limit for `what`. White space alone is empty."""
     if value is None:
         return ""
     if not isinstance(value, str):
         raise UserError(f"{where}: the {what} must be text, found {value!r:.60}")
     text = value.strip() if strip or value.isspace() else value
-    if len(text) > MAX_CHARACTERS:
+    if len(text) > (limit := _LIMITS.get(what, MAX_CHARACTERS)):
         raise UserError(
-            f"{where}: the {what} has {len(text):,} characters and the limit is "
-            f"{MAX_CHARACTERS:,}; shorten or remove it"
+            f"{where}: the {what} has {len(text):,} characters and the limit is {limit:,}; "
+            "shorten or remove it"
         )
     try:
         text.encode()
     except UnicodeEncodeError:
-        raise UserError(f"{where}: the {what} holds half a Unicode character; remove it") from None
+        raise _half_character(where, what) from None
     return text
 
 
-def checked_split(value: object, where: str, column: str = "COLUMN") -> str | None:
+def _half_character(where: str, what: str) -> UserError:
+    return UserError(f"{where}: the {what} holds half a Unicode character; remove it")
+
+
+def checked_split(value: object, where: str, column: str) -> str | None:
     """Returns the one of `SPLITS` that `value` names, or None if it is empty."""
     name = checked_text(value, where, "split").lower()
     if name and name not in SPLIT_NAMES:
@@ -102,16 +138,18 @@ def checked_split(value: object, where: str, column: str = "COLUMN") -> str | No
     return SPLIT_NAMES.get(name)
 
 
-def merge(rows: Iterable[Item]) -> list[Item]:
-    """Joins the rows that share an id and a home, in order of first appearance.
+def merge(rows: Iterable[Item], prompt_columns: Sequence[str] = ()) -> list[Item]:
+    """Joins the rows that share an id, a home and `prompt_columns`, in order of first appearance.
 
     A source may be in two splits, and is then two items. A picture may not.
     """
-    items: dict[tuple[str | None, str | int], Item] = {}
+    items: dict[tuple[object, ...], Item] = {}
     for row in rows:
         place = row.home if row.source is None else row.split
-        item = items.setdefault((place, row.id or len(items)), row)
-        row.unread = {}
+        prompt = [repr(row.columns[0].get(name)) for name in prompt_columns]
+        item = items.setdefault((place, row.id or len(items), *prompt), row)
+        if len(row.columns) != len(row.targets):
+            row.columns *= len(row.targets)
         if item is row:
             continue
         if item.split and row.split and item.split != row.split:
@@ -125,60 +163,82 @@ def merge(rows: Iterable[Item]) -> list[Item]:
                 f"folder, at {item.where}; give each picture its own name"
             )
         item.split = item.split or row.split
-        item.captions += row.captions
+        item.targets += row.targets
+        item.columns += row.columns
         item.rejected += row.rejected
     return list(items.values())
 
 
 class Skipped:
-    """Counts and names the captions that do not reach the dataset.
+    """Counts and names the targets that do not reach the dataset. Messages call one a `noun`.
 
     With `subset`, the user has only some of the pictures, so that a missing one is no fault.
     """
 
-    def __init__(self, *, subset: bool = False) -> None:
-        self._subset = subset
-        self._absent: collections.Counter[str | None] = collections.Counter()
-        self.count = 0
+    def __init__(self, noun: str = "caption", *, subset: bool = False) -> None:
+        self._noun, self._subset = noun, subset
+        self.counts: collections.Counter[str] = collections.Counter()
         self.names: dict[str, list[str]] = collections.defaultdict(list)
-        self._counts: collections.Counter[str] = collections.Counter()
+        self._absent: collections.Counter[str | None] = collections.Counter()
         self._faults: collections.Counter[str | None] = collections.Counter()
 
     def add(self, item: Item, reason: str, *, count: int | None = None, fault: bool = True) -> None:
-        """Records `count` captions of `item`, by default all. A chosen subset is no `fault`."""
-        count = len(item.captions) + item.rejected if count is None else count
-        self.count += count
-        self._counts[reason] += count
+        """Records `count` targets of `item`, by default all. A chosen subset is no `fault`."""
+        count = len(item.targets) if count is None else count
+        self.counts[reason] += count
         self._faults[item.split] += count * fault
         self.names[reason].append(f"{item.id:.80} ({item.where})".strip())
 
     def add_absent(self, item: Item, reason: str) -> None:
         """Records an item whose picture or features were not found."""
         self.add(item, reason, fault=not self._subset)
-        self._absent[item.split] += len(item.captions) * self._subset
+        self._absent[item.split] += len(item.targets) * self._subset
+
+    def without_blanks(self, items: Iterable[Item]) -> Iterator[Item]:
+        """Drops empty and rejected targets, then items with none, no name or an empty source."""
+        for item in items:
+            if item.rejected:
+                self.add(item, REJECTED, count=item.rejected, fault=False)
+            # A conversation is whole or nothing, and a turn that calls a tool may have no text.
+            if "" in item.targets and not (item.conversation and _is_answered(item)):
+                self.add(item, "empty", count=item.targets.count(""))
+                item.columns = list(itertools.compress(item.columns, item.targets))
+                item.targets = list(filter(None, item.targets))
+            if item.targets and item.id and item.source != "":
+                yield item
+            elif item.targets:
+                self.add(item, "empty source" if item.source == "" else "no picture named")
+
+    def without_unassigned(self, items: Iterable[Item]) -> Iterator[Item]:
+        """Drops the items that have no split. What else was wrong with such rows is no fault."""
+        del self._faults[None]
+        for item in items:
+            if item.split:
+                yield item
+            else:
+                self.add(item, "in no split", fault=False)
 
     def summary(self) -> list[str]:
         """One entry a reason, with the first few names."""
         return [
-            f"skipped {self._counts[reason]:,} caption(s), {reason}:"
+            f"skipped {self.counts[reason]:,} {self._noun}(s), {reason}:"
             + "".join(f"\n    {name}" for name in names[:5])
             + (f"\n    and {len(names) - 5:,} more" if len(names) > 5 else "")
             for reason, names in self.names.items()
         ]
 
-    def refuse_if_most(self, kept: Sequence[Item], advice: str) -> None:
-        """Raises if faults cost most of the captions, or most of those of one split."""
+    def refuse_if_most(self, kept: Iterable[Item], advice: str) -> None:
+        """Raises if faults cost most of the targets, or most of those of one split."""
         left: collections.Counter[str | None] = collections.Counter()
-        for item in kept:
-            left[item.split] += len(item.captions)
+        for item in kept if self._faults.total() or self._absent.total() else ():
+            left[item.split] += len(item.targets)
         # A subset may be small, but not empty.
-        faults = self._faults.total() + (0 if kept else self._absent.total())
-        scopes = {"captions": (faults, left.total())}
-        scopes |= {f"{split} captions": (self._faults[split], left[split]) for split in SPLITS}
+        scopes = {"": (self._faults.total() + (0 if left else self._absent.total()), left.total())}
+        scopes |= {f"{split} ": (self._faults[split], left[split]) for split in SPLITS}
         for scope, (lost, usable) in scopes.items():
             if lost > usable:
-                heading = f"{lost:,} of {lost + usable:,} {scope} cannot be used; {advice}"
-                raise UserError("\n  ".join([heading, *self.summary()]))
+                heading = f"{lost:,} of {lost + usable:,} {scope}{self._noun}s cannot be used"
+                raise UserError("\n  ".join([f"{heading}; {advice}", *self.summary()]))
 
     def log(self) -> None:
         """Warns of every reason, and of evaluation splits that are no longer whole."""
@@ -187,27 +247,6 @@ class Skipped:
         for split in ("val", "test"):
             if lost := self._faults[split] + self._absent[split]:
                 _log.warning(
-                    f"the {split} split lost {lost:,} caption(s), so its scores "
+                    f"the {split} split lost {lost:,} {self._noun}(s), so its scores "
                     "are not comparable with scores on the whole split"
                 )
-
-
-def without_blanks(items: Iterable[Item], skipped: Skipped) -> list[Item]:
-    """Drops empty and rejected captions, then items with none, no name or an empty source."""
-    kept = []
-    for item in items:
-        if item.rejected:
-            skipped.add(item, "flagged as rejected or precanned", count=item.rejected, fault=False)
-            item.rejected = 0
-        if empty := item.captions.count(""):
-            skipped.add(item, "empty", count=empty)
-            item.captions = [caption for caption in item.captions if caption]
-        if not item.captions:
-            continue
-        if item.source == "":
-            skipped.add(item, "empty source")
-        elif not item.id:
-            skipped.add(item, "no picture named")
-        else:
-            kept.append(item)
-    return kept

@@ -2,21 +2,23 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
-import tqdm
 
-from ssjax._src.data.prepared import example_keys
+from ssjax._src.data.prepared import text_key
 from ssjax._src.errors import UserError
-from ssjax._src.prepare import overlap, splits, staging
+from ssjax._src.prepare import splits, staging
 from ssjax._src.prepare.extraction import Extraction, Extractor
-from ssjax._src.prepare.items import Item, Skipped, texts_of, without_blanks
+from ssjax._src.prepare.items import REJECTED, SPLITS, Item, Skipped, Spool
 from ssjax._src.prepare.readers.folders import refuse_climbing_names
 from ssjax._src.prepare.readers.npz import FeatureFile
+from ssjax._src.prepare.readers.text import progress
+from ssjax._src.prepare.writer import kind_of, write_dataset
 
 _log = logging.getLogger("ssjax")
 
@@ -39,7 +41,7 @@ class Pictures:
 
 
 def prepare(
-    items: Sequence[Item],
+    items: Iterable[Item],
     given: FeatureFile | Pictures | None,
     out: str,
     *,
@@ -48,82 +50,110 @@ def prepare(
     overwrite: bool,
     subset: bool = False,
     keep_overlap: bool | None = None,
+    prompt_columns: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Writes `items` with their features, pictures or (if `given` is None) source sentences.
+    """Writes `items` with their features or pictures, or as text if `given` is None.
 
-    Items with none of these are plain text. With `subset`, any number may lack their picture.
-    A training item that is also held out is skipped, unless `keep_overlap`. Returns the counts that
-    `ssjax prepare` prints. Every caption in `items` is counted once, under its split or as skipped.
+    With `subset`, any number may lack their picture. A training item that is also held out is
+    skipped, unless `keep_overlap`. Returns the counts that `ssjax prepare` prints. Every target in
+    `items` is counted once, under its split or as skipped. Memory holds a few numbers an item.
     """
-    skipped = Skipped(subset=subset)
+    skipped = Skipped("caption" if given else "target", subset=subset)
+    spool = usable(items, skipped)
+    splits.shares_to_draw(set(spool.splits), shares)
+    kind, backbone = kind_of(spool.at(0)), None
     if given is not None:
-        refuse_climbing_names(items)
-    items = without_blanks(splits.without_unassigned(items, skipped), skipped)
-    skipped.refuse_if_most(items, "check that the right columns were read")
-    if not items:
-        raise UserError("the input holds no captions")
-    splits.check_shares(items, shares)
-
-    kind, backbone = "none" if items[0].source is None else "source", None
-    examples: Iterable[tuple[Item, np.ndarray | None]] = [(item, None) for item in items]
-    if isinstance(given, FeatureFile):
-        kind, items, examples = "features", given.select(items, skipped), given
-    elif isinstance(given, Pictures):
-        kind, backbone = "features" if given.backbone else "image", given.backbone
-        items = given.store.select(items, skipped)
-    splits.check_shares(items, shares)  # A subset may have lost a whole split.
-
-    # Imported after the checks above, because importing TFDS takes seconds.
-    from ssjax._src.prepare.writer import write_dataset
+        refuse_climbing_names(spool)
+        backbone = given.backbone if isinstance(given, Pictures) else None
+        kind = "image" if isinstance(given, Pictures) and not backbone else "features"
+        store = given.store if isinstance(given, Pictures) else given
+        found = store.select(list(spool), skipped)
+        # A subset may have lost a whole split.
+        splits.shares_to_draw({item.split for item in found}, shares)
 
     with staging.staged(out, overwrite=overwrite, keep_cache=backbone is not None) as stage:
-        contents = None
-        if isinstance(given, Pictures):
-            examples = extraction = Extraction(given.load_extractor(), stage.cache)
-            items, contents = extraction.run(given.store.read(items), len(items), skipped)
-        elif given is not None:
-            items, contents = _hashed(given, len(items))
+        if given is None:
+            arrays: Iterable[np.ndarray | None] = itertools.repeat(None)
+            shown = progress(spool, "comparing", len(spool))
+            texts = (
+                text_key(item.source or item.targets[0], item.columns, prompt_columns)
+                for item in shown
+            )
+            names = keys = splits.hashed(texts, seed)
+        else:
+            examples: Iterable[tuple[Item, np.ndarray]]
+            if isinstance(given, Pictures):
+                examples = extraction = Extraction(given.load_extractor(), stage.cache)
+                found, contents = extraction.run(given.store.read(found), len(found), skipped)
+            else:
+                examples, (found, contents) = given, _hashed(given, len(found))
+            spool, arrays = Spool(found), (array for _, array in examples)
+            names = splits.hashed((item.id.strip() for item in found), seed)
+            keys = splits.hashed(contents, seed)
         # Drawn last, so that the shares are shares of what could be used.
-        splits.draw_splits(items, shares, seed, lambda item: _drawn_by(item, kind))
-        keys = example_keys(kind, texts_of(items), contents)
-        asked = keep_overlap is not None
-        left_out = 0 if keep_overlap else overlap.leave_out(items, keys, skipped, asked=asked)
-        kept = overlap.count(items, keys)
-        written = write_dataset(
+        drawn = splits.draw(spool, names, splits.shares_to_draw(set(spool.splits), shares), seed)
+        twins, overlap = splits.overlap(spool, drawn, keys, keep_overlap)
+
+        def assigned() -> Iterator[tuple[Item, np.ndarray | None]]:
+            shown = progress(spool, "writing", len(spool))
+            for array, item, split, twin in zip(
+                arrays, shown, drawn.data, twins.data, strict=False
+            ):
+                item.split = SPLITS[split]
+                if twin:
+                    reason = f"for training, but also in the {SPLITS[twin]} split"
+                    skipped.add(item, reason, fault=False)
+                else:
+                    yield item, array
+
+        counts = write_dataset(
             stage.dataset,
-            (pair for pair in _progress(examples, "writing", len(items)) if pair[0].split),
+            assigned(),
             kind=kind,
             backbone=backbone,
-            overlap=kept,
+            overlap=overlap,
+            prompt_columns=prompt_columns,
         )
-        names = json.dumps(skipped.names, indent=1)
-        (stage.dataset / staging.SKIPPED_LIST).write_text(names + "\n")
+        (stage.dataset / staging.SKIPPED_LIST).write_text(
+            json.dumps(skipped.names, indent=1) + "\n"
+        )
 
     skipped.log()
-    if skipped.count:
+    if REJECTED in skipped.counts:
+        _log.info(f"--keep_rejected trains on the targets that are {REJECTED}, too")
+    if skipped.counts:
         _log.info(f"{staging.SKIPPED_LIST} in {out} names everything that was skipped")
     for split in ("val", "test"):
-        if split not in written and split not in shares:
+        if split not in counts["examples"] and split not in shares:
             _log.warning(f"the dataset has no {split} split; --{split}_share draws one")
-    return {
-        "examples": {split: len(members) for split, members in written.items()},
-        "captions": {s: sum(len(i.captions) for i in members) for s, members in written.items()},
-        "skipped": skipped.count,
-        **({"left_out_of_training": left_out} if left_out else {}),
-        **({"overlap": kept} if kept else {}),
-    }
+    rare = {"left_out_of_training": int(np.count_nonzero(twins)), "overlap": overlap}
+    return counts | {"skipped": skipped.counts.total()} | {k: v for k, v in rare.items() if v}
 
 
-def _drawn_by(item: Item, kind: str) -> str:
-    return (item.captions[0] if kind == "none" else item.source or item.id).strip()
+def usable(items: Iterable[Item], skipped: Skipped) -> Spool:
+    """The items that have a target, and a split if any has one. Refuses if most have faults."""
+    spool = Spool(_of_one_kind(skipped.without_blanks(items)))
+    if any(spool.splits) and not all(spool.splits):
+        spool = Spool(skipped.without_unassigned(spool))
+    skipped.refuse_if_most(spool, "check that the right columns were read")
+    if not len(spool):
+        way_out = "; --keep_rejected keeps flagged ones" if REJECTED in skipped.counts else ""
+        raise UserError("\n  ".join([f"the input holds no targets{way_out}", *skipped.summary()]))
+    return spool
+
+
+def _of_one_kind(items: Iterable[Item]) -> Iterator[Item]:
+    first = None
+    for item in items:
+        kind = item.source is None, item.conversation is None
+        if kind != (first := first or kind):
+            what = "prompts" if kind[0] != first[0] else "conversations"
+            raise UserError(f"{item.where}: some rows have {what} and some do not; give one kind")
+        yield item
 
 
 def _hashed(features: FeatureFile, total: int) -> tuple[list[Item], list[str]]:
     """The items, in the file's order, and a hash of each one's features."""
-    rows = _progress(features, "reading", total)
+    rows = progress(features, "reading", total)
     hashed = [(item, hashlib.sha256(array.tobytes()).hexdigest()) for item, array in rows]
     return [item for item, _ in hashed], [key for _, key in hashed]
-
-
-def _progress(steps: Iterable[Any], what: str, total: int) -> Iterable[Any]:
-    return tqdm.tqdm(steps, what, total, mininterval=2, delay=2, unit="")

@@ -1,15 +1,18 @@
-"""Assigns items to train, val and test: from lists of names, or by a seeded draw."""
+"""Assigns items to train, val and test, and keeps what is held out from training."""
 
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+
+import numpy as np
 
 from ssjax._src.errors import UserError
-from ssjax._src.prepare.items import Item, Skipped
-from ssjax._src.prepare.readers.parallel import read_lines
+from ssjax._src.prepare.items import SPLITS, Item, Spool
+from ssjax._src.prepare.readers.text import read_lines
 
 DEFAULT_SHARE = 0.1
+_HELD_OUT = {1: "val", 2: "test"}  # Arrays hold a split as its place in `SPLITS`.
 _FLICKR8K_LISTS = {
     "train": "Flickr_8k.trainImages.txt",
     "val": "Flickr_8k.devImages.txt",
@@ -72,7 +75,7 @@ def apply_lists(
                 item.split = split
         if unknown := [(line, name) for line, name in names if name not in known]:
             message = (
-                f"{path}: {len(unknown):,} of {len(names):,} names have no caption, the first "
+                f"{path}: {len(unknown):,} of {len(names):,} names are unknown, the first "
                 f"being {unknown[0][1]!r:.80} on line {unknown[0][0]}"
             )
             if strict and len(unknown) * 2 > len(names):
@@ -91,55 +94,77 @@ def _number(item: Item) -> str:
     return "" if item.number is None else str(item.number)
 
 
-def without_unassigned(items: Sequence[Item], skipped: Skipped) -> list[Item]:
-    """Where any item has a split, drops the items that have none."""
-    if not any(item.split for item in items):
-        return list(items)
-    for item in items:
-        if item.split is None:
-            skipped.add(item, "in no split", fault=False)
-    return [item for item in items if item.split]
+def shares_to_draw(given: Collection[str | None], shares: Mapping[str, float]) -> dict[str, float]:
+    """The shares, which default to `DEFAULT_SHARE` if none of the `given` splits is named.
 
-
-def check_shares(items: Sequence[Item], shares: Mapping[str, float]) -> None:
-    """Refuses shares that cannot be drawn, and given splits that leave nothing to train on."""
-    given = {item.split for item in items} - {None}
-    if given and "train" not in given:
-        raise UserError("no caption is in the train split; check the split column or lists")
+    Refuses those that cannot be drawn, and splits that leave nothing to train on.
+    """
+    if any(given) and "train" not in given:
+        raise UserError("no example is in the train split; check the split column or lists")
     for split, share in shares.items():
         if not 0 <= share < 1:
             raise UserError(f"--{split}_share={share} must be at least 0 and less than 1")
         if split in given:
             raise UserError(f"the input has a {split} split already; leave out --{split}_share")
-    if sum(_with_defaults(items, shares).values()) >= 1:
+    whole = ({} if any(given) else dict.fromkeys(SPLITS[1:], DEFAULT_SHARE)) | dict(shares)
+    if sum(whole.values()) >= 1:
         raise UserError("--val_share and --test_share leave nothing to train on; lower them")
+    return whole
 
 
-def draw_splits(
-    items: Sequence[Item], shares: Mapping[str, float], seed: int, key_of: Callable[[Item], str]
-) -> None:
-    """Moves a share of the training items to each split in `shares`.
+def hashed(keys: Iterable[Hashable], seed: int) -> np.ndarray:
+    """A number for each key, whose order is the draw's. Eight bytes then stand for any text."""
+    joined = bytearray()
+    for key in keys:
+        joined += hashlib.sha256(f"{seed}:{key}".encode()).digest()[:8]
+    return np.frombuffer(joined, ">u8").astype(np.uint64)
 
-    If no item has a split, both shares default to `DEFAULT_SHARE`. The draw depends on the seed
-    and on the set of the items' keys, not on their order; items with equal keys stay together.
+
+def draw(items: Spool, keys: np.ndarray, shares: Mapping[str, float], seed: int) -> np.ndarray:
+    """Each item's split, once a share of the training items has moved to each split in `shares`.
+
+    The draw depends on the set of `hashed` keys, not on their order. Equal keys stay together.
     """
-    shares = _with_defaults(items, shares)
-    pool = [item for item in items if item.split in (None, "train")]
-    keys = sorted(
-        set(map(key_of, pool)),
-        key=lambda key: hashlib.sha256(f"{seed}:{key}".encode()).digest(),
-    )
-    drawn: dict[str, str] = {}
-    for split in ("val", "test"):
+    places = {None: 0} | {split: place for place, split in enumerate(SPLITS)}
+    splits = np.fromiter(map(places.__getitem__, items.splits), np.int8)
+    in_pool, start = splits == 0, 0
+    pool = np.unique(keys[in_pool], return_counts=True)[0]
+    for place, split in _HELD_OUT.items():
         if share := shares.get(split):
-            end = min(len(drawn) + max(1, round(share * len(keys))), len(keys) - 1)
-            _log.info(f"drew {end - len(drawn):,} of {len(keys):,} for {split}, with seed {seed}")
-            drawn |= dict.fromkeys(keys[len(drawn) : end], split)
-    for item in pool:
-        item.split = drawn.get(key_of(item), "train")
+            end = min(start + max(1, round(share * len(pool))), len(pool) - 1)
+            _log.info(f"drew {end - start:,} of {len(pool):,} for {split}, with seed {seed}")
+            splits[in_pool & (pool[start] <= keys) & (keys < pool[end])] = place
+            start = end
+    return splits
 
 
-def _with_defaults(items: Sequence[Item], shares: Mapping[str, float]) -> Mapping[str, float]:
-    if any(item.split for item in items):
-        return shares
-    return {"val": DEFAULT_SHARE, "test": DEFAULT_SHARE, **shares}
+def overlap(
+    items: Spool, splits: np.ndarray, keys: np.ndarray, keep: bool | None
+) -> tuple[np.ndarray, dict[str, int]]:
+    """Finds the training items that are held out too. Returns what to leave out, and what stays.
+
+    The first holds, for each item to leave out, the split that has it too, and otherwise 0. The
+    second counts the items that each held-out split still shares with training, if told to `keep`
+    them. Where that is most of a split, a wrong file is likely, so it refuses if `keep` is None.
+    """
+    twins, shared, is_trained = np.zeros_like(splits), {}, splits == 0
+    for place, split in _HELD_OUT.items():
+        twins[is_trained & np.isin(keys, keys[splits == place])] = place
+        shared[split] = int(np.isin(keys[splits == place], keys[twins == place]).sum())
+    if keep:
+        return np.zeros_like(twins), {split: count for split, count in shared.items() if count}
+    has_rest = np.count_nonzero(twins) < is_trained.sum()
+    for split, count in (shared | {"train": np.count_nonzero(twins)}).items():
+        size = np.sum(splits == SPLITS.index(split))
+        if 2 * count > size and (keep is None or not has_rest):
+            held_out = ~is_trained if split == "train" else splits == SPLITS.index(split)
+            theirs = int(np.argmax(held_out & np.isin(keys, keys[twins > 0])))
+            ours = int(np.argmax(is_trained & (keys == keys[theirs])))
+            raise UserError(
+                f"{count:,} of the {size:,} {split} examples are also "
+                f"{'held out' if split == 'train' else 'in training'} ({items.at(theirs).where} "
+                f"repeats {items.at(ours).where}), so scores would not be on unseen data; check "
+                f"the files, {'leave them out with --nokeep_overlap, ' if has_rest else ''}"
+                "or keep them in both with --keep_overlap"
+            )
+    return twins, {}

@@ -7,7 +7,7 @@ its teacher's included. So this can be told after the dataset is gone or has bee
 import hashlib
 import io
 import logging
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -27,10 +27,10 @@ def _keys(corpus: Corpus, name: str) -> list[Hashable]:
 
     split = corpus.split(name)
     parts: Any = (split.ids, split.captions, split.source_texts, split.result_ids)
-    return example_keys(corpus.source_kind, Texts(*parts))
+    return list(example_keys(corpus.source_kind, Texts(*parts)))
 
 
-def _hashes(keys: Sequence[Hashable]) -> np.ndarray:
+def _hashes(keys: Iterable[Hashable]) -> np.ndarray:
     digests = (hashlib.blake2b(ascii(key).encode(), digest_size=8).digest() for key in keys)
     return np.frombuffer(b"".join(digests), "<u8")
 

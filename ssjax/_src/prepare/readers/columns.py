@@ -1,10 +1,16 @@
 """Which column of a table, or field of a record, holds what."""
 
+import ast
+import contextlib
 import dataclasses
+import functools
+import json
 import re
+import warnings
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from ssjax._src.errors import UserError
+from ssjax._src.errors import UserError, refuse_if
 
 _NUMBERED = r"(caption|sentence|reference|ref)\d+"
 # Patterns for `normalise`d names. Within a role, an earlier pattern wins over a later one.
@@ -15,13 +21,14 @@ ROLES = {
         r"source|src|input|mr",
         r"id|name",
     ),
-    "source": (r"source|src|input|mr", r"prompt"),
-    "caption": (
+    "source": (r"instruction", r"source|src|input|mr", r"prompt"),
+    "target": (
         r"(caption|sentence)s?(text|raw)?|comment|text|raw|description"
         r"|target|tgt|trg|output|translation|ref|references?",
         _NUMBERED,
         r"conversations",
     ),
+    "conversation": (r"messages", r"conversations?", r"prompt", r"chosen"),
     "split": (r"split",),
     "image": (r".*",),  # Among the fields that TFDS knows to be pictures.
     "number": (r"(image|coco)id",),
@@ -31,32 +38,56 @@ EXTENSIONS = ("jpg", "jpeg", "jfif", "png", "gif", "bmp", "webp", "tif", "tiff",
 _PICTURE = re.compile(rf"\.({'|'.join(EXTENSIONS)})$|\S#\d+$", re.IGNORECASE)
 
 
+class Record(NamedTuple):
+    """A row of any file. `roles` are its fields by role, if more than their names has told them."""
+
+    where: str
+    fields: dict[str, Any]
+    roles: dict[str, list[str]] | None = None
+
+
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """What the user said about a file. A column is a name, a number from 1, or a JMESPath.
 
     Attributes:
-      pairs: The rows pair a source sentence with a caption; `id_column` is the source's.
-      text: The rows hold a caption and nothing that it describes.
+      pairs: The rows pair a source with a target; `id_column` is the source's.
+      text: The rows hold a target and nothing that it depends on.
+      chats: The rows are conversations. With none of these three, they are pictures' captions.
       separator: What parts a table's columns, if it was named. A space stands for any white space.
       ignored: The names of columns to pass over.
-      lines: A file with no column named for it is whole lines, whatever it looks like.
+      prompt_columns: Those that the model is given besides the source.
+      lines: A file with no column named for it is prose, whatever it looks like.
+      documents: What one text of prose is: "lines", "paragraphs" or "files".
+      has_splits: Whether a column may say a row's split.
+      keep_rejected: Whether targets that the file flags as bad are used all the same.
+      target_flag: The flag of `target_column`, for messages.
     """
 
     id_column: str | None = None
-    caption_column: str | None = None
+    target_column: str | None = None
     split_column: str | None = None
     encoding: str | None = None
     pairs: bool = False
     text: bool = False
+    chats: bool = False
     separator: str | None = None
     ignored: tuple[str, ...] = ()
+    prompt_columns: tuple[str, ...] = ()
     lines: bool = False
+    documents: str = "lines"
+    has_splits: bool = True
+    keep_rejected: bool = False
+    target_flag: str = "--caption_column"
 
     @property
-    def strips(self) -> bool:
-        """Whether records' texts lose their outer white space, as a picture's captions do."""
-        return not (self.pairs or self.text)
+    def pictures(self) -> bool:
+        return not (self.pairs or self.text or self.chats)
+
+    @property
+    def noun(self) -> str:
+        """What messages call a target."""
+        return "caption" if self.pictures else "text" if self.text else "target"
 
     def ignores(self, name: str) -> bool:
         """Whether the column is to be passed over, or is nested in one that is."""
@@ -65,21 +96,63 @@ class Layout:
 
     def visible(self, names: Sequence[str]) -> Sequence[str]:
         """`names`, with one that suggests no role in the place of each that is ignored."""
-        return (
-            [f"{n} (ignored)" if self.ignores(n) else n for n in names] if self.ignored else names
-        )
+        return [f"{name} (ignored)" if self.ignores(name) else name for name in names]
+
+    @functools.cached_property
+    def paths(self) -> list[str]:
+        """The columns that may be JMESPaths."""
+        given = (self.id_column, self.target_column, self.split_column)
+        return [path for path in given if path and ("." in path or "[" in path)]
+
+    @functools.cached_property
+    def in_paths(self) -> set[str]:
+        """The names of the fields that the `paths` go through."""
+        return {name for path in self.paths for name in re.findall(r"\w+", path)}
 
     @property
     def needed(self) -> dict[str, str | None]:
         """The roles that a file must have, each with the column that was named for it."""
+        if self.chats:
+            return {"conversation": self.target_column}
         first = {} if self.text else {"source" if self.pairs else "id": self.id_column}
-        return first | {"caption": self.caption_column}
+        return first | {"target": self.target_column}
+
+    def flag(self, role: str) -> str:
+        return self.target_flag if role in ("target", "conversation") else f"--{role}_column"
 
     @property
     def advice(self) -> str:
-        return f"name the columns with {' and '.join(f'--{role}_column' for role in self.needed)}"
+        return f"name the columns with {' and '.join(map(self.flag, self.needed))}"
+
+    def as_chats(self) -> "Layout":
+        return dataclasses.replace(self, pairs=False, text=False, chats=True)
 
 
+def layout_of(
+    kind: str,
+    *,
+    source_column: str | None = None,
+    ignore_columns: Sequence[str] = (),
+    prompt_columns: Sequence[str] = (),
+    documents: str | None = None,
+    **fields: Any,
+) -> Layout:
+    """From the flags for reading. `kind` is "captions", "pairs", "text" or "chats"."""
+    for flag, value in {"documents": documents, "lines": fields.get("lines")}.items():
+        refuse_if(value and kind != "text", f"--{flag} needs --text")
+        for other in ("target_column", "split_column", "separator"):
+            refuse_if(value and fields.get(other), f"--{flag} and --{other} cannot be combined")
+    refuse_if(documents and fields.get("lines"), "--documents and --lines cannot be combined")
+    refuse_if(source_column and kind not in ("pairs", "chats"), "--source_column needs --pairs")
+    refuse_if(prompt_columns and kind != "pairs", "--prompt_columns needs --pairs")
+    if documents:
+        fields |= {"documents": documents, "lines": True}
+    if kind != "captions":
+        fields |= {kind: True, "id_column": source_column, "target_flag": "--target_column"}
+    return Layout(ignored=tuple(ignore_columns), prompt_columns=tuple(prompt_columns), **fields)
+
+
+@functools.lru_cache(4096)
 def normalise(name: str) -> str:
     """`" File_Name "` and `"file name"` both become `"filename"`."""
     return re.sub(r"[\W_]+", "", name).lower()
@@ -90,15 +163,34 @@ def is_picture_name(text: str) -> bool:
     return bool(_PICTURE.search(text.strip()))
 
 
+def unpacked(value: Any) -> Any:
+    """The list or object that JSON or pandas wrote into a text, or else the value itself."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        for parse in (json.loads, ast.literal_eval):
+            with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+                # Through JSON, since Python's literals include sets and bytes.
+                return json.loads(json.dumps(parse(value.strip())))
+    return value
+
+
+def are_turns(value: Any) -> bool:
+    """Whether `value` is a list of messages, in ShareGPT's form or with roles."""
+    first = value[0] if isinstance(value, list) and value else None
+    return isinstance(first, dict) and isinstance(first.get("role") or first.get("from"), str)
+
+
 def matches(names: Sequence[str], role: str, given: str | None = None) -> list[int]:
     """The columns that `given` names, or else those whose names suggest `role`."""
     if exact := [i for i, name in enumerate(names) if name.strip() == given]:
         return exact
-    for pattern in ROLES[role] if given is None else filter(None, [normalise(given)]):
+    patterns = ROLES[role] if given is None else (normalise(given),)
+    if role == "target" and given is None and matches(names, "source"):
+        answers = [r"output|response"] if matches(names, role, "instruction") else []
+        patterns = (*answers, *patterns, r"completion")
+    for pattern in filter(None, patterns):
         if found := [i for i, name in enumerate(names) if re.fullmatch(pattern, normalise(name))]:
             return found
-    has_prompt = role == "caption" and given is None and matches(names, "source")
-    return matches(names, role, "completion") if has_prompt else []
+    return []
 
 
 def are_named(names: Sequence[str], layout: Layout) -> bool:
@@ -109,22 +201,36 @@ def are_named(names: Sequence[str], layout: Layout) -> bool:
     )
 
 
-def choose(names: Sequence[str], role: str, given: str | None, where: str) -> list[int]:
+def fitted(names: Sequence[str], layout: Layout) -> Layout:
+    """The layout that `names` show: plain text may turn out to be pairs, and pairs chats."""
+    pairs = dataclasses.replace(
+        layout, id_column="prompt", target_column="completion", pairs=True, text=False
+    )
+    if layout.text and layout.target_column is None and are_named(names, pairs):
+        return pairs
+    is_open = layout.pairs and not layout.target_column and not are_named(names, layout)
+    has_chats = {"messages", "conversation", "conversations"} & set(map(normalise, names))
+    return layout.as_chats() if is_open and has_chats else layout
+
+
+def choose(
+    names: Sequence[str], role: str, given: str | None, where: str, layout: Layout
+) -> list[int]:
     """The column for `role`, if any; several only for `caption_1`, `caption_2` and so on."""
     found = matches(names, role, given)
     if given is not None and not found:
         if not (given.isdecimal() and 1 <= int(given) <= len(names)):
-            raise UserError(f"{where}: --{role}_column={given} is not among {listing(names)}")
+            raise UserError(f"{where}: {layout.flag(role)}={given} is not among {listing(names)}")
         return [int(given) - 1]
-    if role == "caption" and given is None:
+    if role == "target" and given is None:
         numbered = [i for i, name in enumerate(names) if re.fullmatch(_NUMBERED, normalise(name))]
         if found == numbered:
             return found
         found = sorted(found + numbered)
     if len(found) > 1:
         raise UserError(
-            f"{where}: any of {listing([names[i] for i in found])} could be the {role}; "
-            f"choose one with --{role}_column"
+            f"{where}: any of {listing([names[i] for i in found])} could be the "
+            f"{layout.noun if role == 'target' else role}; choose one with {layout.flag(role)}"
         )
     return found
 
@@ -132,22 +238,31 @@ def choose(names: Sequence[str], role: str, given: str | None, where: str) -> li
 def find_roles(
     names: Sequence[str], where: str, layout: Layout, kinds: Sequence[str] = ()
 ) -> dict[str, list[int]]:
-    """The columns of each role, a source's under "id". `kinds` are roles that the cells suggest."""
-    roles, names = {}, layout.visible(names)
+    """The columns of each role, a source's under "id". `kinds` are roles that the cells suggest.
+
+    A source that is an instruction has its input or context as a second column.
+    """
+    roles, names, layout = {}, layout.visible(names), fitted(names, layout)
     for role, given in (layout.needed | {"split": layout.split_column}).items():
         held = [i for i, kind in enumerate(kinds) if kind == role]
-        by_name = not kinds or given is not None or (role == "caption" and len(held) > 1)
-        roles[role] = choose(names, role, given, where) if by_name else held
+        by_name = not kinds or given is not None or (role == "target" and len(held) > 1)
+        roles[role] = choose(names, role, given, where, layout) if by_name else held
     ids = roles.get("source", roles.get("id", []))
-    if not all(map(roles.get, layout.needed)) or len(ids) > 1 or set(ids) & set(roles["caption"]):
+    targets = roles.get("conversation", roles.get("target", []))
+    if not all(map(roles.get, layout.needed)) or len(ids) > 1 or set(ids) & set(targets):
+        sought = " and the ".join(layout.needed).replace("target", layout.noun)
         raise UserError(
-            f"{where}: cannot tell the {' and the '.join(layout.needed)} among "
+            f"{where}: cannot tell the {sought} among "
             f"{listing(names) if any(names) else 'the columns'}; {layout.advice}"
         )
+    if layout.pairs and not layout.id_column and normalise(names[ids[0]]) == "instruction":
+        ids += set(matches(names, "", "input") or matches(names, "", "context")) - set(targets)
     counters = [i for i, kind in enumerate(kinds) if kind == "counter"]
-    return roles | {
+    return {
         "id": ids,
-        "number": [] if kinds or layout.pairs else matches(names, "number"),
+        "target": targets,
+        "split": roles["split"],
+        "number": matches(names, "number") if layout.pictures and not kinds else [],
         "counter": counters if kinds else matches(names, "counter"),
     }
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from ssjax._src.errors import UserError
 from ssjax._src.prepare.items import Item, Skipped, checked_text
-from ssjax._src.prepare.readers.columns import EXTENSIONS, is_picture_name
-from ssjax._src.prepare.readers.text import decode, read_bytes
+from ssjax._src.prepare.readers.columns import EXTENSIONS, Layout, is_picture_name
+from ssjax._src.prepare.readers.text import InputFile, documents, peek
 
 _ENDINGS = [f".{case(ending)}" for ending in EXTENSIONS for case in (str.lower, str.upper)]
 
@@ -28,18 +28,21 @@ def files_in(folder: str, pattern: str) -> dict[str, pathlib.Path]:
         if not path.resolve().is_relative_to(root):
             raise UserError(f"{path} is a link that leads outside {folder}; copy the file there")
     if not files:
-        raise UserError(f"{folder} is a folder with no {pattern} file for each picture")
+        raise UserError(f"{folder} is a folder with no {pattern} file")
     return files
 
 
-def read_caption_folder(folder: str, encoding: str | None) -> Iterator[Item]:
-    """Yields one item a `.txt` file, named as the picture beside it, with one caption a line."""
+def read_folder(folder: str, layout: Layout) -> Iterator[Item]:
+    """The texts of its `.txt` files. Captions are lines, named as the picture beside the file."""
     for name, path in files_in(folder, "*.txt").items():
-        data, stem = read_bytes(str(path)), name.removesuffix(".txt")
-        lines = decode(data, str(path), encoding).split("\n") if data.strip() else []
-        captions = [checked_text(line, str(path)) for line in lines if line.strip()]
-        ending = next((ending for ending in _ENDINGS if path.with_suffix(ending).exists()), "")
-        yield Item(stem + ending, captions or [""], str(path))
+        file = InputFile(str(path), layout.encoding, may_be_empty=True)
+        first, texts = peek(item for item in documents(file, layout.documents) if item.targets)
+        if layout.text:
+            yield from texts if first else [Item("", [""], str(path))]
+        else:
+            captions = [checked_text(item.targets[0], item.where, "caption") for item in texts]
+            ending = next((ending for ending in _ENDINGS if path.with_suffix(ending).exists()), "")
+            yield Item(name.removesuffix(".txt") + ending, captions or [""], str(path))
 
 
 def owners(

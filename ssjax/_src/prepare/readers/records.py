@@ -1,66 +1,216 @@
-"""Captions in COCO's JSON, and in records: JSON lines, lists in JSON, and Parquet's rows."""
+"""The rows of a file, whatever its format: JSON and JSON lines, COCO's, Parquet, or a table."""
 
+import collections
 import dataclasses
+import itertools
+import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jmespath
+import numpy as np
 
 from ssjax._src.errors import UserError
-from ssjax._src.prepare.items import Item, checked_split, checked_text
-from ssjax._src.prepare.readers import columns, turns
-from ssjax._src.prepare.readers.columns import Layout
-from ssjax._src.prepare.readers.json_values import parse_values
-from ssjax._src.prepare.readers.text import check_expansion
+from ssjax._src.prepare.items import checked_text
+from ssjax._src.prepare.readers import columns
+from ssjax._src.prepare.readers.columns import Layout, Record
+from ssjax._src.prepare.readers.tables import read_table
+from ssjax._src.prepare.readers.text import InputFile, check_expansion, progress
 
-_Entries = Iterable[tuple[str, Any]]
+MAX_DEPTH = 64
+_FILLED = re.compile(r"\S")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_NAMED = {"id": ["file_name"], "target": ["caption"], "split": [], "number": []}
+_COCO = _NAMED | {"split": ["split"], "number": ["image_id"]}
+# What COCO says of every picture. Kept for each caption, it would be most of the dataset.
+_COCO_FIELDS = {"id", "width", "height", "license", "coco_url", "flickr_url", "date_captured"}
+
+Entries = Iterable[tuple[str, Any]]
 
 
-def read_json(text: str, path: str, layout: Layout) -> Iterator[Item]:
-    """Yields one item an annotation or record."""
-    values = parse_values(text, path)
-    top = values[0][1] if len(values) == 1 else None
-    if isinstance(top, list):
-        return _records(_entries(top, path, "entry"), layout)
-    if isinstance(top, dict):
-        key, step, field = (layout.caption_column or "").partition("[].")
+def read_records(file: InputFile, layout: Layout) -> Iterator[Record]:
+    """Yields one record a row, with the fields that the layout names by a path."""
+    if file.is_parquet:
+        return _records(_parquet_rows(file), layout)
+    if looks_like_json(file.head) and not layout.separator:
+        return _json_records(file, layout)
+    return read_table("".join(file.blocks), file.path, layout)
+
+
+def looks_like_json(text: str) -> bool:
+    """True for the start of an object or a list, and false for a title such as `[draft]`.
+
+    Comments and a Markdown fence above it count too, so that they are reported as faulty JSON.
+    """
+    return bool(re.match(r"""(?:\s*+(?://|```).*+)*+\s*(\{\s*["'}/]|\[\s*[\[{\]"/])""", text))
+
+
+def json_entries(file: InputFile) -> Iterator[tuple[str, Any]]:
+    """The values of JSON lines, or the members of a file's one list, each with its place."""
+    values = _values(file)
+    first = list(itertools.islice(values, 2))
+    line, text, start, top = first[0]
+    if len(first) > 1 or not isinstance(top, list) or columns.are_turns(top):
+        for line, _, _, value in itertools.chain(first, values):
+            yield f"{file.path}, line {line}", value
+        return
+    skip, end = json.JSONDecoder(strict=False).raw_decode, start
+    for number, value in enumerate(top, 1):
+        # Past the bracket or the comma, to find the member's line.
+        before, start = start, _next(text, _next(text, end) + 1)
+        line, end = line + text.count("\n", before, start), skip(text, start)[1]
+        yield f"{file.path}, line {line}, entry {number}", value
+
+
+def name_of(value: Any, where: str, what: str = "id") -> str:
+    """An id or a source as text. pandas writes integers as floats once a column has had a gap."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return (
+        str(value) if type(value) is int else checked_text(value, where, what, strip=what == "id")
+    )
+
+
+def field(entry: Any, key: str, where: str, layout: Layout) -> Any:
+    """The value of a field that an object must have."""
+    if key not in (fields := _fields(entry, where, layout)):
+        raise UserError(
+            f'{where}: no "{key}" among {columns.listing(list(fields))}; name the text with '
+            f"{layout.target_flag}, by a path such as 'notes[].body' if it is nested"
+        )
+    return fields[key]
+
+
+def _next(text: str, start: int) -> int:
+    return match.start() if (match := _FILLED.search(text, start)) else len(text)
+
+
+def _values(file: InputFile) -> Iterator[tuple[int, str, int, Any]]:
+    """Each top-level value, after its line, the text that holds it and its place there."""
+    decode, line = json.JSONDecoder(object_pairs_hook=_object, strict=False).raw_decode, 1
+    for text in file.blocks:
+        _check_depth(text, file.path)
+        start = end = 0
+        while (following := _next(text, end)) < len(text):
+            line, start = line + text.count("\n", start, following), following
+            try:
+                value, end = decode(text, start)
+            except json.JSONDecodeError as error:
+                # A value of several lines may go on in the next block.
+                if rest := "".join(file.blocks):
+                    _check_depth(text := text + rest, file.path)
+                    continue
+                line += text.count("\n", start, error.pos)
+                raise UserError(
+                    f"{file.path}, line {line}, column {error.colno}: not valid JSON ({error.msg})"
+                ) from None
+            except (ValueError, RecursionError) as error:
+                raise UserError(f"{file.path}, in the JSON from line {line}: {error}") from None
+            yield line, text, start, value
+        line += text.count("\n", start)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        [(key, _)] = collections.Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the key {key!r:.80} twice; keep one")
+    if "raw" in fields:
+        fields.pop("tokens", None)  # Most of the memory that Karpathy's COCO file takes.
+    return fields
+
+
+def _check_depth(text: str, path: str) -> None:
+    unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
+    marks = marks[~np.logical_xor.accumulate(marks == ord('"'))]
+    steps = np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}"))
+    if np.cumsum(steps, dtype=np.int32).max(initial=0) > MAX_DEPTH:
+        raise UserError(f"{path}: JSON is nested deeper than the limit of {MAX_DEPTH} levels")
+
+
+def _json_records(file: InputFile, layout: Layout) -> Iterator[Record]:
+    """A file that is one object may be a record, or hold the records under a key."""
+    path, entries = file.path, json_entries(file)
+    first = list(itertools.islice(entries, 2))
+    if len(first) == 1 and isinstance(top := first[0][1], dict):
+        key, step, inner = (layout.target_column or "").partition("[].")
         if step and not columns.matches(list(top), "id", layout.id_column):
             name = layout.id_column and layout.id_column.removeprefix(key + step)
-            layout = dataclasses.replace(layout, id_column=name, caption_column=field)
-            return _records(_entries(_search(key, top), path, "entry"), layout)
-        if "annotations" in top:
+            within = dataclasses.replace(layout, id_column=name, target_column=inner)
+            return with_roles(_records(_members(_search(key, top), path, "entry"), within), within)
+        if "annotations" in top and (layout.pictures or layout.text):
             return _coco(top, path, layout)
-        if isinstance(top.get("images"), list):
-            return _records(_entries(top["images"], path, "image"), layout)
+        if isinstance(top.get("images"), list) and layout.pictures:
+            return _records(_members(top["images"], path, "image"), layout)
         if top and all(map(columns.is_picture_name, top)):
-            return (Item(name, _captions(top[name], f"{path}, {name}"), path) for name in top)
-        lists = [k for k, v in top.items() if isinstance(v, list) and v and _fits(v[0], layout)]
+            return (Record(path, {"file_name": n, "caption": top[n]}, _NAMED) for n in top)
+        lists = [key for key, value in top.items() if isinstance(value, list) and value]
+        lists = [k for k in lists if _fits(top[k][0], layout) and not columns.are_turns(top[k])]
         if lists and not _fits(top, layout):
             if len(lists) > 1:
                 raise UserError(
                     f"{path}: any of {columns.listing(lists)} could hold the records; choose one, "
-                    f"as in --caption_column='{lists[0]:.40}[].FIELD'"
+                    f"as in {layout.target_flag}='{lists[0]:.40}[].FIELD'"
                 )
-            return _records(_entries(top[lists[0]], path, "entry"), layout)
-    return _records(((f"{path}, line {line}", value) for line, value in values), layout)
+            return _records(_members(top[lists[0]], path, "entry"), layout)
+    return _records(itertools.chain(first, entries), layout)
 
 
-def read_parquet(data: bytes, path: str, layout: Layout) -> Iterator[Item]:
-    """Yields one item a row."""
+def _coco(top: dict[str, Any], path: str, layout: Layout) -> Iterator[Record]:
+    pictures: dict[str, dict[str, Any]] = {}
+    for where, image in _members(top.get("images", []), path, "image"):
+        key = name_of(field(image, "id", where, layout), where)
+        name = layout.id_column and field(image, layout.id_column, where, layout)
+        fields = {name: value for name, value in image.items() if name not in _COCO_FIELDS}
+        fields["file_name"] = name or image.get("file_name", image.get("filename")) or key
+        fields["split"] = fields.pop(layout.split_column or "split", None)
+        other = pictures.setdefault(key, fields)
+        if any(other[name] != fields[name] for name in ("file_name", "split")):
+            raise UserError(f"{where}: id {key} is also that of {other['file_name']}; change one")
+    for where, annotation in _members(top["annotations"], path, "annotation"):
+        key = name_of(field(annotation, "image_id", where, layout), where)
+        caption = field(annotation, layout.target_column or "caption", where, layout)
+        fields = {name: annotation.get(name) for name in ("split", "is_rejected", "is_precanned")}
+        fields = pictures.get(key, {"file_name": key}) | {k: v for k, v in fields.items() if v}
+        roles = _COCO | {"split": [] if layout.ignores("split") else ["split"]}
+        roles["id"] = roles["id"] if layout.pictures else []
+        yield Record(where, fields | {"image_id": key, "caption": caption}, roles)
+
+
+def _parquet_rows(file: InputFile) -> Entries:
     import pyarrow.parquet
 
-    rows, size = [], 0
+    def plain(column: Any) -> list[Any]:
+        """JSON values. Parquet gives each object every key that any has; those are dropped."""
+        if pyarrow.types.is_string(column.type):
+            return column.to_pylist()
+        text = json.dumps(column.to_pylist(), default=lambda v: "" if type(v) is bytes else str(v))
+        return json.loads(text, object_hook=lambda o: {k: o[k] for k in o if o[k] is not None})
+
+    # A pipe or a compressed file cannot be read from its end, where Parquet has its index.
+    path = os.path.expanduser(file.path)
+    is_plain = os.path.isfile(path) and pyarrow.OSFile(path).read(4) == b"PAR1"
+    source = pyarrow.OSFile(path) if is_plain else pyarrow.BufferReader(b"".join(file.data))
+    size, numbers = 0, itertools.count(1)
     try:
-        for batch in pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)).iter_batches(64):
-            check_expansion(path, size := size + batch.nbytes, len(data))
-            rows += batch.to_pylist()
-    except (pyarrow.ArrowException, OSError) as error:
-        raise UserError(f"{path} is not a whole Parquet file ({error}); copy it again") from None
-    return _records(_entries(rows, path, "row"), layout)
+        table = pyarrow.parquet.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
+        with source, progress(None, "reading rows", table.metadata.num_rows) as bar:
+            for batch in table.iter_batches(256):
+                check_expansion(file.path, size := size + batch.nbytes, source.size())
+                names = batch.schema.names
+                for row in zip(*map(plain, batch.columns), strict=True):
+                    yield f"{file.path}, row {next(numbers)}", dict(zip(names, row, strict=True))
+                bar.update(len(batch))
+    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+        raise UserError(
+            f"{file.path} is not a whole Parquet file ({error}); copy it again"
+        ) from None
 
 
-def _entries(values: Any, path: str, noun: str) -> _Entries:
+def _members(values: Any, path: str, noun: str) -> Entries:
     if not isinstance(values, list):
         raise UserError(f"{path}: expected a list of {noun}s, found {values!r:.60}")
     return ((f"{path}, {noun} {index}", value) for index, value in enumerate(values, 1))
@@ -73,163 +223,47 @@ def _search(path: str, value: Any) -> Any:
         raise UserError(f"the column {path} is neither a name nor a path: {error}") from None
 
 
-def _fields(record: Any, where: str, layout: Layout) -> dict[str, Any]:
-    """The record's fields, with those that the layout names by a path."""
-    if not isinstance(record, dict):
-        raise UserError(f"{where}: expected an object with a caption, found {record!r:.60}")
-    if layout.pairs and isinstance(record.get("translation"), dict):
-        record |= record.pop("translation")  # Hugging Face's layout for parallel text.
-    for given in filter(None, (layout.id_column, layout.caption_column, layout.split_column)):
-        is_path = ("." in given or "[" in given) and not columns.matches(list(record), "", given)
-        if is_path and (value := _search(given, record)) is not None:
-            record[given] = value
-    return record
+def _fields(entry: Any, where: str, layout: Layout) -> dict[str, Any]:
+    if layout.text and isinstance(entry, str):
+        return {"text": entry}
+    if not layout.pictures and columns.are_turns(entry):
+        return {"messages": entry}
+    if not isinstance(entry, dict):
+        raise UserError(f"{where}: expected an object with a {layout.noun}, found {entry!r:.60}")
+    if layout.pairs and isinstance(entry.get("translation"), dict):
+        entry |= entry.pop("translation")  # Hugging Face's layout for parallel text.
+    for path in layout.paths:
+        if (
+            not columns.matches(list(entry), "", path)
+            and (value := _search(path, entry)) is not None
+        ):
+            entry[path] = value
+    return entry
+
+
+def _records(entries: Entries, layout: Layout) -> Iterator[Record]:
+    return (Record(where, _fields(entry, where, layout)) for where, entry in entries)
 
 
 def _fits(value: Any, layout: Layout) -> bool:
-    return isinstance(value, dict) and columns.are_named(list(_fields(value, "", layout)), layout)
+    names = list(_fields(value, "", layout)) if isinstance(value, dict) else []
+    return columns.are_named(names, columns.fitted(names, layout))
 
 
-def _field(entry: dict[str, Any], key: str, where: str) -> Any:
-    if key not in entry:
-        raise UserError(
-            f'{where}: no "{key}" among {columns.listing(list(entry))}; name the text with '
-            "--caption_column, by a path such as 'notes[].body' if it is nested"
-        )
-    return entry[key]
-
-
-def _name(value: Any, where: str, what: str = "id") -> str:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    strip = what != "source"
-    return str(value) if type(value) is int else checked_text(value, where, what, strip=strip)
-
-
-def _item(name: str, captions: list[str], split: Any, number: str, entry: dict, where: str) -> Item:
-    item = Item(name, captions, where, checked_split(split, where))
-    item.number = int(number) if number.isdecimal() and len(number) < 20 else None
-    if True in (entry.get("is_rejected"), entry.get("is_precanned")):
-        item.captions, item.rejected = [], len(item.captions)
-    return item
-
-
-def _captions(value: Any, where: str, *, strip: bool = True) -> list[str]:
-    """One caption, a list of them, Karpathy's list of sentences, or the answers in a chat."""
-    values = value if isinstance(value, list) else [value]
-    if chat := turns.turns_of(values):
-        values = [turn.text for turn in chat if turn.is_answer]
-    captions = []
-    for caption in values:
-        if isinstance(caption, dict):
-            key = next((k for k in ("caption", "text", "raw") if k in caption), "text")
-            if key not in caption and isinstance(caption.get("tokens"), list):
-                caption = " ".join(map(str, caption["tokens"]))
-            else:
-                caption = _field(caption, key, where)
-        captions.append(checked_text(caption, where, strip=strip))
-    return captions
-
-
-def _coco(top: dict[str, Any], path: str, layout: Layout) -> Iterator[Item]:
-    pictures: dict[str, tuple[str, str | None]] = {}
-    unread, column = {}, layout.split_column or "split"
-    for where, image in _entries(top.get("images", []), path, "image"):
-        key = _name(_field(_fields(image, where, layout), "id", where), where)
-        name = _field(image, layout.id_column, where) if layout.id_column else None
-        name = _name(name or image.get("file_name", image.get("filename")), where) or key
-        picture = name, None if layout.ignores(column) else checked_split(image.get(column), where)
-        unread[key] = _unread(image, {column}, layout)
-        if pictures.setdefault(key, picture) != picture:
-            raise UserError(f"{where}: id {key} is also that of {pictures[key][0]}; change one")
-    for where, annotation in _entries(top["annotations"], path, "annotation"):
-        key = _name(_field(_fields(annotation, where, layout), "image_id", where), where)
-        name, split = pictures.get(key, (key, None))
-        value = _field(annotation, layout.caption_column or "caption", where)
-        item = _item(name, _captions(value, where), split, key, annotation, where)
-        item.unread = unread.get(key, {})
-        if "split" in annotation and not layout.ignores("split"):
-            item.unread = item.unread | {"split": annotation["split"]}
-        yield item
-
-
-def _records(entries: _Entries, layout: Layout) -> Iterator[Item]:
-    known: dict[tuple[str, ...], dict[str, list[int]]] = {}
-    for where, entry in entries:
-        bare = layout.text and isinstance(entry, str)
-        record = _fields({"text": entry} if bare else entry, where, layout)
-        folder = record.pop("filepath", None) if "filename" in record else None
-        given = layout.caption_column
-        is_new = known and tuple(record) not in known and not (given or "").isdecimal()
-        if is_new and not columns.matches(list(record), "caption", given):
-            record[given or "caption"] = None  # A later record may lack its caption.
-        chats = {key: chat for key, value in record.items() if (chat := turns.turns_of(value))}
-        if (keys := tuple(record)) not in known:
-            if chats and not layout.strips and not _is_named(keys, layout):
-                raise turns.refusal(chats, where, pairs=layout.pairs)
-            known[keys] = columns.find_roles(keys, where, layout)
-        read = {role: [keys[i] for i in at] for role, at in known[keys].items()}
-        found = {role: [record[key] for key in each] or [None] for role, each in read.items()}
-        if chats.keys() & read["id"]:
-            raise turns.refusal(chats, where, pairs=layout.pairs)
-        name = _name(found["id"][0], where, next(iter(layout.needed)))
-        values = [c for v in found["caption"] for c in (v if isinstance(v, list) else [v])]
-        captions = _captions(values, where, strip=layout.strips)
-        number = _name(found["number"][-1], where)
-        item = _item(name, captions, found["split"][0], number, record, where)
-        item.unread = _unread(record, {*read["id"], *read["caption"], *read["split"]}, layout)
-        if read["id"] == ["filename"]:
-            item.folder = checked_text(folder, where, "folder")
-        if chats:
-            item.unread |= _system_turns(chats, read, name, captions, where, layout)
-        yield item
-
-
-def _is_named(keys: tuple[str, ...], layout: Layout) -> bool:
-    return all(layout.needed.values()) or columns.are_named(keys, layout)
-
-
-def _in_paths(layout: Layout) -> set[str]:
-    """The names of the fields that the layout's paths go through."""
-    given = filter(None, (layout.id_column, layout.caption_column, layout.split_column))
-    return {
-        name for path in given if re.search(r"[.\[]", path) for name in re.findall(r"\w+", path)
-    }
-
-
-def _unread(record: dict[str, Any], read: set[str], layout: Layout) -> dict[str, Any]:
-    """The other fields. Those of an object among them are named as `meta.split` is."""
-    fields: dict[str, Any] = {}
-    for key, value in record.items():
-        if key not in read and isinstance(value, dict):
-            fields |= {f"{key}.{name}": inner for name, inner in value.items()}
-        elif key not in read:
-            fields[key] = value
-    named = _in_paths(layout) if fields else set()
-    return {
-        name: value.strip() if isinstance(value, str) else value
-        for name, value in fields.items()
-        if not (layout.ignores(name) or named.issuperset(name.split(".")))
-    }
-
-
-def _system_turns(
-    chats: dict[str, list[turns.Turn]],
-    read: dict[str, list[str]],
-    source: str,
-    captions: list[str],
-    where: str,
-    layout: Layout,
-) -> dict[str, Any]:
-    """Refuses an answer without the turns before it. A system turn is as a column of that name."""
-    if not layout.pairs:
-        is_whole = any(key in chats and "[" not in key for key in read["caption"])
-        if is_whole and (layout.text or len(captions) > 1):
-            raise turns.refusal(chats, where, pairs=False)
-        return {}
-    used = {key: chats[key] for key in chats if key in {*read["caption"], *_in_paths(layout)}}
-    prompt_first = sorted(used.values(), key=lambda chat: chat[0].is_answer)
-    unseen = turns.unseen([turn for chat in prompt_first for turn in chat], source, captions)
-    if any(turn.role != "system" for turn in unseen):
-        raise turns.refusal(used, where, pairs=True)
-    return {"system": unseen[0].text} if unseen and not layout.ignores("system") else {}
+def with_roles(records: Iterable[Record], layout: Layout) -> Iterator[Record]:
+    """Gives roles, by the names of their fields, to the records that have none."""
+    known: dict[tuple[str, ...], dict[str, list[str]]] = {}
+    given = layout.target_column
+    for where, fields, roles in records:
+        if roles is None and (roles := known.get(keys := tuple(fields))) is None:
+            # In Karpathy's files, `filepath` is the picture's folder.
+            names = [key for key in keys if key != "filepath" or "filename" not in fields]
+            if (
+                known
+                and not (given or "").isdecimal()
+                and not columns.matches(names, "target", given)
+            ):
+                names.append(given or "target")  # A later record may lack its target.
+            found = columns.find_roles(names, where, layout)
+            roles = known[keys] = {role: [names[i] for i in at] for role, at in found.items()}
+        yield Record(where, fields, roles)

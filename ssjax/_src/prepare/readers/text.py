@@ -1,95 +1,203 @@
-"""Text files as editors and spreadsheets save them, compressed or not."""
+"""Text files as editors and spreadsheets save them, compressed or not, read a block at a time."""
 
+import codecs
+import itertools
 import logging
 import os
-import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import chardet
+import tqdm
 import xopen
 
 from ssjax._src.errors import UserError
+from ssjax._src.prepare.items import MAX_DOCUMENT, Item, checked_text, composed
 
-MAX_LINE = 2**24
-MAX_JSON_LINE = 2**29  # COCO's files are one line each.
-MAX_EXPANDED = 2**30
+MAX_LINE = 2**29  # COCO's files are one line each.
+MAX_EXPANDED, MAX_RATIO = 2**30, 30
+_BLOCK = 2**24
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")  # A byte-order mark overrides --encoding.
-_ENCODINGS = ("ascii", "utf-8", *_MARKED, "utf-16-le", "utf-16-be", "cp1252")
-# Damaged UTF-8 and other scripts decode as Windows-1252 too, but to nonsense.
-_NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|[\x80-\xff]{5}")
+_READ = ("ascii", "utf-8", *_MARKED, "utf-16-le", "utf-16-be", "windows-1252")
+# Any bytes decode as Windows-1252. With these to choose from, other scripts are not taken for it.
+_RIVALS = ("cp1251", "cp1253", "cp1255", "cp1256", "gb18030", "cp932", "cp949")
+_PARQUET = b"PAR1\x15"
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save the sheet as CSV",
-    b"PAR1\x15": "a Parquet file, and this flag takes text; export it",
+    _PARQUET: "a Parquet file, and this flag takes text; export it",
 }
 
+_T = TypeVar("_T")
 _log = logging.getLogger("ssjax")
+
+
+def peek(values: Iterable[_T]) -> tuple[_T | None, Iterator[_T]]:
+    """The first value, if any, and all of them."""
+    rest = iter(values)
+    first = next(rest, None)
+    return first, rest if first is None else itertools.chain([first], rest)
+
+
+def progress(steps: Iterable[Any] | None, what: str, total: int, unit: str = "") -> Any:
+    """A bar that shows only if the work takes a while."""
+    return tqdm.tqdm(steps, what, total, mininterval=2, delay=2, unit=unit, unit_scale=total > 9999)
 
 
 def check_expansion(path: str, size: int, stored: int) -> None:
     """Refuses a file of `stored` bytes that has given `size` of them, if that is too many."""
-    if size > max(MAX_EXPANDED, stored):
-        raise UserError(f"{path} expands past the limit of {MAX_EXPANDED:,} bytes; save it as text")
+    if size > (limit := max(MAX_EXPANDED, MAX_RATIO * stored)):
+        raise UserError(f"{path} expands past the limit of {limit:,} bytes; save it as text")
 
 
-def read_bytes(path: str) -> bytes:
-    """Returns the file's content, decompressed. Stops reading as soon as a limit is passed."""
-    data, start, whole_path = bytearray(), 0, os.path.expanduser(path)
+class InputFile:
+    """A file or a pipe, to be read once.
+
+    Attributes:
+      data: Its bytes, decompressed, if it `is_parquet`.
+      blocks: Otherwise its text, in runs of whole lines that end in `\\n`. `head` is the first.
+    """
+
+    def __init__(self, path: str, encoding: str | None = None, *, may_be_empty: bool = False):
+        start, self.data = peek(_bytes(path))
+        self.path, self.is_parquet = path, (start or b"").startswith(_PARQUET)
+        self._start = start or b""
+        self._encoding, self._may_be_empty = encoding, may_be_empty
+        head, self.blocks = ("", self._text()) if self.is_parquet else peek(self._text())
+        self.head = head or ""
+
+    def lines(self) -> Iterator[str]:
+        """Every line, blank ones included."""
+        for block in self.blocks:
+            yield from block.removesuffix("\n").split("\n")
+
+    def _text(self) -> Iterator[str]:
+        decoder, line, end, is_blank = self._decoder(), 1, "", not self._may_be_empty
+        begun: list[str] = []
+        for block, following in itertools.pairwise(itertools.chain(self.data, [b""])):
+            try:
+                text = decoder.decode(block, final=not following).replace("\ufeff", "")
+            except UnicodeError as error:
+                line += block.count(b"\n", 0, getattr(error, "start", 0))
+                raise UserError(
+                    f"{self.path}, line {line}: not valid {self._encoding or 'UTF-8'}; save the "
+                    "whole file as UTF-8, or give --encoding"
+                ) from None
+            if "\0" in text:
+                raise UserError(f"{self.path} is not text: it holds zero bytes; save it as UTF-8")
+            # A lone carriage return ends a line only where nothing else does: inside a sentence,
+            # it would shift one file of a line-aligned pair against the other.
+            end = end or next((each for each in "\n\r" if each in text), "")
+            cut = text.rfind(end or "\n") + 1
+            if cut or not following:
+                whole = "".join([*begun, text[:cut] if following else text.removesuffix("\x1a")])
+                whole, begun = whole.replace("\r\r\n", "\n").replace("\r\n", "\n"), []
+                whole = whole.replace("\r", "\n") if end == "\r" else whole
+                line, is_blank = line + whole.count("\n"), is_blank and not whole.strip()
+                if whole and (following or not is_blank):
+                    yield whole
+            begun.append(text[cut:])
+            if sum(map(len, begun)) > MAX_LINE:
+                raise UserError(f"{self.path}, line {line}: the limit is {MAX_LINE:,} characters")
+        if is_blank:
+            raise UserError(f"{self.path} is empty")
+
+    def _decoder(self) -> codecs.IncrementalDecoder:
+        for start, what in _NOT_TEXT.items():
+            if self._start.startswith(start):
+                raise UserError(f"{self.path} is {what}")
+        # In lower case, or chardet takes "BMX riders" for the start of a bitmap.
+        guess = chardet.detect(
+            self._start.lower(), max_bytes=_BLOCK, include_encodings=_READ + _RIVALS
+        )
+        name = (guess["encoding"] or "").lower()
+        if name not in (_MARKED if self._encoding else _READ[1:]):
+            name = self._encoding or "utf-8"
+        elif name == "windows-1252":
+            _log.warning(
+                f"{self.path}: not UTF-8, so read as Windows-1252; if not, give --encoding"
+            )
+        try:
+            "".encode(name)
+        except LookupError:
+            raise UserError(f"--encoding={name} is not an encoding that Python knows") from None
+        return codecs.getincrementaldecoder(name)()
+
+
+def _bytes(path: str) -> Iterator[bytes]:
     try:
         # Opened by its number, so that xopen goes by the content and not by the name.
-        raw = open(os.open(whole_path, os.O_RDONLY), "rb")  # noqa: SIM115
-        with raw, xopen.xopen(raw, "rb", threads=0) as file:
-            while block := file.read(2**16):
-                data += block
-                limit = MAX_JSON_LINE if re.match(rb"\W{0,99}[\[{]|PAR1", data) else MAX_LINE
-                ends = [len(data) - len(block) + i for i in map(block.find, b"\r\n") if i >= 0]
-                if min(ends, default=len(data)) - start > limit:
-                    line = data.count(b"\n", 0, start) + 1
-                    raise UserError(f"{path}, line {line}: the limit is {limit:,} bytes; split it")
-                start = max([start, *(data.rfind(data[end], end) + 1 for end in ends)])
-                check_expansion(path, len(data), os.path.getsize(whole_path))
-    except UserError:
+        raw = open(os.open(os.path.expanduser(path), os.O_RDONLY), "rb")  # noqa: SIM115
+        stored, size = os.fstat(raw.fileno()).st_size, 0
+        bar = progress(None, f"reading {os.path.basename(path)}", stored, "B")
+        with raw, bar, xopen.xopen(raw, "rb", threads=0) as file:
+            while block := file.read(_BLOCK):
+                check_expansion(path, size := size + len(block), stored)
+                yield block
+                bar.update(len(block))
+    except (UserError, MemoryError):
         raise
     except Exception as error:  # Each decompressor raises its own types on damaged data.
         cause = getattr(error, "strerror", None) or error
         raise UserError(f"{path}: cannot read the file: {cause}") from None
-    return bytes(data)
 
 
-def read_text(path: str, encoding: str | None = None) -> str:
-    """Returns the file's text with `\\n` line ends and no byte-order mark."""
-    return decode(read_bytes(path), path, encoding)
+def documents(file: InputFile, unit: str) -> Iterator[Item]:
+    """One item for each of the file's "lines" or "paragraphs", or for "files" one in all.
+
+    Only a line loses its outer white space. A blank line is an item with no target.
+    """
+    if unit == "lines":
+        for number, line in enumerate(file.lines(), 1):
+            where = f"{file.path}, line {number}"
+            text = composed(checked_text(line, where, "text"))
+            yield Item("", [text] if text else [], where)
+        return
+    parts = enumerate(file.blocks if unit == "files" else (f"{x}\n" for x in file.lines()), 1)
+    for is_gap, run in itertools.groupby(parts, lambda x: unit != "files" and x[1].isspace()):
+        kept, size, where = list[str](), 0, file.path
+        for number, part in () if is_gap else run:
+            where = where if kept else f"{file.path}, line {number}"
+            kept.append(part)
+            if (size := size + len(part)) > MAX_DOCUMENT + 1:
+                raise UserError(
+                    f"{where}: the text is over the limit of {MAX_DOCUMENT:,} characters; part it, "
+                    "as with --documents=lines"
+                )
+        if text := "".join(kept).removesuffix("" if unit == "files" else "\n"):
+            yield Item("", [composed(checked_text(text, where, "text", strip=False))], where)
 
 
-def decode(data: bytes, path: str, encoding: str | None) -> str:
-    """As `read_text`, for bytes that were read from `path`."""
-    for start, what in _NOT_TEXT.items():
-        if data.startswith(start):
-            raise UserError(f"{path} is {what}")
-    text = _decode(data, path, encoding).replace("\ufeff", "").removesuffix("\x1a")
-    if "\0" in text:
-        raise UserError(f"{path} is not a text file: it holds zero bytes; save it as UTF-8")
-    if not text.strip():
-        raise UserError(f"{path} is empty")
-    # A lone carriage return ends a line only where nothing else does: inside a sentence, it
-    # would shift one file of a line-aligned pair against the other.
-    return re.sub("\r{1,2}\n" if "\n" in text else "\r", "\n", text)
+def read_lines(path: str, encoding: str | None = None) -> list[str]:
+    """Returns every line, blank ones included, without outer white space."""
+    return checked_lines(InputFile(path, encoding))
 
 
-def _decode(data: bytes, path: str, encoding: str | None) -> str:
-    rest = re.sub(rb"^(?:[ -~]{2}){,99}", b"", data)  # Or "BMX riders" would begin a bitmap.
-    found = chardet.detect(rest, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
-    name = found if found and (not encoding or found.lower() in _MARKED) else encoding or "utf-8"
-    try:
-        if name == "Windows-1252" and not encoding:
-            if _NOT_WESTERN.search(data):
-                data.decode("utf-8")  # Raises, with the place.
-            _log.warning(f"{path}: not UTF-8, so read as {name}; if that is wrong, give --encoding")
-        return data.decode(name)
-    except LookupError:
-        raise UserError(f"--encoding={encoding} is not an encoding that Python knows") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UserError(
-            f"{path}, line {line}: not valid {encoding or 'UTF-8'}; save the whole file as UTF-8, "
-            "or give --encoding"
-        ) from None
+def checked_lines(file: InputFile) -> list[str]:
+    """As `read_lines`, for a file that is open."""
+    lines = enumerate(file.lines(), 1)
+    return [checked_text(line, f"{file.path}, line {n}", "line") for n, line in lines]
+
+
+def aligned(files: Sequence[tuple[str, list[str]]]) -> list[list[str]]:
+    """Returns the lines of each (path, lines) at one length. Only blank ones at the end may go."""
+    short_path, short = min(files, key=lambda file: len(file[1]))
+    for path, lines in files:
+        if any(lines[len(short) :]):
+            raise UserError(
+                f"{path} has {len(lines):,} lines and {short_path} has {len(short):,}; "
+                "line-aligned files need the same number, blank lines included"
+            )
+    return [lines[: len(short)] for _, lines in files]
+
+
+def read_aligned(
+    source_path: str, target_path: str, split: str | None, encoding: str | None = None
+) -> Iterator[Item]:
+    """Yields one item a line. Repeated sources stay apart, as translation scores expect."""
+    sides = aligned([(path, read_lines(path, encoding)) for path in (source_path, target_path)])
+    for line, (source, target) in enumerate(zip(*sides, strict=True), 1):
+        if source or target:
+            name = f"{split}:{line}" if split else str(line)
+            where = f"{target_path if source else source_path}, line {line}"
+            yield Item(name, [composed(target)], where, split, line, composed(source))

@@ -19,7 +19,7 @@ from tensorflow_datasets.proto import tf_example_pb2
 
 from ssjax._src import files
 from ssjax._src.errors import UserError
-from ssjax._src.prepare.items import SPLIT_NAMES, Item, Skipped, checked_text, merge
+from ssjax._src.prepare.items import SPLIT_NAMES, Item, Skipped, checked_text, composed, merge
 from ssjax._src.prepare.readers import columns, unread
 from ssjax._src.prepare.readers.columns import Layout
 
@@ -27,7 +27,7 @@ _log = logging.getLogger("ssjax")
 
 
 class TfdsDataset:
-    """Captions with a picture or a source sentence. A nested field is named `captions/text`."""
+    """Targets with a picture or a source sentence. A nested field is named `captions/text`."""
 
     def __init__(
         self, name: str, data_dir: str | None, layout: Layout, image_column: str | None = None
@@ -48,8 +48,8 @@ class TfdsDataset:
         texts = [n for n, dtype in tensors.items() if dtype in (object, str, "U")]
         texts = [n for n in texts if not layout.ignores(n)]
         self.has_pictures = bool(pictures) and not layout.pairs
-        self._caption = self._field(texts, "caption", layout.caption_column)
-        others = [n for n in texts if n != self._caption]
+        self._target = self._field(texts, "target", layout.target_column)
+        others = [n for n in texts if n != self._target]
         self._number = self._id = self._picture = self._source = None
         if self.has_pictures:
             self._picture = self._field(pictures, "image", image_column)
@@ -67,17 +67,15 @@ class TfdsDataset:
         rows: list[Item] = []
         for split in self._info.splits:
             found = [item for item, _ in self._examples(split)] if split in SPLIT_NAMES else []
-            if any(any(item.captions) for item in found):
+            if any(any(item.targets) for item in found):
                 rows += found
             else:
-                why = "it has no captions" if split in SPLIT_NAMES else "not train, val or test"
+                why = "it has no targets" if split in SPLIT_NAMES else "not train, val or test"
                 _log.warning(f"{self._name}: left out the split {split!r}: {why}")
         if set(self._info.splits) == {"train"}:
             for item in rows:
                 item.split = None  # TFDS's name for data that has no splits.
-        unread.take_split(rows, self._name)
-        unread.refuse_prompts(rows, self._name, self._layout)
-        return merge(rows)
+        return merge(unread.checked(rows, self._name, self._layout), self._layout.prompt_columns)
 
     def select(self, items: Sequence[Item], skipped: Skipped) -> list[Item]:
         """Every example has a picture."""
@@ -105,25 +103,26 @@ class TfdsDataset:
                     )
 
     def _field(self, names: list[str], role: str, given: str | None) -> str:
-        found = columns.choose(names, role, given, self._name)
+        found = columns.choose(names, role, given, self._name, self._layout)
         if len(found) != 1:
             raise UserError(
                 f"{self._name}: cannot tell the {role} among {columns.listing(names)}; "
-                f"name its field with --{role}_column"
+                f"name its field with {self._layout.flag(role)}"
             )
         return names[found[0]]
 
     def _examples(self, split: str) -> Iterator[tuple[Item, Mapping[str, Any]]]:
+        noun = "caption" if self.has_pictures else "target"
         for index, record in enumerate(self._records(split), 1):
             where = f"{self._name}, {split} example {index}"
             try:
                 fields = tf_example_pb2.Example.FromString(record).features.feature
-                captions, ids, sources = (
+                targets, ids, sources = (
                     [
-                        checked_text(str(value), where, strip=self.has_pictures)
+                        checked_text(str(value), where, noun, strip=self.has_pictures)
                         for value in _values(fields, name, text=True)
                     ]
-                    for name in (self._caption, self._id, self._source)
+                    for name in (self._target, self._id, self._source)
                 )
             except (DecodeError, UnicodeDecodeError) as error:
                 raise UserError(f"{where} is damaged ({error}); build the dataset again") from None
@@ -132,10 +131,10 @@ class TfdsDataset:
             number = next(iter(_values(fields, self._number)), None)
             number = number if isinstance(number, int) else None
             name = ids[0] if ids else f"{split}:{index}" if number is None else str(number)
-            source = "".join(sources) if self._source else None
-            item = Item(name, captions, where, SPLIT_NAMES[split], number, source=source)
+            source = composed("".join(sources)) if self._source else None
+            item = Item(name, [*map(composed, targets)], where, SPLIT_NAMES[split], number, source)
             for other in self._unread:
-                item.unread[other] = b" ".join(_values(fields, other)).decode(errors="replace")
+                item.columns[0][other] = b" ".join(_values(fields, other)).decode(errors="replace")
             yield item, fields
 
     def _records(self, split: str) -> Iterator[bytes]:

@@ -1,22 +1,24 @@
-"""The columns that no reader took: one may mark rows as held out, or belong to the prompt."""
+"""The columns that no reader took: one may hold rows out, flag them, or belong to the prompt."""
 
 import collections
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ssjax._src.errors import UserError
-from ssjax._src.prepare.items import Item, checked_split
+from ssjax._src.prepare.items import Item, Spool, checked_split, composed
 from ssjax._src.prepare.readers.columns import Layout, listing, normalise
 
-# All are patterns for `normalise`d text.
+# All but the last are patterns for `normalise`d text.
 _HELD_OUT = r"val(id(ation)?)?|dev|test(ing)?|eval(uation)?|h[eo]ldout"
-_SPLIT = re.compile(
-    rf"(public|private)?(train(ing)?|restval|(?P<held>{_HELD_OUT}))(set|\d+|[ab]|(un)?seen)?"
+_MARK = re.compile(
+    rf"(public|private)?((?P<train>train(ing)?|restval)|(?P<held>{_HELD_OUT}))"
+    r"(set|\d+|[ab]|(un)?seen)?"
+    r"|(?P<yes>true|yes|10?)|(?P<no>false|no|00?)"  # pandas writes 1.0 and 0.0.
 )
 _SPLIT_COLUMN = re.compile(r".*split.*|(data|sub)?set|partition|fold")
 _YES_OR_NO_COLUMN = re.compile(rf"(is|in|for)?(train(ing)?|{_HELD_OUT})(set|split)?")
-_YES_OR_NO = {"true", "false", "yes", "no", "0", "1", "00", "10"}  # pandas writes 0.0 and 1.0.
+_VERDICT_COLUMN = re.compile(r"label|ktotag")
 _PROMPT = re.compile(
     r"(instruction|context|system|prompt|input|question|query|problem|passage|history|choice"
     r"|option|tool|schema)s?(text|prompt|message)?|.+context"
@@ -25,106 +27,179 @@ _PROVENANCE = re.compile(
     r".*(id|url|date|time|name|path|file)|(source|origin|dataset|licen[cs]e|attribution|credit"
     r"|author|annotator|worker|rater|translator|comment|note)s?"
 )
+_WORD = re.compile(r"(?<!\w)[^\W\d_]{2,}\b")
 
-_Cells = list[tuple[Item, Any]]
+# For each column, how many of its cells have each trait that `_traits` names.
+_Survey = dict[str, collections.Counter[str]]
 
 
-def take_split(rows: Sequence[Item], path: str) -> None:
-    """Sets the splits from a column that marks rows as held out, whatever it is called."""
-    if any(row.split for row in rows):
-        return
-    columns = _columns(rows)
-    found = [name for name, cells in columns.items() if _names_splits(name, cells)]
+def checked(rows: Iterable[Item], path: str, layout: Layout) -> Iterator[Item]:
+    """The rows, with the splits and the verdicts that any column gives them.
+
+    Refuses to go on without a column that the targets may depend on.
+    """
+    survey: _Survey = collections.defaultdict(collections.Counter)
+    spool = Spool(_surveyed(rows, survey, layout))
+    split = _split_column(survey, path) if layout.has_splits and not any(spool.splits) else None
+    first = next(iter(spool), None)
+    if missing := [
+        name for name in layout.prompt_columns if not any(name in r.columns[0] for r in spool)
+    ]:
+        raise UserError(f"{path}: --prompt_columns={missing[0]} is not among {listing([*survey])}")
+
+    def marked() -> Iterator[Item]:
+        for row in spool:
+            if split and (value := dict(_cells(row, layout)).get(split)):
+                row.split = checked_split(value, row.where, split)
+                row.columns[0].pop(split, None)
+            yield row
+
+    for name, traits in survey.items():
+        if first and name != split and name.partition(".")[0] not in layout.prompt_columns:
+            _refuse_if_prompt(name, traits, first, marked(), path, layout)
+    # As in the data of KTO, where a completion is there to be avoided if its label is false.
+    verdicts = [
+        name
+        for name, traits in survey.items()
+        if _VERDICT_COLUMN.fullmatch(normalise(name)) and _is_yes_or_no(traits)
+    ]
+    for row in marked():
+        is_judged = verdicts and row.source is not None and not layout.keep_rejected
+        if is_judged and any(_mark(row.columns[0].get(name)) == "no" for name in verdicts):
+            row.reject()
+        yield row
+
+
+def refuse_mixed(rows: list[Item], path: str, layout: Layout) -> None:
+    """Refuses to make the answers to different questions the references of one item."""
+    for name in {name: None for row in rows for name, _ in _cells(row, layout)}:
+        if _is_prompt_name(name) and _parts_an_item(name, rows, layout):
+            raise _mixed(name, path)
+
+
+def _mixed(name: str, path: str) -> UserError:
+    return UserError(
+        f"{path}: rows that differ in {name!r} would become the references of one item; "
+        f"if that is right, give --ignore_columns={name}"
+    )
+
+
+def _cells(row: Item, layout: Layout) -> Iterator[tuple[str, Any]]:
+    """Those that are not empty. The fields of an object are named as `meta.split` is."""
+    for key, cell in row.columns[0].items():
+        inner = (
+            [(f"{key}.{k}", v) for k, v in cell.items()] if type(cell) is dict else [(key, cell)]
+        )
+        for name, value in inner:
+            value = value.strip() if isinstance(value, str) else value
+            is_read = layout.in_paths and layout.in_paths.issuperset(name.split("."))
+            if value not in (None, "", []) and not (is_read or layout.ignores(name)):
+                yield name, value
+
+
+def _surveyed(rows: Iterable[Item], survey: _Survey, layout: Layout) -> Iterator[Item]:
+    for row in rows:
+        for name, value in _cells(row, layout):
+            traits = survey[name]
+            for trait in _traits(value, row):
+                traits[trait] += 1
+        yield row
+
+
+def _mark(value: Any) -> str:
+    """ "train" or "held" for the name of a split, "yes" or "no", and otherwise nothing."""
+    text = "" if isinstance(value, list | dict) else str(value)
+    match = _MARK.fullmatch(normalise(text)) if len(text) < 20 else None
+    return next(key for key, found in match.groupdict().items() if found) if match else ""
+
+
+def _traits(value: Any, row: Item) -> Iterator[str]:
+    yield from ("filled", _mark(value))
+    if isinstance(value, list):
+        yield "new"
+    elif isinstance(value, str):
+        # A cell adds nothing to a source that holds it, and no prompt holds its own answer.
+        source, answer = row.source or "", "".join(row.targets[-1:]).strip()
+        is_whole_row = source and answer in value and source.strip()[:20] in value
+        if not (composed(value) in composed(source) or is_whole_row):
+            yield "new"
+        if _WORD.search(value):
+            yield "words"
+        # Three words, or as many letters as that in a script that may have no spaces.
+        if len(value.split(None, 3)) > 2 or (not value.isascii() and len(value) > 8):
+            yield "prose"
+
+
+def _is_yes_or_no(traits: collections.Counter[str]) -> bool:
+    return traits["yes"] + traits["no"] == traits["filled"]
+
+
+def _split_column(survey: _Survey, path: str) -> str | None:
+    """The column that marks rows as held out, whatever it is called."""
+    found = [
+        name
+        for name, traits in survey.items()
+        if traits["held"]
+        and (
+            2 * (traits["held"] + traits["train"]) > traits["filled"]
+            or _SPLIT_COLUMN.fullmatch(normalise(name))
+        )
+    ]
     if len(found) > 1:
         raise UserError(
             f"{path}: any of {listing(found)} could be the split; choose one with --split_column"
         )
-    for name in found:
-        for row, value in columns[name]:
-            row.split = checked_split(row.unread.pop(name), row.where, name) if value else None
-        return
-    for name, cells in columns.items():
-        if _YES_OR_NO_COLUMN.fullmatch(normalise(name)) and all(
-            normalise(str(value)) in _YES_OR_NO for _, value in cells
-        ):
+    for name, traits in {}.items() if found else survey.items():
+        if _YES_OR_NO_COLUMN.fullmatch(normalise(name)) and _is_yes_or_no(traits):
             raise UserError(
                 f"{path}: the column {name!r} seems to say which rows are held out; write train, "
                 f"val or test in it, or leave it out with --ignore_columns={name}"
             )
+    return found[0] if found else None
 
 
-def refuse_prompts(rows: Sequence[Item], path: str, layout: Layout) -> None:
-    """Refuses to train without a column that the targets may depend on."""
-    has_sources = bool(rows) and rows[0].source is not None
-    if not has_sources and not layout.text:
-        refuse_mixed(rows, path)
+def _refuse_if_prompt(
+    name: str,
+    traits: collections.Counter[str],
+    first: Item,
+    rows: Iterable[Item],
+    path: str,
+    layout: Layout,
+) -> None:
+    could_be = traits["new"] and _is_prompt_name(name)
+    if first.conversation:
+        how = "put it in the messages"
+    elif first.source is not None:
+        how = f"name it with --source_column, keep it for data.prompt with --prompt_columns={name}"
+        # Dolly sorts its instructions into categories, and some into two.
+        is_label = name == "category" and "instruction" in first.columns[0]
+        is_origin = name.isdecimal() or _PROVENANCE.fullmatch(normalise(name.rpartition(".")[2]))
+        if traits["new"] and 2 * traits["words"] > traits["filled"] and not (is_label or is_origin):
+            is_prose = layout.id_column is None and 2 * traits["prose"] > traits["filled"]
+            could_be = could_be or is_prose or _parts_an_item(name, rows, layout)
+    elif layout.text:
+        could_be, how = could_be and layout.target_column is None, "read the file with --pairs"
+    elif could_be and _parts_an_item(name, rows, layout):
+        raise _mixed(name, path)
+    else:
         return
-    for name, cells in _columns(rows).items():
-        if has_sources:
-            could_be = _is_prompt(name, cells) or (
-                _is_text(name, cells)
-                and (_parts_an_item(cells) or (layout.id_column is None and _is_prose(cells)))
-            )
-        else:
-            could_be = layout.caption_column is None and _is_prompt(name, cells)
-        if could_be:
-            how = "name it with --source_column" if has_sources else "read the file with --pairs"
-            raise UserError(
-                f"{path}: the column {name!r} could be part of the prompt, and is not read; {how} "
-                "(a prompt in several columns must first be joined into one), or leave it out "
-                f"with --ignore_columns={name}"
-            )
+    if could_be:
+        raise UserError(
+            f"{path}: the column {name!r} could be part of the prompt, and is not read; {how}, or "
+            f"leave it out with --ignore_columns={name}"
+        )
 
 
-def refuse_mixed(rows: Sequence[Item], path: str) -> None:
-    """Refuses to make the answers to different questions the references of one item."""
-    for name, cells in _columns(rows).items():
-        if _is_prompt(name, cells) and _parts_an_item(cells):
-            raise UserError(
-                f"{path}: rows that differ in {name!r} would become the references of one item; "
-                f"if that is right, give --ignore_columns={name}"
-            )
+def _is_prompt_name(name: str) -> bool:
+    return any(_PROMPT.fullmatch(normalise(part)) for part in name.split("."))
 
 
-def _columns(rows: Sequence[Item]) -> dict[str, _Cells]:
-    """The cells that are not empty."""
-    columns = collections.defaultdict(list)
+def _parts_an_item(name: str, rows: Iterable[Item], layout: Layout) -> bool:
+    """Whether rows that would be merged differ in the text of this column."""
+    first: dict[tuple[Any, ...], Any] = {}
     for row in rows:
-        for name, value in row.unread.items():
-            if value not in (None, "", []):
-                columns[name].append((row, value))
-    return columns
-
-
-def _names_splits(name: str, cells: _Cells) -> bool:
-    words = collections.Counter(v for _, v in cells if isinstance(v, str) and len(v) < 20)
-    splits = {word: match for word in words if (match := _SPLIT.fullmatch(normalise(word)))}
-    is_most = 2 * sum(words[word] for word in splits) > len(cells)
-    holds_out = any(match["held"] for match in splits.values())
-    return holds_out and (is_most or bool(_SPLIT_COLUMN.fullmatch(normalise(name))))
-
-
-def _is_prompt(name: str, cells: _Cells) -> bool:
-    named = any(_PROMPT.fullmatch(normalise(part)) for part in name.split("."))
-    return named and any(isinstance(value, str | list) for _, value in cells)
-
-
-def _is_text(name: str, cells: _Cells) -> bool:
-    """Whether a column with a name holds words, and not numbers, codes or a row's origin."""
-    if name.isdecimal() or _PROVENANCE.fullmatch(normalise(name.rpartition(".")[2])):
-        return False
-    worded = (v for _, v in cells if isinstance(v, str) and re.search(r"(?<!\w)[^\W\d_]{2,}\b", v))
-    return 2 * sum(1 for _ in worded) > len(cells)
-
-
-def _is_prose(cells: _Cells) -> bool:
-    """Three words, or as many letters as that in a script that may have no spaces."""
-    texts = (value for _, value in cells if isinstance(value, str))
-    long = sum(len(text.split()) > 2 or (not text.isascii() and len(text) > 8) for text in texts)
-    return 2 * long > len(cells)
-
-
-def _parts_an_item(cells: _Cells) -> bool:
-    """Whether rows that would be merged differ in this column."""
-    first: dict[tuple[str, str | None], Any] = {}
-    return any(first.setdefault((row.id, row.split), v) != v for row, v in cells if row.id)
+        value = dict(_cells(row, layout)).get(name)
+        key = row.id, row.split, *(repr(row.columns[0].get(n)) for n in layout.prompt_columns)
+        if row.id and isinstance(value, str | list) and first.setdefault(key, value) != value:
+            return True
+    return False

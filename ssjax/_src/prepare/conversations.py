@@ -1,0 +1,187 @@
+"""Conversations, from any of the layouts that people save to the one that chat templates take."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from ssjax._src.data.examples import Conversation
+from ssjax._src.errors import UserError
+from ssjax._src.prepare.items import checked_text
+from ssjax._src.prepare.readers.columns import are_turns, layout_of, listing, normalise, unpacked
+from ssjax._src.prepare.readers.records import read_records
+from ssjax._src.prepare.readers.text import InputFile
+
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot", "function_call"), "assistant"),
+    **dict.fromkeys(("tool", "observation", "function", "function_response", "ipython"), "tool"),
+}
+# The names of a row's fields, `normalise`d. An earlier one wins over a later one.
+_HISTORY = ("messages", "conversations", "conversation", "prompt")
+_ANSWER = ("completion", "chosen", "response", "output")
+_MEDIA = ("image", "images", "audio", "audios", "video", "videos")
+
+
+class _Function(msgspec.Struct):
+    name: str
+    arguments: dict[str, Any] | str | None = None
+
+
+def read_conversations(path: str, *, answered: bool) -> list[Conversation]:
+    """Every conversation of a file, which may also be just one list of messages."""
+    records = read_records(InputFile(path), layout_of("chats"))
+    found = [conversation_of(fields, where, answered=answered) for where, fields, _ in records]
+    if not found:
+        raise UserError(f"{path} holds no conversations")
+    return found
+
+
+def conversation_of(value: Any, where: str, *, answered: bool) -> Conversation:
+    """From a list of messages, or a row in any layout. If `answered`, the assistant must speak."""
+    row = dict(value) if isinstance(value, dict) else {"messages": value}
+    return take_conversation(row, where, answered=answered)
+
+
+def holds_conversation(row: dict[str, Any]) -> bool:
+    """Whether a field with a name that conversations have holds messages."""
+    return any(are_turns(unpacked(row[key])) for key in row if normalise(key) in _HISTORY + _ANSWER)
+
+
+def refuse_media(row: dict[str, Any], where: str) -> None:
+    """Refuses a row whose text is about a picture or a recording."""
+    for key in row:
+        if normalise(key) in _MEDIA and unpacked(row[key]):
+            raise UserError(
+                f"{where}: the row has {key!r}, and is read as text alone; if the text does not "
+                f"need that, give --ignore_columns={key}"
+            )
+
+
+def take_conversation(row: dict[str, Any], where: str, *, answered: bool) -> Conversation:
+    """As `conversation_of`. It removes from `row` the fields that it reads."""
+    refuse_media(row, where)
+    names, keys = list(row), {normalise(key): key for key in row if row[key] not in (None, "")}
+
+    def take(choices: Iterable[str]) -> Any:
+        return next((row.pop(keys.pop(name)) for name in choices if name in keys), None)
+
+    if keys.keys().isdisjoint(_HISTORY + _ANSWER):
+        unnamed = [name for name, key in keys.items() if are_turns(unpacked(row[key]))]
+        history = take(unnamed) if len(unnamed) == 1 else None
+    else:
+        # Only a `prompt` may be a bare text.
+        bare = "user" if keys.keys().isdisjoint(_HISTORY[:-1]) else None
+        history = _listed(take(_HISTORY), bare, where)
+    messages = [_message(each, where) for each in _listed(history, None, where)]
+    if not messages or messages[-1]["role"] != "assistant":
+        answer = [_message(each, where) for each in _listed(take(_ANSWER), "assistant", where)]
+        # A `chosen` answer often comes with its prompt.
+        is_whole = answer and answer[0]["role"] != "assistant" and len(answer) > len(messages)
+        messages = answer if is_whole and all(m in answer for m in messages) else messages + answer
+        if not history and not is_whole:
+            raise UserError(
+                f"{where}: no conversation among {listing(names)}; put a list of messages in "
+                '"messages", or read sources and targets with --pairs'
+            )
+    if messages[0]["role"] != "system" and (system := take(["system", "systemprompt"])):
+        messages.insert(0, _message({"role": "system", "content": system}, where))
+    if answered and not any(message["role"] == "assistant" for message in messages):
+        raise UserError(f"{where}: the conversation has no assistant turn; add one, or remove it")
+    tools = [_tool(tool, where) for tool in _listed(take(["tools", "functions"]), None, where)]
+    return Conversation(messages, tools or None, where)
+
+
+def answers_of(conversation: Conversation) -> list[dict[str, Any]]:
+    return [message for message in conversation.messages if message["role"] == "assistant"]
+
+
+def source_of(conversation: Conversation) -> str:
+    """What a conversation is known by: its messages before the last answer, as one text.
+
+    A lone question stands for itself, so that it is the same example as a pair with that source.
+    """
+    roles = [message["role"] for message in conversation.messages]
+    before = conversation.messages[: len(roles) - 1 - roles[::-1].index("assistant")]
+    if [message["role"] for message in before] == ["user"]:
+        return before[0]["content"] if before[0]["content"].strip() else ""
+    return "\n".join(
+        f"{message['role']}: {message['content'].strip()}"
+        + "".join(json.dumps(c["function"], sort_keys=True) for c in message.get("tool_calls", ()))
+        for message in before
+    )
+
+
+def _listed(value: Any, role: str | None, where: str) -> list[Any]:
+    """A list, from its JSON or its one member. With a `role`, other text is a message of that."""
+    parsed = unpacked(value)
+    members = [parsed] if isinstance(parsed, dict) else parsed
+    if role and isinstance(value, str) and not are_turns(members):
+        return [{"role": role, "content": value}]
+    if not isinstance(members, list | None):
+        raise UserError(f"{where}: expected a list in JSON, found {value!r:.60}")
+    return members or []
+
+
+def _message(entry: Any, where: str) -> dict[str, Any]:
+    if not are_turns([entry]):
+        raise UserError(f'{where}: a message needs "role" and "content", found {entry!r:.80}')
+    rest = {key: value for key, value in entry.items() if value is not None}
+    written = rest.pop("role" if rest.get("role") else "from").strip().lower()
+    if written not in _ROLES:
+        raise UserError(
+            f"{where}: unknown role {written!r:.40}; write system, user, assistant or tool"
+        )
+    content = rest.pop(next((k for k in ("content", "value", "text") if k in rest), ""), None)
+    calls = rest.pop("tool_calls", None) or rest.pop("function_call", None)
+    if written == "function_call":
+        calls, content = content, ""
+    if calls := [_call(call, where) for call in _listed(calls, None, where)]:
+        rest["tool_calls"] = calls
+    elif content is None:
+        raise UserError(f'{where}: a message has no "content": {entry!r:.80}')
+    if isinstance(content, list):
+        content = "".join(_part(part, where) for part in content)
+    checked_text(content, where, "message")
+    return {"role": _ROLES[written], "content": content or "", **rest}
+
+
+def _part(part: Any, where: str) -> str:
+    text = part.get("text") if isinstance(part, dict) else part
+    kind = part.get("type", "text") if isinstance(part, dict) else "text"
+    if not isinstance(text, str) or kind not in ("text", "input_text", "output_text"):
+        raise UserError(
+            f"{where}: a message has a part that is not text, {part!r:.60}; ssjax reads "
+            "conversations of text alone, so remove it or the row"
+        )
+    return text
+
+
+def _call(call: Any, where: str) -> dict[str, Any]:
+    is_wrapped = isinstance(call, dict) and "function" in call
+    try:
+        function = msgspec.convert(call["function"] if is_wrapped else call, _Function)
+        arguments = function.arguments or {}
+        if isinstance(arguments, str):
+            arguments = msgspec.json.decode(arguments, type=dict)
+    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        raise UserError(
+            f'{where}: a tool call needs a "name", and "arguments" that are a JSON object '
+            f"({error}), found {call!r:.80}"
+        ) from None
+    others = {k: v for k, v in call.items() if k not in ("name", "arguments") and v is not None}
+    return others | {
+        "type": "function",
+        "function": {"name": function.name, "arguments": arguments},
+    }
+
+
+def _tool(tool: Any, where: str) -> dict[str, Any]:
+    schema = tool.get("function", tool) if isinstance(tool := unpacked(tool), dict) else None
+    if not isinstance(schema, dict) or "name" not in schema:
+        raise UserError(f'{where}: a tool must be a schema with a "name", found {tool!r:.80}')
+    return (
+        tool if schema is not tool and "type" in tool else {"type": "function", "function": schema}
+    )
