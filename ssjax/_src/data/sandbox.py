@@ -2,7 +2,7 @@
 
 Jinja's sandbox keeps a template from files and from Python, but not from a loop that never ends or
 a text that fills the memory. The limits of this process do. Its input is lines of JSON: the
-template and the date, and then the variables of each rendering. It answers each of those.
+seconds allowed, the template and the date, and then the variables of each rendering to answer.
 """
 
 import contextlib
@@ -55,9 +55,9 @@ def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     with contextlib.suppress(ValueError):  # macOS has no such limit, and a lower one stays.
         resource.setrlimit(resource.RLIMIT_AS, (BYTES, BYTES))
-    given, template = json.loads(sys.stdin.readline()), None
+    (seconds, *given), template = json.loads(sys.stdin.readline()), None
     for line in sys.stdin:
-        signal.alarm(SECONDS)  # It has no handler, so it ends the process even within C code.
+        signal.alarm(seconds)  # It has no handler, so it ends the process even within C code.
         try:
             template = template or _compiled(*given)
             answer = {"text": template.render(json.loads(line))}

@@ -79,6 +79,12 @@ def _reading(dataset: _Dataset) -> dict[str, Any]:
     prepared, data = dataset.prepared, dataset.data
     if prepared.kind != "source":
         return {}
+    for name in prepared.texts(next(iter(prepared.splits))).prompt_columns:
+        refuse_if(
+            f"{{{name}}}" not in data.prompt,
+            f"{data.path} was prepared with --prompt_columns={name}, and data.prompt has no "
+            f"{{{name}}}, so the model would not see it",
+        )
     searched = prepared.splits if set(placeholders(data.prompt)) - {"source"} else ()
     rows = (row for name in searched for item in prepared.texts(name).columns or () for row in item)
     columns, chats = sorted({name for row in rows for name in row}), prepared.has_conversations

@@ -156,16 +156,15 @@ def shared_length(first: Sequence[Any], second: Sequence[Any]) -> int:
 
 
 def _fault(conversation: Conversation, cause: str) -> UserError:
-    return UserError(
-        f"{conversation.where}{': ' * bool(conversation.where)}the chat template {cause}; {_WAY_OUT}"
-    )
+    where = conversation.where and f"{conversation.where}: "
+    return UserError(f"{where}the chat template {cause}; {_WAY_OUT}")
 
 
 class _Renderer:
     """Talks to a process that runs `sandbox.py`, and starts another after that has ended."""
 
     def __init__(self, template: str, date: str) -> None:
-        self._first, self._lock = json.dumps([template, date]), threading.Lock()
+        self._first, self._lock = json.dumps([sandbox.SECONDS, template, date]), threading.Lock()
         self._process: Any = None
 
     def __call__(self, variables: Mapping[str, Any]) -> dict[str, str]:

@@ -17,7 +17,7 @@ from ssjax._src.data.tokenisers import CheckedTokeniser, unit_of, unknown_warnin
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.prepare.conversations import conversation_of, read_conversations
 from ssjax._src.prepare.items import MAX_CHARACTERS, composed
-from ssjax._src.prepare.readers.parallel import read_lines
+from ssjax._src.prepare.readers.text import read_lines
 
 # It ends in an extension, or is one word with a slash in it.
 _FILE_NAME = re.compile(r"\w\.[A-Za-z][A-Za-z0-9]{1,4}$|^[^\s/]*/\S*$")
