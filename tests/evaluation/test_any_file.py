@@ -43,7 +43,7 @@ def losses(model, ids):
 
 
 def test_a_document_s_perplexity_counts_every_token_once(tmp_path, model):
-    text = "One line,\nand the é next. " * 9
+    text = "One line\nand the é next. " * 9
     (file := tmp_path / "book.txt").write_text(text.strip())
     scores = ssjax("evaluate", f"--model={model}", f"--text={file}").json
     ids = [256, *Tokenizer.from_file(str(model / "tokenizer.json")).encode(text.strip()).ids, 256]

@@ -181,7 +181,7 @@ def stored_corpus(
             window=window,
             arrays=arrays,
             streamed=streamed,
-            columns=texts.columns and Mapped(operator.itemgetter(0), texts.columns),
+            columns=Mapped(operator.itemgetter(0), texts.columns) if texts.columns else None,
         )
 
     @functools.cache

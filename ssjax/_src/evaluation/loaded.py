@@ -88,7 +88,7 @@ class Run:
         self.source_kind = data["source_kind"]
         self._model = folder.model(step, self._mesh)
         self.tokeniser, source = stored_tokenisers(self.config, data)
-        prompts = source and Prompts(source, **data.get("reading", {}))
+        prompts = Prompts(source, **data.get("reading", {})) if source else None
         has_arrays = data["source_shape"] and not source
         self._reader = PictureInputs(data) if has_arrays else TextInputs(prompts)
 
@@ -285,7 +285,7 @@ class Run:
         another model is replaced only with `overwrite`.
         """
         prompts = self._reader.prompts
-        tokenisers = {"target": self.tokeniser, "source": prompts and prompts.tokeniser}
+        tokenisers = {"target": self.tokeniser, "source": prompts.tokeniser if prompts else None}
         place = files.absolute(out)
         return export(self._folder, self.step, self._model, tokenisers, place, overwrite=overwrite)
 
