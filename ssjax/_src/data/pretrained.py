@@ -188,7 +188,12 @@ class Pretrained(HuggingFace):
         They are cut as one text, as `transformers` cuts them.
         """
         ends = (re.escape(self.names[token] or "") for token in (self.end, *self.rules.other_ends))
-        answer, *rest = re.split("|".join(ends), answer, maxsplit=1)
+        answer, *rest = re.split("|".join(ends), answer)
+        refuse_if(
+            any(self._names.sub("", part).strip() for part in rest[:-1]),
+            f"the chat template goes on after the token that ends an answer: {rest[:1]!r:.80}; "
+            "give another template in data.chat_template",
+        )
         answer = answer if rest else answer.rstrip()
         whole = self._marked(prompt + answer + (self.names[self.end] or ""))
         count = shared_length(self._marked(prompt), whole[:-1])

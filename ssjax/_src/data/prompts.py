@@ -116,7 +116,10 @@ class Prompts:
     def answers(self, conversation: Conversation) -> Iterator[Answer]:
         for place, prompt, text in self._chat.turns(self.conversation(conversation, self._as_text)):
             if self.base:
-                prompt_ids, ids, text = self.base.turn(prompt, text)
+                try:
+                    prompt_ids, ids, text = self.base.turn(prompt, text)
+                except UserError as error:
+                    raise UserError(f"{conversation.where}: {error}") from None
                 yield Answer(place, text, prompt_ids, ids)
             else:
                 yield Answer(place, text.removesuffix("\n\n"))

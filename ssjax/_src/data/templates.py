@@ -124,10 +124,15 @@ class ChatTemplate:
         """Many templates pass over what they do not know. Each kind of part is tried once."""
         for part, other in _altered(conversation):
             if part not in self._shown:
-                texts = {self.render(each, open_ended=False) for each in (conversation, other)}
-                if len(texts) == 1:
+                if self._renderings(conversation) == self._renderings(other):
                     raise _fault(conversation, f"would leave out its {part}")
                 self._shown.add(part)
+
+    def _renderings(self, conversation: Conversation) -> list[str]:
+        """As it is, and as the prompt of its last answer."""
+        is_answered = conversation.messages[-1]["role"] == "assistant"
+        asked = conversation.first(-1) if is_answered else conversation
+        return [self.render(conversation, open_ended=False), self.render(asked, open_ended=True)]
 
 
 def _altered(conversation: Conversation) -> Iterator[tuple[str, Conversation]]:
