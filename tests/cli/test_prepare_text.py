@@ -74,6 +74,32 @@ def test_flags_say_how_lines_are_parted(here, flags, expected):
     assert by_split() == {"train": expected}
 
 
+@pytest.mark.parametrize(
+    ("unit", "expected"),
+    [
+        ("lines", ["Tides", "The sea rose,", "and fell.", "It rose.", "Ebb"]),
+        ("paragraphs", ["  Tides", "The sea rose,\nand fell.", "It rose.", "Ebb"]),
+        ("files", ["  Tides\n\nThe sea rose,\nand fell.\n \n\nIt rose.\n", "Ebb"]),
+    ],
+)
+def test_a_text_is_a_line_a_paragraph_or_a_file(here, unit, expected):
+    write(
+        here / "books/a.txt", "  Tides\r\n\r\nThe sea rose,\r\nand fell.\r\n \r\n\r\nIt rose.\r\n"
+    )
+    write(here / "books/more/b.txt", "Ebb")
+    assert run("prepare", text="books", documents=unit, out="out", **WHOLE).status == 0
+    assert by_split() == {"train": expected}
+
+
+@pytest.mark.parametrize("unit", ["lines", "paragraphs", "files"])
+def test_a_text_may_be_as_long_as_the_limit_and_no_longer(here, monkeypatch, unit):
+    monkeypatch.setattr("ssjax._src.prepare.readers.text.MAX_DOCUMENT", 50_000)
+    (item,) = examples(write(here / "f", "a" * 50_000), text=True, documents=unit)
+    assert item.targets == ["a" * 50_000]
+    outcome = run("prepare", text=write(here / "f", "a" * 50_002), documents=unit, out="out")
+    assert "line 1: the text is over the limit of 50,000" in outcome.refusal
+
+
 def test_plain_text_is_stored_with_no_source(here):
     assert run("prepare", text=write(here / "t", "one\n\ntwo\n"), out="out", **WHOLE).result == {
         "examples": {"train": 2},

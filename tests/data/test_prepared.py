@@ -12,9 +12,11 @@ import pytest
 
 from ssjax._src import files
 from ssjax._src.data import prepared as reader
+from ssjax._src.data.examples import Conversation
 from ssjax._src.data.prepared import open_prepared
 from ssjax._src.data.stored import stored_corpus
 from ssjax._src.errors import UserError
+from ssjax._src.prepare import writer
 from ssjax._src.prepare.items import Item
 from ssjax._src.prepare.writer import write_dataset
 
@@ -94,6 +96,36 @@ def test_a_changed_dataset_is_refused(tmp_path, name, change, message):
         prepared = open_prepared(str(tmp_path))
         prepared.texts("train")
         prepared.arrays("train").load()
+
+
+def test_a_large_split_is_read_and_checked_a_block_at_a_time(tmp_path, monkeypatch):
+    chats = [Conversation([{"role": "assistant", "content": f"é {n}"}]) for n in range(7)]
+    items = [
+        Item(str(n), [f"é {n}"], "", "train", n, f"{n}?", [{"n": n} if n > 4 else {}], chat)
+        for n, chat in enumerate(chats)
+    ]
+
+    def written(name):
+        (tmp_path / name).mkdir()
+        write_dataset(tmp_path / name, ((i, None) for i in items), kind="source", for_tfds=False)
+        return open_prepared(str(tmp_path / name))
+
+    held = written("held")
+    monkeypatch.setattr(writer, "_BLOCK_ITEMS", 3)
+    monkeypatch.setattr(writer, "_BYTES_TO_HOLD", 0)
+    large = written("large")
+    assert (large.fingerprint, large.text_hashes) == (held.fingerprint, held.text_hashes)
+    texts = pickle.loads(pickle.dumps(large.texts("train")))
+    assert held.texts("train").conversations == chats
+    for name in ("ids", "captions", "sources", "result_ids", "conversations", "columns"):
+        ours, theirs = getattr(texts, name), getattr(held.texts("train"), name)
+        assert (len(ours), list(ours), ours[1:5]) == (7, theirs, theirs[1:5])
+        assert [ours[n] for n in np.arange(-7, 7)] == theirs * 2
+    file = tmp_path / "large/texts-train.json"
+    file.write_bytes(file.read_bytes().replace(b"6?", b"6!"))
+    assert large.texts("train").sources[5] == "5?"
+    with pytest.raises(UserError, match="has changed"):
+        large.texts("train").sources[6]
 
 
 def _open(folder, memory_gb=1):

@@ -7,6 +7,8 @@ import io
 import json
 
 import numpy as np
+import pyarrow
+import pyarrow.parquet
 from PIL import Image
 
 from ssjax._src.cli.main import execute
@@ -80,6 +82,17 @@ def as_kaggle_flickr30k(captions):
     return "image_name| comment_number| comment\n" + "".join(
         f"{name}| {n}| {text}\n" for name in captions for n, text in enumerate(captions[name])
     )
+
+
+def turns(*texts, system=None):
+    said = [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(texts)]
+    return [{"role": "system", "content": system}, *said] if system else said
+
+
+def parquet(rows):
+    sink = pyarrow.BufferOutputStream()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), sink)
+    return sink.getvalue().to_pybytes()
 
 
 def write(path, content):

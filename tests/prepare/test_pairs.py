@@ -4,13 +4,11 @@ import csv
 import json
 import types
 
-import pyarrow
-import pyarrow.parquet
 import pytest
 
 from ssjax._src.errors import UserError
 from ssjax._src.evaluation.inputs import Reader
-from tests.prepare.samples import examples, table, write
+from tests.prepare.samples import examples, parquet, table, write
 
 BY_NUMBER = {"id_column": "1", "target_column": "2"}
 
@@ -38,9 +36,7 @@ def texts(tmp_path):
 def test_strings_in_json_and_parquet_keep_their_white_space(pairs, texts):
     written = {"def one():\n": ["    return 1\n"], "Owls": [" hoot."], "Owls ": ["\tfly "]}
     records = [{"prompt": prompt, "completion": text} for prompt, (text,) in written.items()]
-    sink = pyarrow.BufferOutputStream()
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), sink)
-    assert pairs(records) == pairs(sink.getvalue().to_pybytes()) == written
+    assert pairs(records) == pairs(parquet(records)) == written
     assert texts([{"text": "  pass\n"}, {"text": " \n"}]) == ["  pass\n", ""]
 
 

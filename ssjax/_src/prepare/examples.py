@@ -7,8 +7,6 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import msgspec
-
 from ssjax._src.errors import UserError
 from ssjax._src.prepare import conversations
 from ssjax._src.prepare.items import Item, checked_split, checked_text, composed, merge
@@ -91,14 +89,17 @@ def is_conversation(record: Record, layout: Layout) -> bool:
 def _numbered(rows: Iterable[Item], prefix: str) -> Iterator[Item]:
     number = 0
     for row in rows:
-        several = len(row.targets) > 1 and not row.conversation
-        for item in (
-            [msgspec.structs.replace(row, targets=[t]) for t in row.targets] if several else [row]
-        ):
-            number += 1
-            item.id, item.number = f"{prefix}{number}", number
-            if item.targets or item.rejected:
-                yield item
+        if len(row.targets) > 1 and not row.conversation:
+            for text in row.targets:
+                number += 1
+                yield Item(
+                    f"{prefix}{number}", [text], row.where, row.split, number, None, row.columns
+                )
+            continue
+        number += 1
+        row.id, row.number = f"{prefix}{number}", number
+        if row.targets or row.rejected:
+            yield row
 
 
 def _is_prose(file: InputFile, layout: Layout) -> bool:

@@ -63,20 +63,16 @@ def _recognised(first: Record, layout: Layout) -> Layout:
 def _download(name: str) -> dict[str, dict[str, str]]:
     """For each split, training first, the local path of each of its files."""
     repository, _, config = name.partition(":")
-    where: dict[str, Any] = {"repo_id": repository, "repo_type": "dataset"}
+    api = huggingface_hub.HfApi()
+    place: dict[str, Any] = {"repo_id": repository, "repo_type": "dataset", "revision": _CONVERTED}
     try:
         try:
-            revision, listed = (
-                _CONVERTED,
-                huggingface_hub.list_repo_files(**where, revision=_CONVERTED),
-            )
+            listed = api.list_repo_files(**place)
         except errors.RevisionNotFoundError:
-            revision, listed = "main", huggingface_hub.list_repo_files(**where)
+            place["revision"] = "main"
+            listed = api.list_repo_files(**place)
         return {
-            split: {
-                f: huggingface_hub.hf_hub_download(**where, filename=f, revision=revision)
-                for f in own
-            }
+            split: {path: api.hf_hub_download(filename=path, **place) for path in own}
             for split, own in _chosen(listed, repository, config).items()
         }
     except UserError:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import hashlib
 import json
 import pathlib
@@ -50,7 +51,7 @@ def write_dataset(
     A dataset of text that is not `for_tfds` has no file of records, and is quicker to write.
     """
     texts: dict[Any, _Texts] = {}
-    records: dict[Any, Callable[[Item, bytes], None]] = {}
+    records: dict[Any, ArrayRecordWriter] = {}
     hashes: dict[Any, Any] = collections.defaultdict(hashlib.sha256)
     checksums: dict[Any, bytearray] = collections.defaultdict(bytearray)
     shape: tuple[int, ...] = ()
@@ -61,7 +62,7 @@ def write_dataset(
                 texts[split] = _Texts(folder, stack)
                 if for_tfds:
                     path = folder / prepared.records_name(str(split))
-                    records[split] = stack.enter_context(_records(path, kind))
+                    records[split] = stack.enter_context(_records(path))
             payload = (item.source or "").encode()
             if array is not None:
                 payload, shape, dtype = array.tobytes(), array.shape, array.dtype.name
@@ -69,7 +70,7 @@ def write_dataset(
             hashes[split].update(payload)
             texts[split].add(item)
             if for_tfds:
-                records[split](item, payload)
+                records[split].write(_record(item, kind, payload))
         texts = {split: texts[split] for split in SPLITS if split in texts}
         for split, each in texts.items():
             each.write(folder / prepared.texts_name(split))
@@ -122,7 +123,7 @@ class _Texts:
 
     def add(self, item: Item) -> None:
         self._items.append(item)
-        self._characters += sum(map(len, item.targets), len(item.source or ""))
+        self._characters += len("".join(item.targets)) + len(item.source or "")
         if self._characters > _BLOCK_CHARACTERS or len(self._items) == _BLOCK_ITEMS:
             self._end_block()
 
@@ -130,7 +131,7 @@ class _Texts:
         items, self._items, self._characters = self._items, [], 0
         self.blocks.starts.append(self.blocks.starts[-1] + len(items))
         self.targets += sum(len(item.targets) for item in items)
-        self._has_columns = self._has_columns or any(any(item.columns) for item in items)
+        self._has_columns = self._has_columns or any(row for i in items for row in i.columns)
         for chat in filter(None, (item.conversation for item in items)):
             self._turns.update(json.dumps([chat.messages, chat.tools]).encode())
         for name, member in _MEMBERS.items():
@@ -173,34 +174,45 @@ class _Texts:
 
 
 @contextlib.contextmanager
-def _records(path: pathlib.Path, kind: str) -> Iterator[Callable[[Item, bytes], None]]:
-    """Gives what writes an item as a `tf.train.Example` that ends with its array or source."""
-    # Imported here, because importing TFDS takes seconds.
-    from tensorflow_datasets.proto import tf_example_pb2
-
-    # Protobuf merges messages that are joined, so a second one puts its field last.
-    head, tail = tf_example_pb2.Example(), tf_example_pb2.Example()
-    ids, targets = (head.features.feature[name].bytes_list.value for name in ("id", "captions"))
-    given = tail.features.feature[kind].bytes_list.value
-
-    def write(item: Item, payload: bytes) -> None:
-        ids[:], targets[:] = [item.id.encode()], [target.encode() for target in item.targets]
-        record = head.SerializeToString(deterministic=True)
-        if kind != "none":
-            given[:] = [payload]
-            if not (record := record + tail.SerializeToString()).endswith(payload):
-                raise RunError("this version of protobuf orders fields as ssjax cannot read them")
-        writer.write(record)
-
+def _records(path: pathlib.Path) -> Iterator[ArrayRecordWriter]:
     # One record a group, so that reading an item reads nothing else.
     writer = ArrayRecordWriter(str(path), "group_size:1,uncompressed,max_parallelism:1")
     try:
-        yield write
+        yield writer
         writer.close()
     except RunError:
         raise
     except RuntimeError as error:
         raise RunError(f"cannot write the dataset in {path.parent}: {error}") from None
+
+
+def _record(item: Item, kind: str, payload: bytes) -> bytes:
+    """A `tf.train.Example` that ends with `payload`: protobuf merges messages that are joined."""
+    name, targets = item.id.encode(), [target.encode() for target in item.targets]
+    record = _start("id", len(name)) + name
+    if len(targets) == 1:
+        record += _start("captions", len(targets[0])) + targets[0]
+    else:
+        record += _example("captions", targets)
+    return record if kind == "none" else record + _start(kind, len(payload)) + payload
+
+
+@functools.lru_cache(4096)
+def _start(field: str, size: int) -> bytes:
+    """What comes before the value in a message whose one field has one value of this size."""
+    message = _example(field, [value := b"x" * size])
+    if not message.endswith(value):
+        raise RunError("this version of protobuf orders fields in a way that ssjax cannot read")
+    return message.removesuffix(value)
+
+
+def _example(field: str, values: list[bytes]) -> bytes:
+    # Imported here, because importing TFDS takes seconds.
+    from tensorflow_datasets.proto import tf_example_pb2
+
+    example = tf_example_pb2.Example()
+    example.features.feature[field].bytes_list.value.extend(values)
+    return example.SerializeToString(deterministic=True)
 
 
 def _write_tfds_metadata(

@@ -209,7 +209,7 @@ def fitted(names: Sequence[str], layout: Layout) -> Layout:
     if layout.text and layout.target_column is None and are_named(names, pairs):
         return pairs
     is_open = layout.pairs and not layout.target_column and not are_named(names, layout)
-    has_chats = {"messages", "conversation", "conversations"} & set(map(normalise, names))
+    has_chats = {"messages", "conversation", "conversations", "chosen"} & set(map(normalise, names))
     return layout.as_chats() if is_open and has_chats else layout
 
 

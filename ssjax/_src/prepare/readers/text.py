@@ -149,8 +149,9 @@ def documents(file: InputFile, unit: str) -> Iterator[Item]:
     """
     if unit == "lines":
         for number, line in enumerate(file.lines(), 1):
-            where = f"{file.path}, line {number}"
-            text = composed(checked_text(line, where, "text"))
+            where, text = f"{file.path}, line {number}", composed(line.strip())
+            if len(text) > MAX_DOCUMENT:
+                raise _too_long(where)
             yield Item("", [text] if text else [], where)
         return
     parts = enumerate(file.blocks if unit == "files" else (f"{x}\n" for x in file.lines()), 1)
@@ -160,12 +161,13 @@ def documents(file: InputFile, unit: str) -> Iterator[Item]:
             where = where if kept else f"{file.path}, line {number}"
             kept.append(part)
             if (size := size + len(part)) > MAX_DOCUMENT + 1:
-                raise UserError(
-                    f"{where}: the text is over the limit of {MAX_DOCUMENT:,} characters; part it, "
-                    "as with --documents=lines"
-                )
-        if text := "".join(kept).removesuffix("" if unit == "files" else "\n"):
-            yield Item("", [composed(checked_text(text, where, "text", strip=False))], where)
+                raise _too_long(where)
+        if (text := "".join(kept).removesuffix("" if unit == "files" else "\n")).strip():
+            yield Item("", [composed(text)], where)
+
+
+def _too_long(where: str) -> UserError:
+    return UserError(f"{where}: the text is over the limit of {MAX_DOCUMENT:,} characters; part it")
 
 
 def read_lines(path: str, encoding: str | None = None) -> list[str]:

@@ -40,7 +40,7 @@ def checked(rows: Iterable[Item], path: str, layout: Layout) -> Iterator[Item]:
     """
     survey: _Survey = collections.defaultdict(collections.Counter)
     spool = Spool(_surveyed(rows, survey, layout))
-    split = _split_column(survey, path) if layout.has_splits and not any(spool.splits) else None
+    split = None if any(spool.splits) else _split_column(survey, path, layout)
     first = next(iter(spool), None)
     if missing := [
         name for name in layout.prompt_columns if not any(name in r.columns[0] for r in spool)
@@ -49,7 +49,7 @@ def checked(rows: Iterable[Item], path: str, layout: Layout) -> Iterator[Item]:
 
     def marked() -> Iterator[Item]:
         for row in spool:
-            if split and (value := dict(_cells(row, layout)).get(split)):
+            if split and layout.has_splits and (value := dict(_cells(row, layout)).get(split)):
                 row.split = checked_split(value, row.where, split)
                 row.columns[0].pop(split, None)
             yield row
@@ -120,7 +120,7 @@ def _traits(value: Any, row: Item) -> Iterator[str]:
     elif isinstance(value, str):
         # A cell adds nothing to a source that holds it, and no prompt holds its own answer.
         source, answer = row.source or "", "".join(row.targets[-1:]).strip()
-        is_whole_row = source and answer in value and source.strip()[:20] in value
+        is_whole_row = source and answer in value and source.strip().partition("\n")[0] in value
         if not (composed(value) in composed(source) or is_whole_row):
             yield "new"
         if _WORD.search(value):
@@ -134,7 +134,7 @@ def _is_yes_or_no(traits: collections.Counter[str]) -> bool:
     return traits["yes"] + traits["no"] == traits["filled"]
 
 
-def _split_column(survey: _Survey, path: str) -> str | None:
+def _split_column(survey: _Survey, path: str, layout: Layout) -> str | None:
     """The column that marks rows as held out, whatever it is called."""
     found = [
         name
@@ -145,11 +145,11 @@ def _split_column(survey: _Survey, path: str) -> str | None:
             or _SPLIT_COLUMN.fullmatch(normalise(name))
         )
     ]
-    if len(found) > 1:
+    if len(found) > 1 and layout.has_splits:
         raise UserError(
             f"{path}: any of {listing(found)} could be the split; choose one with --split_column"
         )
-    for name, traits in {}.items() if found else survey.items():
+    for name, traits in survey.items() if layout.has_splits and not found else ():
         if _YES_OR_NO_COLUMN.fullmatch(normalise(name)) and _is_yes_or_no(traits):
             raise UserError(
                 f"{path}: the column {name!r} seems to say which rows are held out; write train, "
