@@ -160,10 +160,10 @@ def test_a_grid_must_divide_the_patches(tmp_path, grid):
     [
         ({"model_type": "dinov2_with_registers"}, "architecture 'dinov2_with_registers'"),
         ({"hidden_act": "relu"}, "activation 'relu'"),
-        ({"hidden_size": None}, "hidden_size is None"),
+        ({"hidden_size": None}, "got `null` - at `..hidden_size`"),
         ({"patch_size": 15}, "patch_size must divide 224"),
         ({"hidden_size": 24}, "config.json calls for"),
-        ({"num_hidden_layers": 1}, "more than the 1 layers"),
+        ({"num_hidden_layers": 1}, "more than 1 layers"),
         ({"num_hidden_layers": 3}, "encoder.layer.2"),
     ],
 )

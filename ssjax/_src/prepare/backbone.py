@@ -6,14 +6,10 @@ import os
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jaxtyping import Array, Float, Float16, UInt8
 
 from ssjax._src.errors import RunError, UserError
-from ssjax._src.prepare.dinov2 import Dinov2
-from ssjax._src.prepare.dinov2_weights import load_dinov2
-
-IMAGE_SIZE = 224
+from ssjax._src.prepare.dinov2 import IMAGE_SIZE, Dinov2, load_dinov2
 
 # ImageNet's channel statistics, with which DINOv2 was trained.
 _MEAN = np.array([0.485, 0.456, 0.406], np.float32)
@@ -32,8 +28,8 @@ class Backbone:
 
     image_size = IMAGE_SIZE
 
-    def __init__(self, model: Dinov2, *, grid: int) -> None:
-        side, width = model.shape.side, model.shape.width
+    def __init__(self, model: Dinov2, weights: dict[str, Array], *, grid: int) -> None:
+        side, width = model.side, model.hidden_size
         grids = [n for n in range(1, side + 1) if side % n == 0]
         if grid not in grids:
             raise UserError(
@@ -46,18 +42,18 @@ class Backbone:
         self._threads = min(os.cpu_count() or 1, 8) if on_cpu else 2
         self.batch_size = 64
         self._feature_shape = (1 + grid * grid, width)
-        graph, self._state = nnx.split(model)
+        self._weights = weights
 
-        def extract(state: nnx.State, pictures: Array) -> Float[Array, "chunk vector width"]:
+        def extract(weights: dict[str, Array], pictures: Array) -> Float[Array, "n vector width"]:
             # Accelerators round products by default; features must agree between machines.
             with jax.default_matmul_precision("highest"):
-                tokens = nnx.merge(graph, state)((pictures / 255 - _MEAN) / _DEVIATION)
+                tokens = model(weights, (pictures / 255 - _MEAN) / _DEVIATION)
             cells = tokens[:, 1:].reshape(-1, grid, side // grid, grid, side // grid, width)
             pooled = cells.mean((2, 4)).reshape(-1, grid * grid, width)
             return jnp.concatenate([tokens[:, :1], pooled], axis=1).astype(jnp.float16)
 
         chunk = jax.ShapeDtypeStruct((self._chunk, IMAGE_SIZE, IMAGE_SIZE, 3), jnp.uint8)
-        self._extract = jax.jit(extract).lower(self._state, chunk).compile()
+        self._extract = jax.jit(extract).lower(self._weights, chunk).compile()
 
     def __call__(
         self, pictures: UInt8[np.ndarray, "n 224 224 3"]
@@ -73,7 +69,7 @@ class Backbone:
         def fill(start: int) -> None:
             chunk = pictures[start : start + self._chunk]
             padded = np.pad(chunk, [(0, self._chunk - len(chunk)), (0, 0), (0, 0), (0, 0)])
-            result = np.asarray(self._extract(self._state, padded))
+            result = np.asarray(self._extract(self._weights, padded))
             features[start : start + len(chunk)] = result[: len(chunk)]
 
         with concurrent.futures.ThreadPoolExecutor(self._threads) as pool:
@@ -85,4 +81,4 @@ class Backbone:
 
 def load_backbone(name_or_folder: str, *, grid: int = 2) -> Backbone:
     """Loads a DINOv2 by its Hugging Face name, or from a folder in that layout, and compiles it."""
-    return Backbone(load_dinov2(name_or_folder, image_size=IMAGE_SIZE), grid=grid)
+    return Backbone(*load_dinov2(name_or_folder), grid=grid)

@@ -1,90 +1,156 @@
-"""The DINOv2 vision transformer (Oquab et al. 2023), for inference."""
+"""The DINOv2 vision transformer (Oquab et al. 2023), for inference on `transformers`' weights."""
 
-import dataclasses
+import math
+import os
+import pathlib
+from typing import Annotated
 
+import huggingface_hub
 import jax
 import jax.numpy as jnp
-from flax import nnx
+import msgspec
+import numpy as np
+import safetensors.numpy
+from huggingface_hub import errors
 from jaxtyping import Array, Float
 
+from ssjax._src.data.hugging_face import hub_fault
+from ssjax._src.errors import UserError
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Shape:
-    """The sizes of one model. `side` is the number of patches along an edge of a picture."""
-
-    width: int
-    layers: int
-    heads: int
-    hidden: int
-    patch: int
-    side: int
-    swiglu: bool
-    norm_epsilon: float
+IMAGE_SIZE = 224
+_WAY_OUT = (
+    "give a DINOv2 model such as facebook/dinov2-small, or a folder with its config.json and "
+    "model.safetensors"
+)
+_PATCHES, _POSITIONS = "embeddings.patch_embeddings.projection", "embeddings.position_embeddings"
+_Size = Annotated[int, msgspec.Meta(gt=0)]
 
 
-def _norm(shape: Shape, rngs: nnx.Rngs) -> nnx.LayerNorm:
-    return nnx.LayerNorm(
-        shape.width, epsilon=shape.norm_epsilon, use_fast_variance=False, rngs=rngs
-    )
+class Dinov2(msgspec.Struct, frozen=True):
+    """A model's `config.json`. It is called with the weights that `load_dinov2` gives."""
 
+    hidden_size: _Size
+    num_hidden_layers: _Size
+    num_attention_heads: _Size
+    patch_size: _Size
+    layer_norm_eps: float = 1e-6
+    use_swiglu_ffn: bool = False
+    hidden_act: str = "gelu"
 
-class Block(nnx.Module):
-    """Self-attention, then an MLP, each with a norm before it and a learnt scale after."""
+    @property
+    def side(self) -> int:
+        """The number of patches along an edge of a picture."""
+        return IMAGE_SIZE // self.patch_size
 
-    def __init__(self, shape: Shape, rngs: nnx.Rngs) -> None:
-        self.shape = shape
-        width, hidden = shape.width, shape.hidden
-        self.attention_norm = _norm(shape, rngs)
-        self.query = nnx.Linear(width, width, rngs=rngs)
-        self.key = nnx.Linear(width, width, rngs=rngs)
-        self.value = nnx.Linear(width, width, rngs=rngs)
-        self.output = nnx.Linear(width, width, rngs=rngs)
-        self.attention_scale = nnx.Param(jnp.ones(width))
-        self.mlp_norm = _norm(shape, rngs)
-        self.up = nnx.Linear(width, 2 * hidden if shape.swiglu else hidden, rngs=rngs)
-        self.down = nnx.Linear(hidden, width, rngs=rngs)
-        self.mlp_scale = nnx.Param(jnp.ones(width))
+    def __call__(
+        self, weights: dict[str, Array], pixels: Float[Array, "batch y x 3"]
+    ) -> Float[Array, "batch token width"]:
+        """Normalised pixels in; the class token and then the patch tokens, row by row, out."""
 
-    def __call__(self, x: Float[Array, "batch token width"]) -> Float[Array, "batch token width"]:
-        x += self.attention_scale[...] * self._attend(self.attention_norm(x))
-        return x + self.mlp_scale[...] * self._mlp(self.mlp_norm(x))
+        def linear(name: str, x: Array) -> Array:
+            return x @ weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
-    def _attend(self, x: Array) -> Array:
-        query, key, value = (
-            linear(x).reshape(*x.shape[:2], self.shape.heads, -1).swapaxes(1, 2)
-            for linear in (self.query, self.key, self.value)
-        )
-        scores = (query * query.shape[-1] ** -0.5) @ key.mT
-        # A softmax whose division waits for the smaller array, after the product.
-        weights = jnp.exp(scores - scores.max(-1, keepdims=True))
-        mixed = (weights @ value) / weights.sum(-1, keepdims=True)
-        return self.output(mixed.swapaxes(1, 2).reshape(x.shape))
+        def norm(name: str, x: Array) -> Array:
+            x = jax.nn.standardize(x, epsilon=self.layer_norm_eps, algorithm="stable")
+            return x * weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
-    def _mlp(self, x: Array) -> Array:
-        if self.shape.swiglu:
-            gate, hidden = jnp.split(self.up(x), 2, axis=-1)
-            return self.down(jax.nn.silu(gate) * hidden)
-        hidden = self.up(x)
-        return self.down(0.5 * hidden * (1 + jax.lax.erf(hidden * 0.5**0.5)))
+        def attend(name: str, x: Array) -> Array:
+            heads = (*x.shape[:2], self.num_attention_heads, -1)
+            query, key, value = (
+                linear(f"{name}.attention.{part}", x).reshape(heads).swapaxes(1, 2)
+                for part in ("query", "key", "value")
+            )
+            scores = (query * query.shape[-1] ** -0.5) @ key.mT
+            # A softmax whose division waits for the smaller array, after the product.
+            shares = jnp.exp(scores - scores.max(-1, keepdims=True))
+            mixed = (shares @ value) / shares.sum(-1, keepdims=True)
+            return linear(f"{name}.output.dense", mixed.swapaxes(1, 2).reshape(x.shape))
 
+        def mlp(name: str, x: Array) -> Array:
+            if self.use_swiglu_ffn:
+                gate, hidden = jnp.split(linear(f"{name}.weights_in", x), 2, axis=-1)
+                return linear(f"{name}.weights_out", jax.nn.silu(gate) * hidden)
+            hidden = linear(f"{name}.fc1", x)
+            return linear(f"{name}.fc2", 0.5 * hidden * (1 + jax.lax.erf(hidden * 0.5**0.5)))
 
-class Dinov2(nnx.Module):
-    """Normalised pixels in; the class token and then the patch tokens, row by row, out."""
-
-    def __init__(self, shape: Shape, rngs: nnx.Rngs) -> None:
-        self.shape = shape
-        self.embed = nnx.Linear(shape.patch**2 * 3, shape.width, rngs=rngs)
-        self.class_token = nnx.Param(jnp.zeros(shape.width))
-        self.positions = nnx.Param(jnp.zeros((1 + shape.side**2, shape.width)))
-        self.blocks = nnx.List([Block(shape, rngs) for _ in range(shape.layers)])
-        self.norm = _norm(shape, rngs)
-
-    def __call__(self, pixels: Float[Array, "batch y x 3"]) -> Float[Array, "batch token width"]:
-        batch, side, patch = len(pixels), self.shape.side, self.shape.patch
+        batch, side, patch = len(pixels), self.side, self.patch_size
         patches = pixels.reshape(batch, side, patch, side, patch * 3).swapaxes(2, 3)
-        x = self.embed(patches.reshape(batch, side * side, -1))
-        first = jnp.broadcast_to(self.class_token[...], (batch, 1, self.shape.width))
-        x = jnp.concatenate([first, x], axis=1) + self.positions[...]
-        for block in self.blocks:
-            x = block(x)
-        return self.norm(x)
+        x = linear(_PATCHES, patches.reshape(batch, side * side, -1))
+        first = jnp.broadcast_to(weights["embeddings.cls_token"], (batch, 1, self.hidden_size))
+        x = jnp.concatenate([first, x], axis=1) + weights[_POSITIONS]
+        for layer in (f"encoder.layer.{n}" for n in range(self.num_hidden_layers)):
+            attended = attend(f"{layer}.attention", norm(f"{layer}.norm1", x))
+            x += weights[f"{layer}.layer_scale1.lambda1"] * attended
+            mixed = mlp(f"{layer}.mlp", norm(f"{layer}.norm2", x))
+            x += weights[f"{layer}.layer_scale2.lambda1"] * mixed
+        return norm("layernorm", x)
+
+
+def load_dinov2(name_or_folder: str) -> tuple[Dinov2, dict[str, Array]]:
+    """The model and its weights, with position embeddings resized for `IMAGE_SIZE`."""
+    model = _read_config(_find(name_or_folder, "config.json"), name_or_folder)
+    path = _find(name_or_folder, "model.safetensors")
+    try:
+        # A model with a classifier on top keeps the backbone under a prefix.
+        stored = safetensors.numpy.load_file(path).items()
+        weights = {name.removeprefix("dinov2."): np.asarray(w, np.float32) for name, w in stored}
+        if f"encoder.layer.{model.num_hidden_layers}.norm1.weight" in weights:
+            raise ValueError(f"it has more than {model.num_hidden_layers} layers")
+        weights = {name: w.T if w.ndim == 2 else w for name, w in weights.items()}
+        kernel = weights[f"{_PATCHES}.weight"]
+        weights[f"{_PATCHES}.weight"] = kernel.transpose(2, 3, 1, 0).reshape(-1, len(kernel))
+        weights[_POSITIONS] = _resize_positions(weights[_POSITIONS][0], model.side)
+        jax.eval_shape(model.__call__, weights, jnp.zeros((1, IMAGE_SIZE, IMAGE_SIZE, 3)))
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise UserError(
+            f"{path} does not hold the weights that config.json calls for ({error}); {_WAY_OUT}"
+        ) from None
+    return model, jax.device_put(weights)
+
+
+def _find(name_or_folder: str, filename: str) -> pathlib.Path:
+    folder = pathlib.Path(os.path.expanduser(name_or_folder))
+    if name_or_folder and folder.is_dir():
+        if not (folder / filename).is_file():
+            raise UserError(f"{folder} has no {filename}; {_WAY_OUT}")
+        return folder / filename
+    if folder.exists() or name_or_folder.startswith(("/", ".", "~")):
+        raise UserError(f"backbone {name_or_folder!r} is not a folder; {_WAY_OUT}")
+    try:
+        return pathlib.Path(huggingface_hub.hf_hub_download(name_or_folder, filename))
+    except (errors.HFValidationError, errors.HfHubHTTPError, errors.EntryNotFoundError) as error:
+        raise UserError(
+            f"backbone {name_or_folder!r} is not a folder, and its {filename} could not be "
+            f"fetched from the Hugging Face Hub {hub_fault(error, _WAY_OUT)}"
+        ) from None
+
+
+def _read_config(path: pathlib.Path, name: str) -> Dinov2:
+    try:
+        config = msgspec.json.decode(path.read_bytes(), type=dict)
+        if (kind := config.get("model_type")) != "dinov2":
+            raise UserError(f"backbone {name!r} has the architecture {kind!r}; {_WAY_OUT}")
+        model = msgspec.convert(config, Dinov2)
+    except msgspec.MsgspecError as error:
+        raise UserError(f"{path} is not a model's settings ({error}); {_WAY_OUT}") from None
+    if model.hidden_act != "gelu" and not model.use_swiglu_ffn:
+        raise UserError(f"backbone {name!r} uses the activation {model.hidden_act!r}; {_WAY_OUT}")
+    if IMAGE_SIZE % model.patch_size:
+        raise UserError(f"{path}: patch_size must divide {IMAGE_SIZE}; {_WAY_OUT}")
+    return model
+
+
+def _resize_positions(positions: np.ndarray, side: int) -> np.ndarray:
+    """Resizes the square grid of embeddings that follows the class token's, as PyTorch's bicubic.
+
+    `jax.image.resize` differs: its kernel has a = -0.5, and it does not repeat the edge.
+    """
+    a, old = -0.75, math.isqrt(len(positions) - 1)
+    centres = (np.arange(side)[:, None] + 0.5) * old / side - 0.5
+    taps = np.floor(centres).astype(int) + np.arange(-1, 3)
+    d = np.abs(taps - centres)
+    kernel = np.where(d <= 1, (a + 2) * d**3 - (a + 3) * d**2 + 1, a * (d - 1) * (d - 2) ** 2)
+    matrix = np.einsum("nt,nto->no", kernel, np.eye(old)[taps.clip(0, old - 1)])
+    grid = positions[1:].reshape(old, old, -1)
+    grid = np.einsum("ya,xb,abw->yxw", matrix, matrix, grid, optimize=True)
+    return np.concatenate([positions[:1], grid.reshape(side * side, -1)], dtype=np.float32)
