@@ -86,7 +86,7 @@ def test_a_text_is_a_line_a_paragraph_or_a_file(here, unit, expected):
     write(
         here / "books/a.txt", "  Tides\r\n\r\nThe sea rose,\r\nand fell.\r\n \r\n\r\nIt rose.\r\n"
     )
-    write(here / "books/more/b.txt", "Ebb")
+    write(here / "books/more/b.TXT", "Ebb")
     assert run("prepare", text="books", documents=unit, out="out", **WHOLE).status == 0
     assert by_split() == {"train": expected}
 

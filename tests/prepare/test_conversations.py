@@ -31,6 +31,7 @@ LAYOUTS = {
     "ShareGPT": {"source": "forum", "conversations": share_gpt(TALK)},
     "ShareGPT with a system": {"system": "Be brief.", "conversations": share_gpt(TALK[1:])},
     "prompt and completion": {"prompt": TALK[:4], "completion": TALK[4:]},
+    "a prompt that ends with an answer": {"prompt": TALK[:3], "completion": TALK[3:]},
     "a completion of text": {"prompt": TALK[:4], "completion": TALK[4]["content"]},
     "text parts": {"messages": [in_parts(message) for message in TALK]},
     "a repeated question": {"prompt": TALK[1]["content"], "messages": TALK},
@@ -206,6 +207,16 @@ def test_an_answer_that_is_flagged_as_bad_is_trained_on_only_if_asked(here, good
 def test_a_label_of_several_classes_flags_nothing(here):
     rows = [{"messages": turns(f"{n}?", "A"), "label": n} for n in range(3)]
     assert not any(i.rejected for i in examples(write(here / "f", json.dumps(rows)), chats=True))
+
+
+def test_pairs_are_not_taken_for_conversations_or_for_flagged_ones(here):
+    trips = json.dumps([{"from": "Hull", "to": "York"}])
+    rows = [{"input": f"{n}?", "output": trips, "label": n} for n in range(2)]
+    items = examples(write(here / "f", json.dumps(rows)), pairs=True)
+    assert [(item.targets, item.conversation) for item in items] == [([trips], None)] * 2
+    rows = [{"prompt": f"{n}?", "completion": "a", "label": bool(n)} for n in range(2)]
+    items = examples(write(here / "f", json.dumps(rows)), pairs=True)
+    assert [item.targets for item in items] == [[], ["a"]]
 
 
 def test_real_files_lose_no_turn(real_data):

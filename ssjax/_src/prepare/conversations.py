@@ -45,9 +45,15 @@ def conversation_of(value: Any, where: str, *, answered: bool) -> Conversation:
     return take_conversation(row, where, answered=answered)
 
 
+def first_role(value: Any) -> str | None:
+    """Who speaks first, if `value` is or spells a list of messages."""
+    first = turns[0] if are_turns(turns := unpacked(value)) else {}
+    return _ROLES.get((first.get("role") or first.get("from") or "").strip().lower())
+
+
 def holds_conversation(row: dict[str, Any]) -> bool:
     """Whether a field with a name that conversations have holds messages."""
-    return any(are_turns(unpacked(row[key])) for key in row if normalise(key) in _HISTORY + _ANSWER)
+    return any(first_role(row[key]) for key in row if normalise(key) in _HISTORY + _ANSWER)
 
 
 def refuse_media(row: dict[str, Any], where: str) -> None:
@@ -68,24 +74,27 @@ def take_conversation(row: dict[str, Any], where: str, *, answered: bool) -> Con
     def take(choices: Iterable[str]) -> Any:
         return next((row.pop(keys.pop(name)) for name in choices if name in keys), None)
 
-    if keys.keys().isdisjoint(_HISTORY + _ANSWER):
-        unnamed = [name for name, key in keys.items() if are_turns(unpacked(row[key]))]
-        history = take(unnamed) if len(unnamed) == 1 else None
-    else:
-        # Only a `prompt` may be a bare text.
-        bare = "user" if keys.keys().isdisjoint(_HISTORY[:-1]) else None
-        history = _listed(take(_HISTORY), bare, where)
-    messages = [_message(each, where) for each in _listed(history, None, where)]
-    if not messages or messages[-1]["role"] != "assistant":
-        answer = [_message(each, where) for each in _listed(take(_ANSWER), "assistant", where)]
+    def messages_of(value: Any, role: str | None) -> list[dict[str, Any]]:
+        return [_message(each, where) for each in _listed(value, role, where)]
+
+    # A prompt may be a bare text, and its answer is in another field.
+    is_prompt = keys.keys().isdisjoint(_HISTORY[:-1])
+    is_named = not keys.keys().isdisjoint(_HISTORY + _ANSWER)
+    unnamed = [] if is_named else [name for name, key in keys.items() if first_role(row[key])]
+    history = take(unnamed if len(unnamed) == 1 else _HISTORY)
+    messages = messages_of(history, "user" if is_prompt else None)
+    if is_prompt or not messages or messages[-1]["role"] != "assistant":
+        answer = messages_of(take(_ANSWER), "assistant")
         # A `chosen` answer often comes with its prompt.
-        is_whole = answer and answer[0]["role"] != "assistant" and len(answer) > len(messages)
-        messages = answer if is_whole and all(m in answer for m in messages) else messages + answer
-        if not history and not is_whole:
+        is_whole = (
+            answer and answer[0]["role"] != "assistant" and all(m in answer for m in messages)
+        )
+        if not (messages or is_whole):
             raise UserError(
                 f"{where}: no conversation among {listing(names)}; put a list of messages in "
                 '"messages", or read sources and targets with --pairs'
             )
+        messages = answer if is_whole else messages + answer
     if messages[0]["role"] != "system" and (system := take(["system", "systemprompt"])):
         messages.insert(0, _message({"role": "system", "content": system}, where))
     if answered and not any(message["role"] == "assistant" for message in messages):
@@ -118,7 +127,7 @@ def _listed(value: Any, role: str | None, where: str) -> list[Any]:
     """A list, from its JSON or its one member. With a `role`, other text is a message of that."""
     parsed = unpacked(value)
     members = [parsed] if isinstance(parsed, dict) else parsed
-    if role and isinstance(value, str) and not are_turns(members):
+    if role and isinstance(value, str) and not first_role(members):
         return [{"role": role, "content": value}]
     if not isinstance(members, list | None):
         raise UserError(f"{where}: expected a list in JSON, found {value!r:.60}")

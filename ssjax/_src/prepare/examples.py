@@ -1,17 +1,17 @@
 """From a user's file to its examples: pictures with captions, pairs, conversations or texts."""
 
-import dataclasses
 import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+
+import msgspec
 
 from ssjax._src.errors import UserError
 from ssjax._src.prepare import conversations
 from ssjax._src.prepare.items import Item, checked_split, checked_text, composed, merge
 from ssjax._src.prepare.readers import columns, folders, unread
-from ssjax._src.prepare.readers.columns import Layout, Record, are_turns, unpacked
+from ssjax._src.prepare.readers.columns import Layout, Record, are_turns
 from ssjax._src.prepare.readers.records import (
     field,
     looks_like_json,
@@ -46,6 +46,8 @@ def examples_of(
     first, rows = peek(rows)
     if layout.pictures or (first and first.source is not None and not first.conversation):
         rows = merge(rows, layout.prompt_columns)
+        if layout.text:
+            _log.info(f"{path} has prompts and completions, so it is read as pairs")
     else:
         rows = _numbered(rows, f"{split}:" if split else "")
     is_empty = True
@@ -79,7 +81,7 @@ def is_conversation(record: Record, layout: Layout) -> bool:
     fields = {name: value for name, value in record.fields.items() if not layout.ignores(name)}
     if layout.target_column:
         named = (_named(record, given) for given in (layout.id_column, layout.target_column))
-        return any(are_turns(unpacked(fields.get(name or ""))) for name in named)
+        return any(conversations.first_role(fields.get(name or "")) for name in named)
     if not columns.are_named(list(fields), layout):
         return columns.fitted(list(fields), layout).chats or any(map(are_turns, fields.values()))
     has_text = layout.text and columns.matches(list(fields), "", "text")
@@ -89,17 +91,14 @@ def is_conversation(record: Record, layout: Layout) -> bool:
 def _numbered(rows: Iterable[Item], prefix: str) -> Iterator[Item]:
     number = 0
     for row in rows:
+        items = [row]
         if len(row.targets) > 1 and not row.conversation:
-            for text in row.targets:
-                number += 1
-                yield Item(
-                    f"{prefix}{number}", [text], row.where, row.split, number, None, row.columns
-                )
-            continue
-        number += 1
-        row.id, row.number = f"{prefix}{number}", number
-        if row.targets or row.rejected:
-            yield row
+            items = [msgspec.structs.replace(row, targets=[text]) for text in row.targets]
+        for item in items:
+            number += 1
+            item.id, item.number = f"{prefix}{number}", number
+            if item.targets or item.rejected:
+                yield item
 
 
 def _is_prose(file: InputFile, layout: Layout) -> bool:
@@ -125,18 +124,14 @@ def _is_prose(file: InputFile, layout: Layout) -> bool:
 def _row(record: Record, layout: Layout) -> Item:
     where, fields, roles = record.where, record.fields, record.roles or {}
     has_source = bool(roles["id"]) and not layout.pictures
-    if layout.text and has_source:
-        _log.info(
-            f"{where.rpartition(', ')[0]} has prompts and completions, so it is read as pairs"
-        )
-        layout = dataclasses.replace(layout, text=False, pairs=True)
-    name, *more = [
-        name_of(fields[k], where, "source" if has_source else "id") for k in roles["id"]
-    ] or [""]
-    targets = [text for key in roles["target"] for text in _targets(record, key, layout)]
-    item = Item("\n\n".join(filter(None, [name, *more])), targets, where)
-    item.source = composed(item.id) if has_source else None
-    read = {*roles["id"], *roles["target"], *roles["split"]}
+    what, noun = ("source", "target") if has_source else ("id", layout.noun)
+    parts = [name_of(fields[key], where, what) for key in roles["id"]]
+    targets = [
+        composed(checked_text(text, where, noun, strip=noun == "caption"))
+        for key in roles["target"]
+        for text in _targets(record, key, layout)
+    ]
+    item = Item("\n\n".join(filter(None, parts)), targets, where)
     for key in roles["split"] if layout.has_splits else ():
         item.split = checked_split(fields.get(key), where, key)
     number = name_of(fields[roles["number"][-1]], where) if roles["number"] else ""
@@ -145,19 +140,19 @@ def _row(record: Record, layout: Layout) -> Item:
         item.folder = checked_text(fields.pop("filepath", None), where, "folder")
     if True in (fields.get("is_rejected"), fields.get("is_precanned")) and not layout.keep_rejected:
         item.reject()
+    read = (*roles["id"], *roles["target"], *roles["split"], *roles["number"])
     others = {key: fields[key] for key in fields if key not in read and not layout.ignores(key)}
     if has_source:
+        item.source = composed(item.id)
         _require_history(record, item, layout)
         # So that `data.prompt` can name the source's own columns beside the others.
-        if others or more or layout.id_column or columns.normalise(roles["id"][0]) == "instruction":
-            others |= {
-                key: fields[key] for key in roles["id"] if key.isidentifier() and key != "source"
-            }
+        if others or layout.id_column or columns.normalise(roles["id"][0]) == "instruction":
+            others |= {k: fields[k] for k in roles["id"] if k.isidentifier() and k != "source"}
     item.columns = [others]
     return item
 
 
-def _targets(record: Record, key: str, layout: Layout) -> Iterator[str]:
+def _targets(record: Record, key: str, layout: Layout) -> Iterator[object]:
     """One target, a list of them, Karpathy's list of sentences, or LLaVA's one answer."""
     value, where = record.fields.get(key), record.where
     if are_turns(value):
@@ -176,7 +171,7 @@ def _targets(record: Record, key: str, layout: Layout) -> Iterator[str]:
                 target = " ".join(map(str, target["tokens"]))
             else:
                 target = field(target, name, where, layout)
-        yield composed(checked_text(target, where, layout.noun, strip=layout.pictures))
+        yield target
 
 
 def _require_history(record: Record, item: Item, layout: Layout) -> None:
@@ -187,14 +182,11 @@ def _require_history(record: Record, item: Item, layout: Layout) -> None:
         return
     messages = conversations.conversation_of(turns, record.where, answered=False).messages
     said = [composed(m["content"]) if m["role"] == "assistant" else None for m in messages]
-    ends = [
-        said.index(target) if target in said else len(said) for target in item.targets if target
-    ]
+    ends = [said.index(text) if text in said else len(said) for text in item.targets if text]
     for message in messages[: max(ends, default=0)]:
         is_system = message["role"] == "system"
-        if message["content"].strip() not in item.id and not (
-            is_system and layout.ignores("system")
-        ):
+        is_excused = is_system and layout.ignores("system")
+        if not (is_excused or message["content"].strip() in item.id):
             raise UserError(
                 f"{record.where}: the row is a conversation, and the source lacks a turn "
                 "before its target; read it whole with --chats and no column flags"
@@ -209,24 +201,26 @@ def _named(record: Record, given: str | None) -> str | None:
     return names[found[0]] if found else given
 
 
-def _conversation(record: Record, layout: Layout) -> Item:
-    where = record.where
-    row: dict[str, Any] = {k: v for k, v in record.fields.items() if not layout.ignores(k)}
+def _under_usual_names(record: Record, layout: Layout) -> dict[str, object]:
+    """A conversation's fields, with those that flags name in the place of the usual ones."""
+    row = {key: value for key, value in record.fields.items() if not layout.ignores(key)}
     source, target = (_named(record, given) for given in (layout.id_column, layout.target_column))
     # A path to the first question says nothing that the conversation does not.
-    if not target and layout.in_paths.intersection(k for k in row if are_turns(row[k])):
-        row.pop(source or "", None)
-    elif source or target:
-        for flag, name in {"--source_column": source, layout.target_flag: target}.items():
-            if name and name not in row:
-                raise UserError(f"{where}: {flag}={name} is not among {columns.listing([*row])}")
-        is_answer = source or (target != "prompt" and "prompt" in row)
-        named = {"prompt": source, "completion" if is_answer else "messages": target}
-        named = {key: row.pop(name) for key, name in named.items() if name}
-        # The other fields may have those names too, and are then not to be read.
-        row = {
-            k: v for k, v in row.items() if not (target and k != "prompt" and are_turns(v))
-        } | named
+    if not target and any(are_turns(row.get(key)) for key in layout.in_paths):
+        return {key: row[key] for key in row if key != source}
+    for flag, name in {"--source_column": source, layout.target_flag: target}.items():
+        if name and name not in row:
+            raise UserError(f"{record.where}: {flag}={name} is not among {columns.listing([*row])}")
+    named = {"prompt": row.pop(source)} if source else {}
+    if target:
+        is_whole = not source and conversations.first_role(row[target]) in ("system", "user")
+        named["messages" if is_whole else "completion"] = row.pop(target)
+        row = {k: v for k, v in row.items() if k == "prompt" or not conversations.first_role(v)}
+    return row | named
+
+
+def _conversation(record: Record, layout: Layout) -> Item:
+    where, row = record.where, _under_usual_names(record, layout)
     split = None
     for index in columns.choose([*row], "split", layout.split_column, where, layout):
         value = row.pop(key := [*row][index])

@@ -75,10 +75,7 @@ def prepare(
         if given is None:
             arrays: Iterable[np.ndarray | None] = itertools.repeat(None)
             shown = progress(spool, "comparing", len(spool))
-            texts = (
-                text_key(item.source or item.targets[0], item.columns, prompt_columns)
-                for item in shown
-            )
+            texts = (text_key(i.source or i.targets[0], i.columns, prompt_columns) for i in shown)
             names = keys = splits.hashed(texts, seed)
         else:
             examples: Iterable[tuple[Item, np.ndarray]]
@@ -95,10 +92,8 @@ def prepare(
         twins, overlap = splits.overlap(spool, drawn, keys, keep_overlap)
 
         def assigned() -> Iterator[tuple[Item, np.ndarray | None]]:
-            shown = progress(spool, "writing", len(spool))
-            for array, item, split, twin in zip(
-                arrays, shown, drawn.data, twins.data, strict=False
-            ):
+            rows = zip(arrays, spool, drawn.data, twins.data, strict=False)
+            for array, item, split, twin in progress(rows, "writing", len(spool)):
                 item.split = SPLITS[split]
                 if twin:
                     reason = f"for training, but also in the {SPLITS[twin]} split"

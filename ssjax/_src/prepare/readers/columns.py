@@ -91,8 +91,11 @@ class Layout:
 
     def ignores(self, name: str) -> bool:
         """Whether the column is to be passed over, or is nested in one that is."""
-        own = f"{name.strip()}.".lower()
-        return any(own.startswith(f"{ignored.strip()}.".lower()) for ignored in self.ignored)
+        return f"{name.strip()}.".lower().startswith(self._ignored_starts)
+
+    @functools.cached_property
+    def _ignored_starts(self) -> tuple[str, ...]:
+        return tuple(f"{name.strip()}.".lower() for name in self.ignored)
 
     def visible(self, names: Sequence[str]) -> Sequence[str]:
         """`names`, with one that suggests no role in the place of each that is ignored."""
@@ -256,7 +259,8 @@ def find_roles(
             f"{listing(names) if any(names) else 'the columns'}; {layout.advice}"
         )
     if layout.pairs and not layout.id_column and normalise(names[ids[0]]) == "instruction":
-        ids += set(matches(names, "", "input") or matches(names, "", "context")) - set(targets)
+        further = matches(names, "", "input") or matches(names, "", "context")
+        ids += [i for i in further if i not in targets and names[i] not in layout.prompt_columns]
     counters = [i for i, kind in enumerate(kinds) if kind == "counter"]
     return {
         "id": ids,

@@ -20,21 +20,22 @@ def refuse_climbing_names(items: Iterable[Item]) -> None:
             raise _outside(item)
 
 
-def files_in(folder: str, pattern: str) -> dict[str, pathlib.Path]:
-    """The visible files at any depth whose names match, by their paths within `folder`."""
+def files_in(folder: str, *endings: str) -> dict[str, pathlib.Path]:
+    """The visible files at any depth with these endings, by their paths within `folder`."""
     root = pathlib.Path(os.path.expanduser(folder)).resolve()
-    files = {str(path.relative_to(root)): path for path in sorted(root.rglob(f"[!.]{pattern}"))}
+    paths = (path for path in root.rglob("[!.]*") if path.suffix.lower() in endings)
+    files = {str(path.relative_to(root)): path for path in sorted(paths)}
     for path in files.values():
         if not path.resolve().is_relative_to(root):
             raise UserError(f"{path} is a link that leads outside {folder}; copy the file there")
     if not files:
-        raise UserError(f"{folder} is a folder with no {pattern} file")
+        raise UserError(f"{folder} is a folder with no {' or '.join(endings)} file")
     return files
 
 
 def read_folder(folder: str, layout: Layout) -> Iterator[Item]:
     """The texts of its `.txt` files. Captions are lines, named as the picture beside the file."""
-    for name, path in files_in(folder, "*.txt").items():
+    for name, path in files_in(folder, ".txt").items():
         file = InputFile(str(path), layout.encoding, may_be_empty=True)
         first, texts = peek(item for item in documents(file, layout.documents) if item.targets)
         if layout.text:
@@ -42,7 +43,7 @@ def read_folder(folder: str, layout: Layout) -> Iterator[Item]:
         else:
             captions = [checked_text(item.targets[0], item.where, "caption") for item in texts]
             ending = next((ending for ending in _ENDINGS if path.with_suffix(ending).exists()), "")
-            yield Item(name.removesuffix(".txt") + ending, captions or [""], str(path))
+            yield Item(name[:-4] + ending, captions or [""], str(path))
 
 
 def owners(

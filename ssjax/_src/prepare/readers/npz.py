@@ -24,7 +24,8 @@ class FeatureFile:
         self._path, self._items = path, dict[int, Item]()
         if not os.path.exists(os.path.expanduser(path)):
             raise UserError(f"--features={path}: no such file or folder")
-        self._files = files_in(path, "*.np[yz]") if os.path.isdir(os.path.expanduser(path)) else {}
+        is_folder = os.path.isdir(os.path.expanduser(path))
+        self._files = files_in(path, ".npy", ".npz") if is_folder else {}
         self._ids = [name[:-4] for name in self._files] or _ids(path)
         self._rows: dict[str, int] = {}
         for row, name in enumerate(self._ids):
@@ -76,7 +77,7 @@ def _read(path: str, name: str | None = None, rows: int = 0) -> Iterator[np.ndar
     """Yields the array `name`, or else the file's only one: whole, or its `rows` in turn."""
     try:
         file: pathlib.Path | zipfile.Path = pathlib.Path(os.path.expanduser(path))
-        if name or path.endswith(".npz"):
+        if name or path.lower().endswith(".npz"):
             arrays = {member.stem: member for member in zipfile.Path(str(file)).iterdir()}
             name = name or (next(iter(arrays)) if len(arrays) == 1 else "features")
             if name not in arrays:

@@ -23,7 +23,7 @@ MAX_DEPTH = 64
 _FILLED = re.compile(r"\S")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _NAMED = {"id": ["file_name"], "target": ["caption"], "split": [], "number": []}
-_COCO = _NAMED | {"split": ["split"], "number": ["image_id"]}
+_COCO_FLAGS = ("split", "is_rejected", "is_precanned")
 # What COCO says of every picture. Kept for each caption, it would be most of the dataset.
 _COCO_FIELDS = {"id", "width", "height", "license", "coco_url", "flickr_url", "date_captured"}
 
@@ -170,14 +170,15 @@ def _coco(top: dict[str, Any], path: str, layout: Layout) -> Iterator[Record]:
         other = pictures.setdefault(key, fields)
         if any(other[name] != fields[name] for name in ("file_name", "split")):
             raise UserError(f"{where}: id {key} is also that of {other['file_name']}; change one")
+    roles = {"id": ["file_name"] * layout.pictures, "target": ["caption"], "number": ["image_id"]}
+    roles["split"] = [] if layout.ignores("split") else ["split"]
     for where, annotation in _members(top["annotations"], path, "annotation"):
         key = name_of(field(annotation, "image_id", where, layout), where)
-        caption = field(annotation, layout.target_column or "caption", where, layout)
-        fields = {name: annotation.get(name) for name in ("split", "is_rejected", "is_precanned")}
-        fields = pictures.get(key, {"file_name": key}) | {k: v for k, v in fields.items() if v}
-        roles = _COCO | {"split": [] if layout.ignores("split") else ["split"]}
-        roles["id"] = roles["id"] if layout.pictures else []
-        yield Record(where, fields | {"image_id": key, "caption": caption}, roles)
+        fields = {name: annotation[name] for name in _COCO_FLAGS if annotation.get(name)}
+        fields["caption"] = field(annotation, layout.target_column or "caption", where, layout)
+        yield Record(
+            where, pictures.get(key, {"file_name": key}) | fields | {"image_id": key}, roles
+        )
 
 
 def _parquet_rows(file: InputFile) -> Entries:
@@ -258,11 +259,8 @@ def with_roles(records: Iterable[Record], layout: Layout) -> Iterator[Record]:
         if roles is None and (roles := known.get(keys := tuple(fields))) is None:
             # In Karpathy's files, `filepath` is the picture's folder.
             names = [key for key in keys if key != "filepath" or "filename" not in fields]
-            if (
-                known
-                and not (given or "").isdecimal()
-                and not columns.matches(names, "target", given)
-            ):
+            has_target = (given or "").isdecimal() or columns.matches(names, "target", given)
+            if known and not has_target:
                 names.append(given or "target")  # A later record may lack its target.
             found = columns.find_roles(names, where, layout)
             roles = known[keys] = {role: [names[i] for i in at] for role, at in found.items()}

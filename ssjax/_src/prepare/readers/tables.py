@@ -246,7 +246,8 @@ def _with_header(text: str, path: str, layout: Layout) -> tuple[list[str], _Head
             f"{path}: expected a header or a row with two columns, found {first[:80]!r}; name what "
             "parts them with --separator, as in --separator=space or --separator=' OUT: '"
         )
-    expected = "image,caption" if layout.pictures else ",".join(layout.needed)
+    two = "source,target" if layout.pairs else "image,caption"
+    expected = two if has_two else "text" if layout.text else "messages"
     raise UserError(
         f'{path}: expected a header such as "{expected}", found {first[:80]!r}; {layout.advice}, '
         "by number if there is no header. --separator names another separator"

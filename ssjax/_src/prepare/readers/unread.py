@@ -18,7 +18,6 @@ _MARK = re.compile(
 )
 _SPLIT_COLUMN = re.compile(r".*split.*|(data|sub)?set|partition|fold")
 _YES_OR_NO_COLUMN = re.compile(rf"(is|in|for)?(train(ing)?|{_HELD_OUT})(set|split)?")
-_VERDICT_COLUMN = re.compile(r"label|ktotag")
 _PROMPT = re.compile(
     r"(instruction|context|system|prompt|input|question|query|problem|passage|history|choice"
     r"|option|tool|schema)s?(text|prompt|message)?|.+context"
@@ -42,10 +41,9 @@ def checked(rows: Iterable[Item], path: str, layout: Layout) -> Iterator[Item]:
     spool = Spool(_surveyed(rows, survey, layout))
     split = None if any(spool.splits) else _split_column(survey, path, layout)
     first = next(iter(spool), None)
-    if missing := [
-        name for name in layout.prompt_columns if not any(name in r.columns[0] for r in spool)
-    ]:
-        raise UserError(f"{path}: --prompt_columns={missing[0]} is not among {listing([*survey])}")
+    for name in layout.prompt_columns:
+        if not any(name in row.columns[0] for row in spool):
+            raise UserError(f"{path}: --prompt_columns={name} is not among {listing([*survey])}")
 
     def marked() -> Iterator[Item]:
         for row in spool:
@@ -57,15 +55,12 @@ def checked(rows: Iterable[Item], path: str, layout: Layout) -> Iterator[Item]:
     for name, traits in survey.items():
         if first and name != split and name.partition(".")[0] not in layout.prompt_columns:
             _refuse_if_prompt(name, traits, first, marked(), path, layout)
-    # As in the data of KTO, where a completion is there to be avoided if its label is false.
-    verdicts = [
-        name
-        for name, traits in survey.items()
-        if _VERDICT_COLUMN.fullmatch(normalise(name)) and _is_yes_or_no(traits)
-    ]
+    # KTO's conversations and prompts have a `label`, which is false for an answer to be avoided.
+    is_kto = first and (first.conversation or "prompt" in first.columns[0])
+    names = [] if layout.keep_rejected else ["kto_tag", "label"] if is_kto else ["kto_tag"]
+    verdicts = [name for name in survey if name.lower() in names and _is_yes_or_no(survey[name])]
     for row in marked():
-        is_judged = verdicts and row.source is not None and not layout.keep_rejected
-        if is_judged and any(_mark(row.columns[0].get(name)) == "no" for name in verdicts):
+        if verdicts and any(_mark(row.columns[0].get(name)) == "no" for name in verdicts):
             row.reject()
         yield row
 
