@@ -102,6 +102,15 @@ def test_commas_quotes_and_line_breaks_stay_inside_one_caption(read, separator):
     assert read(as_csv(captions, separator)) == captions
 
 
+def test_spaces_around_quotes_are_no_text_and_a_quote_that_begins_a_sentence_is(read):
+    content = 'image,caption\n"x.jpg" , "a ""b"" , c" \ny.jpg,"Stop" she says\nz.jpg,"d\re"\n'
+    assert read(content) == {
+        "x.jpg": ['a "b" , c'],
+        "y.jpg": ['"Stop" she says'],
+        "z.jpg": ["d\re"],
+    }
+
+
 def test_quotes_in_a_token_file_are_text(read):
     captions = {"x.jpg": ['" Open " says the sign', '"Exit', 'a 12" record', '"Go"']}
     assert read(samples.as_tokens(captions)) == captions

@@ -51,7 +51,8 @@ class Dinov2(msgspec.Struct, frozen=True):
             return x @ weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
         def norm(name: str, x: Array) -> Array:
-            x = jax.nn.standardize(x, epsilon=self.layer_norm_eps, algorithm="stable")
+            x -= x.mean(-1, keepdims=True)
+            x *= jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + self.layer_norm_eps)
             return x * weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
         def attend(name: str, x: Array) -> Array:

@@ -144,7 +144,8 @@ def _row(record: Record, layout: Layout) -> Item:
     others = {key: fields[key] for key in fields if key not in read and not layout.ignores(key)}
     if has_source:
         item.source = composed(item.id)
-        _require_history(record, item, layout)
+        if layout.paths:
+            _require_history(record, item, layout)
         # So that `data.prompt` can name the source's own columns beside the others.
         if others or layout.id_column or columns.normalise(roles["id"][0]) == "instruction":
             others |= {k: fields[k] for k in roles["id"] if k.isidentifier() and k != "source"}

@@ -138,8 +138,7 @@ def read_systems(paths: Sequence[str], reading: Reading) -> tuple[References, li
             _log.warning(
                 f"{path} has no candidate for {len(empty):,} of {len(keys):,} items, which are "
                 f"scored as empty; the first is {empty[0]!r:.80}"
-                + ". If the references cover more than was asked, give --subset"
-                * (not reading.subset)
+                + ("" if reading.subset else ". If the references cover more, give --subset")
             )
     return References([Item(key, known[key], "") for key in keys]), systems
 
@@ -267,9 +266,8 @@ def _require_same_order(rows: Sequence[Item], table: Sequence[Item], path: str) 
 
 
 def _is_results(file: InputFile, layout: Layout) -> bool:
-    return (
-        not layout.lines and bool(_RECORDS.match(file.head)) and "image_id" in file.head[:100_000]
-    )
+    head = file.head[:100_000]
+    return not layout.lines and bool(_RECORDS.match(head)) and "image_id" in head
 
 
 def _only(row: Item) -> str:

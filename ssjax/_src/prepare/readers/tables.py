@@ -95,10 +95,9 @@ def read_table(text: str, path: str, layout: Layout) -> Iterator[Record]:
             if isinstance(value, list) and set(map(type, value)) == {str}:
                 fields[name] = value
         # A row need not fill each of `caption_1`, `caption_2` and so on.
-        if any(fields[name] for name in roles["target"]):
-            fields |= {name: [] for name in roles["target"] if not fields[name]}
-        else:
-            fields |= {name: [] for name in roles["target"][1:]}
+        if len(targets := roles["target"]) > 1:
+            kept = [name for name in targets if fields[name]] or targets[:1]
+            fields |= {name: [] for name in targets if name not in kept}
         yield Record(where, fields, roles)
 
 
@@ -137,34 +136,36 @@ def first_rows(lines: Sequence[str], separator: str) -> list[Row]:
 def _scan(lines: Sequence[str], separator: str, *, quoting: bool = True) -> Iterator[Row]:
     """Yields the rows that are not blank. In one that is not valid CSV, quotes are text."""
     csv.field_size_limit(MAX_LINE)
-    dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
-    padding = re.compile(f'" +(?=[{separator}\n])')
-
-    def lines_from(first: int) -> Iterator[str]:
-        # The csv module would end a row at a lone carriage return.
-        return (lines[n].replace("\r", "\0") + "\n" for n in range(first, len(lines)))
-
-    start = 0
+    start, quoting = 0, quoting and separator in SEPARATORS
     while start < len(lines):
         row, count = Row(start + 1, lines[start].split(separator)), 1
-        if quoting and separator in SEPARATORS and '"' in lines[start]:
-            with contextlib.suppress(csv.Error):
-                unpadded = (padding.sub('"', line) for line in lines_from(start))
-                next(strict := csv.reader(unpadded, strict=True, **dialect))
-                count = strict.line_num
-                raw = "\n".join(lines[start : start + count])
-                cells = [
-                    c.replace("\0", "\r") for c in next(csv.reader(lines_from(start), **dialect))
-                ]
-                if quoted := [cell for cell in cells if _is_quoted(cell, raw)]:
-                    row = Row(start + 1, cells, quoted)
+        if quoting and '"' in lines[start]:
+            cells, count = _csv_row(lines, start, separator)
+            raw = "\n".join(lines[start : start + count])
+            escaped = [cell.replace('"', '""') for cell in cells]
+            had = [f'"{cell}"' in raw or f'"{cell.rstrip()}"' in raw for cell in escaped]
+            row = Row(start + 1, cells, [*itertools.compress(cells, had)]) if any(had) else row
         start += count
         if "".join(row.cells).strip():
             yield row
 
 
-def _is_quoted(cell: str, raw: str) -> bool:
-    return any('"' + each.replace('"', '""') + '"' in raw for each in (cell, cell.rstrip(" ")))
+def _csv_row(lines: Sequence[str], start: int, separator: str) -> tuple[list[str], int]:
+    """The cells of the row that begins at `start`, if it is valid CSV, and its number of lines."""
+
+    def parsed(*, strict: bool, unpadded: bool = False) -> tuple[list[str], int]:
+        # The csv module would end a row at a lone carriage return.
+        text = (lines[n].replace("\r", "\0") + "\n" for n in range(start, len(lines)))
+        text = (re.sub(f'" +(?=[{separator}\n])', '"', line) for line in text) if unpadded else text
+        reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
+        return [cell.replace("\0", "\r") for cell in next(reader)], reader.line_num
+
+    with contextlib.suppress(csv.Error):
+        return parsed(strict=True)
+    with contextlib.suppress(csv.Error):
+        parsed(strict=True, unpadded=True)  # Spaces after a closing quote are no fault.
+        return parsed(strict=False)
+    return [], 1
 
 
 def _rows(lines: Sequence[str], header: _Header, path: str) -> list[Row]:
