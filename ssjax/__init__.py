@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ssjax._src.core.decoder import Decoder
     from ssjax._src.core.feeds import Feed, coin_flip, soft_mix, teacher_forcing
     from ssjax._src.core.guard import guard
-    from ssjax._src.core.loss import Loss, log_probs, sequence_loss
+    from ssjax._src.core.loss import Loss, log_probs, sequence_loss, teacher_forced_loss
     from ssjax._src.core.rollout import rollout
     from ssjax._src.core.search import beam_search, greedy_decode, sample_decode
     from ssjax._src.tasks.automaton import Task
@@ -34,6 +34,7 @@ __all__ = [
     "schedules",
     "sequence_loss",
     "soft_mix",
+    "teacher_forced_loss",
     "teacher_forcing",
 ]
 
@@ -45,7 +46,7 @@ _HOMES = {
     "core.decoder": ["Decoder"],
     "core.feeds": ["Feed", "coin_flip", "soft_mix", "teacher_forcing"],
     "core.guard": ["guard"],
-    "core.loss": ["Loss", "log_probs", "sequence_loss"],
+    "core.loss": ["Loss", "log_probs", "sequence_loss", "teacher_forced_loss"],
     "core.rollout": ["rollout"],
     "core.search": ["beam_search", "greedy_decode", "sample_decode"],
     "tasks.automaton": ["Task"],

@@ -7,6 +7,7 @@ import pytest
 
 import ssjax
 from ssjax._src.core.blends import believer
+from ssjax._src.core.fast import products
 from ssjax._src.errors import UserError
 from tests.core import toys
 from tests.core.toys import END, KEY, START, A, B, Z, assert_close, chances, run
@@ -94,7 +95,9 @@ def fast_and_plain(weights, fast, plain, **settings):
         (9, ssjax.soft_mix(top_k=3), {"passes": 2, "capacity": 16}),
     ],
 )
-def test_a_blends_fast_path_equals_the_plain_rollout(vocabulary, feed, settings):
+def test_a_blends_fast_path_equals_the_plain_rollout(vocabulary, feed, settings, monkeypatch):
+    monkeypatch.setattr(products, "LARGE", 5000)
+    monkeypatch.setattr(products, "TILE", 2)
     assert_close(*fast_and_plain(toys.rnn_weights(vocabulary), feed, feed, **settings))
 
 

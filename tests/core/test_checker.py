@@ -45,6 +45,7 @@ def test_a_sound_decoder_with_a_causal_pass_is_accepted():
         ("readout mixes its rows", {"readout": lambda x: GOOD.readout(x - x.mean(0))}),
         ("traced position", changing_inputs(lambda x, t: x if t else -x)),
         ("sequence must give the features", {"sequence": lambda x: x[:, ::-1]}),
+        ("packed and sequence must give", {"packed": lambda x, packing, states: x}),
     ],
 )
 def test_the_checker_names_the_broken_rule(rule, change):

@@ -1,13 +1,14 @@
 """A large vocabulary's logits are read in chunks, with the plain scan's results."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 
 import ssjax
-from ssjax._src.core import search
 from ssjax._src.core.decoder import next_token_log_probs
-from ssjax._src.core.fast import choose_first, chunks, selective
+from ssjax._src.core.fast import chunks, products, selective
 from ssjax._src.inference import programs
 from ssjax._src.measures import exposure
 from tests.core import test_shard_map, toys
@@ -22,9 +23,9 @@ FACTORS = np.random.RandomState(2).randn(4, 6).astype(np.float32)
 def shrink(monkeypatch):
     """Any vocabulary counts as large. Of 24 rows' six chunks, the 15 real rows fill 3.75."""
     monkeypatch.setattr(chunks, "CHUNK", 4 * 9)
-    monkeypatch.setattr(choose_first, "SELECTIVE_VOCABULARY", 0)
-    for module in (chunks, search, selective):
-        monkeypatch.setattr(module, "LARGE_VOCABULARY", 0)
+    monkeypatch.setattr(chunks, "LARGE_VOCABULARY", 0)
+    monkeypatch.setattr(products, "LARGE", 0)
+    monkeypatch.setattr(selective, "_SINGLY", 0)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,13 @@ def test_log_probs_and_a_sum_in_chunks_have_both_kinds_of_derivative(monkeypatch
 
 def test_skipping_ended_rows_changes_no_search_or_measure(monkeypatch):
     def results():
-        model, keys = toys.rnn(WEIGHTS), jax.random.split(KEY, 4)
+        plain, keys = toys.rnn(WEIGHTS), jax.random.split(KEY, 4)
+
+        def step(state, inputs, position, real=None):
+            state, features = plain.step(state, inputs, position)
+            return state, features if real is None else features * real[:, None]
+
+        model = dataclasses.replace(plain, step=step)
         return (
             ssjax.greedy_decode(model, length=6),
             ssjax.sample_decode(KEY, model, length=12, top_k=6),
@@ -145,8 +152,8 @@ def test_scratch_memory_is_far_below_a_long_batchs_logits(function):
     assert scratch < 4 * tokens.size * 2**15 / 10
 
 
-@pytest.mark.parametrize(("trained", "products"), [("recur", 2), ("read", 2), (None, 3)])
-def test_a_sum_in_chunks_reads_out_once_and_spares_what_is_frozen(trained, products, monkeypatch):
+@pytest.mark.parametrize(("trained", "count"), [("recur", 2), ("read", 2), (None, 3)])
+def test_a_sum_in_chunks_reads_out_once_and_spares_what_is_frozen(trained, count, monkeypatch):
     def total(weights):
         model = toys.rnn(WEIGHTS | weights)
         return loss_under(feed=ssjax.teacher_forcing())(model, REFERENCE)
@@ -154,4 +161,4 @@ def test_a_sum_in_chunks_reads_out_once_and_spares_what_is_frozen(trained, produ
     shrink(monkeypatch)
     weights = {trained: WEIGHTS[trained]} if trained else WEIGHTS
     program = jax.jit(jax.value_and_grad(total)).lower(weights).as_text().splitlines()
-    assert sum("dot_general" in line and "x9xf32" in line for line in program) == products
+    assert sum("dot_general" in line and "x9xf32" in line for line in program) == count

@@ -5,6 +5,7 @@ import pytest
 
 import ssjax
 from ssjax._src.core.decoder import next_token_log_probs
+from ssjax._src.core.fast import products
 from ssjax._src.errors import UserError
 from tests.core import toys
 from tests.core.toys import END, KEY, PAD, START, A, B, Z, assert_close, bigram, chances, run
@@ -109,7 +110,10 @@ def test_epsilon_one_equals_teacher_forcing():
         (1100, None, {"feed": ssjax.coin_flip(gate=0.02)}),
     ],
 )
-def test_the_fast_path_equals_the_plain_rollout(vocabulary, capacity, settings):
+def test_the_fast_path_equals_the_plain_rollout(vocabulary, capacity, settings, monkeypatch):
+    monkeypatch.setattr(products, "LARGE", 5000)  # The larger is then read a few rows at a time.
+    monkeypatch.setattr(products, "TILE", 2)
+
     def plain(weights):
         result = ssjax.rollout(KEY, toys.rnn(weights), REFERENCE, epsilon=0.4, **settings)
         return toys.step_losses(result, REFERENCE).sum()

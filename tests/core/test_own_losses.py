@@ -126,3 +126,38 @@ def test_weights_and_smoothing_that_make_no_sense_are_refused():
     with pytest.raises(ValueError, match=r"label_smoothing must be in \[0, 1\]"):
         loss_of(table, label_smoothing=1.5)
     assert np.isnan(run(lambda share: loss_of(table, label_smoothing=share).total, 1.5))
+
+
+@pytest.mark.parametrize("capacity", [None, 14])
+def test_a_teacher_forced_loss_sums_any_function_of_two_decoders_logits(capacity):
+    other = jax.tree.map(lambda x: x[::-1], WEIGHTS)
+
+    def score(logits, wanted, labels, factors):
+        gaps = jnp.take_along_axis(logits - wanted, labels[:, None], 1)[:, 0]
+        return factors * gaps**2, {"gap": gaps}  # On padding, both factors would be NaN.
+
+    def fast(*weights):
+        decoders = [toys.rnn(each) for each in weights]
+        loss = ssjax.teacher_forced_loss(score, decoders, REFERENCE, BY_STEP, capacity=capacity)
+        return loss.total, (loss.extras["gap"], loss.tokens, loss.reference_share)
+
+    def plain(*weights):
+        options = {"feed": ssjax.teacher_forcing(), "epsilon": 1.0}
+        logits = [ssjax.rollout(KEY, toys.rnn(x), REFERENCE, **options).logits for x in weights]
+        gaps = logits[0][REAL, REFERENCE[REAL]] - logits[1][REAL, REFERENCE[REAL]]
+        return BY_STEP[REAL] @ gaps**2, (gaps.sum(), 12, 1)
+
+    both = (jax.value_and_grad(f, (0, 1), has_aux=True) for f in (fast, plain))
+    assert_close(*(run(f, WEIGHTS, other) for f in both))
+
+
+def test_a_teacher_forced_loss_refuses_what_would_give_a_wrong_sum():
+    def loss(score, *by_step, **options):
+        model = toys.rnn(WEIGHTS)
+        return run(lambda: ssjax.teacher_forced_loss(score, model, REFERENCE, *by_step, **options))
+
+    assert np.isnan(loss(lambda logits, labels: logits[:, A], capacity=11).total)
+    with pytest.raises(ValueError, match="one loss for each step"):
+        loss(lambda logits, labels: logits[:, A].mean())
+    with pytest.raises(ValueError, match=r"must begin with their axes"):
+        loss(lambda logits, labels, factors: factors, BY_STEP.T)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from ssjax._src.core.picks import PICKS, draw
+from ssjax._src.core.feeds import PICKS
+from ssjax._src.core.randomness import draw
 from tests.core.toys import KEY, assert_close, run
 
 Q = np.array([0, 0, 0.1, 0.6, 0.3])

@@ -102,20 +102,20 @@ def test_deferred_weight_gradients_are_the_plain_scan_s(kind, tied, feed):
 def test_skipping_padded_rows_changes_no_loss_or_gradient_of_a_large_model(feed):
     sizes = {"width": 256, "layers": 1, "heads": 1, "vocabulary": 1024, "source_shape": ()}
     model = Architecture(kind="lstm", tie_embeddings=False, dropout=0, source_kind="none", **sizes)
-    # 33, 22, 13 and 5 rows are real at the four positions: one in each quarter of the batch.
+    # 33, 22, 13 and 5 rows are real at the four positions: two tiles and a row, down to part of one.
     lengths = RANDOM.permutation(np.repeat([1, 2, 3, 4], [11, 9, 8, 5]))
     reference = RANDOM.randint(3, 9, (33, 4)) * (np.arange(4) < lengths[:, None])
     key, method = jax.random.key(0), {"feed": feed, "epsilon": 0.5}
 
     def plain(weights):
         logits = ssjax.rollout(
-            key, model.decoder(weights, lengths, length=4), reference, **method
+            key, model.decoder(weights, 0 * lengths, length=4), reference, **method
         ).logits
         return jnp.where(reference > 0, token_losses(logits, reference), 0).sum()
 
     def fast(weights):
         return ssjax.sequence_loss(
-            key, model.decoder(weights, lengths, length=4), reference, **method
+            key, model.decoder(weights, 0 * lengths, length=4), reference, **method
         ).total
 
     ours, theirs = (

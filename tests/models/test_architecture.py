@@ -8,9 +8,9 @@ from jax.sharding import AxisType, PartitionSpec
 
 import ssjax
 from ssjax._src.core.decoder import next_token_log_probs
-from ssjax._src.core.fast import choose_first
+from ssjax._src.core.fast import products
 from ssjax._src.errors import UserError
-from ssjax._src.models import depth
+from ssjax._src.models import stack
 from ssjax._src.models.architecture import Architecture
 from tests.core import toys
 from tests.core.toys import KEY, PAD, START, Z, assert_close, run
@@ -73,17 +73,16 @@ def library_loss(plan, **settings):
 
 
 @every_kind
-@pytest.mark.parametrize(("threshold", "capacity"), [(8, None), (6, 14)])
-def test_the_fast_path_equals_the_plain_scan_with_dropout(kind, threshold, capacity, monkeypatch):
-    # Moving the threshold past the vocabulary lets both routes share one compiled scan.
-    monkeypatch.setattr(choose_first, "SELECTIVE_VOCABULARY", threshold)
+@pytest.mark.parametrize(("is_large", "capacity"), [(False, None), (True, 14)])
+def test_the_fast_path_equals_the_plain_scan_with_dropout(kind, is_large, capacity, monkeypatch):
     plan = plan_of(kind)
-    parameters, fast = (
-        plan.initial_parameters(0),
-        jax.jit(library_loss(plan, feed=COIN, capacity=capacity)),
-    )
-    for epsilon in (0.0, 0.5, 1.0):
-        (total, _), gradient = plain_scan(plan)(parameters, epsilon)
+    parameters, epsilons = plan.initial_parameters(0), (0.0, 0.5, 1.0)
+    expected = [plain_scan(plan)(parameters, epsilon) for epsilon in epsilons]
+    if is_large:  # Moving the thresholds lets both routes share one compiled scan.
+        monkeypatch.setattr(products, "LARGE", 0)
+        monkeypatch.setattr(products, "TILE", 1)
+    fast = jax.jit(library_loss(plan, feed=COIN, capacity=capacity))
+    for epsilon, ((total, _), gradient) in zip(epsilons, expected, strict=True):
         assert_close(fast(parameters, epsilon), (total, gradient))
     assert all(np.any(leaf) for leaf in jax.device_get(gradient).values())
 
@@ -144,7 +143,7 @@ def test_scanned_layers_equal_those_written_out(remat, monkeypatch):
     plan = plan_of("transformer", layers=2)
     parameters = plan.initial_parameters(0)
     (total, _), gradient = plain_scan(plan)(parameters, 0.5)
-    monkeypatch.setattr(depth, "UNROLLED", 2 if remat else 1)
+    monkeypatch.setattr(stack, "UNROLLED", 2 if remat else 1)
 
     def scanned(parameters):
         source = SOURCES["features"][1]

@@ -14,7 +14,7 @@ from ssjax import pretrained
 from ssjax._src.core.decoder import Specials, TokenRules, features_along, read_logits, retold
 from ssjax._src.core.fast.products import times
 from ssjax._src.errors import UserError
-from ssjax._src.models import depth
+from ssjax._src.models import stack
 from ssjax._src.models.flax_modules import compiled_once
 from ssjax._src.models.pretrained import decoding, sharing
 from tests.models.tiny import COMPLETIONS, PROMPTS, SAMPLED, VARIANTS, trained_looking, write_tiny
@@ -70,7 +70,7 @@ def model(tmp_path_factory):
 @pytest.fixture
 def scanned(monkeypatch):
     """One layer is then compiled for all."""
-    monkeypatch.setattr(depth, "UNROLLED", 1)
+    monkeypatch.setattr(stack, "UNROLLED", 1)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -126,6 +126,26 @@ def test_prompts_that_begin_alike_keep_their_losses_and_gradient(model, monkeypa
     )
 
 
+def test_turns_of_one_conversation_run_its_beginning_once_within_their_bound(model, scanned):
+    # Each prompt begins with the start token. Counted once, beginnings leave 3 + 3 + 2 + 0 + 3.
+    prompts = model.prompts(["ab", "abcde", "abcdefg", "abc", "axyz"])
+    tokens = model.completions(["yes", "no", "no", "so", ""])
+
+    def loss(trained, **options):
+        weights, length = model.frozen | trained, tokens.shape[1]
+        decoder = model._architecture.decoder(weights, prompts, length=length, **options)
+        return ssjax.log_probs(decoder, tokens).sum(1) @ jnp.arange(1, 6)
+
+    def shared(bound):
+        return lambda trained: loss(trained, source_capacity=bound, shared_sources=True)
+
+    found, expected = (
+        compiled_once(jax.value_and_grad(f))(model.trained) for f in (shared(11), loss)
+    )
+    jax.tree.map(lambda *x: np.testing.assert_allclose(*x, rtol=1e-3, atol=1e-3), found, expected)
+    assert np.isnan(compiled_once(shared(10))(model.trained))
+
+
 def test_packed_and_scanned_passes_have_the_gradient_of_plain_steps_with_dropout(
     model, monkeypatch
 ):
@@ -148,7 +168,7 @@ def test_packed_and_scanned_passes_have_the_gradient_of_plain_steps_with_dropout
 
     expected = compiled_once(jax.value_and_grad(plain))(model.trained)
     assert all(np.any(x) for x in expected[1].values())
-    monkeypatch.setattr(depth, "UNROLLED", 1)
+    monkeypatch.setattr(stack, "UNROLLED", 1)
     count = int((prompts != 258).sum())
     found = compiled_once(jax.value_and_grad(lambda x: fast(x, count)))(model.trained)
     jax.tree.map(lambda *x: np.testing.assert_allclose(*x, rtol=1e-3, atol=1e-3), found, expected)

@@ -12,7 +12,9 @@ from ssjax._src.core.decoder import Specials, next_token_log_probs
 from ssjax._src.data.corpus import Corpus, Split, describe_data
 from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.errors import UserError
-from ssjax._src.models.catalogue import check_model, model_fields, open_model
+from ssjax._src.models.catalogue import abilities_of, model_fields, open_model
+from ssjax._src.models.checks import check_model
+from ssjax._src.models.seam import ALL_FIELDS, FIELDS
 from ssjax._src.settings.fields import build
 from tests.core.toys import run
 
@@ -134,7 +136,7 @@ def test_a_linen_module_can_use_the_built_in_encoder(configure):
 
 def test_equal_code_fields_and_options_make_one_model_wherever_the_file_lies(configure):
     model = open_model(configure(NNX), DATA)
-    same = open_model(configure(NNX, name="copy.py", options__fill="0.5", layers=7), DATA)
+    same = open_model(configure(NNX, name="copy.py", options__fill="0.5", lora_rank=7), DATA)
     assert len({model, same}) == 1
     assert model != open_model(configure(NNX, options__fill=1), DATA)
     assert model != open_model(configure(NNX, "4, rngs", "4,  rngs"), DATA)
@@ -143,17 +145,54 @@ def test_equal_code_fields_and_options_make_one_model_wherever_the_file_lies(con
 @pytest.mark.parametrize(
     ("old", "new", "read"),
     [
-        ("", "", []),
-        (", 4, rngs", ", context.width, rngs", ["width"]),
-        ("start =", "self.layers = context.heads; start =", ["heads"]),
+        ("", "", FIELDS),
+        ("self, context, rngs", "self, rngs", []),
+        ("    def decoder", "    has_base = True\n    def decoder", ALL_FIELDS),
         ("    def decoder", "    reads = ('layers',)\n    def decoder", ["layers"]),
     ],
 )
-def test_a_model_s_fields_are_those_that_its_file_reads(configure, old, new, read):
+def test_a_model_s_fields_are_those_that_it_lists_or_else_all_that_it_is_shown(
+    configure, old, new, read
+):
     fields = model_fields(configure(NNX, old, new, options__fill="2", options__other=1))
     assert fields.pop("model.kind").endswith("mine.py:Mine")
     assert repr(fields.pop("model.options.fill")) == "2.0"
     assert list(fields) == [f"model.{name}" for name in read]
+
+
+ABLE = """
+    can_remat = packs_sources = casts_weights = stays_split = True
+    max_positions = 6
+
+    def decoder(self, source, remat, source_capacity, shared_sources):
+        stored = self.readout.kernel.dtype == "float32"
+        told = jnp.array([remat, source_capacity, shared_sources, stored], "float32")
+        return ssjax.Decoder(
+            state=jnp.tile(told, (len(source), 1)),
+            embed=self.embed,
+            step=lambda state, inputs, position: (state, inputs),
+            readout=self.readout,
+        )
+"""
+
+
+def test_a_user_s_model_is_given_what_it_declares(configure):
+    text = DATA | {"source_kind": "source", "source_shape": [5], "source_vocabulary": ["a", "b"]}
+    config = configure(NNX, DECODER, ABLE)
+    config.train.precision = "bfloat16"
+    model, plain = open_model(config, text), open_model(configure(NNX, name="plain.py"), text)
+    assert abilities_of(config) == model.abilities == (True, True, True, True, False)
+    assert model.stays_split and not (plain.stays_split or plain.can_remat or plain.packs_sources)
+    assert model.steps_after(3) == 4 < plain.steps_after(3)
+
+    def state(length):
+        options = {"remat": True, "source_capacity": 7, "shared_sources": True}
+        return lambda weights: model.decoder(weights, TOKENS, length=length, **options).state[0]
+
+    weights = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), model.shapes())
+    assert run(state(4), weights).tolist() == [1, 7, 1, 1]
+    with pytest.raises(UserError, match="need 7 positions, and the model has 6"):
+        jax.eval_shape(state(5), weights)
 
 
 def test_frozen_weights_are_named_by_the_module(configure):
@@ -174,10 +213,10 @@ def test_bfloat16_reaches_a_user_s_model_as_its_weights(configure):
 
 
 FAULTS = {
-    "`sequence` must give the features that `step` gives": (PLAIN, "inputs.cumsum(1)", "inputs"),
+    "sequence must give the features that step gives": (PLAIN, "inputs.cumsum(1)", "inputs"),
     r"logits of shape \(3, 6\) .* 5 tokens": (PLAIN, "(4, self.size)", "(4, self.size + 1)"),
-    "depend on the other rows": (PLAIN, ", total + inputs)", ", total + inputs.mean(0))"),
-    "`readout` must each take rows one by one": (
+    "reach other rows": (PLAIN, ", total + inputs)", ", total + inputs.mean(0))"),
+    "readout mixes its rows": (
         PLAIN,
         "* features @",
         "* (features - features.mean(0)) @",
@@ -203,10 +242,10 @@ FAULTS = {
     "must return an ssjax.Decoder, not dict": (NNX, "ssjax.Decoder(", "dict("),
     r"mine.py, line 15: NameError: name 'sauce'": (PLAIN, "source[:, 0]", "sauce"),
     r"mine.py, line 4: ZeroDivisionError": (PLAIN, "context.vocabulary", "1 / 0"),
-    r"line 4: .* `reads = \('layers',\)`": (
+    r"line 5: .* `reads = \('width', 'layers'\)`": (
         PLAIN,
-        "context.vocabulary",
-        "getattr(context, 'layers')",
+        "    def __init__(self, context, scale=1.0):",
+        "    reads = ('width',)\n    def __init__(self, context, scale=1.0):\n        context.layers",
     ),
     "model.options.scale has no default": (PLAIN, "scale=1.0", "scale"),
     r"norm/mean \(BatchStat\)": (

@@ -6,7 +6,8 @@ vocabulary. Such padding is given an id of its own on the way in, and restored o
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -38,15 +39,6 @@ from ssjax._src.errors import UserError
 NO_TOKEN = np.iinfo(np.int32).min
 
 
-class Admitted(NamedTuple):
-    """Decoders and a reference with the core's own padding, and whether a result may be trusted."""
-
-    decoder: Decoder
-    target: Decoder | None
-    reference: Int[Array, "batch time"]
-    sound: Sound
-
-
 def admit(
     decoder: Decoder,
     reference: Int[Array, "batch time"],
@@ -56,31 +48,51 @@ def admit(
     temperature: ArrayLike,
     passes: int,
     target: Decoder | None = None,
-) -> Admitted:
+) -> tuple[Decoder, Decoder | None, Int[Array, "batch time"], Sound]:
+    """`admit_tokens` for a decoder and its target, with the checks of a feed's settings."""
     require_count("passes", passes, 0)
-    specials, vocabulary = Specials.of(decoder), vocabulary_size(decoder)
-    real, sound = read_reference(reference, specials, vocabulary, decoder.rules)
-    _require_rows(decoder, len(real), "the decoder")
+    decoders, tokens, sound = admit_tokens([decoder, target] if target else [decoder], reference)
     in_range = require_probability("epsilon", epsilon)
     if feed.pick is not None:
         sound &= in_range
     if not is_discrete(feed):
-        sound &= _require_temperature(temperature)
-        _require_vectors(decoder)
-    if target is not None:
+        heat = one_number("temperature", temperature)
+        sound &= require(
+            (heat > 0) & (heat < np.inf), f"temperature must be finite and above 0, got {heat}"
+        )
+        if not jnp.issubdtype(jax.eval_shape(lambda: first_inputs(decoder)).dtype, jnp.floating):
+            raise UserError(
+                "a soft feed or a belief blends embeddings, and this decoder is fed token ids, as "
+                "an oracle, a guard or a noisy channel is; feed whole tokens, or use the model "
+                "inside it"
+            )
+    return decoders[0], target and decoders[1], tokens, sound
+
+
+def admit_tokens(
+    decoders: Sequence[Decoder], reference: Int[Array, "batch time"]
+) -> tuple[list[Decoder], Int[Array, "batch time"], Sound]:
+    """Both with the core's own padding, and whether a result may be trusted.
+
+    The first decoder is the model. The others are targets, which must share its tokens.
+    """
+    model, *targets = decoders
+    specials, vocabulary = Specials.of(model), vocabulary_size(model)
+    real, sound = read_reference(reference, specials, vocabulary, model.rules)
+    _require_rows(model, len(real), "the decoder")
+    admitted = [_with_own_padding(model, vocabulary)]
+    for target in targets:
         _require_rows(target, len(real), "the target")
-        if decoder.rules.says_start and target.rules.says_start:  # Both are pretrained.
-            target = retold(target, specials, decoder.rules)
+        if model.rules.says_start and target.rules.says_start:  # Both are pretrained.
+            target = retold(target, specials, model.rules)
         sound &= specials.require_in(target, "the target")
         if (theirs := vocabulary_size(target)) != vocabulary:
             raise UserError(
                 f"the target has a vocabulary of {theirs} and the decoder one of {vocabulary}; "
                 "they must share their tokens"
             )
-        target = with_own_padding(target, vocabulary)
-    decoder = with_own_padding(decoder, vocabulary)
-    tokens = jnp.where(real, jnp.asarray(reference, jnp.int32), decoder.pad)
-    return Admitted(decoder, target, tokens, sound)
+        admitted.append(_with_own_padding(target, vocabulary))
+    return admitted, jnp.where(real, jnp.asarray(reference, jnp.int32), admitted[0].pad), sound
 
 
 def _require_rows(decoder: Decoder, rows: int, role: str) -> None:
@@ -89,21 +101,6 @@ def _require_rows(decoder: Decoder, rows: int, role: str) -> None:
             f"the state of {role} has {batch_size(decoder)} rows and the reference has {rows}; "
             "each array of the state needs the batch axis first"
         )
-
-
-def _require_vectors(decoder: Decoder) -> None:
-    if not jnp.issubdtype(jax.eval_shape(lambda: first_inputs(decoder)).dtype, jnp.floating):
-        raise UserError(
-            "a soft feed or a belief blends embeddings, and this decoder is fed token ids, as an "
-            "oracle, a guard or a noisy channel is; feed whole tokens, or use the model inside it"
-        )
-
-
-def _require_temperature(temperature: ArrayLike) -> Sound:
-    value = one_number("temperature", temperature)
-    return require(
-        (value > 0) & (value < np.inf), f"temperature must be finite and above 0, got {value}"
-    )
 
 
 def read_reference(
@@ -139,7 +136,7 @@ def read_reference(
     return real, sound
 
 
-def with_own_padding(decoder: Decoder, vocabulary: int) -> Decoder:
+def _with_own_padding(decoder: Decoder, vocabulary: int) -> Decoder:
     """The same model. Padding that is unfit becomes `NO_TOKEN`, and is embedded as the start."""
     fit = (decoder.pad >= 0) & (decoder.pad < vocabulary) & (decoder.pad != decoder.end)
     if is_known(fit) and fit:

@@ -22,9 +22,11 @@ from ssjax._src.core.decoder import (
     Decoder,
     Specials,
     batch_size,
-    first_inputs,
+    by_row,
+    first_features,
     read_logits,
     vocabulary_size,
+    wrapper_of,
 )
 from ssjax._src.core.soundness import is_exactly, nan_unless, one_number, require, require_count
 from ssjax._src.errors import UserError
@@ -86,9 +88,7 @@ def noisy_channel(
     words = word.sum()
     log_keep = jnp.log1p(-jnp.asarray(hide + insert + delete))
     log_hide = jnp.log(hide / jnp.maximum(words - 1, 1))
-    like = jax.eval_shape(
-        lambda: decoder.step(decoder.state, first_inputs(decoder), jnp.int32(0))[1]
-    )
+    like = first_features(decoder)
 
     def joint(these: _Hypotheses) -> Float[Array, "batch k vocab"]:
         """The weight of each hypothesis with each true token after it."""
@@ -152,14 +152,7 @@ def noisy_channel(
         steps=jnp.zeros((batch, k), jnp.int32),
         log_weight=jnp.full((batch, k), -jnp.inf, wide).at[:, 0].set(0),
     )
-    return Decoder(
-        state=(first, jnp.zeros(batch, bool)),
-        embed=jnp.asarray,
-        step=step,
-        readout=readout,
-        rules=decoder.rules,
-        **specials._asdict(),
-    )
+    return wrapper_of(decoder, (first, jnp.zeros(batch, bool)), step, readout)
 
 
 def is_word(tokens: Any, specials: Specials) -> Bool[Array, "*n"]:
@@ -205,11 +198,7 @@ def _feed(
         position = jnp.where(waiting, old.steps, old.steps.max()).min(0)
         state, features = jax.vmap(decoder.step, (1, 1, 0), 1)(old.state, inputs, position)
         served = waiting & (old.steps == position)
-        new = jax.tree.map(
-            lambda a, b: jnp.where(jnp.expand_dims(served, range(2, a.ndim)), a, b),
-            _Hypotheses(state, features, old.steps + 1, old.log_weight),
-            old,
-        )
-        return new, waiting & ~served
+        new = _Hypotheses(state, features, old.steps + 1, old.log_weight)
+        return jax.tree.map(lambda a, b: by_row(served, a, b), new, old), waiting & ~served
 
     return loops.while_loop(lambda carry: carry[1].any(), serve, (these, moves))[0]

@@ -1,15 +1,16 @@
-"""Tells users whether their own decoder keeps the contract."""
+"""Tells users whether their own decoder keeps the contract. The lab checks a model here too."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float, Int
 
-from ssjax._src.core.decoder import Decoder, batch_size, causal_pass, first_inputs
+from ssjax._src.core.decoder import Decoder, batch_size, causal_pass, first_inputs, vocabulary_size
 from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.search import beam_search
 from ssjax._src.core.soundness import require_count
@@ -23,74 +24,102 @@ def check_decoder(decoder: Decoder, *, length: int = 4, tolerance: float = 1e-3)
     precision, whatever the device's default. Half-precision arrays need a wider `tolerance`.
     """
     require_count("length", length, 1)
+    vocabulary = check_shapes(decoder)
+    _require(batch_size(decoder) >= 2, "the check needs a batch of at least two rows")
+    tokens = np.random.RandomState(0).randint(vocabulary, size=(length, batch_size(decoder)))
     with jax.default_matmul_precision("highest"):
-        _check(decoder, length, tolerance)
+        check_numbers(functools.partial(try_out, decoder), tokens, tolerance)
 
 
-def _check(decoder: Decoder, length: int, tolerance: float) -> None:
-    def same(a: Array, b: Array) -> bool:
-        return a.shape == b.shape and np.allclose(
-            *jax.tree.map(np.float32, (a, b)), *[tolerance] * 2
-        )
-
+def check_shapes(decoder: Decoder) -> int:
+    """Checks what needs no numbers, and gives the size of the vocabulary."""
     leading = {jnp.shape(leaf)[:1] for leaf in jax.tree.leaves(decoder.state)}
     _require(
         len(leading) == 1 and leading != {()},
         "state must hold at least one array, and each must have the batch axis first",
     )
-    batch = batch_size(decoder)
-    _require(batch >= 2, "the check needs a batch of at least two rows")
+
+    def first_step() -> tuple[Any, Array, Array]:
+        state, features = decoder.step(decoder.state, first_inputs(decoder), jnp.int32(0))
+        return state, features, decoder.readout(features)
 
     with _rule("embed, step and readout must fit together"):
-        state, features = decoder.step(decoder.state, first_inputs(decoder), jnp.int32(0))
-        logits = decoder.readout(features)
-    _require(
-        _layout(state) == _layout(decoder.state),
-        f"step must keep the state's layout: {_layout(decoder.state)} became {_layout(state)}",
+        state, features, logits = jax.eval_shape(first_step)
+    before, after = (
+        jax.tree.map(lambda x: f"{jnp.result_type(x)}{list(jnp.shape(x))}", each)
+        for each in (decoder.state, state)
     )
+    _require(before == after, f"step must keep the state's layout: {before} became {after}")
     _require(
-        features.ndim == logits.ndim == 2 and len(features) == len(logits) == batch,
+        features.ndim == logits.ndim == 2 and len(features) == len(logits) == batch_size(decoder),
         f"features and logits must be [batch, n], got {features.shape} and {logits.shape}",
     )
-    _require(not np.isnan(np.float32(logits)).any(), "the logits hold NaN")
-    vocabulary = logits.shape[1]
     _require(
-        all(0 <= token < vocabulary for token in (decoder.start, decoder.end)),
-        f"start and end must be among the {vocabulary} tokens",
+        all(0 <= token < logits.shape[1] for token in (decoder.start, decoder.end)),
+        f"start and end must be among the {logits.shape[1]} tokens",
     )
+    return logits.shape[1]
 
-    tokens = jax.random.randint(jax.random.key(0), (length, batch), 0, vocabulary)
+
+class Tryout(NamedTuple):
+    """Logits on some tokens, the first and the last two embeddings, and pairs that must agree."""
+
+    logits: Float[Array, "time batch vocab"]
+    outermost: Array
+    embedded: tuple[Array, Array]
+    read_out: tuple[Array, Array]
+    passed: tuple[Array, Array]
+
+
+def try_out(decoder: Decoder, tokens: Int[Array, "time batch"]) -> Tryout:
+    """Feeds the tokens in each way that the library does. It can be compiled as one program."""
+
+    def advance(state: Any, now: tuple[Array, Array]) -> tuple[Any, Array]:
+        return decoder.step(state, decoder.embed(now[0]), now[1])
+
+    tokens, real = jnp.asarray(tokens), np.ones(tokens.shape, bool)
+    real[1:, 0] = False  # So that a packed pass has padding to leave out.
+    packing = Packing.of(jnp.asarray(real), int(real.sum()))
     with _rule("embed must take any number of tokens, one by one"):
-        table = decoder.embed(jnp.arange(vocabulary))
-        _require(same(table[tokens[0]], decoder.embed(tokens[0])), "embed mixes its tokens")
-    stepped = _step_through(decoder, tokens)
-    _require(
-        same(stepped, _step_through(decoder, tokens)),
-        "step must be pure, but two runs differ; derive dropout from a key and the position",
-    )
-    changed = _step_through(decoder, tokens.at[:, 0].set((tokens[:, 0] + 1) % vocabulary))
-    _require(same(stepped[:, 1:], changed[:, 1:]), "step lets one row's input reach other rows")
-    with _rule("readout must take any number of rows, one by one"):
-        alone, together = decoder.readout(stepped[-1, 1:2]), decoder.readout(stepped[-1])
-        _require(same(alone, together[1:2]), "readout mixes its rows")
-
-    packing = Packing.of(jnp.ones(tokens.shape, bool))
+        table = decoder.embed(jnp.arange(vocabulary_size(decoder)))
     with _rule("step must run under scan and vmap with a traced position, and sequence on a batch"):
-        jax.eval_shape(lambda: beam_search(decoder, length=length, beams=2))
-        whole = packing.unpack(causal_pass(decoder, decoder.embed(packing.pack(tokens)), packing))
-    _require(same(whole, stepped), "sequence must give the features that step gives, causally")
+        jax.eval_shape(lambda: beam_search(decoder, length=len(tokens), beams=2))
+        stepped = jax.lax.scan(advance, decoder.state, (tokens, jnp.arange(len(tokens))))[1]
+        passed = causal_pass(decoder, decoder.embed(packing.pack(tokens)), packing)
+    with _rule("readout must take any number of rows, one by one"):
+        logits = decoder.readout(stepped.reshape(tokens.size, -1)).reshape(*tokens.shape, -1)
+        alone = decoder.readout(stepped[-1, 1:2])
+    embedded = table[tokens[0]], decoder.embed(tokens[0])
+    return Tryout(
+        logits,
+        table[np.array([0, -2, -1])],
+        embedded,
+        (alone, logits[-1, 1:2]),
+        (passed, stepped[real]),
+    )
 
 
-def _step_through(decoder: Decoder, tokens: Array) -> Array:
-    state, features = decoder.state, []
-    for position, token in enumerate(tokens):
-        state, now = decoder.step(state, decoder.embed(token), jnp.int32(position))
-        features.append(now)
-    return jnp.stack(features)
+def check_numbers(run: Callable[[Any], Tryout], tokens: np.ndarray, tolerance: float) -> Array:
+    """`run` is `try_out` on some decoder. It gives the logits on `tokens`, if all is in order."""
+    logits, _, embedded, read_out, passed = run(tokens)
+    _require(not np.isnan(np.float32(logits)).any(), "the logits hold NaN")
+    changed = np.column_stack([(tokens[:, 0] + 1) % logits.shape[-1], tokens[:, 1:]])
+    for pair, complaint in (
+        (embedded, "embed mixes its tokens"),
+        (read_out, "readout mixes its rows"),
+        (
+            (run(tokens).logits, logits),
+            "step must be pure, but two runs differ; derive dropout from a key and the position",
+        ),
+        ((run(changed).logits[:, 1:], logits[:, 1:]), "step lets one row's input reach other rows"),
+        (passed, "packed and sequence must give the features that step gives, causally"),
+    ):
+        _require(agree(*pair, tolerance), complaint)
+    return logits
 
 
-def _layout(state: Any) -> Any:
-    return jax.tree.map(lambda x: f"{jnp.result_type(x)}{list(jnp.shape(x))}", state)
+def agree(a: Any, b: Any, tolerance: float) -> bool:
+    return a.shape == b.shape and np.allclose(np.float32(a), np.float32(b), tolerance, tolerance)
 
 
 def _require(holds: bool, complaint: str) -> None:

@@ -1,13 +1,15 @@
 """The decoder contract, and running a decoder over inputs that are already known."""
 
 import dataclasses
+import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ssjax._src.core import loops
 from ssjax._src.core.fast.packing import Packing
@@ -70,10 +72,15 @@ class Decoder:
         embed: Tokens `[n]` to inputs `[n, width]`, for any `n`. A soft feed's input is the
             weighted sum of `embed` over the vocabulary.
         step: `(state, inputs [batch, width], position)` to `(state, features [batch, f])`.
-            Dropout belongs here, keyed by the position.
+            Dropout belongs here, keyed by the position. If it has a further parameter
+            `real=None`, it may be told which rows matter, as `[batch]` booleans, where no gradient
+            is taken. The other rows can then get any finite values.
         readout: Features `[n, f]` to logits `[n, vocab]`, row by row, for any `n`.
         sequence: Optional. Inputs `[batch, time, width]` to the features `[batch, time, f]` that
             `step` gives, in one causal pass.
+        packed: Optional. The same pass with no work on padding: `(inputs [slots, width], packing,
+            states)` to features `[slots, f]`. `states` is None, or what `step` returned at each
+            position on these same inputs, which saves a recurrent model from working it out again.
         pad: The padding token, which may lie outside the vocabulary. The model's distribution
             gives it no mass, unless it is also the end token.
         start: The first input. It gets no mass either, unless it is also the end token.
@@ -86,6 +93,7 @@ class Decoder:
     step: Callable[[Any, Array, Array], tuple[Any, Array]]
     readout: Callable[[Array], Array]
     sequence: Callable[[Array], Array] | None = None
+    packed: Callable[[Array, Packing, Any], Array] | None = None
     pad: int = PAD
     start: int = START
     end: int = END
@@ -98,27 +106,8 @@ class Decoder:
                 raise UserError(f"{name} must be one token's number, got {token!r}{hint}")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class PackedDecoder(Decoder):
-    """A decoder whose causal pass can skip padding. The lab's models are of this kind.
-
-    `packed(inputs [slots, width], packing, states)` gives features `[slots, f]`. `states` is None,
-    or what `step` returned at each position on these same inputs, to save working it out again.
-    `step` takes a fourth argument if one is given: the rows that matter, as `[batch]` booleans.
-    """
-
-    packed: Callable[[Array, Packing, Any], Array]
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ReadingDecoder(Decoder):
-    """A decoder whose `step` reads its own logits out, and can share them with a search.
-
-    `step_and_read(function, state, inputs, position, *rows, real=real)` gives the state after
-    `step`, and `function(logits, *rows)`. Rows that are not real may get anything.
-    """
-
-    step_and_read: Callable[..., tuple[Any, Any]]
+    """Nothing makes one. Ask whether `decoder.packed` is set."""
 
 
 def batch_size(decoder: Decoder) -> int:
@@ -129,11 +118,16 @@ def first_inputs(decoder: Decoder) -> Float[Array, "batch width"]:
     return decoder.embed(jnp.full(batch_size(decoder), decoder.start))
 
 
-def vocabulary_size(decoder: Decoder) -> int:
-    def first_logits() -> Array:
-        return decoder.readout(decoder.step(decoder.state, first_inputs(decoder), jnp.int32(0))[1])
+def first_features(decoder: Decoder) -> jax.ShapeDtypeStruct:
+    """The shape and the dtype of a step's features."""
+    return jax.eval_shape(
+        lambda: decoder.step(decoder.state, first_inputs(decoder), jnp.int32(0))[1]
+    )
 
-    return jax.eval_shape(first_logits).shape[-1]
+
+def vocabulary_size(decoder: Decoder) -> int:
+    features = first_features(decoder)
+    return jax.eval_shape(lambda: decoder.readout(loops.zeros_like(features))).shape[-1]
 
 
 def read_logits(decoder: Decoder, features: Float[Array, "n f"]) -> Float[Array, "n vocab"]:
@@ -185,6 +179,12 @@ def retold(decoder: Decoder, specials: Specials, rules: TokenRules) -> Decoder:
     return dataclasses.replace(decoder, **changes, **specials._asdict())
 
 
+def wrapper_of(decoder: Decoder, state: Any, step: Callable, readout: Callable) -> Decoder:
+    """A decoder with the special tokens of another, whose `step` is fed whole tokens."""
+    own: dict[str, Any] = {"rules": decoder.rules, **Specials.of(decoder)._asdict()}
+    return Decoder(state=state, embed=jnp.asarray, step=step, readout=readout, **own)
+
+
 def shift_right(decoder: Decoder, tokens: Int[Array, "time batch"]) -> Int[Array, "time batch"]:
     """The inputs that feed each token to the step after it."""
     return jnp.concatenate([jnp.full_like(tokens[:1], decoder.start), tokens[:-1]])
@@ -197,21 +197,52 @@ def shift_inputs(
     return packing.pack(jnp.concatenate([first_inputs(decoder)[None], packing.unpack(chosen)[:-1]]))
 
 
+def with_first_inputs(
+    decoder: Decoder, tokens: Int[Array, " batch"], rows: Bool[Array, " batch"]
+) -> Decoder:
+    """The same model, but at step 0 these rows read their token, whatever they are fed."""
+    first, sequence, packed = decoder.embed(tokens), decoder.sequence, decoder.packed
+
+    @functools.wraps(decoder.step, updated=())  # So that it shows whether it takes `real`.
+    def step(state: Any, inputs: Array, position: Array, *real: Any, **named: Any) -> Any:
+        inputs = by_row(rows & (position == 0), first, inputs)
+        return decoder.step(state, inputs, position, *real, **named)
+
+    def whole(inputs: Array) -> Array:
+        assert sequence is not None
+        return sequence(inputs.at[:, 0].set(by_row(rows, first, inputs[:, 0])))
+
+    def by_slot(inputs: Array, packing: Packing, states: Any) -> Array:
+        assert packed is not None
+        is_first = rows[packing.rows] & (packing.positions == 0)
+        return packed(by_row(is_first, first[packing.rows], inputs), packing, states)
+
+    return dataclasses.replace(
+        decoder, step=step, sequence=sequence and whole, packed=packed and by_slot
+    )
+
+
+def by_row(chosen: Bool[Array, "*rows"], values: Array, otherwise: ArrayLike) -> Array:
+    """`jnp.where`, for a condition on the leading axes."""
+    return jnp.where(jnp.expand_dims(chosen, range(chosen.ndim, values.ndim)), values, otherwise)
+
+
+def skips_rows(decoder: Decoder) -> bool:
+    return "real" in inspect.signature(decoder.step).parameters
+
+
 def step_real_rows(
     decoder: Decoder, state: Any, inputs: Array, position: Array, real: Bool[Array, " batch"]
 ) -> tuple[Any, Array]:
     """`step`, for use with no gradient. The other rows get any finite values."""
-    step: Callable = decoder.step
-    if isinstance(decoder, PackedDecoder):
-        return step(state, inputs, position, real)
-    return step(state, inputs, position)
+    return decoder.step(state, inputs, position, **({"real": real} if skips_rows(decoder) else {}))
 
 
 def causal_pass(
     decoder: Decoder, inputs: Float[Array, "slots width"], packing: Packing, states: Any = None
 ) -> Float[Array, "slots f"]:
     """The features at every slot, by the fastest route that the decoder offers."""
-    if isinstance(decoder, PackedDecoder):
+    if decoder.packed is not None:
         return decoder.packed(inputs, packing, states)
     inputs = packing.unpack(inputs)
     if decoder.sequence is not None:
@@ -222,6 +253,13 @@ def causal_pass(
         (inputs, jnp.arange(len(inputs))),
     )
     return packing.pack(features)
+
+
+def features_after(
+    decoder: Decoder, chosen: Float[Array, "slots width"], packing: Packing, states: Any = None
+) -> Float[Array, "slots f"]:
+    """The same, where each slot is fed what the slot before it in its row chose."""
+    return causal_pass(decoder, shift_inputs(decoder, chosen, packing), packing, states)
 
 
 def features_along(

@@ -2,6 +2,10 @@
 
 Every feed gives `keep·e(reference) + (1 - keep)·e(pick)`. They differ in `keep` and in the pick.
 Epsilon is always the probability, or the weight, of the reference.
+
+A pick is what the model offers for one row. A hard one is a token, and passes no gradient. A soft
+one is weights over the vocabulary (Goyal, Dyer and Berg-Kirkpatrick 2017). The belief is q itself,
+as weights that pass no gradient. Banned tokens have a logit of minus infinity.
 """
 
 import dataclasses
@@ -9,11 +13,14 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from ssjax._src.core.picks import PICKS, Pick, belief
+from ssjax._src.core.randomness import draw, gumbel_noise
 from ssjax._src.core.soundness import require_count
 from ssjax._src.errors import UserError
+
+Logits = Float[Array, " vocab"]
+Pick = Callable[[PRNGKeyArray, Logits, ArrayLike], Array]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -98,11 +105,6 @@ def is_discrete(feed: Feed) -> bool:
     return jax.eval_shape(feed.keep, coins, coins).dtype == bool and _is_hard(feed.pick)
 
 
-def is_belief(feed: Feed) -> bool:
-    """Whether inputs are blends, but with no gradient through their weights."""
-    return feed.pick is belief
-
-
 def require_discrete(feed: Feed, purpose: str) -> None:
     if not is_discrete(feed):
         raise UserError(
@@ -122,3 +124,54 @@ def _find(pick: str | Pick) -> Pick:
 def _is_hard(pick: Pick) -> bool:
     offer = jax.eval_shape(lambda: pick(jax.random.key(0), jnp.zeros(64), 1.0))
     return jnp.issubdtype(offer.dtype, jnp.integer)
+
+
+def argmax(key: PRNGKeyArray, logits: Logits, temperature: ArrayLike) -> Int[Array, ""]:
+    return jnp.argmax(logits)
+
+
+def sample(key: PRNGKeyArray, logits: Logits, temperature: ArrayLike) -> Int[Array, ""]:
+    return draw(key, logits)
+
+
+def uniform(key: PRNGKeyArray, logits: Logits, temperature: ArrayLike) -> Int[Array, ""]:
+    return draw(key, jnp.where(jnp.isneginf(logits), -jnp.inf, 0.0))
+
+
+def softmax(key: PRNGKeyArray, logits: Logits, temperature: ArrayLike) -> Logits:
+    # Half precision overflows when a large logit meets a small temperature.
+    return jax.nn.softmax(logits.astype(jnp.promote_types(logits.dtype, jnp.float32)) / temperature)
+
+
+def gumbel(key: PRNGKeyArray, logits: Logits, temperature: ArrayLike) -> Logits:
+    return softmax(key, logits + gumbel_noise(key, len(logits)), temperature)
+
+
+def belief(key: PRNGKeyArray, logits: Logits, temperature: ArrayLike) -> Logits:
+    return softmax(key, jax.lax.stop_gradient(logits), 1.0)
+
+
+def _harden(weights: Logits) -> Logits:
+    """One-hot forwards, `weights` backwards."""
+    hard = jax.nn.one_hot(jnp.argmax(weights), len(weights), dtype=weights.dtype)
+    return hard + (weights - jax.lax.stop_gradient(weights))
+
+
+def straight_through(key: PRNGKeyArray, logits: Logits, temperature: ArrayLike) -> Logits:
+    return _harden(softmax(key, logits, temperature))
+
+
+def straight_through_gumbel(key: PRNGKeyArray, logits: Logits, temperature: ArrayLike) -> Logits:
+    return _harden(gumbel(key, logits, temperature))
+
+
+PICKS: dict[str, Pick] = {
+    "argmax": argmax,
+    "sample": sample,
+    "uniform": uniform,
+    "softmax": softmax,
+    "gumbel": gumbel,
+    "straight_through": straight_through,
+    "straight_through_gumbel": straight_through_gumbel,
+    "belief": belief,
+}

@@ -1,7 +1,6 @@
 """The guard: a decoder that is fed its own belief in place of a token that it finds implausible."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,14 +10,12 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 from ssjax._src.core.blends import believer
 from ssjax._src.core.decoder import (
     Decoder,
-    ReadingDecoder,
-    Specials,
     batch_size,
     first_inputs,
     read_logits,
     vocabulary_size,
+    wrapper_of,
 )
-from ssjax._src.core.fast import selective
 from ssjax._src.core.soundness import is_exactly, nan_unless, one_number, require, require_count
 from ssjax._src.errors import UserError
 
@@ -48,46 +45,22 @@ def guard(decoder: Decoder, *, threshold: ArrayLike = 0.01, top_k: int = 64) -> 
         )
     vocabulary, believe = vocabulary_size(decoder), believer(decoder, int(top_k))
 
-    def inputs_for(log_q: Array, tokens: Int[Array, " batch"], judged: Array) -> Array:
-        own = decoder.embed(tokens)
+    # The features stay the model's. Were they its logits, a causal pass would hold all of those.
+    # A search reads the same features out, and the compiler takes that product once.
+    def step(state: Any, tokens: Int[Array, " batch"], position: Array) -> tuple[Any, Array]:
+        (inner, log_q), own = state, decoder.embed(tokens)
         log_chance = jnp.take_along_axis(log_q, tokens[:, None], 1)[:, 0]
-        fires = judged & is_implausible(log_chance, level, vocabulary)
-        return jax.lax.cond(
+        fires = (position > 0) & is_implausible(log_chance, level, vocabulary)
+        inputs = jax.lax.cond(
             fires.any(), lambda: jnp.where(fires[:, None], believe(log_q), own), lambda: own
         )
-
-    def kept(logits: Array) -> Array:
-        return jax.lax.stop_gradient(jax.nn.log_softmax(logits)).astype(float)
-
-    # The features stay the model's. Were they its logits, a causal pass would hold all of those.
-    def step(state: Any, tokens: Int[Array, " batch"], position: Array) -> tuple[Any, Array]:
-        inner, log_q = state
-        inner, features = decoder.step(inner, inputs_for(log_q, tokens, position > 0), position)
+        inner, features = decoder.step(inner, inputs, position)
         features = nan_unless(sound, features)
-        return (inner, kept(read_logits(decoder, features))), features
+        log_q = jax.nn.log_softmax(read_logits(decoder, features))
+        return (inner, jax.lax.stop_gradient(log_q).astype(float)), features
 
-    def step_and_read(
-        function: Callable, state: Any, tokens: Array, position: Array, *rows: Any, real: Array
-    ) -> tuple[Any, Any]:
-        def both(logits: Array, *rows: Any) -> tuple[Array, Any]:
-            return kept(logits), function(nan_unless(sound, logits), *rows)
-
-        inner, log_q = state
-        inputs = inputs_for(log_q, tokens, real & (position > 0))
-        inner, (log_q, result) = selective.step_and_read(
-            both, decoder, inner, inputs, position, *rows, real=real
-        )
-        return (inner, log_q), result
-
-    return ReadingDecoder(
-        state=(decoder.state, jnp.zeros((batch_size(decoder), vocabulary), float)),
-        embed=jnp.asarray,
-        step=step,
-        readout=decoder.readout,
-        step_and_read=step_and_read,
-        rules=decoder.rules,
-        **Specials.of(decoder)._asdict(),
-    )
+    state = (decoder.state, jnp.zeros((batch_size(decoder), vocabulary), float))
+    return wrapper_of(decoder, state, step, decoder.readout)
 
 
 def is_implausible(

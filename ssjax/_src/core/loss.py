@@ -1,37 +1,44 @@
-"""The training loss of a decoder under a feed and a target, by the cheapest exact route."""
+"""The training loss of a decoder, by the cheapest of three routes to the plain scan's result.
+
+Teacher forcing is one causal pass. A hard pick or a belief chooses first, and then takes that pass.
+A soft feed differentiates a scan.
+"""
 
 import dataclasses
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
-from ssjax._src.core.arguments import admit
+from ssjax._src.core.arguments import admit, admit_tokens
 from ssjax._src.core.blends import left_out_mass
-from ssjax._src.core.choices import Choice, plan_turns, scored_positions
-from ssjax._src.core.decoder import Decoder, causal_pass, shift_right, vocabulary_size
+from ssjax._src.core.choices import (
+    Choice,
+    Toss,
+    blend_weights,
+    chooser,
+    scored_positions,
+    toss_coins,
+)
+from ssjax._src.core.decoder import Decoder, by_row, causal_pass, shift_right, vocabulary_size
 from ssjax._src.core.entropy import distribution_losses, smoothed, token_losses
-from ssjax._src.core.fast.believing import believing_features
-from ssjax._src.core.fast.choose_first import choose_by_passes, choose_by_scan
+from ssjax._src.core.fast.choose_first import believing_features, choose_first
 from ssjax._src.core.fast.chunks import map_logits, sum_logits
-from ssjax._src.core.fast.deferral import blended_losses
+from ssjax._src.core.fast.deferral import blended_features, blended_losses, keeps_logits
 from ssjax._src.core.fast.packing import Packing
-from ssjax._src.core.fast.rereading import blended_features, keeps_logits
-from ssjax._src.core.feeds import Feed, is_belief, is_discrete, require_discrete, teacher_forcing
-from ssjax._src.core.picks import draw
-from ssjax._src.core.randomness import position_keys
-from ssjax._src.core.rollout import parallel_passes, scan
+from ssjax._src.core.feeds import Feed, belief, is_discrete, require_discrete
+from ssjax._src.core.randomness import draw, position_keys
 from ssjax._src.core.soundness import (
     Sound,
     is_exactly,
     nan_unless,
     one_number,
-    require_count,
     require_probability,
 )
-from ssjax._src.errors import UserError
+from ssjax._src.errors import UserError, refuse_if
 
 
 @jax.tree_util.register_dataclass
@@ -66,6 +73,58 @@ class Loss:
         return jnp.where(self.choices > 0, self.kept / jnp.maximum(self.choices, 1), 1.0)
 
 
+@dataclasses.dataclass(frozen=True)
+class ForcedPass:
+    """Decoders along tokens that are known, as `admit_tokens` leaves them. The model is first."""
+
+    decoders: Sequence[Decoder]
+    tokens: Int[Array, "time batch"]
+    packing: Packing
+    sound: Sound
+
+    @classmethod
+    def of(
+        cls, decoders: Sequence[Decoder], tokens: Int[Array, "batch time"], capacity: int | None
+    ) -> "ForcedPass":
+        decoders, tokens, sound = admit_tokens(decoders, tokens)
+        return cls(decoders, tokens.T, Packing.of(decoders[0].pad != tokens.T, capacity), sound)
+
+    @property
+    def real(self) -> Bool[Array, " slots"]:
+        return self.packing.pack(self.packing.mask)
+
+    @property
+    def labels(self) -> Int[Array, " slots"]:
+        """Slots that are not real get the end token, so that their loss is a number too."""
+        return jnp.where(self.real, self.packing.pack(self.tokens), self.decoders[0].end)
+
+    def features(self, states: Any = None) -> list[Float[Array, "slots f"]]:
+        """Each decoder's. `states` are the model's, if it has stepped along these tokens."""
+        model, *others = self.decoders
+        fed = self.packing.pack(shift_right(model, self.tokens))
+        own = causal_pass(model, model.embed(fed), self.packing, states)
+        return [own, *(causal_pass(each, each.embed(fed), self.packing) for each in others)]
+
+    def loss(
+        self, score: Callable, features: Sequence[Array], *by_slot: Any, kept: Any = 1
+    ) -> Loss:
+        """Sums `score(*logits, *by_slot)`, which gives each step's loss and its extras."""
+        sums = sum_logits(score, self.decoders, features, *by_slot, real=self.real, has_aux=True)
+        return self.summary(*sums, kept)
+
+    def summary(self, total: Array, extras: dict[str, Array], kept: Any) -> Loss:
+        """`kept` is the reference's weight in each choice, as `[time, batch]` or one for all."""
+        mask, trusted = self.packing.mask, self.sound & ~self.packing.overflows
+        kept = jnp.where(mask[1:], jnp.broadcast_to(kept, mask.shape)[:-1], 0)
+        return Loss(
+            total=nan_unless(trusted, total),
+            tokens=mask.sum(dtype=jnp.float32),
+            kept=nan_unless(self.sound, kept.sum(dtype=jnp.float32)),
+            choices=mask[1:].sum(dtype=jnp.float32),
+            extras={name: nan_unless(trusted, x) for name, x in extras.items()},
+        )
+
+
 def sequence_loss(
     key: PRNGKeyArray,
     decoder: Decoder,
@@ -84,9 +143,7 @@ def sequence_loss(
 ) -> Loss:
     """The cross-entropy of `rollout` with the same arguments, in value and in gradient.
 
-    Teacher forcing makes no choices. A hard pick or a belief chooses first and then takes one
-    gradient pass. A soft feed differentiates the scan, with its largest products deferred. Logits
-    that would fill much memory are worked out a chunk at a time.
+    Logits that would fill much memory are worked out a chunk at a time.
     An argument that makes no sense raises a `ValueError`. If it is traced, the loss is NaN.
 
     Args:
@@ -106,8 +163,6 @@ def sequence_loss(
     open_ended = target is not None
     if open_ended:
         require_discrete(feed, "a target other than the reference")
-    if capacity is not None:
-        require_count("capacity", capacity, 1)
     decoder, target, reference, sound = admit(
         decoder,
         reference,
@@ -120,63 +175,40 @@ def sequence_loss(
     if not is_exactly(label_smoothing, 0):
         label_smoothing = one_number("label_smoothing", label_smoothing)
         sound &= require_probability("label_smoothing", label_smoothing)
-    factors = None if weights is None else _by_step(weights, *reference.shape)
-    turns = plan_turns(key, decoder, reference, feed, epsilon, open_ended=open_ended)
-    real, kept = turns.reference != decoder.pad, turns.keep
-    packing = Packing.of(real, capacity)
+    factors = 1 if weights is None else _by_step(weights, *reference.shape)
+    tosses = toss_coins(key, decoder, reference, feed, epsilon, open_ended=open_ended)
+    choose, choice = chooser(decoder, feed, temperature), Choice(tosses.reference, tosses.keep)
+    real, states = tosses.reference != decoder.pad, None
+
+    if is_discrete(feed) and feed.pick is not None:
+        reach = Packing.of(jnp.ones_like(real)) if open_ended else Packing.of(real, capacity)
+        choice, _, _, states = choose_first(decoder, choose, tosses, passes, reach, open_ended)
+    mask = scored_positions(decoder, tosses, choice.token, open_ended=open_ended)
+    packing, factors = Packing.of(mask, capacity), jnp.where(mask, factors, 0)
+    forced = ForcedPass([decoder, target] if target else [decoder], choice.token, packing, sound)
 
     if is_discrete(feed):
-        choice, states = Choice(turns.reference, turns.keep), None
-        reach = Packing.of(jnp.ones_like(real)) if open_ended else packing
-        if feed.pick is not None and passes:
-            choice = choose_by_passes(decoder, feed, turns, temperature, passes, reach)
-        elif feed.pick is not None:
-            choice, states = choose_by_scan(
-                decoder, feed, turns, temperature, reach.mask, open_ended
-            )
-        mask = scored_positions(decoder, turns, choice.token, open_ended=open_ended)
-        kept, packing = choice.kept, Packing.of(mask, capacity)
-        fed = packing.pack(shift_right(decoder, choice.token))
-        features = [causal_pass(decoder, decoder.embed(fed), packing, states)]
-        if target is not None:
-            features.append(jax.lax.stop_gradient(causal_pass(target, target.embed(fed), packing)))
-    elif is_belief(feed):
-        features = [believing_features(decoder, feed, turns, passes, packing)]
-    elif feed.top_k or not keeps_logits(real.size, vocabulary_size(decoder)):
-        features = [blended_features(decoder, feed, turns, temperature, passes, packing, remat)]
+        own, *of_target = forced.features(states)
+        features = [own, *jax.lax.stop_gradient(of_target)]
+    elif feed.pick is belief:
+        features = [believing_features(decoder, choose, tosses, passes, packing)]
+    elif passes or remat or feed.top_k or not keeps_logits(mask.size, vocabulary_size(decoder)):
+        features = [blended_features(decoder, choose, tosses, passes, packing, remat)]
     else:
-        if passes or remat:
-            logits, _ = (
-                parallel_passes(decoder, feed, turns, temperature, passes)
-                if passes
-                else scan(decoder, feed, turns, temperature, remat=True)
-            )
-            losses = smoothed(token_losses(logits, turns.reference), logits, label_smoothing)
-            losses = jnp.where(real, losses, 0)
-        else:
-            losses = blended_losses(decoder, feed, turns, temperature, packing, label_smoothing)
-        if factors is not None:
-            losses *= jnp.where(real, factors, 0)
-        return _summarise(losses.sum(), {}, packing, kept, sound)
 
-    steps = _Steps(
-        scored=packing.mask,
-        reference=turns.reference,
-        factor=None if factors is None else jnp.where(packing.mask, factors, 0),
-        key_data=jax.random.key_data(position_keys(key, "label", *reference.shape))
-        if open_ended and draw_labels
-        else None,
-    )
-    steps = jax.tree.map(packing.pack, steps)
-    total, extras = sum_logits(
-        functools.partial(_score, smoothing=label_smoothing, top_k=feed.top_k),
-        [decoder] if target is None else [decoder, target],
-        features,
-        steps,
-        real=steps.scored,
-        has_aux=True,
-    )
-    return _summarise(total, extras, packing, kept, sound)
+        def weigh_and_score(toss: Toss, logits: Array) -> tuple[Array, Array]:
+            losses = smoothed(token_losses(logits, toss.reference), logits, label_smoothing)
+            return blend_weights(feed, toss, logits, temperature), losses
+
+        losses = blended_losses(decoder, choose, weigh_and_score, tosses, packing)
+        return forced.summary((losses * factors).sum(), {}, choice.kept)
+
+    key_data = None
+    if open_ended and draw_labels:
+        key_data = jax.random.key_data(position_keys(key, "label", *reference.shape))
+    steps = jax.tree.map(packing.pack, _Steps(mask, tosses.reference, factors, key_data))
+    score = functools.partial(_score, smoothing=label_smoothing, top_k=feed.top_k)
+    return forced.loss(score, features, steps, kept=choice.kept)
 
 
 class _Steps(NamedTuple):
@@ -184,7 +216,7 @@ class _Steps(NamedTuple):
 
     scored: Array
     reference: Array
-    factor: Array | None
+    factor: Array
     key_data: Array | None
 
 
@@ -203,7 +235,7 @@ def _score(*arguments: Any, smoothing: ArrayLike, top_k: int) -> tuple[Array, di
             losses = nan_unless(jnp.isfinite(wanted.max(-1)), token_losses(logits, labels))
     losses = jnp.where(steps.scored, smoothed(losses, logits, smoothing), 0)
     extras = {"left_out_mass": left_out_mass(logits, top_k)} if top_k else {}
-    return losses if steps.factor is None else losses * steps.factor, extras
+    return losses * steps.factor, extras
 
 
 def log_probs(decoder: Decoder, tokens: Int[Array, "batch time"]) -> Float[Array, "batch time"]:
@@ -212,14 +244,58 @@ def log_probs(decoder: Decoder, tokens: Int[Array, "batch time"]) -> Float[Array
     `tokens` are laid out as a reference is, and as the searches return them. The result has a
     gradient. Tokens that make no sense raise a `ValueError`. If they are traced, it is NaN.
     """
-    decoder, _, tokens, sound = admit(
-        decoder, tokens, feed=teacher_forcing(), epsilon=1.0, temperature=1.0, passes=0
+    forced = ForcedPass.of([decoder], tokens, None)
+    losses = map_logits(
+        token_losses, forced.decoders, forced.features(), forced.labels, real=forced.real
     )
-    packing = Packing.of(jnp.not_equal(tokens.T, decoder.pad))
-    inputs = decoder.embed(packing.pack(shift_right(decoder, tokens.T)))
-    features, real = causal_pass(decoder, inputs, packing), packing.pack(packing.mask)
-    losses = map_logits(token_losses, [decoder], [features], packing.pack(tokens.T), real=real)
-    return nan_unless(sound, jnp.where(packing.mask, -packing.unpack(losses), 0).T)
+    return nan_unless(forced.sound, 0 - forced.packing.unpack(losses).T)
+
+
+def teacher_forced_loss(
+    score: Callable[..., Any],
+    decoders: Decoder | Sequence[Decoder],
+    tokens: Int[Array, "batch time"],
+    *by_step: Shaped[ArrayLike, "batch time ..."],
+    capacity: int | None = None,
+) -> Loss:
+    """The sum of any function of the logits over the scored steps, in one pass along `tokens`.
+
+    It costs what `sequence_loss` does under teacher forcing, and checks its arguments alike.
+
+    Args:
+        score: `(*logits, labels, *by_step)` for any `n` steps, to their losses `[n]`, or to those
+            and a dictionary of extras `[n]`. There are logits `[n, vocab]` for each decoder, and
+            `labels` are the steps' tokens. It must take steps one by one, and is shown no padding.
+        decoders: The model, or a list of it and others with the same tokens. All get a gradient.
+        tokens: Laid out as a reference is.
+        by_step: Further arrays, with a value for each step.
+        capacity: As in `sequence_loss`.
+    """
+    forced = ForcedPass.of(
+        [decoders] if isinstance(decoders, Decoder) else decoders, tokens, capacity
+    )
+    packing, real = forced.packing, forced.real
+    for shape in map(jnp.shape, by_step):
+        refuse_if(
+            shape[:2] != packing.mask.shape[::-1],
+            f"an array after the tokens must begin with their axes, [batch, time], got {shape}",
+        )
+
+    def with_extras(*arguments: Any) -> tuple[Array, dict[str, Array]]:
+        found = score(*arguments)
+        found = found if isinstance(found, tuple) else (found, {})
+        refuse_if(
+            any(jnp.shape(x) != arguments[0].shape[:1] for x in jax.tree.leaves(found)),
+            "`score` must give one loss for each step that it is shown, and one of each extra",
+        )
+        return found
+
+    by_slot = [packing.pack(jnp.swapaxes(jnp.asarray(x), 0, 1)) for x in by_step]
+    # A real step stands in for padding, on which `score` or its gradient might be NaN.
+    features, *by_slot = jax.tree.map(
+        lambda x: by_row(real, x, x[real.argmax()]), (forced.features(), forced.labels, *by_slot)
+    )
+    return forced.loss(with_extras, features, *by_slot)
 
 
 def _by_step(weights: ArrayLike, batch: int, length: int) -> Float[Array, "time batch"]:
@@ -230,14 +306,3 @@ def _by_step(weights: ArrayLike, batch: int, length: int) -> Float[Array, "time 
             f"one for each step, got {weights.shape}"
         )
     return jnp.broadcast_to(weights.T, (length, batch))
-
-
-def _summarise(total: Array, extras: dict, packing: Packing, kept: Array, sound: Sound) -> Loss:
-    mask = packing.mask
-    return Loss(
-        total=nan_unless(sound & ~packing.overflows, total),
-        tokens=mask.sum(dtype=jnp.float32),
-        kept=nan_unless(sound, jnp.where(mask[1:], kept[:-1], 0).sum(dtype=jnp.float32)),
-        choices=mask[1:].sum(dtype=jnp.float32),
-        extras={name: nan_unless(sound & ~packing.overflows, x) for name, x in extras.items()},
-    )

@@ -13,6 +13,8 @@ from ssjax._src.errors import UserError
 
 # A stream's number is its place here, so new names go at the end.
 _STREAMS = ("init", "data", "feed", "dropout", "eval", "coin", "pick", "label", "collect")
+GOLDEN = np.uint32(0x9E3779B9)
+_BLOCK = 128
 
 
 def stream_keys(
@@ -43,9 +45,6 @@ def position_keys(
     return jax.vmap(jax.vmap(fold, (0, None)), (None, 0))(key, places)
 
 
-GOLDEN = np.uint32(0x9E3779B9)
-
-
 # Bulk noise is an integer hash, which fuses into the arithmetic around it. On a CPU, a keyed draw
 # is a loop of its own, which inside a scan can cost as much as a small model's step.
 def mix(x: UInt32[Array, "*n"]) -> UInt32[Array, "*n"]:
@@ -60,3 +59,18 @@ def gumbel_noise(key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
     bits = mix(mix(words[0] + jnp.arange(count, dtype=jnp.uint32) * GOLDEN) ^ mix(words[1]))
     uniform = ((bits >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
     return -jnp.log(-jnp.log(uniform))
+
+
+def draw(key: PRNGKeyArray, logits: Float[Array, " vocab"]) -> Int[Array, ""]:
+    """An exact draw from softmax(logits).
+
+    A large vocabulary is cut into blocks. One Gumbel-max draws the block and a second the token
+    in it, which takes about 2·√vocab random numbers where a single one would take vocab.
+    """
+    if len(logits) <= 2 * _BLOCK:
+        return jnp.argmax(logits + gumbel_noise(key, len(logits)))
+    blocks = jnp.pad(logits, (0, -len(logits) % _BLOCK), constant_values=-jnp.inf)
+    blocks = blocks.reshape(-1, _BLOCK)
+    noise = gumbel_noise(key, len(blocks) + _BLOCK)
+    block = jnp.argmax(jax.nn.logsumexp(blocks, axis=1) + noise[_BLOCK:])
+    return block * _BLOCK + jnp.argmax(blocks[block] + noise[:_BLOCK])

@@ -10,19 +10,21 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ssjax._src.core import loops
 from ssjax._src.core.arguments import admit
-from ssjax._src.core.choices import (
-    Choice,
-    Turn,
-    blender,
-    choose_token,
-    plan_turns,
-    scored_positions,
+from ssjax._src.core.choices import Toss, chooser, pack_tosses, scored_positions, toss_coins
+from ssjax._src.core.decoder import (
+    Decoder,
+    features_after,
+    first_inputs,
+    read_logits,
+    shift_right,
 )
-from ssjax._src.core.decoder import Decoder, causal_pass, first_inputs, read_logits, shift_right
 from ssjax._src.core.fast.chunks import map_logits
 from ssjax._src.core.fast.packing import Packing
-from ssjax._src.core.feeds import Feed, is_discrete, require_discrete
+from ssjax._src.core.feeds import Feed, require_discrete
 from ssjax._src.core.soundness import nan_unless
+
+# From some tosses and their steps' features to anything worth keeping, and the next inputs.
+Respond = Callable[[Any, Float[Array, "n f"]], tuple[Any, Float[Array, "n width"]]]
 
 
 @jax.tree_util.register_dataclass
@@ -41,35 +43,6 @@ class Rollout:
     fed: Int[Array, "batch time"]
     kept: Float[Array, "batch time-1"]
     mask: Bool[Array, "batch time"]
-
-
-def _chooser(decoder: Decoder, feed: Feed, temperature: ArrayLike) -> Callable:
-    """From a turn and its logits to the choice and the next input."""
-    if not is_discrete(feed):
-        return blender(decoder, feed, temperature)
-
-    def choose(turn: Turn, logits: Array) -> tuple[Choice, Array]:
-        choice = choose_token(decoder, feed, turn, logits, temperature)
-        return choice, decoder.embed(choice.token)
-
-    return choose
-
-
-def scan(
-    decoder: Decoder, feed: Feed, turns: Turn, temperature: ArrayLike, *, remat: bool = False
-) -> tuple[Float[Array, "time batch vocab"], Choice]:
-    choose = _chooser(decoder, feed, temperature)
-
-    def advance(carry: Any, now: tuple[Turn, Array]) -> tuple[Any, tuple[Array, Choice]]:
-        (state, inputs), (turn, position) = carry, now
-        state, features = decoder.step(state, inputs, position)
-        logits = read_logits(decoder, features)
-        choice, inputs = choose(turn, logits)
-        return (state, inputs), (logits, choice)
-
-    body = jax.checkpoint(advance, prevent_cse=False) if remat else advance
-    start = (decoder.state, first_inputs(decoder))
-    return loops.scan(body, start, (turns, jnp.arange(len(turns.keep))))[1]
 
 
 def rollout(
@@ -105,40 +78,58 @@ def rollout(
     decoder, _, reference, sound = admit(
         decoder, reference, feed=feed, epsilon=epsilon, temperature=temperature, passes=passes
     )
-    turns = plan_turns(key, decoder, reference, feed, epsilon, open_ended=open_ended)
+    tosses = toss_coins(key, decoder, reference, feed, epsilon, open_ended=open_ended)
+    choose = chooser(decoder, feed, temperature)
+
+    def in_step(toss: Toss, features: Array) -> tuple[Any, Array]:
+        logits = read_logits(decoder, features)
+        choice, inputs = choose(toss, logits)
+        return (choice, logits), inputs
+
+    def in_pass(toss: Toss, features: Array) -> tuple[Any, Array]:
+        every = jnp.ones(len(features), bool)
+        return map_logits(lambda x, toss: choose(toss, x), [decoder], [features], toss, real=every)
+
     if passes:
-        logits, choice = parallel_passes(decoder, feed, turns, temperature, passes)
+        packing = Packing.of(jnp.ones(tosses.keep.shape, bool))
+        choice, inputs = parallel_passes(decoder, in_pass, tosses, passes, packing)
+        logits = read_logits(decoder, features_after(decoder, inputs, packing))
+        choice, logits = jax.tree.map(packing.unpack, (choice, logits))
     else:
-        logits, choice = scan(decoder, feed, turns, temperature)
+        choice, logits = scan(decoder, in_step, tosses)
     fed = shift_right(decoder, choice.token).T
     return Rollout(
         logits=nan_unless(sound, logits.swapaxes(0, 1)),
         fed=jnp.where(fed == decoder.pad, pad, fed),
         kept=nan_unless(sound, choice.kept[:-1].T.astype(jnp.float32)),
-        mask=scored_positions(decoder, turns, choice.token, open_ended=open_ended).T,
+        mask=scored_positions(decoder, tosses, choice.token, open_ended=open_ended).T,
     )
 
 
+def scan(decoder: Decoder, respond: Respond, tosses: Any, *, remat: bool = False) -> Any:
+    """What `respond` keeps at each step. That and `tosses` are pytrees of `[time, batch, ...]`."""
+
+    def advance(carry: Any, now: tuple[Any, Array]) -> tuple[Any, Any]:
+        state, features = decoder.step(*carry, now[1])
+        kept, inputs = respond(now[0], features)
+        return (state, inputs), kept
+
+    body = jax.checkpoint(advance, prevent_cse=False) if remat else advance
+    positions = jnp.arange(len(jax.tree.leaves(tosses)[0]))
+    return loops.scan(body, (decoder.state, first_inputs(decoder)), (tosses, positions))[1]
+
+
 def parallel_passes(
-    decoder: Decoder, feed: Feed, turns: Turn, temperature: ArrayLike, passes: int
-) -> tuple[Float[Array, "time batch vocab"], Choice]:
-    """Chooses `passes` times with the same coins and noise, then scores the last inputs."""
-    packing = Packing.of(jnp.ones(turns.keep.shape, bool))
-    flat_turns = jax.tree.map(packing.pack, turns)
-    first, choose = first_inputs(decoder), _chooser(decoder, feed, temperature)
+    decoder: Decoder, respond: Respond, tosses: Toss, passes: int, packing: Packing
+) -> tuple[Any, Float[Array, "slots width"]]:
+    """The last response by slot. Each pass reads the inputs that the one before it chose.
 
-    def improve(carry: tuple[Array, Choice], _: None) -> tuple[tuple[Array, Choice], None]:
-        choice, inputs = map_logits(
-            lambda logits, turn: choose(turn, logits),
-            [decoder],
-            [causal_pass(decoder, carry[0], packing)],
-            flat_turns,
-            real=packing.pack(packing.mask),
-        )
-        return (jnp.concatenate([first, inputs[: -len(first)]]), choice), None
+    The first reads the reference, and all have the same coins and noise.
+    """
+    packed = pack_tosses(tosses, packing)
 
-    inputs = decoder.embed(packing.pack(shift_right(decoder, turns.reference)))
-    start = (inputs, Choice(flat_turns.reference, flat_turns.keep))
-    (inputs, choice), _ = loops.scan(improve, start, length=passes)
-    logits = read_logits(decoder, causal_pass(decoder, inputs, packing))
-    return jax.tree.map(packing.unpack, (logits, choice))
+    def improve(chosen: Array, _: None) -> tuple[Array, Any]:
+        return respond(packed, features_after(decoder, chosen, packing))[::-1]
+
+    chosen, kept = loops.scan(improve, decoder.embed(packed.reference), length=passes)
+    return jax.tree.map(lambda x: x[-1], kept), chosen

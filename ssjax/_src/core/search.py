@@ -11,19 +11,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ssjax._src.core import loops
-from ssjax._src.core.decoder import (
-    Decoder,
-    ReadingDecoder,
-    batch_size,
-    first_inputs,
-    read_logits,
-    vocabulary_size,
-)
-from ssjax._src.core.fast.chunks import LARGE_VOCABULARY
+from ssjax._src.core.decoder import Decoder, batch_size, first_inputs, vocabulary_size
 from ssjax._src.core.fast.likeliest import top_log_probs
-from ssjax._src.core.fast.selective import read_rows, step_and_read
-from ssjax._src.core.picks import draw
-from ssjax._src.core.randomness import position_keys
+from ssjax._src.core.fast.selective import read_open_rows, step_and_read
+from ssjax._src.core.randomness import draw, position_keys
 from ssjax._src.core.soundness import is_exactly, nan_unless, one_number, require, require_count
 from ssjax._src.errors import UserError
 
@@ -166,11 +157,8 @@ def beam_search(
         inputs = decoder.embed(old.last.reshape(-1))
         state, features = step(old.state, inputs.reshape(batch, beams, *inputs.shape[1:]), position)
         features = features.reshape(batch * beams, -1)
-        if vocabulary < LARGE_VOCABULARY or isinstance(decoder, ReadingDecoder):
-            gains, candidates = likeliest(read_logits(decoder, features))
-        else:
-            open_ = (~old.ended & ~jnp.isneginf(old.scores)).reshape(-1)
-            gains, candidates = read_rows(likeliest, decoder, features, real=open_)
+        is_open = (~old.ended & ~jnp.isneginf(old.scores)).reshape(-1)
+        gains, candidates = read_open_rows(likeliest, decoder, features, real=is_open)
         gains = gains.reshape(batch, beams, -1)
         stay = jnp.where(jnp.arange(gains.shape[-1]) == 0, 0, -jnp.inf)
         totals = old.scores[..., None] + jnp.where(old.ended[..., None], stay, gains)

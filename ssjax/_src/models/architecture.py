@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import json
+import operator
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -15,12 +16,19 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Key
 
-from ssjax._src.core.decoder import USUAL_RULES, Decoder, Specials, TokenRules
+from ssjax._src.core.decoder import USUAL_RULES, Decoder, Specials, TokenRules, with_first_inputs
 from ssjax._src.errors import UserError
 from ssjax._src.models import recurrent, transformer
 from ssjax._src.models.flax_modules import LinenModel, NnxModel
 from ssjax._src.models.pretrained.model import PretrainedModel
-from ssjax._src.models.seam import ALL_FIELDS, ModelContext, Parameters, require_decoder
+from ssjax._src.models.seam import (
+    ALL_FIELDS,
+    Abilities,
+    ModelContext,
+    Parameters,
+    require_decoder,
+    require_positions,
+)
 from ssjax._src.settings import user_code
 
 BUILT_IN: dict[str, Any] = {
@@ -29,7 +37,7 @@ BUILT_IN: dict[str, Any] = {
     "transformer": transformer.TransformerModel,
     "pretrained": PretrainedModel,
 }
-LAYERED = ("transformer", "pretrained")  # The kinds that `train.remat` acts on under any feed.
+LAYERED = tuple(name for name, kind in BUILT_IN.items() if Abilities.of(kind).can_remat)
 # Weights. A smaller model is quicker to gather whole than to split at every product.
 _LARGE = 2**28
 
@@ -73,15 +81,27 @@ class Architecture(ModelContext):
         return parameters
 
     @property
+    def abilities(self) -> Abilities:
+        return Abilities.of(BUILT_IN.get(self.kind, self.kind))
+
+    can_remat = property(operator.attrgetter("abilities.can_remat"))
+    packs_sources = property(operator.attrgetter("abilities.packs_sources"))
+    has_base = property(operator.attrgetter("abilities.has_base"))
+
+    @property
     def stays_split(self) -> bool:
         """Whether programs leave the weights split among the devices that share them."""
-        return self.kind == "pretrained" or sum(x.size for x in _shapes(self).values()) >= _LARGE
+        return self.abilities.stays_split or sum(x.size for x in _shapes(self).values()) >= _LARGE
+
+    @property
+    def max_positions(self) -> int:
+        """The most tokens that the model can be fed in a row. A Flax module states its own."""
+        owners = self.model, getattr(self.model, "outline", None)
+        return min(getattr(owner, "max_positions", None) or sys.maxsize for owner in owners)
 
     def steps_after(self, prompt: int) -> int:
         """The most steps that a decoder can take after a source of so many tokens."""
-        if self.kind != "pretrained":
-            return sys.maxsize
-        return self.model.layout.positions - prompt + 1
+        return self.max_positions - (prompt - 1) * self.packs_sources
 
     def trains(self, name: str) -> bool:
         model = _model(self)
@@ -95,25 +115,40 @@ class Architecture(ModelContext):
         length: int,
         dropout_keys: Key[Array, " batch"] | None = None,
         source_capacity: int | None = None,
+        shared_sources: bool = False,
         remat: bool = False,
     ) -> Decoder:
         """Encodes a batch of sources, for at most `length` steps. No keys means no dropout.
 
-        `source_capacity` bounds the real tokens of all sources, so that prompts can be packed.
-        With `remat`, the backward pass of a kind in `LAYERED` works each layer out again.
+        Args:
+            source: Plain text has one number a row: 0 if the row begins a document, and otherwise
+                one more than the token before it, which it reads in place of the start token.
+            source_capacity: Bounds the real tokens of all sources, for a model that packs them.
+                If it is too low, features are NaN.
+            shared_sources: That bound counts only once the beginning that a row has in common with
+                the row before it, which is run once. It needs a model with no dropout.
+            remat: The backward pass works each layer out again, if the model can.
         """
-        # A pretrained model casts each weight where it uses it, so as not to hold a wide copy.
-        is_pretrained = self.kind == "pretrained"
-        dtype = None if is_pretrained else self.precision
+        abilities, source = self.abilities, jnp.asarray(source)
+        is_plain = self.source_kind == "none"
+        is_prompt = abilities.packs_sources and self.source_kind == "source"
+        require_positions(self.max_positions, source.shape[1] if is_prompt else 1, length)
+        dtype = None if abilities.casts_weights else self.precision
         weights = {name: jnp.asarray(parameters[name], dtype) for name in _shapes(self)}
-        build = functools.partial(_model(self).decoder, weights, jnp.asarray(source))
-        if is_pretrained:
-            build = functools.partial(build, source_capacity=source_capacity)
-        if self.kind in LAYERED:
-            build = functools.partial(build, remat=remat)
-        decoder = user_code.call(build, {}, length=length, dropout_keys=dropout_keys)
+        shown = jnp.zeros_like(source) if is_plain else source
+        decoder = user_code.call(
+            functools.partial(self.model.decoder, weights, shown),
+            abilities.options(remat, source_capacity, shared_sources),
+            length=length,
+            dropout_keys=dropout_keys,
+        )
         specials: dict[str, Any] = Specials.of(self)._asdict()
-        return dataclasses.replace(require_decoder(decoder), rules=self.rules, **specials)
+        decoder = dataclasses.replace(require_decoder(decoder), rules=self.rules, **specials)
+        if not is_plain:
+            return decoder
+        first = jnp.where(source > 0, source.astype(jnp.int32) - 1, self.start)
+        # Where the start token is text, `retold` leaves a teacher to read its own at step 0.
+        return with_first_inputs(decoder, first, (source > 0) | self.rules.says_start)
 
 
 def constructor_of(kind: Any) -> Callable[..., Any]:
@@ -191,7 +226,7 @@ def _context(architecture: Architecture) -> ModelContext:
             if name in architecture.hidden:
                 reads = tuple(f for f in ALL_FIELDS if f == name or f not in architecture.hidden)
                 raise UserError(
-                    f"the model reads model.{name}, which the lab did not expect; "
+                    f"the model reads model.{name}, which its runs do not record; "
                     f"give its class the attribute `reads = {reads}`"
                 )
             return super().__getattribute__(name)

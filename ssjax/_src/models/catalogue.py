@@ -1,6 +1,5 @@
 """The model that a config names, and the fields that it reads."""
 
-import ast
 import inspect
 import json
 from typing import Any
@@ -9,12 +8,10 @@ from ssjax._src.core.decoder import Specials
 from ssjax._src.data.tokenisers import stored_vocabulary
 from ssjax._src.errors import UserError
 from ssjax._src.models.architecture import BUILT_IN, Architecture, constructor_of, supplied_to
-from ssjax._src.models.checks import blamed, check_model
-from ssjax._src.models.seam import ALL_FIELDS, FIELDS
+from ssjax._src.models.checks import blamed
+from ssjax._src.models.seam import ALL_FIELDS, FIELDS, Abilities
 from ssjax._src.settings import user_code
 from ssjax.config import Config
-
-__all__ = ["check_model", "fewest_parameters", "model_fields", "open_model"]
 
 
 def open_model(config: Config, data: dict[str, Any]) -> Architecture:
@@ -48,6 +45,11 @@ def model_fields(config: Config) -> dict[str, Any]:
     return {f"model.{name}": value for name, value in read.items()}
 
 
+def abilities_of(config: Config) -> Abilities:
+    """What the model declares, which needs no data and no weights. A user's file is run."""
+    return Abilities.of(user_code.find("model.kind", config.model.kind, BUILT_IN))
+
+
 def fewest_parameters(config: Config, vocabulary: int) -> int:
     """A lower bound, by arithmetic alone. It is 0 for a model that states none."""
     bound = getattr(_find(config)[0], "fewest_parameters", None)
@@ -63,22 +65,12 @@ def _find(config: Config) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     make = constructor_of(kind)
     options = user_code.options_of(make, model.options, "model.options", supplied=supplied_to(kind))
     reads = getattr(kind, "reads", None)
-    if reads is None:
-        has_context = "context" in inspect.signature(make).parameters
-        reads = _fields_named_in(model.kind) if has_context else ()
+    if reads is None:  # It is then taken to read all that it is shown.
+        shown = ALL_FIELDS if Abilities.of(kind).has_base else FIELDS
+        reads = shown if "context" in inspect.signature(make).parameters else ()
     if not isinstance(reads, tuple | list | set) or not set(reads) <= set(ALL_FIELDS):
         raise UserError(
             f"model.kind: `reads` of {model.kind} must be a tuple of some of "
             + ", ".join(ALL_FIELDS)
         )
     return kind, {name: getattr(model, name) for name in ALL_FIELDS if name in reads}, options
-
-
-def _fields_named_in(kind: str) -> set[str]:
-    """The fields that a user's file takes of anything but `self`. `Architecture` hides the rest."""
-    reference = user_code.Reference.parse(kind)
-    if reference is None:
-        return set(FIELDS)
-    tree = ast.parse(reference.program.source)
-    taken = (node for node in ast.walk(tree) if type(node) is ast.Attribute)
-    return {node.attr for node in taken if getattr(node.value, "id", "") != "self"} & set(FIELDS)

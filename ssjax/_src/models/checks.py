@@ -7,20 +7,19 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ssjax._src.core.decoder import causal_pass, first_inputs
-from ssjax._src.core.fast.packing import Packing
+from ssjax._src.core.checker import Tryout, agree, check_numbers, check_shapes, try_out
+from ssjax._src.core.decoder import batch_size
 from ssjax._src.data.corpus import Corpus
-from ssjax._src.errors import UserError
+from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.models.architecture import Architecture
 from ssjax._src.models.flax_modules import compiled_once
 from ssjax._src.models.seam import Parameters, blank_source
 from ssjax._src.settings import user_code
 
-_ROWS, _STEPS = 3, 3
+_ROWS, _STEPS, _TOLERANCE = 3, 3, 1e-3
 _passed: set[tuple[Architecture, str]] = set()
 
 
@@ -63,25 +62,16 @@ def _check_shapes(
     model: Architecture, length: int, parameters: Parameters, source: Array, keys: Array
 ) -> None:
     decoder = model.decoder(parameters, source, length=length, dropout_keys=keys)
-    leaves = jax.tree.leaves(decoder.state)
-    if not leaves or any(jnp.shape(leaf)[:1] != (_ROWS,) for leaf in leaves):
-        raise UserError("`state` must hold at least one array, each with the batch axis first")
-    state, features = decoder.step(decoder.state, first_inputs(decoder), jnp.int32(0))
-    before, after = (
-        jax.tree.map(lambda x: f"{jnp.result_type(x)}{list(jnp.shape(x))}", each)
-        for each in (decoder.state, state)
+    size, rows = check_shapes(decoder), batch_size(decoder)
+    refuse_if(
+        (rows, size) != (_ROWS, model.vocabulary),
+        f"`readout` gives logits of shape {rows, size} for {_ROWS} rows, and there are "
+        f"{model.vocabulary} tokens; take that number from context.vocabulary",
     )
-    if before != after:
-        raise UserError(f"`step` must keep the state's layout, but {before} became {after}")
-    if (shape := decoder.readout(features).shape) != (_ROWS, model.vocabulary):
-        raise UserError(
-            f"`readout` gives logits of shape {shape} for {_ROWS} rows, and there are "
-            f"{model.vocabulary} tokens; take that number from context.vocabulary"
-        )
 
 
 def _check_numbers(model: Architecture, source: Any) -> None:
-    """What `check_decoder` would find, and more, in three small programs and not a hundred."""
+    """What `check_decoder` would find, and how a decoder must depend on its source and `length`."""
     # A weight that starts at zero would hide the faults of all that lies behind it.
     random = np.random.RandomState(0)
     parameters = {
@@ -89,51 +79,40 @@ def _check_numbers(model: Architecture, source: Any) -> None:
         for name, x in model.initial_parameters(0).items()
     }
     tokens = random.randint(model.vocabulary, size=(_STEPS, _ROWS))
-    run = functools.partial(compiled_once(_logits, static_argnums=0), model, parameters)
+    compiled = compiled_once(_try_out, static_argnums=0)
 
-    def require_same(found: Any, expected: Any, complaint: str) -> None:
-        if not np.allclose(found, expected, rtol=1e-3, atol=1e-3):
-            raise UserError(complaint)
+    def run(source: Any, keys: Array | None, tokens: np.ndarray) -> Tryout:
+        return jax.device_get(compiled(model, parameters, source, keys, tokens))
 
+    # Past the end of a table, JAX gives NaN or the last row.
+    first, previous, last = run(source, None, tokens).outermost
+    if np.isnan(last).any() or ((last == previous).all() and (last != first).any()):
+        raise UserError(f"`embed` must take all {model.vocabulary} ids, context.vocabulary")
     # Which rows share a batch, and how far it is padded, differ between meshes and commands.
     others = np.array([2, 0, 0])
     for keys, when in ((None, ""), (_keys(), "with dropout keys, ")):
-        stepped, whole, (first, previous, last) = jax.device_get(run(source, keys, tokens))
-        # Past the end of a table, JAX gives NaN or the last row.
-        if np.isnan(last).any() or ((last == previous).all() and (last != first).any()):
-            raise UserError(f"`embed` must take all {model.vocabulary} ids, context.vocabulary")
-        if np.isnan(stepped).any():
-            raise UserError(f"{when}the logits hold NaN")
-        require_same(
-            run(source[others], None if keys is None else keys[others], tokens[:, others])[0],
-            stepped[:, others],
+        try:
+            logits = check_numbers(functools.partial(run, source, keys), tokens, _TOLERANCE)
+        except UserError as error:
+            raise UserError(f"{when}{error}") from error.__cause__
+        moved = run(source[others], None if keys is None else keys[others], tokens[:, others])
+        refuse_if(
+            not agree(moved.logits, logits[:, others], _TOLERANCE),
             f"{when}a row's logits depend on the other rows of its batch; the encoder, `embed`, "
             "`step` and `readout` must each take rows one by one",
         )
-        require_same(whole, stepped, f"{when}`sequence` must give the features that `step` gives")
     padded, cause = source, "`length`"
     if model.source_kind == "source":
         padded = np.pad(source, [(0, 0), (0, 2)], constant_values=model.source_pad)
         cause += ", or on the padding of their source (context.source_pad)"
-    require_same(
-        run(padded, None, np.concatenate([tokens, tokens]))[0][:_STEPS],
-        run(source, None, tokens)[0],
+    longer = run(padded, None, np.concatenate([tokens, tokens])).logits
+    refuse_if(
+        not agree(longer[:_STEPS], run(source, None, tokens).logits, _TOLERANCE),
         f"the first steps' logits depend on {cause}, or on a draw that is not from `dropout_keys`",
     )
 
 
-def _logits(
+def _try_out(
     model: Architecture, parameters: Parameters, source: Array, keys: Array | None, tokens: Array
-) -> tuple[Array, Array, Array]:
-    """The logits on `tokens` by steps, and by training's pass, and the outermost embeddings."""
-    decoder = model.decoder(parameters, source, length=len(tokens), dropout_keys=keys)
-
-    def advance(state: Any, now: tuple[Array, Array]) -> tuple[Any, Array]:
-        state, features = decoder.step(state, decoder.embed(now[0]), now[1])
-        return state, decoder.readout(features)
-
-    stepped = jax.lax.scan(advance, decoder.state, (tokens, jnp.arange(len(tokens))))[1]
-    packing = Packing.of(jnp.ones(tokens.shape, bool))
-    features = causal_pass(decoder, decoder.embed(packing.pack(tokens)), packing)
-    outermost = decoder.embed(jnp.array([0, model.vocabulary - 2, model.vocabulary - 1]))
-    return stepped, packing.unpack(decoder.readout(features)), outermost
+) -> Tryout:
+    return try_out(model.decoder(parameters, source, length=len(tokens), dropout_keys=keys), tokens)

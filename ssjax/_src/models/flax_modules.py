@@ -15,7 +15,13 @@ from ssjax._src.compiling import quick_options
 from ssjax._src.core.decoder import Decoder, first_inputs
 from ssjax._src.core.randomness import stream_keys
 from ssjax._src.errors import UserError
-from ssjax._src.models.seam import ModelContext, Parameters, blank_source, require_decoder
+from ssjax._src.models.seam import (
+    Abilities,
+    ModelContext,
+    Parameters,
+    blank_source,
+    require_decoder,
+)
 from ssjax._src.settings import user_code
 
 
@@ -29,7 +35,10 @@ def compiled_once(function: Callable, **options: Any) -> Callable:
 
 
 class _FlaxModel:
-    """Flax draws all weights at once, and the protocol asks for them one by one."""
+    """A subclass gives `module(parameters)`, and `outline`: the module with no values in it."""
+
+    module: Callable[[Parameters], Any]
+    outline: Any
 
     def __init__(self, draw: Callable[[Array], Parameters]) -> None:
         self._of_seed = lambda seed: draw(stream_keys(seed, "init", 0, jnp.arange(1))[0])
@@ -41,9 +50,25 @@ class _FlaxModel:
         return compiled_once(self._of_seed)
 
     def initial(self, seed: int, name: str) -> np.ndarray:
+        """Flax draws all weights at once, and the protocol asks for them one by one."""
         if name not in self._drawn.get(seed, ()):
             self._drawn = {seed: jax.device_get(self._draw(np.uint32(seed)))}
         return self._drawn[seed].pop(name)
+
+    def trains(self, name: str) -> bool:
+        return self.outline.trains(name) if hasattr(self.outline, "trains") else True
+
+    def decoder(
+        self,
+        parameters: Parameters,
+        source: Array,
+        *,
+        length: int,
+        dropout_keys: Key[Array, " batch"] | None = None,
+        **options: Any,
+    ) -> Decoder:
+        of_source = functools.partial(self.module(parameters).decoder, source)
+        return user_code.call(of_source, options, length=length, dropout_keys=dropout_keys)
 
 
 class NnxModel(_FlaxModel):
@@ -54,41 +79,25 @@ class NnxModel(_FlaxModel):
         self._build = build
 
     @functools.cached_property
-    def _skeleton(self) -> tuple[Any, Any, list]:
-        module = nnx.eval_shape(lambda: self._build(nnx.Rngs(0)))
-        graph, state = nnx.split(module)
+    def outline(self) -> Any:
+        return nnx.eval_shape(lambda: self._build(nnx.Rngs(0)))
+
+    @functools.cached_property
+    def _parts(self) -> tuple[Any, list, Parameters]:
+        graph, state = nnx.split(self.outline)
         leaves = list(nnx.to_flat_state(state))
-        for path, leaf in [*leaves, *_traced_attributes(module)]:
+        for path, leaf in [*leaves, *_traced_attributes(self.outline)]:
             if not isinstance(leaf, nnx.Param):
                 kind = type(leaf).__name__ if isinstance(leaf, nnx.Variable) else "an array"
                 raise _not_a_parameter(path, kind)
-        return module, graph, leaves
-
-    @functools.cached_property
-    def _shapes(self) -> Parameters:
-        return _by_name(self._skeleton[2])
+        return graph, [path for path, _ in leaves], _by_name(leaves)
 
     def shapes(self) -> Parameters:
-        return self._shapes
-
-    def trains(self, name: str) -> bool:
-        module = self._skeleton[0]
-        return module.trains(name) if hasattr(module, "trains") else True
-
-    def decoder(
-        self,
-        parameters: Parameters,
-        source: Array,
-        *,
-        length: int,
-        dropout_keys: Key[Array, " batch"] | None = None,
-    ) -> Decoder:
-        return _decoder_of(self.module(parameters), source, length, dropout_keys)
+        return self._parts[2]
 
     def module(self, parameters: Parameters) -> Any:
-        _, graph, leaves = self._skeleton
-        values = {path: parameters[_name(path)] for path, _ in leaves}
-        return nnx.merge(graph, nnx.from_flat_state(values))
+        graph, paths, _ = self._parts
+        return nnx.merge(graph, nnx.from_flat_state({x: parameters[_name(x)] for x in paths}))
 
 
 class LinenModel(_FlaxModel):
@@ -96,7 +105,9 @@ class LinenModel(_FlaxModel):
 
     def __init__(self, module: Any, context: ModelContext) -> None:
         def use_once(bound: Any) -> None:
-            decoder = require_decoder(_decoder_of(bound, blank_source(context), 2, None))
+            of_source = functools.partial(bound.decoder, blank_source(context))
+            plain = Abilities.of(module).options()
+            decoder = require_decoder(user_code.call(of_source, plain, length=2, dropout_keys=None))
             decoder.readout(decoder.step(decoder.state, first_inputs(decoder), jnp.int32(0))[1])
 
         def draw(key: Array) -> Parameters:
@@ -108,29 +119,13 @@ class LinenModel(_FlaxModel):
             return {_name(path[1:]): value for path, value in flat.items()}
 
         super().__init__(draw)
-        self._module = module
+        self.outline = module
 
     def shapes(self) -> Parameters:
         return jax.eval_shape(self._of_seed, np.uint32(0))
 
-    def trains(self, name: str) -> bool:
-        return self._module.trains(name) if hasattr(self._module, "trains") else True
-
-    def decoder(
-        self,
-        parameters: Parameters,
-        source: Array,
-        *,
-        length: int,
-        dropout_keys: Key[Array, " batch"] | None = None,
-    ) -> Decoder:
-        bound = self._module.bind({"params": flax.traverse_util.unflatten_dict(parameters, "/")})
-        return _decoder_of(bound, source, length, dropout_keys)
-
-
-def _decoder_of(module: Any, source: Array, length: int, dropout_keys: Array | None) -> Decoder:
-    of_source = functools.partial(module.decoder, source)
-    return user_code.call(of_source, {}, length=length, dropout_keys=dropout_keys)
+    def module(self, parameters: Parameters) -> Any:
+        return self.outline.bind({"params": flax.traverse_util.unflatten_dict(parameters, "/")})
 
 
 def _name(path: tuple) -> str:

@@ -9,10 +9,11 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from ssjax._src.core.fast.packing import Packing
-from ssjax._src.core.fast.products import on_real_rows, times
+from ssjax._src.core.fast.products import times
+from ssjax._src.core.fast.selective import on_real_rows
 
 
-class State(NamedTuple):
+class LSTMState(NamedTuple):
     """No later step reads `gates`. They are kept so that a backward pass can reuse them."""
 
     hidden: Float[Array, "... width"]
@@ -25,27 +26,27 @@ class LSTM(nnx.Module):
         self.input = nnx.Linear(inputs, 4 * width, rngs=rngs)
         self.recurrent = nnx.Linear(width, 4 * width, use_bias=False, rngs=rngs)
 
-    def initial(self, batch: int) -> State:
+    def initial(self, batch: int) -> LSTMState:
         return _zeros(batch, self.recurrent.kernel[...])
 
-    def stepper(self) -> Callable[[State, Array, Array | None], State]:
+    def stepper(self) -> Callable[[LSTMState, Array, Array | None], LSTMState]:
         """One step, from `(state, inputs, real)`. Where `real` is given, other rows are skipped."""
         assert self.input.bias is not None
         kernel = jnp.concatenate([self.input.kernel[...], self.recurrent.kernel[...]])
         project, bias = times(kernel), self.input.bias[...]
 
-        def step(state: State, inputs: Array, real: Array | None) -> State:
+        def step(state: LSTMState, inputs: Array, real: Array | None) -> LSTMState:
             both = jnp.concatenate([inputs, state.hidden], axis=1)
             if real is None:
                 gates = project(both) + bias
             else:
                 gates = on_real_rows(project, real, both, weights=kernel.size) + bias
-            return State(*_cell(gates, state.cell), gates)
+            return LSTMState(*_cell(gates, state.cell), gates)
 
         return step
 
     def packed(
-        self, inputs: Float[Array, "slots inputs"], packing: Packing, known: State | None = None
+        self, inputs: Float[Array, "slots inputs"], packing: Packing, known: LSTMState | None = None
     ) -> Float[Array, "slots width"]:
         """All hidden states. `known` is what `step` gave on these inputs, if that has been run."""
         return _recur(self.input(inputs), self.recurrent.kernel[...], packing, known)
@@ -59,10 +60,10 @@ class LSTM(nnx.Module):
         return packing.unpack(_recur(projected, self.recurrent.kernel[...], packing, None))
 
 
-def _zeros(batch: int, kernel: Array) -> State:
+def _zeros(batch: int, kernel: Array) -> LSTMState:
     hidden = jnp.zeros((batch, len(kernel)), kernel.dtype)
     cell = hidden.astype(jnp.promote_types(kernel.dtype, jnp.float32))
-    return State(hidden, cell, jnp.tile(hidden, 4))
+    return LSTMState(hidden, cell, jnp.tile(hidden, 4))
 
 
 def _cell(gates: Array, cell: Array) -> tuple[Array, Array]:
@@ -78,18 +79,18 @@ def _sigmoid(x: Array) -> Array:
 # Differentiating a scan would add up the kernel's gradient in one small product a step, padding
 # included. This backward pass takes it in one product over the real tokens.
 @jax.custom_vjp
-def _recur(projected: Array, kernel: Array, packing: Packing, known: State | None) -> Array:
+def _recur(projected: Array, kernel: Array, packing: Packing, known: LSTMState | None) -> Array:
     return _forward(projected, kernel, packing, known)[0]
 
 
 def _forward(
-    projected: Array, kernel: Array, packing: Packing, known: State | None
+    projected: Array, kernel: Array, packing: Packing, known: LSTMState | None
 ) -> tuple[Array, Any]:
     recur = times(kernel)
 
-    def advance(state: State, now: Any) -> tuple[State, State]:
+    def advance(state: LSTMState, now: Any) -> tuple[LSTMState, LSTMState]:
         gates = now[0] + on_real_rows(recur, now[1], state.hidden, weights=kernel.size)
-        state = State(*_cell(gates, state.cell), gates)
+        state = LSTMState(*_cell(gates, state.cell), gates)
         return state, state
 
     if known is None:

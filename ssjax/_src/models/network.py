@@ -11,7 +11,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Key
 
-from ssjax._src.core.decoder import PackedDecoder
+from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.fast.products import times
 from ssjax._src.core.randomness import host_random
 from ssjax._src.models.dropout import Dropout
@@ -67,7 +67,7 @@ class _Whole(nnx.Module):
 
     def decoder(
         self, source: Array, length: int, dropout_keys: Key[Array, " batch"] | None, **options: Any
-    ) -> PackedDecoder:
+    ) -> Decoder:
         """`options` go to the network's `bind`."""
         table = self.embed.embedding[...]
         width, encoded = table.shape[1], self.encoder(source, dropout_keys)
@@ -75,7 +75,7 @@ class _Whole(nnx.Module):
             encoded, Dropout.of(self.rate, dropout_keys), length, **options
         )
         read_out = times((self.unembed or self.embed).embedding[...], transpose=True, wide=True)
-        return PackedDecoder(
+        return Decoder(
             state=state,
             embed=lambda tokens: table[tokens] * width**0.5,
             step=step,

@@ -110,7 +110,7 @@ class RecurrentNetwork(nnx.Module):
 
         def packed(inputs: Array, packing: Packing, states: Any) -> Array:
             drop = dropout.at(packing.rows, packing.positions)
-            by_slot = [packing.spread(each) for each in by_row]
+            by_slot = [each[packing.rows] for each in by_row]
             hidden = begin(inputs, by_slot)
             for index, layer in enumerate(self.layers):
                 hidden = layer.packed(drop(hidden, index), packing, states and states[index])

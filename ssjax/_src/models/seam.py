@@ -1,7 +1,7 @@
 """The model seam: what a model offers the lab, and what the lab tells it."""
 
 import dataclasses
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +17,7 @@ Parameters = dict[str, Any]
 
 # The fields of the config's `model` that a context passes on.
 FIELDS = ("width", "layers", "heads", "dropout", "tie_embeddings", "modulation")
-# A model gets these only if its `reads` names them: any file may take `.name` of something else.
+# A model with no `reads` gets these only if it has a base.
 PRETRAINED_FIELDS = ("name", "revision", "lora_rank", "lora_alpha")
 ALL_FIELDS = FIELDS + PRETRAINED_FIELDS
 
@@ -80,12 +80,46 @@ class ModelContext:
         return encoder
 
 
+class Abilities(NamedTuple):
+    """What a model can do. It declares each as an attribute of its class, as in `can_remat = True`.
+
+    Attributes:
+        can_remat: `decoder` takes `remat`, under which a backward pass works each layer out again.
+        packs_sources: A text source is a prompt that takes up positions, and `decoder` takes
+            `source_capacity` and `shared_sources`, as `Architecture.decoder` describes them.
+        casts_weights: It is given its weights as they are stored, and casts each to
+            `context.precision` where it uses it, so as not to hold a wide copy.
+        stays_split: Its weights stay split among the devices that share them, at any size.
+        has_base: It tunes the published model in `model.name`, and reads text in its tokens.
+    """
+
+    can_remat: bool = False
+    packs_sources: bool = False
+    casts_weights: bool = False
+    stays_split: bool = False
+    has_base: bool = False
+
+    @classmethod
+    def of(cls, kind: Any) -> "Abilities":
+        return cls(*(bool(getattr(kind, name, False)) for name in cls._fields))
+
+    def options(
+        self, remat: bool = False, source_capacity: int | None = None, shared_sources: bool = False
+    ) -> dict[str, Any]:
+        """Those that the model's `decoder` takes."""
+        prompts = {"source_capacity": source_capacity, "shared_sources": shared_sources}
+        return ({"remat": remat} if self.can_remat else {}) | (
+            prompts if self.packs_sources else {}
+        )
+
+
 class Model(Protocol):
     """Named weights, and a `Decoder` for any values of them. It holds no weights itself.
 
     `model.kind` names the class, whose parameters other than `context` are `model.options`. It may
-    also have `trains(name) -> bool`, which is false for weights that stay as they start, and
-    `reads`, the names of the fields of `model` that it takes from its context.
+    also have `trains(name) -> bool`, which is false for weights that stay as they start; `reads`,
+    the names of the fields of `model` that it takes from its context; `max_positions`, the most
+    tokens that it can be fed in a row; and any of `Abilities`.
 
     A Flax module needs only `decoder(source, length, dropout_keys)`, and the lab adds the rest.
     """
@@ -114,6 +148,15 @@ def require_decoder(result: Any) -> Decoder:
     if not isinstance(result, Decoder):
         raise UserError(f"`decoder` must return an ssjax.Decoder, not {type(result).__name__}")
     return result
+
+
+def require_positions(limit: int, prompt: int, length: int) -> None:
+    if prompt - 1 + length > limit:
+        raise UserError(
+            f"a prompt of {prompt} tokens and {length} steps after it need {prompt - 1 + length} "
+            f"positions, and the model has {limit}; shorten the prompt, or take fewer steps "
+            "(max_length)"
+        )
 
 
 def blank_source(context: ModelContext, rows: int = 2) -> Array:

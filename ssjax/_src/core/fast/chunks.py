@@ -15,18 +15,13 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Bool
 
 from ssjax._src.core import loops
-from ssjax._src.core.decoder import Decoder, read_logits
+from ssjax._src.core.decoder import Decoder, by_row, read_logits
 from ssjax._src.core.fast.closures import hoist
 
 # Logits. XLA on a CPU repacks the readout's matrix for every chunk, so smaller ones are slower.
 CHUNK = 2**24
 # From this size on, the readout is so much of the work that it pays to spare it every row.
 LARGE_VOCABULARY = 2**14
-
-
-def chunk_rows(rows: int, vocabulary: int) -> int:
-    """The size of the fewest equal chunks that hold `rows`."""
-    return math.ceil(rows / math.ceil(rows / max(CHUNK // vocabulary, 1)))
 
 
 def map_logits(
@@ -47,15 +42,12 @@ def map_logits(
     if size == len(flat):
         results = read(*arguments)
     else:
-
-        @functools.partial(jax.checkpoint, prevent_cse=False)
-        def advance(_: None, chunk: Any) -> tuple[None, Any]:
-            return None, _if_any(chunk[0], lambda: read(*chunk[1]))
-
-        _, chunks = jax.lax.scan(advance, None, _real_first(flat, arguments, size))
         places = jnp.cumsum(flat) - 1
-        results = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[places], chunks)
-    return jax.tree.map(lambda x: _zero_unless(flat, x).reshape(real.shape + x.shape[1:]), results)
+        results = jax.tree.map(
+            lambda x: x[places], map_chunks(read, *_real_first(flat, arguments, size))
+        )
+    results = jax.tree.map(lambda x: x.reshape(real.shape + x.shape[1:]), results)
+    return jax.tree.map(lambda x: by_row(real, x, jnp.zeros_like(x)), results)
 
 
 def sum_logits(
@@ -77,7 +69,7 @@ def sum_logits(
     def sums(counted: Array, arguments: Any) -> tuple[Array, Any]:
         values, aux = read(*arguments) if has_aux else (read(*arguments), None)
         results = (values, jax.lax.stop_gradient(aux))
-        return jax.tree.map(lambda x: _zero_unless(counted, x).sum(0), results)
+        return jax.tree.map(lambda x: by_row(counted, x, 0).sum(0), results)
 
     if size == len(flat):
         total, aux = sums(flat, arguments)
@@ -98,7 +90,8 @@ def _prepare(
         lambda x: jnp.asarray(x).reshape(real.size, *x.shape[real.ndim :]), (list(features), rows)
     )
     vocabulary = max(x.shape[-1] for x in jax.eval_shape(logits_of, arguments[0]))
-    size = chunk_rows(real.size, vocabulary)
+    count = math.ceil(real.size / max(CHUNK // vocabulary, 1))  # The fewest that hold all rows.
+    size = math.ceil(real.size / count)
     return lambda features, rows: function(*logits_of(features), *rows), arguments, size
 
 
@@ -111,16 +104,28 @@ def _real_first(real: Bool[Array, " n"], arguments: Any, size: int) -> tuple[Arr
     return counted, jax.tree.map(lambda x: x[order], arguments)
 
 
-def _zero_unless(real: Bool[Array, " n"], values: Array) -> Array:
-    return jnp.where(jnp.expand_dims(real, range(1, values.ndim)), values, jnp.zeros_like(values))
-
-
-def _if_any(real: Bool[Array, " size"], function: Callable[[], Any]) -> Any:
-    """`function()`, or zeros if no row is real."""
+def if_any(real: Bool[Array, " n"], function: Callable[[], Any]) -> Any:
+    """`function()`, or zeros if no row is real. It is traced once."""
     if loops.varies(real):  # Its gradient then holds a collective, which no shard may skip.
         return function()
-    shapes = jax.eval_shape(function)
-    return jax.lax.cond(real.any(), function, lambda: jax.tree.map(loops.zeros_like, shapes))
+    hoisted, closure, shapes = hoist(function)
+    return jax.lax.cond(
+        real.any(), lambda: hoisted(closure), lambda: jax.tree.map(loops.zeros_like, shapes)
+    )
+
+
+def map_chunks(function: Callable, counted: Bool[Array, "chunks size"], chunks: Any) -> Any:
+    """The rows of `function(*chunk)`, end to end. A chunk in which nothing is counted gives zeros.
+
+    The backward pass works each chunk out again.
+    """
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def advance(_: None, now: Any) -> tuple[None, Any]:
+        return None, if_any(now[0], lambda: function(*now[1]))
+
+    _, results = jax.lax.scan(advance, None, (counted, chunks))
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), results)
 
 
 def sum_chunks(sums: Callable, counted: Bool[Array, "chunks size"], chunks: Any) -> Any:
@@ -153,15 +158,15 @@ def sum_chunks(sums: Callable, counted: Bool[Array, "chunks size"], chunks: Any)
 
         def advance(so_far: Any, now: Any) -> Any:
             def add() -> Any:
-                more, by_row = of_chunk(*now)
-                return jax.tree.map(jnp.add, so_far, more), by_row
+                more, by_leaf = of_chunk(*now)
+                return jax.tree.map(jnp.add, so_far, more), by_leaf
 
             return jax.lax.cond(now[0].any(), add, lambda: (so_far, zeros[1]))
 
         first = jax.tree.map(lambda x: x[0], (counted, leaves))
         zeros = jax.tree.map(loops.zeros_like, jax.eval_shape(of_chunk, *first))
-        (result, by_weight), by_row = jax.lax.scan(advance, zeros[0], (counted, leaves))
-        return result, (by_weight, by_row)
+        (result, by_weight), by_leaf = jax.lax.scan(advance, zeros[0], (counted, leaves))
+        return result, (by_weight, by_leaf)
 
     @jax.custom_jvp
     def summed(counted: Array, closure: list, leaves: list) -> Any:
@@ -169,15 +174,15 @@ def sum_chunks(sums: Callable, counted: Bool[Array, "chunks size"], chunks: Any)
 
     @functools.partial(summed.defjvp, symbolic_zeros=True)
     def with_slopes(primals: Any, tangents: Any) -> Any:
-        by_weight, by_row = ([i for i, x in enumerate(each) if _moves(x)] for each in tangents[1:])
-        (total, aux), slopes = run(*primals, moving=(by_weight, by_row))
+        by_weight, by_leaf = ([i for i, x in enumerate(each) if _moves(x)] for each in tangents[1:])
+        (total, aux), slopes = run(*primals, moving=(by_weight, by_leaf))
         change = sum(
             (slope * each[place]).sum().astype(total.dtype)
             for found, each in zip(slopes, tangents[1:], strict=True)
             for place, slope in found.items()
         )
         still = jax.tree.map(lambda x: SymbolicZero(jax.typeof(x).to_tangent_aval()), (total, aux))
-        return (total, aux), (change if by_weight or by_row else still[0], still[1])
+        return (total, aux), (change if by_weight or by_leaf else still[0], still[1])
 
     return summed(counted, closure, leaves)
 

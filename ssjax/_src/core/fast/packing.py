@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, Shaped
 
 from ssjax._src.core.loops import varying_like
+from ssjax._src.core.soundness import require_count
 
 
 @jax.custom_vjp
@@ -30,9 +31,10 @@ def _move(values: Array, origin: Array, destination: Array) -> Array:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Packing:
-    """A time-major list of slots for the positions in `mask`.
+    """A list of slots for the positions in `mask`, which are the first ones of each row.
 
-    With no capacity, every position has a slot and packing is only a reshape.
+    With no capacity, every position has a slot and packing is only a reshape. A spare slot packs as
+    zeros, and has the row 0 and the position `time`.
     """
 
     mask: Bool[Array, "time batch"]
@@ -41,6 +43,8 @@ class Packing:
 
     @classmethod
     def of(cls, mask: Bool[Array, "time batch"], capacity: int | None = None) -> "Packing":
+        if capacity is not None:
+            require_count("capacity", capacity, 1)
         if capacity is None or capacity >= mask.size:
             return cls(mask, jnp.arange(mask.size), None)
         flat = mask.reshape(-1)
@@ -69,11 +73,26 @@ class Packing:
         flat = values.reshape(self.mask.size, *values.shape[2:])
         return flat if self.destination is None else _move(flat, self.origin, self.destination)
 
-    def spread(self, values: Shaped[Array, "batch ..."]) -> Shaped[Array, "slots ..."]:
-        """Gives each slot its row's value."""
-        return self.pack(jnp.broadcast_to(values, (len(self.mask), *values.shape)))
-
     def unpack(self, values: Shaped[Array, "slots ..."]) -> Shaped[Array, "time batch ..."]:
         if self.destination is not None:
             values = _move(values, self.destination, self.origin)
         return values.reshape(*self.mask.shape, *values.shape[1:])
+
+    def in_shared_rows(self) -> "Packing | None":
+        """The same slots with the examples end to end in fewer rows, if that saves at least half.
+
+        The line of examples is cut into blocks of `time` slots. Those that lie within a block share
+        a row. One that lies across a cut gets the row between those of the two blocks.
+        """
+        (time, batch), slots = self.mask.shape, len(self.origin)
+        count = 2 * -(-slots // time) - 1
+        if 2 * count > batch:
+            return None
+        lengths = self.mask.sum(0)
+        block, offset = jnp.divmod(lengths.cumsum() - lengths, time)
+        is_cut = offset + lengths > time
+        first = jnp.where(is_cut, 0, offset) * count + 2 * block + is_cut
+        is_real = self.origin < self.mask.size
+        origin = jnp.where(is_real, first[self.rows] + self.positions * count, time * count)
+        destination = jnp.full(time * count, slots).at[origin].set(jnp.arange(slots), mode="drop")
+        return Packing((destination < slots).reshape(time, count), origin, destination)

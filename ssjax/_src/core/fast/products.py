@@ -1,8 +1,7 @@
 """Products of a few rows with a large matrix, as a step of a scan takes them.
 
 XLA on a CPU repacks the right-hand matrix for every product, which for a few rows costs more than
-the arithmetic. With the matrix on the left, the time is proportional to the rows, so a CPU is also
-spared the rows whose sequences have ended. An accelerator takes all rows at once.
+the arithmetic. With the matrix on the left, the time is proportional to the rows.
 """
 
 import functools
@@ -12,9 +11,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.lax import optimization_barrier
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
-from ssjax._src.core.fast.closures import hoist
 from ssjax._src.core.loops import varying_like
 
 LARGE = 2**18  # Weights.
@@ -70,57 +68,3 @@ def _backward(is_copy: bool, wide: bool, saved: Any, cotangent: Array) -> tuple[
 
 
 _product.defvjp(lambda *arguments: (_product(*arguments), arguments[2:]), _backward)
-
-
-def _sizes(rows: int, weights: int) -> list[int]:
-    """The numbers of rows to compile for. Gathering rows pays only before a large product."""
-    if rows < 32 or weights < LARGE:
-        return [rows]
-    quarter = TILE * -(-rows // (4 * TILE))
-    return [*range(quarter, rows, quarter), rows]
-
-
-def on_real_rows(
-    function: Callable[..., Any], real: Bool[Array, " batch"], *arrays: Any, weights: int
-) -> Any:
-    """Applies a row-by-row function with `weights` parameters. Other rows may get zeros."""
-    *fewer, every = _sizes(len(real), weights)
-
-    def of_size(size: int) -> Any:
-        (rows,) = jnp.nonzero(real, size=size, fill_value=every)
-        part = function(*jax.tree.map(lambda x: x.at[rows].get(mode="clip"), arrays))
-        places = jnp.where(real, jnp.cumsum(real) - 1, size)
-        return jax.tree.map(lambda x: x.at[places].get(mode="fill", fill_value=0), part)
-
-    if not fewer:
-        return function(*arrays)
-    ways: list[Callable] = [functools.partial(of_size, size) for size in fewer]
-    ways.append(lambda: function(*arrays))
-    return jax.lax.platform_dependent(
-        cpu=lambda: jax.lax.switch((real.sum() - 1) // fewer[0], ways), default=ways[-1]
-    )
-
-
-def frozen_on_real_rows(
-    function: Callable[[Array], Array], example: Any, *, weights: int
-) -> Callable[[Array, Array], Array]:
-    """`on_real_rows` as a function of `(real, x)`, with a gradient for `x` and for nothing else."""
-    sized, frozen = {}, {}
-    for size in _sizes(example.shape[0], weights):
-        shape = example.update(shape=(size, *example.shape[1:]))
-        sized[size], frozen[size], _ = hoist(function, shape)
-
-    @jax.custom_vjp
-    def apply(closures: dict, real: Array, x: Array) -> Array:
-        return on_real_rows(lambda x: sized[len(x)](closures[len(x)], x), real, x, weights=weights)
-
-    def backward(saved: Any, cotangent: Array) -> tuple[None, None, Array]:
-        closures, real, x = saved
-
-        def pull_back(x: Array, cotangent: Array) -> Array:
-            return jax.vjp(functools.partial(sized[len(x)], closures[len(x)]), x)[1](cotangent)[0]
-
-        return None, None, on_real_rows(pull_back, real, x, cotangent, weights=weights)
-
-    apply.defvjp(lambda *arguments: (apply(*arguments), arguments), backward)
-    return functools.partial(apply, jax.lax.stop_gradient(frozen))

@@ -1,9 +1,10 @@
-"""Reads out only the rows that need it, where no gradient is wanted.
+"""Works on only the rows that need it, where no gradient is wanted.
 
-A CPU takes a few rows at a time, for as long as there are any. An accelerator reads out all rows in
-the time that such a loop takes to start.
+A CPU takes a few rows at a time, for as long as there are any. An accelerator takes all rows in the
+time that such a loop takes to start.
 """
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -15,23 +16,56 @@ from jaxtyping import Array, Bool, Float
 from ssjax._src.core import loops
 from ssjax._src.core.decoder import (
     Decoder,
-    ReadingDecoder,
     read_logits,
+    skips_rows,
     step_real_rows,
     vocabulary_size,
 )
-from ssjax._src.core.fast.chunks import LARGE_VOCABULARY, map_logits
-from ssjax._src.core.fast.products import BEST, TILE
+from ssjax._src.core.fast import chunks, products
 
-# Up to this many rows are faster one by one, since a product with one vector repacks nothing.
-_SINGLY = 2
+# From this many weights on, up to two rows are faster one by one, which repacks nothing.
+_SINGLY = 2**23
 
 
-def _sizes(count: int, vocabulary: int) -> list[int]:
-    """The numbers of rows to compile a readout for, largest first."""
-    if vocabulary < LARGE_VOCABULARY:
-        return [min(max(count // 8, 1), 64)]
-    return sorted({min(count, BEST), min(count, TILE), 1}, reverse=True)
+def on_real_rows(
+    function: Callable[..., Any],
+    real: Bool[Array, " n"],
+    *arrays: Any,
+    weights: int,
+    at_once: Callable[[], Any] | None = None,
+) -> Any:
+    """Applies a row-by-row function with `weights` parameters. Other rows may get zeros.
+
+    `at_once` stands in for the function on all rows.
+    """
+    count, at_once = len(real), at_once or functools.partial(function, *arrays)
+    # Gathering rows pays only before a large product.
+    if weights < products.LARGE or (count <= products.TILE and weights < _SINGLY):
+        return at_once()
+    sizes = {min(count, products.BEST), min(count, products.TILE), *[1] * (weights >= _SINGLY)}
+
+    def by_few() -> Any:
+        (order,), wanted = jnp.nonzero(real, size=2 * count, fill_value=count), real.sum()
+
+        def take(size: int, done: Array, results: Any) -> tuple[Array, Any]:
+            places = jax.lax.dynamic_slice_in_dim(order, done, size)
+            new = function(*jax.tree.map(lambda x: x.at[places].get(mode="clip"), arrays))
+            results = jax.tree.map(lambda x, y: x.at[places].set(y, mode="drop"), results, new)
+            return done + size, results
+
+        # Each size is taken for as long as the next smaller one would not do for what is left.
+        results = jax.tree.map(loops.zeros_like, jax.eval_shape(function, *arrays))
+        carry = jnp.zeros_like(wanted), results
+        for size, smaller in itertools.pairwise([*sorted(sizes, reverse=True), 0]):
+            least = 2 if smaller == 1 else smaller
+            carry = loops.while_loop(
+                lambda now, least=least: wanted - now[0] > least,
+                lambda now, size=size: take(size, *now),
+                carry,
+            )
+        return carry[1]
+
+    return jax.lax.platform_dependent(cpu=by_few, default=at_once)
 
 
 def read_rows(
@@ -42,37 +76,27 @@ def read_rows(
     real: Bool[Array, " n"],
 ) -> Any:
     """`function(logits, *rows)` at the real rows, and zeros at the others."""
-    count, vocabulary = jax.eval_shape(decoder.readout, features).shape
+    return on_real_rows(
+        lambda features, *rows: function(read_logits(decoder, features), *rows),
+        real,
+        features,
+        *rows,
+        weights=features[0].size * jax.eval_shape(decoder.readout, features).shape[-1],
+        at_once=lambda: chunks.map_logits(function, [decoder], [features], *rows, real=real),
+    )
 
-    def read(features: Array, *rows: Any) -> Any:
-        return function(read_logits(decoder, features), *rows)
 
-    def by_few() -> Any:
-        (order,) = jnp.nonzero(real, size=2 * count, fill_value=count)
-        wanted, sizes = real.sum(), _sizes(count, vocabulary)
+def read_open_rows(
+    function: Callable[..., Any], decoder: Decoder, features: Array, *rows: Any, real: Array
+) -> Any:
+    """The same in a search, where most rows are real. The others may get anything.
 
-        def take(size: int, done: Array, results: Any) -> tuple[Array, Any]:
-            places = jax.lax.dynamic_slice_in_dim(order, done, size)
-            new = read(*jax.tree.map(lambda x: x.at[places].get(mode="clip"), (features, *rows)))
-            results = jax.tree.map(lambda x, y: x.at[places].set(y, mode="drop"), results, new)
-            return done + size, results
-
-        # Each size is taken for as long as the next smaller one would not do for what is left.
-        results = jax.tree.map(loops.zeros_like, jax.eval_shape(read, features, *rows))
-        carry = jnp.zeros_like(wanted), results
-        for size, smaller in itertools.pairwise([*sizes, 0]):
-            least = _SINGLY if smaller == 1 else smaller
-            carry = loops.while_loop(
-                lambda now, least=least: wanted - now[0] > least,
-                lambda now, size=size: take(size, *now),
-                carry,
-            )
-        return carry[1]
-
-    def at_once() -> Any:
-        return map_logits(function, [decoder], [features], *rows, real=real)
-
-    return jax.lax.platform_dependent(cpu=by_few, default=at_once)
+    A step that skips no rows may have read all of them out itself, as a guard's has. The compiler
+    can share that product only if it is taken whole.
+    """
+    if skips_rows(decoder) and vocabulary_size(decoder) >= chunks.LARGE_VOCABULARY:
+        return read_rows(function, decoder, features, *rows, real=real)
+    return function(read_logits(decoder, features), *rows)
 
 
 def step_and_read(
@@ -85,10 +109,5 @@ def step_and_read(
     real: Bool[Array, " batch"],
 ) -> tuple[Any, Any]:
     """One step's state, and `function(logits, *rows)`. Rows that are not real may get anything."""
-    if vocabulary_size(decoder) < LARGE_VOCABULARY:
-        state, features = decoder.step(state, inputs, position)
-        return state, function(read_logits(decoder, features), *rows)
-    if isinstance(decoder, ReadingDecoder):
-        return decoder.step_and_read(function, state, inputs, position, *rows, real=real)
     state, features = step_real_rows(decoder, state, inputs, position, real)
-    return state, read_rows(function, decoder, features, *rows, real=real)
+    return state, read_open_rows(function, decoder, features, *rows, real=real)

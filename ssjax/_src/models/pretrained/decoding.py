@@ -6,6 +6,7 @@ does no more for the prompt than make its keys and values.
 """
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -13,17 +14,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from ssjax._src.core import loops
-from ssjax._src.core.decoder import PackedDecoder
-from ssjax._src.core.fast.closures import hoist
+from ssjax._src.core.decoder import Decoder
+from ssjax._src.core.fast.chunks import if_any, map_chunks
 from ssjax._src.core.fast.packing import Packing
-from ssjax._src.core.fast.products import on_real_rows, times
-from ssjax._src.errors import UserError
+from ssjax._src.core.fast.products import times
+from ssjax._src.core.fast.selective import on_real_rows
+from ssjax._src.models.attention import Memory, attend_in_pass, attend_in_step
 from ssjax._src.models.dropout import Dropout
-from ssjax._src.models.pretrained.attention import attend_in_pass, attend_in_step
-from ssjax._src.models.pretrained.layers import Heads, Network
-from ssjax._src.models.pretrained.sharing import shared_packing
-from ssjax._src.models.pretrained.stack import Spare, Stack, every_token
+from ssjax._src.models.pretrained.layers import PRODUCT, Network, PretrainedLayer, rotation
+from ssjax._src.models.pretrained.sharing import shared_packing, unshared_tokens
+from ssjax._src.models.seam import require_positions
+from ssjax._src.models.stack import Stack
 
 CHUNK = 384  # Tokens: enough for a product to run near its best rate on a CPU.
 
@@ -37,59 +38,83 @@ def prompted(
     length: int,
     dropout: Dropout,
     dtype: Any,
-    capacity: int | None = None,
-    remat: bool = False,
-) -> PackedDecoder:
-    """`real` is true on each row's first tokens, of which there is at least one.
+    remat: bool,
+    source_capacity: int | None,
+    shared_sources: bool,
+) -> Decoder:
+    """`real` is true on each row's first tokens, of which the last is for the caller to feed.
 
-    `capacity` bounds the real tokens of all prompts together. If it is too low, features are NaN.
-    So they are in a step past `length`.
+    Features are NaN if `source_capacity` is too low, and in a step past `length`.
     """
     layout, (batch, width) = network.layout, prompts.shape
-    _require_positions(layout.positions, width, length)
-    stack, rows = Stack(network, dropout, dtype, remat), jnp.arange(batch)
+    # A scan that saved all would leave the backward pass a widened copy of every weight.
+    stack = Stack(network.blocks, dtype, remat, saved=PRODUCT)
 
     def embed(tokens: Array) -> Array:
         return network.embed(tokens).astype(dtype)
 
-    def in_pass(packing: Packing) -> Callable:
-        return lambda heads, prompt, _: attend_in_pass(packing, heads, prompt, visible)
+    def run(
+        x: Array,
+        rows: Array,
+        positions: Array,
+        attend: Callable,
+        caches: Any,
+        spare: Callable = operator.call,
+    ) -> tuple[Array, Any]:
+        """The features of some tokens, and their caches. `caches` are those of the prompts.
 
-    earlier, visible = real.sum(1) - 1, real[:, 1:]
-    last, memory = embed(prompts[rows, earlier]), None
+        `spare(function, *arrays)` applies a token-by-token function, and may skip unwanted tokens.
+        """
+        angles, x = rotation(layout, positions), x.astype(dtype)
+        if network.positions is not None:
+            x += network.positions(positions).astype(dtype)
+
+        def advance(x: Array, layer: PretrainedLayer, number: Any, cache: Any) -> tuple[Array, Any]:
+            def finish(x: Array, mixed: Array, rows: Array, positions: Array) -> Array:
+                return layer.after_attention(x, mixed, dropout.at(rows, positions), 1 + 2 * number)
+
+            heads = spare(layer.before_attention, x, angles)
+            mixed, own = attend(heads, cache and Memory(cache, visible[:, None]), number)
+            return spare(finish, x, mixed, rows, positions), own
+
+        x, own = stack(advance, dropout.at(rows, positions)(x, 0), caches)
+        return stack.cast(network.norm)(x), own
+
+    def in_pass(packing: Packing) -> Callable:
+        return lambda heads, prompt, _: attend_in_pass(heads, packing, prompt)
+
+    earlier, visible, caches = real.sum(1) - 1, real[:, 1:], None
     sound = real[:, 0].all() & (real[:, :-1] >= visible).all()
     if width > 1:
-        own, spare = _pack_prompts(prompts[:, :-1].T, visible.T, capacity, dropout)
-        inputs = embed(own.pack(prompts[:, :-1].T))
-        _, memory = stack(inputs, own.rows, own.positions, in_pass(own), spare=spare)
+        tokens = prompts[:, :-1].T
+        own, spare = _pack_prompts(tokens, visible.T, source_capacity, shared_sources, dropout)
+        _, caches = run(embed(own.pack(tokens)), own.rows, own.positions, in_pass(own), None, spare)
         sound &= ~own.overflows
+    if source_capacity and shared_sources:
+        sound &= unshared_tokens(prompts, real) <= source_capacity
 
     def step(state: Any, inputs: Array, position: Array, real: Any = None) -> tuple[Any, Array]:
-        def attend(heads: Heads, prompt: Any, layer: Any) -> Any:
-            caches = [(stack.read(state, layer), jnp.arange(length)[None] < position)]
-            return attend_in_step(heads, caches if prompt is None else [(prompt, visible), *caches])
+        def attend(heads: Any, prompt: Memory | None, number: Any) -> Any:
+            return attend_in_step(heads, stack.read(state, number), position, prompt)
 
         def on_real(function: Callable, *arrays: Any) -> Any:
             return on_real_rows(function, real, *arrays, weights=layout.width * layout.hidden)
 
-        inputs = jnp.where(position == 0, last, inputs.astype(dtype))
-        run = functools.partial(stack, inputs, rows, earlier + position, attend, memory)
-        features, new = run() if real is None else _if(real.any(), lambda: run(spare=on_real))
+        now = functools.partial(run, inputs, jnp.arange(batch), earlier + position, attend, caches)
+        features, new = now() if real is None else if_any(real, lambda: now(on_real))
         features = jnp.where(sound & (position < length), features, jnp.nan)
         return stack.write(state, new, position), features
 
     def packed(inputs: Array, packing: Packing, states: Any) -> Array:
-        _require_positions(layout.positions, width, len(packing.mask))
-        is_first = (packing.positions == 0)[:, None]
-        inputs = jnp.where(is_first, last[packing.rows], inputs.astype(dtype))
+        require_positions(layout.positions, width, len(packing.mask))
         positions = earlier[packing.rows] + packing.positions
-        features, _ = stack(inputs, packing.rows, positions, in_pass(packing), memory)
+        features, _ = run(inputs, packing.rows, positions, in_pass(packing), caches)
         return jnp.where(sound, features, jnp.nan)
 
     head = (network.unembed or network.embed).weight[...].astype(dtype)
     read_out = times(head, transpose=True, wide=True)
-    return PackedDecoder(
-        state=stack.empty_state(batch, length),
+    return Decoder(
+        state=stack.empty_state(batch, layout.key_heads, length, layout.depth),
         embed=embed,
         step=step,
         readout=lambda features: read_out(features)[:, :vocabulary],
@@ -97,41 +122,29 @@ def prompted(
     )
 
 
-def _require_positions(limit: int, width: int, length: int) -> None:
-    if width - 1 + length > limit:
-        raise UserError(
-            f"a prompt of {width} tokens and {length} steps after it need {width - 1 + length} "
-            f"positions, and the model has {limit}; shorten the prompt, or take fewer steps "
-            "(max_length)"
-        )
-
-
 def _pack_prompts(
-    tokens: Array, mask: Bool[Array, "time batch"], capacity: int | None, dropout: Dropout
-) -> tuple[Packing, Spare]:
+    tokens: Array,
+    mask: Bool[Array, "time batch"],
+    capacity: int | None,
+    shared: bool,
+    dropout: Dropout,
+) -> tuple[Packing, Callable]:
     """With no capacity, many prompts go in chunks, and a chunk of padding is skipped."""
-    if capacity or mask.size <= 2 * CHUNK:
-        return Packing.of(mask, capacity and max(capacity - mask.shape[1], 1)), every_token
+    rows = mask.shape[1]
+    if (capacity and not shared) or (not capacity and mask.size <= 2 * CHUNK):
+        # Each row's last token needs no slot.
+        return Packing.of(mask, capacity and max(capacity - rows, 1)), operator.call
     if dropout.seeds is not None:  # Each row drops its own units, so none is like another.
-        tokens = jnp.broadcast_to(jnp.arange(mask.shape[1]), mask.shape)
+        tokens = jnp.broadcast_to(jnp.arange(rows), mask.shape)
+    if capacity:
+        # It does need one if the next row goes on from it, so only one token is sure to need none.
+        return shared_packing(tokens, mask, min(max(capacity - 1, 1), mask.size)), operator.call
     slots = mask.size + -mask.size % CHUNK
     packing = shared_packing(tokens, mask, slots)
-    return packing, functools.partial(_in_chunks, jnp.arange(0, slots, CHUNK) < packing.mask.sum())
+    counted = jnp.arange(slots).reshape(-1, CHUNK) < packing.mask.sum()
 
+    def in_chunks(function: Callable, *arrays: Any) -> Any:
+        chunks = jax.tree.map(lambda x: x.reshape(-1, CHUNK, *x.shape[1:]), arrays)
+        return map_chunks(function, counted, chunks)
 
-def _if(wanted: Bool[Array, ""], function: Callable[[], Any]) -> Any:
-    """`function()`, or zeros. It is traced once."""
-    hoisted, closure, shapes = hoist(function)
-    return jax.lax.cond(
-        wanted, lambda: hoisted(closure), lambda: jax.tree.map(loops.zeros_like, shapes)
-    )
-
-
-def _in_chunks(wanted: Bool[Array, " chunks"], function: Callable, *arrays: Any) -> Any:
-    @functools.partial(jax.checkpoint, prevent_cse=False)
-    def advance(_: None, chunk: Any) -> tuple[None, Any]:
-        return None, _if(chunk[0], lambda: function(*chunk[1]))
-
-    chunks = jax.tree.map(lambda x: x.reshape(-1, CHUNK, *x.shape[1:]), arrays)
-    _, results = jax.lax.scan(advance, None, (wanted, chunks))
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), results)
+    return packing, in_chunks

@@ -11,8 +11,9 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int
 
 from ssjax._src.core.fast.products import times
+from ssjax._src.models.attention import Heads
 from ssjax._src.models.dropout import Drop
-from ssjax._src.models.pretrained.layout import Layout
+from ssjax._src.models.pretrained.layout import NetworkLayout
 
 PRODUCT = "product"  # Names the values that are dear to work out again in a backward pass.
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -34,22 +35,16 @@ class Adapter(NamedTuple):
         return self.alpha / self.rank
 
 
-class Heads(NamedTuple):
-    """Queries, keys and values, each `[..., heads, depth]`."""
-
-    queries: Array
-    keys: Array
-    values: Array
-
-
-def _weight(layout: Layout, *shape: int) -> nnx.Param:
+def _weight(layout: NetworkLayout, *shape: int) -> nnx.Param:
     return nnx.Param(jnp.zeros(shape, layout.dtype))
 
 
 class Projection(nnx.Module):
     """Its weight is `[outputs, inputs]`, as a CPU wants it for the few rows of a step."""
 
-    def __init__(self, layout: Layout, adapter: Adapter, inputs: int, outputs: int, biased: bool):
+    def __init__(
+        self, layout: NetworkLayout, adapter: Adapter, inputs: int, outputs: int, biased: bool
+    ):
         self.adapter = adapter
         self.weight = _weight(layout, outputs, inputs)
         self.bias = _weight(layout, outputs) if biased else None
@@ -69,7 +64,7 @@ class Projection(nnx.Module):
 class Norm(nnx.Module):
     """GPT-2's layer norm, or the other families' RMS norm."""
 
-    def __init__(self, layout: Layout, width: int) -> None:
+    def __init__(self, layout: NetworkLayout, width: int) -> None:
         self.epsilon = layout.norm_epsilon
         self.weight = _weight(layout, width)
         self.bias = _weight(layout, width) if layout.family == "gpt2" else None
@@ -83,10 +78,10 @@ class Norm(nnx.Module):
         return scaled if self.bias is None else scaled + self.bias[...]
 
 
-class Block(nnx.Module):
+class PretrainedLayer(nnx.Module):
     """One layer, as the two halves around attention. Each takes tokens one by one."""
 
-    def __init__(self, layout: Layout, adapter: Adapter) -> None:
+    def __init__(self, layout: NetworkLayout, adapter: Adapter) -> None:
         self.layout = layout
         width, hidden = layout.width, layout.hidden
         queries, keys = layout.heads * layout.depth, layout.key_heads * layout.depth
@@ -106,8 +101,8 @@ class Block(nnx.Module):
         self.output = projection("output", queries, width)
         self.up, self.down = projection("up", width, hidden), projection("down", hidden, width)
 
-    def before_attention(self, x: Float[Array, "n width"], turn: Any) -> Heads:
-        """`turn` is the tokens' `rotation`."""
+    def before_attention(self, x: Float[Array, "n width"], angles: Any) -> Heads:
+        """`angles` is the tokens' `rotation`."""
         layout, x = self.layout, self.attention_norm(x)
         if layout.family == "gpt2":
             parts = jnp.split(self.query_key_value(x), 3, -1)
@@ -116,7 +111,7 @@ class Block(nnx.Module):
         queries, keys, values = (part.reshape(len(x), -1, layout.depth) for part in parts)
         if layout.family == "qwen3":
             queries, keys = self.query_norm(queries), self.key_norm(keys)
-        return Heads(_rotate(queries, turn), _rotate(keys, turn), values)
+        return Heads(_rotate(queries, angles), _rotate(keys, angles), values)
 
     def after_attention(
         self,
@@ -134,8 +129,8 @@ class Block(nnx.Module):
         return x + drop(self.down(hidden), site + 1)
 
 
-class Table(nnx.Module):
-    def __init__(self, layout: Layout, rows: int) -> None:
+class Embedding(nnx.Module):
+    def __init__(self, layout: NetworkLayout, rows: int) -> None:
         self.weight = _weight(layout, rows, layout.width)
 
     def __call__(self, rows: Int[Array, " n"]) -> Float[Array, "n width"]:
@@ -144,16 +139,16 @@ class Table(nnx.Module):
 
 
 class Network(nnx.Module):
-    def __init__(self, layout: Layout, adapter: Adapter) -> None:
+    def __init__(self, layout: NetworkLayout, adapter: Adapter) -> None:
         self.layout = layout
-        self.embed = Table(layout, layout.rows)
-        self.positions = None if layout.frequencies else Table(layout, layout.positions)
-        self.blocks = nnx.List([Block(layout, adapter) for _ in range(layout.layers)])
+        self.embed = Embedding(layout, layout.rows)
+        self.positions = None if layout.frequencies else Embedding(layout, layout.positions)
+        self.blocks = nnx.List([PretrainedLayer(layout, adapter) for _ in range(layout.layers)])
         self.norm = Norm(layout, layout.width)
-        self.unembed = None if layout.tied else Table(layout, layout.rows)
+        self.unembed = None if layout.tied else Embedding(layout, layout.rows)
 
 
-def rotation(layout: Layout, positions: Int[Array, " n"]) -> tuple[Array, Array] | None:
+def rotation(layout: NetworkLayout, positions: Int[Array, " n"]) -> tuple[Array, Array] | None:
     """The cosines and sines of the rotary embedding, if the family has one."""
     if not layout.frequencies:
         return None
@@ -162,9 +157,9 @@ def rotation(layout: Layout, positions: Int[Array, " n"]) -> tuple[Array, Array]
     return jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles)))
 
 
-def _rotate(x: Float[Array, "n heads depth"], turn: Any) -> Float[Array, "n heads depth"]:
-    if turn is None:
+def _rotate(x: Float[Array, "n heads depth"], angles: Any) -> Float[Array, "n heads depth"]:
+    if angles is None:
         return x
-    (cos, sin), (first, second) = turn, jnp.split(x, 2, -1)
+    (cos, sin), (first, second) = angles, jnp.split(x, 2, -1)
     turned = jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1)
     return turned.astype(x.dtype)

@@ -49,7 +49,7 @@ _LLAMA3 = ("factor", "low_freq_factor", "high_freq_factor", "original_max_positi
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Layout:
+class NetworkLayout:
     """A model's sizes and options.
 
     Attributes:
@@ -105,7 +105,7 @@ class _Config:
         return self.number(field, default, (int,))
 
 
-def read_layout(files: Files) -> Layout:
+def read_layout(files: Files) -> NetworkLayout:
     stated = _Config(files.name, files.read_json("config.json"))
     family = stated.choice("model_type", _FAMILIES)
     architecture, defaults = _FAMILIES[family]
@@ -126,7 +126,7 @@ def read_layout(files: Files) -> Layout:
     dtype = config.values.get("dtype") or config.values.get("torch_dtype") or "float32"
     if dtype not in ("float32", "bfloat16", "float16"):
         raise config.refuse("dtype", dtype, "float32, bfloat16 or float16 weights")
-    return Layout(
+    return NetworkLayout(
         family=family,
         rows=config.size("vocab_size"),
         tied=config.choice("tie_word_embeddings", [True, False]),

@@ -2,12 +2,13 @@
 
 import functools
 import zlib
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Key
 
-from ssjax._src.core.decoder import Decoder
+from ssjax._src.core.decoder import Decoder, with_first_inputs
 from ssjax._src.core.randomness import host_random
 from ssjax._src.errors import refuse_if
 from ssjax._src.models.dropout import Dropout
@@ -25,9 +26,10 @@ def is_adapter(name: str) -> bool:
 
 
 class PretrainedModel(NnxModel):
-    """Its source is a prompt's ids, padded on the right. With none, that is the start token."""
+    """Its source is a prompt's ids, padded on the right. With none, it begins with what is fed."""
 
     reads = (*PRETRAINED_FIELDS, "dropout")
+    can_remat = packs_sources = casts_weights = stays_split = has_base = True
 
     def __init__(self, context: ModelContext) -> None:
         refuse_if(
@@ -37,6 +39,7 @@ class PretrainedModel(NnxModel):
         )
         self._context, self.files = context, resolve(context.name, context.revision)
         self.layout = layout = as_stored(self.files, read_layout(self.files))
+        self.max_positions = layout.positions
         self.adapter = adapter = Adapter(context.lora_rank, context.lora_alpha)
         refuse_if(
             context.vocabulary > layout.rows,
@@ -75,25 +78,21 @@ class PretrainedModel(NnxModel):
         *,
         length: int,
         dropout_keys: Key[Array, " batch"] | None = None,
-        source_capacity: int | None = None,
-        remat: bool = False,
+        **options: Any,
     ) -> Decoder:
-        context = self._context
-        if context.source_kind == "none":
-            source, real = (
-                jnp.full((len(source), 1), context.start),
-                jnp.ones((len(source), 1), bool),
-            )
-        else:
-            real = source != context.source_pad
-        return prompted(
+        context, (rows, *places) = self._context, source.shape
+        real = source != context.source_pad if places else jnp.ones((rows, 1), bool)
+        decoder = prompted(
             self.module(parameters),
-            source,
+            source.reshape(real.shape),
             real,
             vocabulary=context.vocabulary,
             length=length,
             dropout=Dropout.of(context.dropout, dropout_keys),
             dtype=context.precision,
-            capacity=source_capacity,
-            remat=remat,
+            **options,
         )
+        if not places:
+            return decoder
+        last = source[jnp.arange(rows), real.sum(1) - 1]
+        return with_first_inputs(decoder, last, jnp.ones(rows, bool))

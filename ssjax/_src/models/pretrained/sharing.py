@@ -22,6 +22,9 @@ class SharedPacking(Packing):
     def unpack(self, values: Shaped[Array, "slots ..."]) -> Shaped[Array, "time batch ..."]:
         return values.at[self.sources].get(mode="fill", fill_value=0)
 
+    def in_shared_rows(self) -> None:
+        """A row's own slots are only part of what it attends to."""
+
 
 def shared_packing(
     tokens: Int[Array, "time batch"], real: Bool[Array, "time batch"], slots: int
@@ -35,3 +38,9 @@ def shared_packing(
     (origin,) = jnp.nonzero(own.reshape(-1), size=slots, fill_value=own.size)
     places = jnp.where(own, jnp.cumsum(own).reshape(own.shape) - 1, slots)
     return SharedPacking(own, origin, places.reshape(-1), jnp.take_along_axis(places, owners, 1))
+
+
+def unshared_tokens(tokens: Int[Array, "batch time"], real: Bool[Array, "batch time"]) -> Array:
+    """The real tokens, less the beginning that each row has in common with the row before it."""
+    alike = (tokens[1:] == tokens[:-1]) & real[1:] & real[:-1]
+    return real.sum() - alike.cumprod(1).sum()

@@ -12,7 +12,7 @@ import numpy as np
 
 from ssjax._src.errors import UserError
 from ssjax._src.models.pretrained.files import INDEX, WEIGHTS, Files
-from ssjax._src.models.pretrained.layout import Layout
+from ssjax._src.models.pretrained.layout import NetworkLayout
 from ssjax._src.models.seam import Parameters
 
 _GPT2 = {
@@ -50,18 +50,18 @@ _BUFFERS = re.compile(r".*\.(attn\.bias|attn\.masked_bias|rotary_emb\.inv_freq)"
 _HEAD = "lm_head.weight"
 
 
-def stored_name(layout: Layout, name: str) -> str:
+def stored_name(layout: NetworkLayout, name: str) -> str:
     parts = _GPT2 if layout.family == "gpt2" else _LLAMA
     return ".".join(parts.get(part, part) for part in name.split("/"))
 
 
-def is_flipped(layout: Layout, name: str) -> bool:
+def is_flipped(layout: NetworkLayout, name: str) -> bool:
     """GPT-2 stores a projection as `[inputs, outputs]`."""
     return layout.family == "gpt2" and name.startswith("blocks/")
 
 
 @functools.lru_cache(maxsize=64)
-def as_stored(files: Files, layout: Layout) -> Layout:
+def as_stored(files: Files, layout: NetworkLayout) -> NetworkLayout:
     """Untied if the files hold a head that is not the embedding, whatever config.json says."""
     if not (layout.tied and files.may_store(_HEAD)):
         return layout
@@ -72,7 +72,9 @@ def as_stored(files: Files, layout: Layout) -> Layout:
     return dataclasses.replace(layout, tied=np.array_equal(_read(*pair[0]), _read(*pair[1])))
 
 
-def _places(paths: list[pathlib.Path], layout: Layout) -> dict[str, tuple[pathlib.Path, str]]:
+def _places(
+    paths: list[pathlib.Path], layout: NetworkLayout
+) -> dict[str, tuple[pathlib.Path, str]]:
     """Each tensor's file and its key there, by its full name, which the first GPT-2 files lack."""
     prefix, places = stored_name(layout, "embed").partition(".")[0] + ".", {}
     for path in paths:
@@ -85,7 +87,7 @@ def _places(paths: list[pathlib.Path], layout: Layout) -> dict[str, tuple[pathli
 class Tensors:
     """Refuses files that do not hold exactly the weights in `shapes`, by their headers."""
 
-    def __init__(self, files: Files, layout: Layout, shapes: Parameters) -> None:
+    def __init__(self, files: Files, layout: NetworkLayout, shapes: Parameters) -> None:
         paths, headers = files.weights(), {}
         if not paths:
             raise UserError(
