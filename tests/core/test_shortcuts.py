@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 import ssjax
+from ssjax._src.core.blends import top_log_probs
 from ssjax._src.core.entropy import token_losses
-from ssjax._src.core.fast.likeliest import top_log_probs
 from ssjax._src.core.fast.products import times
 from ssjax._src.core.randomness import gumbel_noise
 from ssjax._src.models.architecture import Architecture
@@ -102,7 +102,7 @@ def test_deferred_weight_gradients_are_the_plain_scan_s(kind, tied, feed):
 def test_skipping_padded_rows_changes_no_loss_or_gradient_of_a_large_model(feed):
     sizes = {"width": 256, "layers": 1, "heads": 1, "vocabulary": 1024, "source_shape": ()}
     model = Architecture(kind="lstm", tie_embeddings=False, dropout=0, source_kind="none", **sizes)
-    # 33, 22, 13 and 5 rows are real at the four positions: two tiles and a row, down to part of one.
+    # 33, 22, 13 and 5 rows are real at the four positions: from three tiles to part of one.
     lengths = RANDOM.permutation(np.repeat([1, 2, 3, 4], [11, 9, 8, 5]))
     reference = RANDOM.randint(3, 9, (33, 4)) * (np.arange(4) < lengths[:, None])
     key, method = jax.random.key(0), {"feed": feed, "epsilon": 0.5}

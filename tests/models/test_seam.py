@@ -245,7 +245,7 @@ FAULTS = {
     r"line 5: .* `reads = \('width', 'layers'\)`": (
         PLAIN,
         "    def __init__(self, context, scale=1.0):",
-        "    reads = ('width',)\n    def __init__(self, context, scale=1.0):\n        context.layers",
+        "    reads = ('width',)\n    def __init__(self, context, scale=1):\n        context.layers",
     ),
     "model.options.scale has no default": (PLAIN, "scale=1.0", "scale"),
     r"norm/mean \(BatchStat\)": (

@@ -10,7 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ssjax._src.core.decoder import Decoder, batch_size, causal_pass, first_inputs, vocabulary_size
+from ssjax._src.core.decoder import (
+    Decoder,
+    batch_size,
+    causal_pass,
+    first_inputs,
+    step_real_rows,
+)
 from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.search import beam_search
 from ssjax._src.core.soundness import require_count
@@ -39,8 +45,10 @@ def check_shapes(decoder: Decoder) -> int:
         "state must hold at least one array, and each must have the batch axis first",
     )
 
+    position = jnp.int32(0)  # Made outside the trace. Whether it may be traced is a later rule.
+
     def first_step() -> tuple[Any, Array, Array]:
-        state, features = decoder.step(decoder.state, first_inputs(decoder), jnp.int32(0))
+        state, features = decoder.step(decoder.state, first_inputs(decoder), position)
         return state, features, decoder.readout(features)
 
     with _rule("embed, step and readout must fit together"):
@@ -66,9 +74,7 @@ class Tryout(NamedTuple):
 
     logits: Float[Array, "time batch vocab"]
     outermost: Array
-    embedded: tuple[Array, Array]
-    read_out: tuple[Array, Array]
-    passed: tuple[Array, Array]
+    pairs: list[tuple[Array, Array]]
 
 
 def try_out(decoder: Decoder, tokens: Int[Array, "time batch"]) -> Tryout:
@@ -79,29 +85,30 @@ def try_out(decoder: Decoder, tokens: Int[Array, "time batch"]) -> Tryout:
 
     tokens, real = jnp.asarray(tokens), np.ones(tokens.shape, bool)
     real[1:, 0] = False  # So that a packed pass has padding to leave out.
-    packing = Packing.of(jnp.asarray(real), int(real.sum()))
-    with _rule("embed must take any number of tokens, one by one"):
-        table = decoder.embed(jnp.arange(vocabulary_size(decoder)))
-    with _rule("step must run under scan and vmap with a traced position, and sequence on a batch"):
-        jax.eval_shape(lambda: beam_search(decoder, length=len(tokens), beams=2))
+    packing, rest = Packing.of(jnp.asarray(real), int(real.sum())), jnp.arange(real.shape[1]) > 0
+    with _rule("step must run under scan, with a traced position"):
         stepped = jax.lax.scan(advance, decoder.state, (tokens, jnp.arange(len(tokens))))[1]
-        passed = causal_pass(decoder, decoder.embed(packing.pack(tokens)), packing)
     with _rule("readout must take any number of rows, one by one"):
         logits = decoder.readout(stepped.reshape(tokens.size, -1)).reshape(*tokens.shape, -1)
         alone = decoder.readout(stepped[-1, 1:2])
-    embedded = table[tokens[0]], decoder.embed(tokens[0])
-    return Tryout(
-        logits,
-        table[np.array([0, -2, -1])],
-        embedded,
+    with _rule("embed must take any number of tokens, one by one"):
+        table, first = decoder.embed(jnp.arange(logits.shape[-1])), decoder.embed(tokens[0])
+    with _rule("step must run under vmap, and packed and sequence on a batch"):
+        jax.eval_shape(lambda: beam_search(decoder, length=len(tokens), beams=2))
+        some = step_real_rows(decoder, decoder.state, first, jnp.int32(0), rest)[1]
+        passed = causal_pass(decoder, decoder.embed(packing.pack(tokens)), packing)
+    pairs = [
+        (table[tokens[0]], first),
         (alone, logits[-1, 1:2]),
+        (some[1:], stepped[0, 1:]),
         (passed, stepped[real]),
-    )
+    ]
+    return Tryout(logits, table[np.array([0, -2, -1])], pairs)
 
 
 def check_numbers(run: Callable[[Any], Tryout], tokens: np.ndarray, tolerance: float) -> Array:
     """`run` is `try_out` on some decoder. It gives the logits on `tokens`, if all is in order."""
-    logits, _, embedded, read_out, passed = run(tokens)
+    logits, _, (embedded, read_out, skipping, passed) = run(tokens)
     _require(not np.isnan(np.float32(logits)).any(), "the logits hold NaN")
     changed = np.column_stack([(tokens[:, 0] + 1) % logits.shape[-1], tokens[:, 1:]])
     for pair, complaint in (
@@ -112,6 +119,7 @@ def check_numbers(run: Callable[[Any], Tryout], tokens: np.ndarray, tolerance: f
             "step must be pure, but two runs differ; derive dropout from a key and the position",
         ),
         ((run(changed).logits[:, 1:], logits[:, 1:]), "step lets one row's input reach other rows"),
+        (skipping, "step must give the rows in `real` the same features as with no `real`"),
         (passed, "packed and sequence must give the features that step gives, causally"),
     ):
         _require(agree(*pair, tolerance), complaint)

@@ -166,4 +166,6 @@ def scored_positions(
     return (jnp.cumsum(ends, axis=0) - ends == 0) & (chosen != decoder.pad)
 
 
-Turn, plan_turns = Toss, toss_coins  # The names under which measures/exposure.py imports them.
+# The names under which measures/exposure.py imports them.
+Turn = Toss
+plan_turns = toss_coins

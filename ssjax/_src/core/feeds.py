@@ -105,6 +105,11 @@ def is_discrete(feed: Feed) -> bool:
     return jax.eval_shape(feed.keep, coins, coins).dtype == bool and _is_hard(feed.pick)
 
 
+def is_belief(feed: Feed) -> bool:
+    """Whether inputs are blends, but with no gradient through their weights."""
+    return feed.pick is belief
+
+
 def require_discrete(feed: Feed, purpose: str) -> None:
     if not is_discrete(feed):
         raise UserError(

@@ -29,7 +29,7 @@ from ssjax._src.core.fast.choose_first import believing_features, choose_first
 from ssjax._src.core.fast.chunks import map_logits, sum_logits
 from ssjax._src.core.fast.deferral import blended_features, blended_losses, keeps_logits
 from ssjax._src.core.fast.packing import Packing
-from ssjax._src.core.feeds import Feed, belief, is_discrete, require_discrete
+from ssjax._src.core.feeds import Feed, is_belief, is_discrete, require_discrete
 from ssjax._src.core.randomness import draw, position_keys
 from ssjax._src.core.soundness import (
     Sound,
@@ -87,7 +87,8 @@ class ForcedPass:
         cls, decoders: Sequence[Decoder], tokens: Int[Array, "batch time"], capacity: int | None
     ) -> "ForcedPass":
         decoders, tokens, sound = admit_tokens(decoders, tokens)
-        return cls(decoders, tokens.T, Packing.of(decoders[0].pad != tokens.T, capacity), sound)
+        real = jnp.not_equal(tokens.T, decoders[0].pad)
+        return cls(decoders, tokens.T, Packing.of(real, capacity), sound)
 
     @property
     def real(self) -> Bool[Array, " slots"]:
@@ -109,8 +110,10 @@ class ForcedPass:
         self, score: Callable, features: Sequence[Array], *by_slot: Any, kept: Any = 1
     ) -> Loss:
         """Sums `score(*logits, *by_slot)`, which gives each step's loss and its extras."""
-        sums = sum_logits(score, self.decoders, features, *by_slot, real=self.real, has_aux=True)
-        return self.summary(*sums, kept)
+        total, extras = sum_logits(
+            score, self.decoders, features, *by_slot, real=self.real, has_aux=True
+        )
+        return self.summary(total, extras, kept)
 
     def summary(self, total: Array, extras: dict[str, Array], kept: Any) -> Loss:
         """`kept` is the reference's weight in each choice, as `[time, batch]` or one for all."""
@@ -190,7 +193,7 @@ def sequence_loss(
     if is_discrete(feed):
         own, *of_target = forced.features(states)
         features = [own, *jax.lax.stop_gradient(of_target)]
-    elif feed.pick is belief:
+    elif is_belief(feed):
         features = [believing_features(decoder, choose, tosses, passes, packing)]
     elif passes or remat or feed.top_k or not keeps_logits(mask.size, vocabulary_size(decoder)):
         features = [blended_features(decoder, choose, tosses, passes, packing, remat)]

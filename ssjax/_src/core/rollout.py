@@ -110,8 +110,9 @@ def scan(decoder: Decoder, respond: Respond, tosses: Any, *, remat: bool = False
     """What `respond` keeps at each step. That and `tosses` are pytrees of `[time, batch, ...]`."""
 
     def advance(carry: Any, now: tuple[Any, Array]) -> tuple[Any, Any]:
-        state, features = decoder.step(*carry, now[1])
-        kept, inputs = respond(now[0], features)
+        (state, inputs), (toss, position) = carry, now
+        state, features = decoder.step(state, inputs, position)
+        kept, inputs = respond(toss, features)
         return (state, inputs), kept
 
     body = jax.checkpoint(advance, prevent_cse=False) if remat else advance

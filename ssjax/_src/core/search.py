@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ssjax._src.core import loops
+from ssjax._src.core.blends import top_log_probs
 from ssjax._src.core.decoder import Decoder, batch_size, first_inputs, vocabulary_size
-from ssjax._src.core.fast.likeliest import top_log_probs
 from ssjax._src.core.fast.selective import read_open_rows, step_and_read
 from ssjax._src.core.randomness import draw, position_keys
 from ssjax._src.core.soundness import is_exactly, nan_unless, one_number, require, require_count

@@ -117,7 +117,7 @@ def _typed(decoder: Decoder, choose: Callable, tosses: Toss, first: Array) -> tu
     """The scan's first carry and the shape of its features, as they vary under `shard_map`."""
 
     def once(carry: Any) -> Any:
-        state, features = decoder.step(*carry, jnp.int32(0))
+        state, features = decoder.step(carry[0], carry[1], jnp.int32(0))
         toss = jax.tree.map(lambda x: x[0], tosses)
         inputs = choose(toss, read_logits(decoder, features))[1]
         return (state, inputs), loops.varying_like(features, inputs)
