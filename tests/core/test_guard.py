@@ -59,7 +59,9 @@ def test_a_threshold_of_zero_leaves_the_decoder_alone():
 
 
 @pytest.mark.parametrize("layout", cached.LAYOUTS)
-def test_searches_on_a_guard_equal_brute_force(layout):
+def test_searches_on_a_guard_equal_brute_force(layout, monkeypatch):
+    if layout == "pretrained":  # It takes the route of a large vocabulary.
+        shrink(monkeypatch)
     model = Cached(layout)
     cached.assert_searches_agree(
         model,
@@ -69,9 +71,7 @@ def test_searches_on_a_guard_equal_brute_force(layout):
     )
 
 
-def test_greedy_decoding_reads_the_logits_out_once_a_step(monkeypatch):
-    shrink(monkeypatch)
-
+def test_greedy_decoding_reads_the_logits_out_once_a_step():
     def products(wrap):
         def decode(read):
             model = dataclasses.replace(Cached("lab").decoder(), readout=lambda x: x @ read)

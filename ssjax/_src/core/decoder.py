@@ -81,6 +81,8 @@ class Decoder:
         packed: Optional. The same pass with no work on padding: `(inputs [slots, width], packing,
             states)` to features `[slots, f]`. `states` is None, or what `step` returned at each
             position on these same inputs, which saves a recurrent model from working it out again.
+        last_logits: Optional. If `step` reads its features out itself, as a guard's does, this
+            takes those logits `[batch, vocab]` from its state, which spares a search the readout.
         pad: The padding token, which may lie outside the vocabulary. The model's distribution
             gives it no mass, unless it is also the end token.
         start: The first input. It gets no mass either, unless it is also the end token.
@@ -94,6 +96,7 @@ class Decoder:
     readout: Callable[[Array], Array]
     sequence: Callable[[Array], Array] | None = None
     packed: Callable[[Array, Packing, Any], Array] | None = None
+    last_logits: Callable[[Any], Array] | None = None
     pad: int = PAD
     start: int = START
     end: int = END
@@ -176,7 +179,7 @@ def retold(decoder: Decoder, specials: Specials, rules: TokenRules) -> Decoder:
         return decoder.embed(jnp.where(tokens == specials.start, decoder.start, tokens))
 
     changes: dict[str, Any] = {"readout": readout, "embed": embed, "rules": rules}
-    return dataclasses.replace(decoder, **changes, **specials._asdict())
+    return dataclasses.replace(decoder, last_logits=None, **changes, **specials._asdict())
 
 
 def wrapper_of(decoder: Decoder, state: Any, step: Callable, readout: Callable) -> Decoder:
@@ -227,15 +230,12 @@ def by_row(chosen: Bool[Array, "*rows"], values: Array, otherwise: ArrayLike) ->
     return jnp.where(jnp.expand_dims(chosen, range(chosen.ndim, values.ndim)), values, otherwise)
 
 
-def skips_rows(decoder: Decoder) -> bool:
-    return "real" in inspect.signature(decoder.step).parameters
-
-
 def step_real_rows(
     decoder: Decoder, state: Any, inputs: Array, position: Array, real: Bool[Array, " batch"]
 ) -> tuple[Any, Array]:
     """`step`, for use with no gradient. The other rows get any finite values."""
-    return decoder.step(state, inputs, position, **({"real": real} if skips_rows(decoder) else {}))
+    skips = "real" in inspect.signature(decoder.step).parameters
+    return decoder.step(state, inputs, position, **({"real": real} if skips else {}))
 
 
 def causal_pass(

@@ -1,11 +1,12 @@
 """The guard: a decoder that is fed its own belief in place of a token that it finds implausible."""
 
+import dataclasses
 import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Int
+from jaxtyping import Array, ArrayLike, Bool
 
 from ssjax._src.core.blends import believer
 from ssjax._src.core.decoder import (
@@ -13,9 +14,11 @@ from ssjax._src.core.decoder import (
     batch_size,
     first_inputs,
     read_logits,
+    step_real_rows,
     vocabulary_size,
     wrapper_of,
 )
+from ssjax._src.core.fast.selective import read_open_rows
 from ssjax._src.core.soundness import is_exactly, nan_unless, one_number, require, require_count
 from ssjax._src.errors import UserError
 
@@ -45,22 +48,29 @@ def guard(decoder: Decoder, *, threshold: ArrayLike = 0.01, top_k: int = 64) -> 
         )
     vocabulary, believe = vocabulary_size(decoder), believer(decoder, int(top_k))
 
+    def kept(logits: Array) -> Array:
+        return jax.lax.stop_gradient(jax.nn.log_softmax(nan_unless(sound, logits))).astype(float)
+
     # The features stay the model's. Were they its logits, a causal pass would hold all of those.
-    # A search reads the same features out, and the compiler takes that product once.
-    def step(state: Any, tokens: Int[Array, " batch"], position: Array) -> tuple[Any, Array]:
+    def step(state: Any, tokens: Array, position: Array, real: Any = None) -> tuple[Any, Array]:
         (inner, log_q), own = state, decoder.embed(tokens)
         log_chance = jnp.take_along_axis(log_q, tokens[:, None], 1)[:, 0]
         fires = (position > 0) & is_implausible(log_chance, level, vocabulary)
+        fires = fires if real is None else fires & real
         inputs = jax.lax.cond(
             fires.any(), lambda: jnp.where(fires[:, None], believe(log_q), own), lambda: own
         )
-        inner, features = decoder.step(inner, inputs, position)
-        features = nan_unless(sound, features)
-        log_q = jax.nn.log_softmax(read_logits(decoder, features))
-        return (inner, jax.lax.stop_gradient(log_q).astype(float)), features
+        if real is None:
+            inner, features = decoder.step(inner, inputs, position)
+            features = nan_unless(sound, features)
+            return (inner, kept(read_logits(decoder, features))), features
+        inner, features = step_real_rows(decoder, inner, inputs, position, real)
+        log_q = read_open_rows(kept, decoder, features, real=real)
+        return (inner, log_q), nan_unless(sound, features)
 
     state = (decoder.state, jnp.zeros((batch_size(decoder), vocabulary), float))
-    return wrapper_of(decoder, state, step, decoder.readout)
+    guarded = wrapper_of(decoder, state, step, decoder.readout)
+    return dataclasses.replace(guarded, last_logits=lambda state: state[1])
 
 
 def is_implausible(

@@ -14,13 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from ssjax._src.core import loops
-from ssjax._src.core.decoder import (
-    Decoder,
-    read_logits,
-    skips_rows,
-    step_real_rows,
-    vocabulary_size,
-)
+from ssjax._src.core.decoder import Decoder, read_logits, step_real_rows, vocabulary_size
 from ssjax._src.core.fast import chunks, products
 
 # From this many weights on, up to two rows are faster one by one, which repacks nothing.
@@ -91,10 +85,9 @@ def read_open_rows(
 ) -> Any:
     """The same in a search, where most rows are real. The others may get anything.
 
-    A step that skips no rows may have read all of them out itself, as a guard's has. The compiler
-    can share that product only if it is taken whole.
+    If the step has read all rows out itself, the compiler shares that product when it is whole.
     """
-    if skips_rows(decoder) and vocabulary_size(decoder) >= chunks.LARGE_VOCABULARY:
+    if not decoder.last_logits and vocabulary_size(decoder) >= chunks.LARGE_VOCABULARY:
         return read_rows(function, decoder, features, *rows, real=real)
     return function(read_logits(decoder, features), *rows)
 
@@ -110,4 +103,6 @@ def step_and_read(
 ) -> tuple[Any, Any]:
     """One step's state, and `function(logits, *rows)`. Rows that are not real may get anything."""
     state, features = step_real_rows(decoder, state, inputs, position, real)
+    if decoder.last_logits:
+        return state, function(decoder.last_logits(state), *rows)
     return state, read_open_rows(function, decoder, features, *rows, real=real)
