@@ -39,12 +39,14 @@ def test_a_sound_decoder_with_a_causal_pass_is_accepted():
         ("among the 6 tokens", {"end": 6}),
         ("embed must take any number", {"embed": lambda t: GOOD.embed(t) + GOOD.state}),
         ("embed mixes its tokens", {"embed": lambda t: GOOD.embed(t)[::-1]}),
-        ("step must be pure", changing_inputs(lambda x, t: x * (1 + next(CALLS) % 3))),
+        ("step must be pure", changing_inputs(lambda x, t: x * jnp.cos(next(CALLS)))),
         ("reach other rows", changing_inputs(lambda x, t: x - x.mean(0))),
         ("readout must take any number", {"readout": lambda x: GOOD.readout(x.reshape(4, 5))}),
         ("readout mixes its rows", {"readout": lambda x: GOOD.readout(x - x.mean(0))}),
         ("traced position", changing_inputs(lambda x, t: x if t else -x)),
+        ("rows in `real`", {"step": lambda s, x, t, real=None: (s, x if real is None else -x)}),
         ("sequence must give the features", {"sequence": lambda x: x[:, ::-1]}),
+        ("packed and sequence must give", {"packed": lambda x, packing, states: x}),
     ],
 )
 def test_the_checker_names_the_broken_rule(rule, change):
