@@ -48,7 +48,7 @@ def test_a_document_s_perplexity_counts_every_token_once(tmp_path, model):
     scores = ssjax("evaluate", f"--model={model}", f"--text={file}").json
     ids = [256, *Tokenizer.from_file(str(model / "tokenizer.json")).encode(text.strip()).ids, 256]
     windows = [ids[first : first + POSITIONS] for first in range(0, len(ids) - 1, POSITIONS - 1)]
-    total = sum(losses(model, window).sum() for window in windows)
+    total = sum(float(losses(model, window).sum()) for window in windows)
     assert (len(windows), scores["depends_on"]["window"]) == (2, POSITIONS - 1)
     assert scores["nll"] == pytest.approx(total / (len(ids) - 1), rel=1e-5)
     assert scores["bits_per_byte"] == pytest.approx(total / np.log(2) / (len(ids) - 1), rel=1e-5)

@@ -164,8 +164,3 @@ def scored_positions(
         goes_on = jnp.roll(tosses.reference != decoder.pad, -1, 0).at[-1].set(False)
         ends &= ~(goes_on & (tosses.reference == decoder.end))
     return (jnp.cumsum(ends, axis=0) - ends == 0) & (chosen != decoder.pad)
-
-
-# The names under which measures/exposure.py imports them.
-Turn = Toss
-plan_turns = toss_coins

@@ -109,10 +109,6 @@ class Decoder:
                 raise UserError(f"{name} must be one token's number, got {token!r}{hint}")
 
 
-class PackedDecoder(Decoder):
-    """Nothing makes one. Ask whether `decoder.packed` is set."""
-
-
 def batch_size(decoder: Decoder) -> int:
     return jax.tree.leaves(decoder.state)[0].shape[0]
 

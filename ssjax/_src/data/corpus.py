@@ -165,6 +165,7 @@ class Corpus:
         exact: Whether each split has a `truth`.
         learnt: The targets' tokeniser. An exact task learns none, since it has its words.
         backbone: What made the features, if `prepare` did.
+        columns: A hash of its rows' other columns, if they have any. `fingerprint` has the rest.
         reading: How its rows become sources, where that is more than taking them as they are.
         hashes: From a split's name to a number for each example, by which any dataset knows it.
         cuts_texts: Whether it is read as a run of format 1 read it. A long text is then cut, and
@@ -181,6 +182,7 @@ class Corpus:
     learnt: CheckedTokeniser | None = None
     source_tokeniser: CheckedTokeniser | None = None
     backbone: dict | None = None
+    columns: str | None = None
     reading: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     hashes: Callable[[str], np.ndarray] | None = None
     cuts_texts: bool = False
@@ -232,6 +234,7 @@ def describe_data(corpus: Corpus) -> dict[str, Any]:
         "backbone": corpus.backbone,
         "vocabulary": corpus.vocabulary.words,
         "source_vocabulary": source and source.vocabulary.words,
+        **({"columns": corpus.columns} if corpus.columns else {}),
         **({"cuts_texts": True} if corpus.cuts_texts else {}),
         **({"reading": dict(corpus.reading)} if corpus.reading else {}),
         **({"prompt": source.prompt} if source and source.prompt else {}),

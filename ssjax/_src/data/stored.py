@@ -36,7 +36,7 @@ from ssjax.config import Config, Data
 class _Dataset:
     """A dataset under the config's fields. It keys the caches, so that runs share their work."""
 
-    fingerprint: str
+    fingerprints: tuple
     fields: tuple
     kind: Any
     prepared: Prepared = dataclasses.field(compare=False)
@@ -51,8 +51,11 @@ def opened(data: Data, kept: Mapping[str, Any], base: Callable[[], Base] | None)
         f"a pretrained model continues text, and the sources in {data.path} are "
         + prepared.kind.replace("image", "pictures"),
     )
-    fields = dataclasses.astuple(data)
-    dataset = _Dataset(prepared.fingerprint, fields, kind, prepared, dataclasses.replace(data))
+    fields, known_by = (
+        dataclasses.astuple(data),
+        (prepared.fingerprint, prepared.columns_fingerprint),
+    )
+    dataset = _Dataset(known_by, fields, kind, prepared, dataclasses.replace(data))
     # A run keeps no state for `words`.
     states = tuple(kept[x]["state"] for x in ("tokeniser", "source_tokeniser") if x in kept)
     was = json.loads(states[0]).get("special_tokens", "auto") if base and states else None
@@ -215,6 +218,7 @@ def stored_corpus(
         or min(length, window or length)
         or (load("train").rows.width if "train" in names else 1),
         fingerprint=prepared.fingerprint,
+        columns=prepared.columns_fingerprint,
         exact=False,
         loaders={name: functools.partial(load, name) for name in names},
         backbone=prepared.backbone,

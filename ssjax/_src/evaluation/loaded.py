@@ -12,8 +12,8 @@ import numpy as np
 from jaxtyping import Array
 
 from ssjax._src import files, sharding
-from ssjax._src.core.decoder import Decoder, PackedDecoder, Specials
-from ssjax._src.core.soundness import nan_unless, require_count
+from ssjax._src.core.decoder import Decoder, Specials
+from ssjax._src.core.soundness import require_count
 from ssjax._src.data.corpus import Split
 from ssjax._src.data.prompts import Prompts
 from ssjax._src.data.rows import Rows
@@ -30,6 +30,7 @@ from ssjax._src.inference.programs import losses
 from ssjax._src.inference.runner import Runner
 from ssjax._src.inference.wrappers import Wrapper
 from ssjax._src.measures.likelihood import MOST_UNPREDICTED
+from ssjax._src.models.seam import limited
 from ssjax._src.prepare.conversations import read_conversations
 from ssjax._src.runs.folder import RunFolder
 
@@ -125,7 +126,7 @@ class Run:
         runner.require_room([self._model], items, np.full(len(items), length))
         weights = self.parameters if parameters is None else parameters
         model = self._model.architecture
-        return _limited(model.decoder(weights, jnp.asarray(source), length=length), length)
+        return limited(model.decoder(weights, jnp.asarray(source), length=length), length)
 
     def generate(
         self,
@@ -312,28 +313,3 @@ class Run:
         )
         size = min((wrapper or Wrapper()).batch_size(config.eval.batch_size), rows)
         return Runner(mesh=self._mesh, split=split, seed=seed, batch_size=size)
-
-
-def _limited(decoder: Decoder, length: int) -> Decoder:
-    """Past its cache, a Transformer would go on with wrong numbers, since JAX clamps indices."""
-
-    def require_within(steps: int) -> None:
-        if steps > length:
-            raise UserError(f"this decoder holds {length} steps; build it with length={steps}")
-
-    def step(state: Any, inputs: Array, position: Array, *rest: Any) -> tuple[Any, Array]:
-        state, features = decoder.step(state, inputs, position, *rest)
-        return state, nan_unless(position < length, features)
-
-    def sequence(inputs: Array) -> Array:
-        require_within(inputs.shape[1])
-        return decoder.sequence(inputs)  # type: ignore[misc]
-
-    def packed(inputs: Array, packing: Any, states: Any) -> Array:
-        require_within(len(packing.mask))
-        return decoder.packed(inputs, packing, states)  # type: ignore[attr-defined]
-
-    changes: dict[str, Any] = {"step": step, "sequence": decoder.sequence and sequence}
-    if isinstance(decoder, PackedDecoder):
-        changes["packed"] = packed
-    return dataclasses.replace(decoder, **changes)

@@ -140,7 +140,7 @@ class Runner:
         """
         fitted = np.minimum(limits, np.maximum(self.rooms([model], items), 1))
         parts, order = [], []
-        steps = fitted if searches else limits
+        steps = fitted if searches else np.minimum(limits, fitted.max())
         for rows, length, width in self._groups([model], items, steps, fixed=True):
             own, given = rows if numbers is None else numbers[rows], [x[rows] for x in inputs]
             sized = options | {"length": length}

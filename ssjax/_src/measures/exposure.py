@@ -9,7 +9,7 @@ import numpy as np
 
 from ssjax._src.core import loops
 from ssjax._src.core.arguments import admit
-from ssjax._src.core.choices import Turn, choose_token, plan_turns
+from ssjax._src.core.choices import Toss, choose_token, toss_coins
 from ssjax._src.core.decoder import Decoder, first_inputs
 from ssjax._src.core.fast.selective import step_and_read
 from ssjax._src.core.feeds import coin_flip
@@ -29,10 +29,10 @@ def _own_history(keys: programs.Keys, model: Decoder, tokens: jax.Array, *, pick
     """The losses of a rollout at ε = 0. It keeps no logits, and stops with the longest row."""
     feed = coin_flip(pick)
     model, _, tokens, sound = admit(model, tokens, feed=feed, epsilon=0, temperature=1, passes=0)
-    turns = plan_turns(keys, model, tokens, feed, 0.0, open_ended=False)
+    turns = toss_coins(keys, model, tokens, feed, 0.0, open_ended=False)
     real = turns.reference != model.pad
 
-    def read(logits: jax.Array, turn: Turn) -> tuple[jax.Array, jax.Array]:
+    def read(logits: jax.Array, turn: Toss) -> tuple[jax.Array, jax.Array]:
         loss = -programs.at_tokens(jax.nn.log_softmax(logits), turn.reference, model.pad)
         return choose_token(model, feed, turn, logits, 1.0).token, loss
 

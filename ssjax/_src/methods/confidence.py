@@ -7,15 +7,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from ssjax._src.core.blends import believer
-from ssjax._src.core.decoder import causal_pass, shift_inputs
+from ssjax._src.core.decoder import features_after
 from ssjax._src.core.entropy import smoothed, token_losses
 from ssjax._src.core.fast.chunks import map_logits
 from ssjax._src.core.fast.closures import with_frozen_closure
-from ssjax._src.core.loss import Loss
+from ssjax._src.core.loss import ForcedPass, Loss
 from ssjax._src.core.randomness import position_keys
 from ssjax._src.data.batches import Batch
 from ssjax._src.errors import refuse_if
-from ssjax._src.methods.along import Along
 from ssjax._src.methods.seam import Decoders, Keys, Knobs, MethodContext, require_share
 
 
@@ -43,7 +42,7 @@ class Confidence:
         return {"low": self.low, "high": self.high}
 
     def loss(self, keys: Keys, decoders: Decoders, batch: Batch, knobs: Knobs) -> Loss:
-        along = Along.of(decoders.model, batch.reference, batch.capacity)
+        along = ForcedPass.of([decoders.model], batch.reference, batch.capacity)
         (model,), packing, labels = along.decoders, along.packing, along.labels
         first = with_frozen_closure(along.features)()
         losses = map_logits(token_losses, [model], first, labels, real=along.real)
@@ -57,7 +56,7 @@ class Confidence:
         believed = packing.pack(replaced & ~randomised)
         beliefs = map_logits(believer(model, self.top_k), [model], first, real=believed)
         chosen = jnp.where(believed[:, None], beliefs, model.embed(packing.pack(tokens)))
-        features = causal_pass(model, shift_inputs(model, chosen, packing), packing)
+        features = features_after(model, chosen, packing)
 
         def score(logits: Array, labels: Array) -> tuple[Array, dict[str, Array]]:
             return smoothed(token_losses(logits, labels), logits, self.smoothing), {}
@@ -68,7 +67,7 @@ class Confidence:
         return dataclasses.replace(loss, kept=loss.choices - replaced.sum(), extras=extras)
 
 
-def _random_words(keys: Keys, along: Along) -> Int[Array, "time batch"]:
+def _random_words(keys: Keys, along: ForcedPass) -> Int[Array, "time batch"]:
     """For each position, the token at a random place in its row. The end is never drawn."""
     length, batch = along.tokens.shape
     words = (along.packing.mask & (along.tokens != along.decoders[0].end)).sum(0)

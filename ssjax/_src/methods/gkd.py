@@ -6,13 +6,13 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.fast.closures import with_frozen_closure
-from ssjax._src.core.loss import Loss
+from ssjax._src.core.loss import Loss, teacher_forced_loss
 from ssjax._src.core.randomness import position_keys
 from ssjax._src.core.rollout import Rollout, rollout
 from ssjax._src.core.search import sample_decode
 from ssjax._src.data.batches import Batch
 from ssjax._src.data.corpus import Corpus
-from ssjax._src.methods.along import FORCED, Along
+from ssjax._src.methods.along import FORCED
 from ssjax._src.methods.parts import sum_in_parts, usual_tokens
 from ssjax._src.methods.seam import Decoders, Keys, Knobs, require_share
 
@@ -44,13 +44,13 @@ class GKD:
         model = decoders.model
         sequences, sampled = _choose(keys, model, batch.reference, knobs["lmbda"])
 
-        def of_step(logits: Logits, wanted: Logits, real: Array) -> tuple[Array, dict]:
-            wanted = jnp.where(real[:, None], wanted, logits)  # So that padding stays finite.
-            return divergence(logits, wanted, knobs["beta"]), {}
+        def of_step(logits: Logits, wanted: Logits, labels: Array) -> Array:
+            return divergence(logits, wanted, knobs["beta"])
 
         def score(tokens: Array, *, capacity: int) -> tuple[Array, None]:
-            along = Along.of(model, tokens, capacity, decoders.teacher)
-            return along.loss(of_step, along.features(), along.real).total, None
+            assert decoders.teacher
+            both = [model, decoders.teacher]
+            return teacher_forced_loss(of_step, both, tokens, capacity=capacity).total, None
 
         usual = usual_tokens(self._lengths, len(keys))
         total, _ = sum_in_parts(score, sequences[None], pad=model.pad, usual=usual)

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ssjax._src.core.entropy import smoothed, token_losses
-from ssjax._src.core.loss import Loss
+from ssjax._src.core.loss import Loss, teacher_forced_loss
 from ssjax._src.data.batches import Batch
-from ssjax._src.methods.along import Along, present_reference
+from ssjax._src.methods.along import present_reference
 from ssjax._src.methods.seam import Decoders, Keys, Knobs, MethodContext, require_share
 
 
@@ -33,5 +33,4 @@ class MixCE:
             weights = knobs["eta"] + (1 - knobs["eta"]) * jnp.exp(-jax.lax.stop_gradient(losses))
             return weights * smoothed(losses, logits, self.smoothing), {"cross_entropy": losses}
 
-        along = Along.of(decoders.model, batch.reference, batch.capacity)
-        return along.loss(score, along.features(), along.labels)
+        return teacher_forced_loss(score, decoders.model, batch.reference, capacity=batch.capacity)

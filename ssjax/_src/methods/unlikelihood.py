@@ -5,10 +5,10 @@ from jax.nn import logsumexp
 from jaxtyping import Array
 
 from ssjax._src.core.entropy import smoothed, token_losses
-from ssjax._src.core.loss import Loss
+from ssjax._src.core.loss import Loss, teacher_forced_loss
 from ssjax._src.data.batches import Batch
 from ssjax._src.errors import refuse_if
-from ssjax._src.methods.along import Along, present_reference
+from ssjax._src.methods.along import present_reference
 from ssjax._src.methods.seam import Decoders, Keys, Knobs, MethodContext
 
 _FLOOR = 1e-5
@@ -31,8 +31,8 @@ class Unlikelihood:
         return {"alpha": self.alpha}
 
     def loss(self, keys: Keys, decoders: Decoders, batch: Batch, knobs: Knobs) -> Loss:
-        along = Along.of(decoders.model, batch.reference, batch.capacity)
-        targets = jnp.where(along.packing.mask, along.tokens, decoders.model.end).T
+        model, reference = decoders.model, jnp.asarray(batch.reference)
+        targets = jnp.where(reference == model.pad, model.end, reference)
         places = jnp.arange(targets.shape[1])
         is_first = (targets[:, :, None] == targets[:, None]).argmax(2) == places
 
@@ -47,5 +47,5 @@ class Unlikelihood:
             total = smoothed(losses, logits, self.smoothing) + knobs["alpha"] * penalty
             return total, {"cross_entropy": losses, "unlikelihood": penalty}
 
-        packing = along.packing
-        return along.loss(score, along.features(), along.labels, packing.rows, packing.positions)
+        steps = jnp.indices(reference.shape)
+        return teacher_forced_loss(score, model, reference, *steps, capacity=batch.capacity)

@@ -120,6 +120,8 @@ class Architecture(ModelContext):
     ) -> Decoder:
         """Encodes a batch of sources, for at most `length` steps. No keys means no dropout.
 
+        The caller sees to it that each row fits: `steps_after` its prompt, a row means nothing.
+
         Args:
             source: Plain text has one number a row: 0 if the row begins a document, and otherwise
                 one more than the token before it, which it reads in place of the start token.
@@ -131,8 +133,7 @@ class Architecture(ModelContext):
         """
         abilities, source = self.abilities, jnp.asarray(source)
         is_plain = self.source_kind == "none"
-        is_prompt = abilities.packs_sources and self.source_kind == "source"
-        require_positions(self.max_positions, source.shape[1] if is_prompt else 1, length)
+        require_positions(self.max_positions, 1, length)
         dtype = None if abilities.casts_weights else self.precision
         weights = {name: jnp.asarray(parameters[name], dtype) for name in _shapes(self)}
         shown = jnp.zeros_like(source) if is_plain else source

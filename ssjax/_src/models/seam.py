@@ -1,7 +1,8 @@
 """The model seam: what a model offers the lab, and what the lab tells it."""
 
 import dataclasses
-from typing import Any, NamedTuple, Protocol
+import functools
+from typing import Any, NamedTuple, Protocol, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +10,8 @@ from flax import nnx
 from jaxtyping import Array, Key
 
 from ssjax._src.core.decoder import Decoder
-from ssjax._src.errors import UserError
+from ssjax._src.core.soundness import nan_unless
+from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.models import encoders
 
 # Arrays by path, as in "network/layers/0/input/kernel". Checkpoints store these names.
@@ -157,6 +159,34 @@ def require_positions(limit: int, prompt: int, length: int) -> None:
             f"positions, and the model has {limit}; shorten the prompt, or take fewer steps "
             "(max_length)"
         )
+
+
+def limited(decoder: Decoder, length: int, passes: int = 0) -> Decoder:
+    """For a user's hands: past its cache or its positions, a model would give wrong numbers.
+
+    A step past `length` is NaN. A pass needs no cache, so it may have more positions, in `passes`.
+    """
+    most, inner = max(length, passes), cast(Any, decoder)
+
+    def require_within(steps: int) -> None:
+        way_out = "the model has no more positions" if passes else f"build it with length={steps}"
+        refuse_if(steps > most, f"this decoder holds {most} steps; {way_out}")
+
+    @functools.wraps(decoder.step, updated=())  # It takes `real` only if that does.
+    def step(state: Any, inputs: Array, position: Array, **real: Any) -> tuple[Any, Array]:
+        state, features = inner.step(state, inputs, position, **real)
+        return state, nan_unless(position < length, features)
+
+    def sequence(inputs: Array) -> Array:
+        require_within(inputs.shape[1])
+        return inner.sequence(inputs)
+
+    def packed(inputs: Array, packing: Any, states: Any) -> Array:
+        require_within(len(packing.mask))
+        return inner.packed(inputs, packing, states)
+
+    changes = {"sequence": inner.sequence and sequence, "packed": inner.packed and packed}
+    return dataclasses.replace(decoder, step=step, **changes)
 
 
 def blank_source(context: ModelContext, rows: int = 2) -> Array:

@@ -244,6 +244,10 @@ def _other_fields(before: Fields, now: Fields, chose: Collection[str]) -> Iterat
         was, wanted = before.get(name, DEFAULTS.get(name)), now.get(name)
         if name in (*_NO_EFFECT, *_ELSEWHERE) or _is_same(was, wanted):
             continue
+        # A user's model could not read a field that its result does not record.
+        is_unread = name.startswith("model.") and name not in before and not is_option(name)
+        if is_unread and "@" in str(before.get("model.kind")):
+            continue
         is_free = name == _VALIDATED_WITH or (name.startswith("eval.") and name not in chose)
         if name == "eval.length_penalty":
             is_free |= before.get("eval.beams") == now.get("eval.beams") == 1

@@ -23,7 +23,6 @@ from ssjax._src.models.attention import Memory, attend_in_pass, attend_in_step
 from ssjax._src.models.dropout import Dropout
 from ssjax._src.models.pretrained.layers import PRODUCT, Network, PretrainedLayer, rotation
 from ssjax._src.models.pretrained.sharing import shared_packing, unshared_tokens
-from ssjax._src.models.seam import require_positions
 from ssjax._src.models.stack import Stack
 
 CHUNK = 384  # Tokens: enough for a product to run near its best rate on a CPU.
@@ -66,8 +65,8 @@ def prompted(
         `spare(function, *arrays)` applies a token-by-token function, and may skip unwanted tokens.
         """
         angles, x = rotation(layout, positions), x.astype(dtype)
-        if network.positions is not None:
-            x += network.positions(positions).astype(dtype)
+        if network.positions is not None:  # A long prompt's padding may pass the last one.
+            x += network.positions(positions.clip(max=layout.positions - 1)).astype(dtype)
 
         def advance(x: Array, layer: PretrainedLayer, number: Any, cache: Any) -> tuple[Array, Any]:
             def finish(x: Array, mixed: Array, rows: Array, positions: Array) -> Array:
@@ -106,7 +105,6 @@ def prompted(
         return stack.write(state, new, position), features
 
     def packed(inputs: Array, packing: Packing, states: Any) -> Array:
-        require_positions(layout.positions, width, len(packing.mask))
         positions = earlier[packing.rows] + packing.positions
         features, _ = run(inputs, packing.rows, positions, in_pass(packing), caches)
         return jnp.where(sound, features, jnp.nan)

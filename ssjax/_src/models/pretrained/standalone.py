@@ -13,7 +13,7 @@ from ssjax._src.data import pretrained
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.models.architecture import Architecture
 from ssjax._src.models.pretrained.files import resolve
-from ssjax._src.models.seam import Parameters
+from ssjax._src.models.seam import Parameters, limited, require_positions
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -62,9 +62,10 @@ class Pretrained:
         """
         require_count("length", length, 1)
         ids = prompts if hasattr(prompts, "shape") else self.prompts(prompts)  # type: ignore[arg-type]
-        return self._architecture.decoder(
-            frozen | trained, jnp.asarray(ids), length=length, dropout_keys=dropout_keys
-        )
+        model, source = self._architecture, jnp.asarray(ids)
+        require_positions(model.max_positions, source.shape[1], length)
+        decoder = model.decoder(frozen | trained, source, length=length, dropout_keys=dropout_keys)
+        return limited(decoder, length, passes=model.steps_after(source.shape[1]))
 
     def _padded(self, rows: list[list[int]]) -> np.ndarray:
         ids = np.full((len(rows), max(map(len, rows))), self._architecture.pad, np.int32)
