@@ -1,5 +1,6 @@
-"""Replays a feed, and asks a judge whether each target can follow the prefix that was presented."""
+"""Replays a feed: to show what it presents, and to ask a judge if each target can follow that."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from ssjax._src.measures.ensembles import Ensemble
 # A model never gives zero, so it calls a target contradictory below this quantile of clean ones.
 BASE_RATE = 0.01
 WORST = 10
+# So many references are shown as they were fed, for so many tokens.
+EXAMPLES, _TOKENS = 3, 40
 
 
 class Replay(NamedTuple):
@@ -32,11 +35,11 @@ class Replay(NamedTuple):
 
     @property
     def options(self) -> dict[str, Any]:
-        """Those of `replayed`."""
+        """Those of `_replayed`."""
         return {"method": self.method, "roles": ("model", *self.others), "knobs": tuple(self.knobs)}
 
 
-def replayed(
+def _replayed(
     keys: programs.Keys,
     decoders: Sequence[Decoder],
     reference: jax.Array,
@@ -106,7 +109,7 @@ def audit(
 def _replay(keys: programs.Keys, judge: Decoder, *rest: Any, **options: Any) -> _Verdict:
     *decoders, reference, numbers = rest
     threshold = numbers[0, 0]
-    shown, target = replayed(keys, decoders, reference, numbers[0, 1:], **options)
+    shown, target = _replayed(keys, decoders, reference, numbers[0, 1:], **options)
     prefix = jnp.roll(shown.fed, -1, axis=1)
 
     def judged(log_p: jax.Array, *rest: jax.Array) -> tuple[jax.Array, ...]:
@@ -144,3 +147,47 @@ def _worst(
         if len(pairs) == WORST:
             break
     return list(pairs.values())
+
+
+def fed_examples(
+    runner: Runner,
+    model: ModelOrOracle,
+    vocabulary: Vocabulary,
+    replay: Replay,
+    *,
+    presented: Ensemble,
+    clean: Ensemble,
+) -> list[dict[str, list]]:
+    """Each row's `reference`, what was `fed` in its place, and the reference's weight, `kept`.
+
+    A blend is given as its heaviest token. The end token is left out, since it is never an input.
+    """
+    found = dataclasses.replace(runner, batch_size=EXAMPLES, on_batch=None)(
+        _feed,
+        [model, *replay.others.values()],
+        presented.items,
+        presented.tokens,
+        np.tile(np.array([*replay.knobs.values()], np.float32), (len(presented.items), 1)),
+        **replay.options,
+    )
+    examples = []
+    for reference, given, fed, kept, real in zip(
+        clean.tokens, presented.tokens, *found, strict=True
+    ):
+        words, steps = len(vocabulary.decode(reference)), min(real.sum(), _TOKENS)
+        # A method may train on other sequences than the references.
+        kept = kept if np.array_equal(given, reference) else np.zeros_like(kept)
+        examples.append(
+            {
+                "reference": [vocabulary.show_one(x) for x in reference[: min(words, _TOKENS)]],
+                "fed": [vocabulary.show_one(token) for token in fed[:steps]],
+                "kept": kept[:steps].tolist(),
+            }
+        )
+    return examples
+
+
+def _feed(keys: programs.Keys, *rest: Any, **options: Any) -> tuple[jax.Array, ...]:
+    *decoders, reference, numbers = rest
+    shown, _ = _replayed(keys, decoders, reference, numbers[0], **options)
+    return shown.fed[:, 1:], shown.kept.astype(jnp.float32), shown.mask[:, 1:]

@@ -7,63 +7,23 @@ from typing import NamedTuple
 from ssjax._src.errors import UserError
 from ssjax._src.measures import (
     captions,
-    corruption_loss,
-    error_rates,
     exposure,
     fidelity,
     likelihood,
     outputs,
     recovery,
-    regret,
-    repetition,
     translation,
-    wrapped,
 )
-from ssjax._src.measures.seam import Conditions, Measure
+from ssjax._src.measures.seam import Conditions, Measure, require_measure
 from ssjax._src.settings import user_code
 
-BUILT_IN = {
-    measure.key: measure
-    for measure in (
-        likelihood.NLL,
-        wrapped.NLL_BOUND,
-        likelihood.PERPLEXITY,
-        likelihood.BITS_PER_BYTE,
-        outputs.LENGTH,
-        outputs.CUT_OUTPUTS,
-        outputs.VALID,
-        outputs.DISTINCT,
-        *captions.BLEU,
-        captions.ROUGE_L,
-        captions.CIDER,
-        translation.SACREBLEU,
-        translation.SACREBLEU_TOKENISED,
-        translation.CHRF,
-        error_rates.WER,
-        error_rates.CER,
-        error_rates.EXACT_MATCH,
-        repetition.OUTPUT_REPETITION,
-        repetition.REPETITION,
-        repetition.DIVERSITY,
-        exposure.GAP,
-        exposure.SAMPLED_GAP,
-        recovery.RECOVERY,
-        recovery.RECOVERY_KL,
-        corruption_loss.CORRUPTION_LOSS,
-        fidelity.TOKEN_ERROR,
-        fidelity.PAIR_ERROR,
-        regret.REGRET,
-        regret.EXCESS_ERROR,
-        fidelity.KL,
-        fidelity.INVALID_MASS,
-        wrapped.GUARD_RATE,
-    )
-}
+_FAMILIES = (likelihood, outputs, captions, translation, exposure, recovery, fidelity)
+BUILT_IN = {measure.key: measure for family in _FAMILIES for measure in family.MEASURES}
 
 _FIELD = "eval.measures"
 # What else stands beside a measure's key: in scores, in the log, and in a report's columns.
 _RESERVED = re.compile(
-    "auto|step|split|beams|decoding|tokenize|estimates|caveats|depends_on"
+    "auto|step|split|beams|decoding|tokenize|estimates|caveats|depends_on|left_out|seen_in_training"
     "|loss|epsilon|reference_share|replaced_tokens|learning_rate"
     "|arm|method|seed|steps|train_seconds|audit_(contradictory|base_rate|epsilon)"
 )
@@ -78,13 +38,7 @@ class Further(NamedTuple):
 
 def _named(names: str, field: str) -> dict[str, Measure]:
     found = {name: user_code.find(field, name, BUILT_IN) for name in user_code.entries(names)}
-    for name, measure in found.items():
-        if not isinstance(measure, Measure):
-            raise UserError(
-                f"{field}: {name} must be a lab.Measure(key, label, better, compute), and is of "
-                f"type {type(measure).__name__}"
-            )
-    return found
+    return {name: require_measure(each, f"{field}: {name}") for name, each in found.items()}
 
 
 def require_applicable(names: str, on: Conditions, field: str = _FIELD) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ssjax._src.core.decoder import Specials
+from ssjax._src.measures.table import DISTANCES
 from ssjax._src.tasks.channel import Channel
 
-KINDS = ("substitute", "insert", "delete", "burst")
 BURST = 3
 
 # Row numbers, their sequences, a position and a number in [0, 1), to a word that is wrong there.
@@ -29,6 +29,16 @@ class Damage:
     tokens: np.ndarray
     first: np.ndarray
     shift: int
+
+    @property
+    def places(self) -> np.ndarray:
+        """The position at each distance, as `[rows, DISTANCES]`. It may lie past a row's end."""
+        return self.first[:, None] + np.arange(DISTANCES)
+
+    def by_distance(self, values: np.ndarray, pad: int) -> list[np.ndarray]:
+        """Values that were measured at `places`: for each distance, those of rows that reach it."""
+        real = (self.places < self.tokens.shape[1]) & (at_places(self.tokens, self.places) != pad)
+        return [each[kept].astype(np.float64) for each, kept in zip(values.T, real.T, strict=True)]
 
 
 def with_spare_column(tokens: np.ndarray, pad: int) -> np.ndarray:

@@ -8,12 +8,14 @@ import numpy as np
 
 from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import spread_over
+from ssjax._src.data.rows import Rows
 from ssjax._src.inference import programs
-from ssjax._src.inference.runner import ModelOrOracle, Oracle, Runner
+from ssjax._src.inference.runner import Oracle, Runner
 from ssjax._src.measures.seam import Estimate
 from ssjax._src.measures.subject import Subject
 
 _BLOCKS = 32
+_SHORT = 256  # Tokens. No sequence up to this length is cut to save padding.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,26 +48,31 @@ def estimate(statistic: Callable[..., float], *ensembles: Ensemble) -> Estimate:
 
 
 def mean(values: np.ndarray, ensemble: Ensemble) -> Estimate:
-    value = float(values @ ensemble.weights)
-    if ensemble.exact:
-        return Estimate(value)
-    return Estimate(value, float(np.std(values, ddof=1) / np.sqrt(len(values))))
+    return Estimate(values @ ensemble.weights) if ensemble.exact else Estimate.of_sample(values)
 
 
-def _sampled(items: np.ndarray, tokens: np.ndarray) -> Ensemble:
-    return Ensemble(items, tokens, np.full(len(items), 1 / len(items)), exact=False)
+def _sample(items: np.ndarray, rows: Rows, width: int) -> Ensemble:
+    return Ensemble(items, rows.padded(width), np.full(len(items), 1 / len(items)), exact=False)
 
 
-def sampled(subject: Subject, model: ModelOrOracle, temperature: float = 1.0) -> Ensemble:
-    return _sampled(*subject.draw(model, temperature))
+def _width(lengths: np.ndarray) -> int:
+    """The longest, unless it is far longer than nearly all, which would be padded to it."""
+    usual = int(np.quantile(lengths, 0.99, method="higher"))
+    return min(int(lengths.max()), max(_SHORT, 4 * usual))
+
+
+def of_draws(subject: Subject, items: np.ndarray, rows: Rows) -> Ensemble:
+    """From what `subject.draw` gives."""
+    corpus = subject.corpus
+    return _sample(items, rows, corpus.length if corpus.exact else _width(subject.limits[items]))
 
 
 def references(runner: Runner, samples: int, width: int | None = None) -> Ensemble:
     """At most `samples` of the split's own rows. They are cut to a `width`, if that is less."""
     split = runner.split
     rows = spread_over(len(split.rows), min(samples, len(split.rows)))
-    width = min(width or split.rows.width, split.rows.width)
-    return _sampled(split.contexts[rows], split.rows[rows].padded(width))
+    width = min(width, split.rows.width) if width else _width(split.rows.lengths)
+    return _sample(split.contexts[rows], split.rows[rows], width)
 
 
 def of_truth(subject: Subject) -> Ensemble:
@@ -88,7 +95,7 @@ def of_truth(subject: Subject) -> Ensemble:
 
 def sample_of_truth(subject: Subject) -> Ensemble:
     if subject.corpus.exact:
-        return sampled(subject, Oracle(subject.tokeniser.size))
+        return of_draws(subject, *subject.draw(Oracle(subject.tokeniser.size)))
     return references(subject.runner, subject.settings.samples)
 
 
@@ -117,20 +124,4 @@ def of_model(subject: Subject) -> Ensemble:
 
 
 def sample_of_model(subject: Subject) -> Ensemble:
-    return _sampled(*subject.drawn)
-
-
-def judged_truth(subject: Subject) -> tuple[Ensemble, programs.Judged]:
-    """The true sequences, and what the model and the judge make of each token."""
-    return _judged(subject, subject.once(of_truth))
-
-
-def judged_model(subject: Subject) -> tuple[Ensemble, programs.Judged]:
-    """The same for the model's own sequences."""
-    return _judged(subject, subject.once(of_model))
-
-
-def _judged(subject: Subject, ensemble: Ensemble) -> tuple[Ensemble, programs.Judged]:
-    assert subject.judge is not None
-    models = [subject.model, subject.judge]
-    return ensemble, subject.runner.along(programs.compare, models, ensemble.items, ensemble.tokens)
+    return of_draws(subject, *subject.drawn)

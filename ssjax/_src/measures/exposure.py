@@ -15,13 +15,7 @@ from ssjax._src.core.fast.selective import step_and_read
 from ssjax._src.core.feeds import coin_flip
 from ssjax._src.core.soundness import nan_unless
 from ssjax._src.inference import programs
-from ssjax._src.measures.likelihood import (
-    along_references,
-    reference_losses,
-    reference_rows,
-    require_text,
-)
-from ssjax._src.measures.seam import Measure
+from ssjax._src.measures import likelihood, table
 from ssjax._src.measures.subject import Subject
 
 
@@ -50,33 +44,29 @@ def _own_history(keys: programs.Keys, model: Decoder, tokens: jax.Array, *, pick
 
 def _losses(subject: Subject) -> dict[str, np.ndarray]:
     """Each token's loss, after each kind of history."""
-    losses = {"reference": subject.once(reference_losses)}
+    losses = {"reference": subject.once(likelihood.reference_losses)}
     for name, pick in (("greedy", "argmax"), ("sampled", "sample")):
-        losses[name] = along_references(subject, _own_history, pick=pick)
+        losses[name] = likelihood.along_references(subject, _own_history, pick=pick)
     return losses
 
 
 def _gap(history: str, subject: Subject) -> float:
-    subject.once(require_text)
+    subject.once(likelihood.require_text)
     losses = subject.once(_losses)
     return (losses[history] - losses["reference"]).mean()
 
 
 def _by_position(subject: Subject) -> dict[str, np.ndarray]:
-    count = np.bincount(places := reference_rows(subject).places())
+    count = np.bincount(places := likelihood.reference_rows(subject).places())
     means = {name: np.bincount(places, x) / count for name, x in subject.once(_losses).items()}
     return means | {"count": count}
 
 
-GAP = Measure(
-    "exposure_gap",
-    "exposure gap",
-    None,
-    functools.partial(_gap, "greedy"),
-    note="loss on the model's own history minus loss on the reference's, in nats a "
-    "token. It does not rank methods: a model that ignores its prefix has none.",
-    details={"loss_by_position": _by_position},
-)
-SAMPLED_GAP = Measure(
-    "exposure_gap_sampled", "exposure gap, sampled", None, functools.partial(_gap, "sampled")
+MEASURES = (
+    table.measure(
+        "exposure_gap",
+        functools.partial(_gap, "greedy"),
+        details={"loss_by_position": _by_position},
+    ),
+    table.measure("exposure_gap_sampled", functools.partial(_gap, "sampled")),
 )

@@ -1,33 +1,46 @@
-"""How far a model's distribution is from the truth: KL, invalid mass, and frequency errors."""
+"""How far a model's distribution is from the truth: KL, invalid mass, frequency errors, regret."""
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
 from ssjax._src.inference import programs
-from ssjax._src.measures import ensembles
-from ssjax._src.measures.ensembles import estimate, mean
-from ssjax._src.measures.seam import Estimate, Measure
+from ssjax._src.measures import ensembles, table
+from ssjax._src.measures.ensembles import Ensemble, estimate, mean
+from ssjax._src.measures.outputs import is_valid
+from ssjax._src.measures.seam import Estimate
 from ssjax._src.measures.subject import Subject
+
+# Below this error on the data, the excess is rounding noise over rounding noise.
+_NEGLIGIBLE = 1e-6
+
+
+def _judged(subject: Subject, ensemble: Ensemble) -> tuple[Ensemble, programs.Judged]:
+    """The sequences, and what the model and the judge make of each token."""
+    assert subject.judge is not None
+    models = [subject.model, subject.judge]
+    return ensemble, subject.runner.along(programs.compare, models, ensemble.items, ensemble.tokens)
+
+
+def _judged_truth(subject: Subject) -> tuple[Ensemble, programs.Judged]:
+    return _judged(subject, subject.once(ensembles.of_truth))
 
 
 def _kl(subject: Subject) -> Estimate:
     """KL(P ‖ q) in nats a sequence, by the chain rule: the summed KL along P's prefixes."""
-    truth, on_truth = subject.once(ensembles.judged_truth)
+    truth, on_truth = subject.once(_judged_truth)
     return mean(on_truth.divergence.sum(1, dtype=np.float64), truth)
 
 
 def _invalid_mass(subject: Subject) -> Estimate:
     """The model's mass on sequences that are impossible, or that do not end in time."""
     if subject.once(ensembles.of_truth).exact:
-        truth, on_truth = subject.once(ensembles.judged_truth)
+        truth, on_truth = subject.once(_judged_truth)
         valid = np.exp(on_truth.log_q.sum(1, dtype=np.float64)).sum() / len(set(truth.items))
         return Estimate(max(1 - valid, 0.0))
-    assert subject.judge is not None
     own = subject.once(ensembles.of_model)
-    losses = subject.runner.along(programs.losses, [subject.judge], own.items, own.tokens)
-    valid = np.isfinite(losses).all(1) & (own.tokens == subject.tokeniser.end).any(1)
-    return mean(1.0 - valid, own)
+    return mean(1.0 - is_valid(subject, own.items, own.tokens), own)
 
 
 def _frequency_error(order: int, subject: Subject) -> Estimate:
@@ -61,16 +74,51 @@ def _ngrams(
     return rows, runs[rows, places].astype(np.int64) @ base ** np.arange(order)
 
 
-KL = Measure(
-    "kl",
-    "KL",
-    "lower",
-    _kl,
-    note="from the true distribution to the model's, in nats a sequence.",
-    applies=lambda on: on.exact,
+class _Regret(NamedTuple):
+    """The totals over the model's longest length, and `R_l`, `e_l` and the excess for each l."""
+
+    total: Estimate
+    excess: Estimate
+    by_position: dict[str, np.ndarray]
+
+
+def _regret(subject: Subject) -> _Regret:
+    """Whether a model errs more on its own prefixes than on the data's (Arora et al. 2022).
+
+    With `d = KL(judge ‖ q)` at a prefix, `R_l` sums d over l steps on the model's prefixes and
+    `e_l` is its mean on the data's. A sequence that has ended adds nothing.
+    """
+    data, on_data = subject.once(_judged_truth)
+    own, on_own = _judged(subject, subject.once(ensembles.of_model))
+    length = own.tokens.shape[1]
+    own_sums = on_own.divergence.cumsum(1, dtype=np.float64)
+    data_sums = np.pad(on_data.divergence, [(0, 0), (0, length)])[:, :length]
+    data_sums = data_sums.cumsum(1, dtype=np.float64)
+
+    def excess(data_weights: np.ndarray, own_weights: np.ndarray) -> np.ndarray:
+        expected = data_weights @ data_sums
+        return own_weights @ own_sums / np.where(expected > _NEGLIGIBLE, expected, np.nan) - 1
+
+    return _Regret(
+        total=mean(own_sums[:, -1], own),
+        excess=estimate(lambda *weights: excess(*weights)[-1], data, own),
+        by_position={
+            "regret": own.weights @ own_sums,
+            "data_error": data.weights @ data_sums / np.arange(1, length + 1),
+            "excess_error": excess(data.weights, own.weights),
+        },
+    )
+
+
+MEASURES = (
+    table.measure("token_error", functools.partial(_frequency_error, 1)),
+    table.measure("pair_error", functools.partial(_frequency_error, 2)),
+    table.measure(
+        "regret",
+        lambda subject: subject.once(_regret).total,
+        details={"regret_by_position": lambda subject: subject.once(_regret).by_position},
+    ),
+    table.measure("excess_error", lambda subject: subject.once(_regret).excess),
+    table.measure("kl", _kl),
+    table.measure("invalid_mass", _invalid_mass),
 )
-INVALID_MASS = Measure(
-    "invalid_mass", "invalid mass", "lower", _invalid_mass, applies=lambda on: on.exact
-)
-TOKEN_ERROR = Measure("token_error", "token error", "lower", functools.partial(_frequency_error, 1))
-PAIR_ERROR = Measure("pair_error", "pair error", "lower", functools.partial(_frequency_error, 2))

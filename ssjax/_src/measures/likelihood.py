@@ -1,18 +1,21 @@
-"""Held-out likelihood, by token and by byte."""
+"""Held-out likelihood, by token and by byte, also under a guard or with backspaces."""
 
 import re
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
+from ssjax._src.core.backspace import Surviving
+from ssjax._src.core.guard import is_implausible
 from ssjax._src.data.corpus import spread_over
 from ssjax._src.data.rows import Rows
 from ssjax._src.data.vocabulary import UNKNOWN
 from ssjax._src.errors import Undefined
 from ssjax._src.inference import programs
-from ssjax._src.measures import pooled
-from ssjax._src.measures.seam import Measure, always, on_real_text
+from ssjax._src.measures import table
 from ssjax._src.measures.subject import Subject
 
 # If a tokeniser leaves out more of a text than this, its tokens' likelihood is not the text's.
@@ -104,7 +107,6 @@ def _lost_text(subject: Subject) -> float:
 
 def _edited(subject: Subject, plain: Callable[[str], str]) -> float:
     """The byte edits from the references' tokens back to their text, as a share of its bytes."""
-    from rapidfuzz.distance import Levenshtein
 
     def spelt(text: str) -> bytes:  # No text holds this byte, so `<unk>` is near no word.
         return b"\xff".join(plain(part).encode() for part in text.split(UNKNOWN))
@@ -132,35 +134,45 @@ def _flattered(subject: Subject) -> str:
     )
 
 
-NLL = Measure(
-    "nll",
-    "NLL",
-    "lower",
-    _nll,
-    note="teacher-forced, in nats a token.",
-    validated=always,
-    counts={
-        "nll_sum": _nats,
-        "nll_tokens": lambda subject: _by_item(subject, reference_rows(subject).lengths),
-    },
-)
-PERPLEXITY = Measure(
-    "perplexity",
-    "perplexity",
-    "lower",
-    _perplexity,
-    note="exp(NLL), for each token, so it compares only models with the same tokeniser.",
-    decimals=2,
-    applies=on_real_text,
-    validated=lambda on: on.source_kind == "none",
-)
-BITS_PER_BYTE = pooled.measure(
-    "bits_per_byte",
-    "bits per byte",
-    "lower",
-    _bits_and_bytes,
-    note="the teacher-forced loss over the UTF-8 bytes of the references.",
-    applies=on_real_text,
-    details={"lost_text": lambda subject: subject.once(_lost_text)},
-    caveat=_flattered,
+def _guard_rate(subject: Subject) -> float:
+    """The guard judges a token by the guarded model's own probability, which the NLL has found."""
+    tokeniser, threshold = subject.tokeniser, subject.decoding.wrapper.guard
+    tokens = reference_rows(subject).tokens()
+    fed = np.isin(tokens, (tokeniser.pad, tokeniser.end), invert=True)
+    losses = jnp.asarray(subject.once(reference_losses)[fed])
+    return int(is_implausible(-losses, threshold, tokeniser.size).sum()) / max(fed.sum(), 1)
+
+
+def _typed_losses(keys: programs.Keys, model: Surviving, tokens: programs.Tokens) -> Any:
+    return programs.losses(keys, model.typist, tokens)
+
+
+def typing_loss(subject: Subject) -> float:
+    """To type a text with no backspace is one of the ways in which it can survive."""
+    return along_references(subject, _typed_losses).mean()
+
+
+def _nll_bound(subject: Subject) -> float:
+    subject.once(require_text)
+    return typing_loss(subject)
+
+
+MEASURES = (
+    table.measure(
+        "nll",
+        _nll,
+        counts={
+            "nll_sum": _nats,
+            "nll_tokens": lambda subject: _by_item(subject, reference_rows(subject).lengths),
+        },
+    ),
+    table.measure("nll_bound", _nll_bound),
+    table.measure("perplexity", _perplexity),
+    table.pooled(
+        "bits_per_byte",
+        _bits_and_bytes,
+        details={"lost_text": lambda subject: subject.once(_lost_text)},
+        caveat=_flattered,
+    ),
+    table.measure("guard_rate", _guard_rate),
 )

@@ -1,6 +1,9 @@
-"""What a model predicts after damage to its prefix, against what an exact task's oracle does."""
+"""What a model predicts after damage to its prefix.
 
-from collections.abc import Callable
+On an exact task, that is set against the oracle. On real text, it is the loss on the reference.
+"""
+
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -9,24 +12,21 @@ import numpy as np
 
 from ssjax._src.core.decoder import Decoder, next_token_log_probs
 from ssjax._src.core.randomness import host_random
-from ssjax._src.inference.programs import Keys
-from ssjax._src.measures.corruption import KINDS, Damage, corrupt, send_through, with_spare_column
-from ssjax._src.measures.distances import (
-    DISTANCES,
-    ByDistance,
-    by_distance,
-    headline,
-    means,
-    places,
-)
-from ssjax._src.measures.ensembles import Ensemble, sample_of_model, sample_of_truth, sampled
-from ssjax._src.measures.seam import Measure
+from ssjax._src.inference.programs import Keys, losses
+from ssjax._src.measures import corruption, table
+from ssjax._src.measures.corruption import Damage, at_places, with_spare_column
+from ssjax._src.measures.ensembles import Ensemble, of_draws, sample_of_model, sample_of_truth
+from ssjax._src.measures.likelihood import require_text
+from ssjax._src.measures.seam import Estimate
 from ssjax._src.measures.subject import Subject
+from ssjax._src.measures.table import CORRUPTIONS, DISTANCES
 from ssjax._src.tasks.channel import Channel, posterior
 
 MIXTURE = Channel(substitution=0.05, insertion=0.05, deletion=0.05)
 # A good model seldom slips at temperature 1, so it is also made to.
 HOT = 2.0
+# For each distance, a value for each sequence that goes on so far.
+ByDistance = list[np.ndarray]
 _Predictions = tuple[jax.Array, jax.Array]
 _NO_VALUES = [np.empty(0)] * DISTANCES
 
@@ -34,6 +34,17 @@ _NO_VALUES = [np.empty(0)] * DISTANCES
 class _Judged(NamedTuple):
     valid_mass: ByDistance
     divergence: ByDistance
+
+
+def _damaged(
+    subject: Subject, clean: np.ndarray, open_to_error: np.ndarray, wrong: corruption.WrongWord
+) -> dict[str, Damage]:
+    """By kind, where any row can take it."""
+    found, specials = {}, subject.runner.split.specials
+    for number, kind in enumerate(CORRUPTIONS):
+        random = host_random(subject.runner.seed, "eval", number)
+        found[kind] = corruption.corrupt(random, kind, clean, open_to_error, wrong, specials)
+    return {kind: damage for kind, damage in found.items() if len(damage.rows)}
 
 
 def _at_one_place(subject: Subject) -> dict[str, _Judged]:
@@ -54,13 +65,10 @@ def _at_one_place(subject: Subject) -> dict[str, _Judged]:
         place = (counts > (chance * counts[:, -1])[:, None]).argmax(1)
         return np.where(counts[:, -1] > 0, words[place], tokeniser.pad)
 
-    found, specials = {}, subject.runner.split.specials
-    for number, kind in enumerate(KINDS):
-        random = host_random(subject.runner.seed, "eval", number)
-        damage = corrupt(random, kind, clean, open_to_error, wrong_word, specials)
-        if len(damage.rows):
-            read = clean[damage.rows] if damage.shift else damage.tokens
-            found[kind] = _judge(subject, _predictions, data.items, damage, read)
+    found = {}
+    for kind, damage in _damaged(subject, clean, open_to_error, wrong_word).items():
+        read = clean[damage.rows] if damage.shift else damage.tokens
+        found[kind] = _judge(subject, _predictions, data.items, damage, read)
     return found
 
 
@@ -70,8 +78,8 @@ def _mixed(subject: Subject) -> ByDistance:
     clean, words = with_spare_column(data.tokens, tokeniser.pad), tokeniser.ordinary
     if len(words) < 2:
         return _NO_VALUES
-    random = host_random(subject.runner.seed, "eval", len(KINDS))
-    damage = send_through(random, MIXTURE, clean, words, subject.runner.split.specials)
+    random = host_random(subject.runner.seed, "eval", len(CORRUPTIONS))
+    damage = corruption.send_through(random, MIXTURE, clean, words, subject.runner.split.specials)
     if not len(damage.rows):
         return _NO_VALUES
     judged = _judge(subject, _posterior, data.items, damage, damage.tokens, words=len(words))
@@ -94,7 +102,7 @@ def _own(subject: Subject, samples: Ensemble) -> ByDistance:
 
 def _divergences(subject: Subject) -> dict[str, ByDistance]:
     """Every kind. A model that never slips has no values for its own slips, and a count of 0."""
-    hot = sampled(subject, subject.model, HOT)
+    hot = of_draws(subject, *subject.draw(subject.model, HOT))
     return _divergences_at_one_place(subject) | {
         "mixed": _mixed(subject),
         "own": _own(subject, subject.once(sample_of_model)),
@@ -113,12 +121,12 @@ def _judge(
     """The model reads the damaged tokens. The program `truth` is given the oracle and `read`."""
     assert subject.judge is not None
     runner, items = subject.runner, items[damage.rows]
-    log_q, _ = runner(_predictions, [subject.model], items, damage.tokens, places(damage))
-    log_p, _ = runner(truth, [subject.judge], items, read, places(damage) - damage.shift, **options)
+    log_q, _ = runner(_predictions, [subject.model], items, damage.tokens, damage.places)
+    log_p, _ = runner(truth, [subject.judge], items, read, damage.places - damage.shift, **options)
     log_q, log_p, valid = log_q.astype(np.float64), log_p.astype(np.float64), np.isfinite(log_p)
     gaps = np.subtract(log_p, log_q, out=np.zeros_like(log_p), where=valid)
     both = (np.where(valid, np.exp(log_q), 0), np.exp(log_p) * gaps)
-    return _Judged(*(by_distance(each.sum(-1), damage, subject.tokeniser.pad) for each in both))
+    return _Judged(*(damage.by_distance(each.sum(-1), subject.tokeniser.pad) for each in both))
 
 
 def _impossible_tokens(subject: Subject, items: np.ndarray, tokens: np.ndarray) -> np.ndarray:
@@ -155,24 +163,73 @@ def _counts(subject: Subject) -> dict[str, list[int]]:
     return {kind: list(map(len, each)) for kind, each in subject.once(_divergences).items()}
 
 
-RECOVERY = Measure(
-    "recovery",
-    "recovery",
-    "higher",
-    lambda subject: headline(_valid_masses(subject)),
-    note="the mass on valid tokens after a corrupted prefix.",
-    applies=lambda on: on.exact,
-    details={"recovery_by_distance": lambda subject: means(_valid_masses(subject))},
-)
-RECOVERY_KL = Measure(
-    "recovery_kl",
-    "recovery KL",
-    "lower",
-    lambda subject: headline(_divergences_at_one_place(subject)),
-    note="from the oracle's next token to the model's, in nats, straight after a substitution.",
-    applies=lambda on: on.exact,
-    details={
-        "recovery_kl_by_distance": lambda subject: means(subject.once(_divergences)),
-        "recovery_kl_counts": _counts,
-    },
+def _extra_losses(subject: Subject) -> dict[str, ByDistance]:
+    """The extra loss on the reference, after words drawn uniformly from the vocabulary.
+
+    The model reads at most `eval.samples` references, once as they are and once for each kind.
+    """
+    subject.once(require_text)
+    runner, tokeniser, data = subject.runner, subject.tokeniser, subject.once(sample_of_truth)
+    pad, words = tokeniser.pad, tokeniser.ordinary
+    clean = with_spare_column(data.tokens, pad)
+    numbers = np.full(tokeniser.size, len(words))
+    numbers[words] = np.arange(len(words))
+
+    def wrong_word(
+        rows: np.ndarray, tokens: np.ndarray, at: np.ndarray, chance: np.ndarray
+    ) -> np.ndarray:
+        number = (chance * (len(words) - 1)).astype(int)
+        return words[number + (number >= numbers[tokens[np.arange(len(rows)), at]])]
+
+    damaged = _damaged(subject, clean, np.full(clean.shape, len(words) > 1), wrong_word)
+    # One call fills its batches, and no row is read past the last token that is scored.
+    columns = np.arange(clean.shape[1])
+    cut = [np.where(columns <= d.places[:, -1:], d.tokens, pad) for d in damaged.values()]
+    items = np.concatenate([data.items, *(data.items[d.rows] for d in damaged.values())])
+    joined = runner.along(losses, [subject.model], items, np.concatenate([clean, *cut]))
+    before, *after = np.split(joined, np.cumsum([len(part) for part in (clean, *cut)])[:-1])
+
+    found = {}
+    for (kind, damage), own in zip(damaged.items(), after, strict=True):
+        at = damage.places
+        extra = at_places(own, at) - at_places(before[damage.rows], at - damage.shift)
+        found[kind] = damage.by_distance(extra, pad)
+    return found
+
+
+def _means(by_kind: Mapping[str, ByDistance]) -> dict[str, list[float]]:
+    return {
+        kind: [each.mean() if len(each) else np.nan for each in found]
+        for kind, found in by_kind.items()
+    }
+
+
+def _headline(by_kind: Mapping[str, ByDistance]) -> Estimate:
+    """The step after one substitution."""
+    if "substitute" not in by_kind:
+        return Estimate(np.nan, np.nan)
+    values = by_kind["substitute"][0]
+    with np.errstate(invalid="ignore"):  # A divergence can be infinite.
+        return Estimate(values.mean(), values.std() / np.sqrt(len(values)))
+
+
+MEASURES = (
+    table.measure(
+        "recovery",
+        lambda subject: _headline(_valid_masses(subject)),
+        details={"recovery_by_distance": lambda subject: _means(_valid_masses(subject))},
+    ),
+    table.measure(
+        "recovery_kl",
+        lambda subject: _headline(_divergences_at_one_place(subject)),
+        details={
+            "recovery_kl_by_distance": lambda subject: _means(subject.once(_divergences)),
+            "recovery_kl_counts": _counts,
+        },
+    ),
+    table.measure(
+        "corruption_loss",
+        lambda subject: _headline(subject.once(_extra_losses)),
+        details={"corruption_loss_by_distance": lambda each: _means(each.once(_extra_losses))},
+    ),
 )

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from ssjax._src.data.corpus import Corpus
-from ssjax._src.data.rows import Rows
 from ssjax._src.errors import UserError, refuse_if
-from ssjax._src.measures import bleu, captions, matching
+from ssjax._src.measures import captions, matching, table
 from ssjax._src.measures.captions import Caption
 from ssjax._src.measures.scoring import read
-from ssjax._src.measures.seam import Conditions, Measure
-from ssjax._src.measures.subject import Subject
+from ssjax._src.measures.seam import Conditions, TextSubject, require_measure
+from ssjax._src.measures.subject import Subject, columns_of, sources_of
 from ssjax._src.settings import user_code
 from ssjax.config import Eval
 
@@ -81,15 +80,11 @@ def _smoothed_bleu(references: Sequence[Caption], candidate: Caption) -> float:
     """BLEU-4 with one added to the counts above order 1 (Lin and Och 2004), or most would be 0."""
     counts = np.array(captions.bleu_counts(candidate, references), float)
     counts[4:] += 1
-    return float(bleu.from_counts(counts, order=4)) if counts[2] else 0.0
+    return float(table.bleu(counts, order=4)) if counts[2] else 0.0
 
 
 def _of_measure(where: str, measure: Any, corpus: Corpus, tokenize: str) -> Reward:
-    refuse_if(
-        not isinstance(measure, Measure),
-        f"{where} must be a lab.Measure(key, label, better, compute), and is of type "
-        f"{type(measure).__name__}",
-    )
+    measure = require_measure(measure, where)
     refuse_if(measure.better is None, f'{where} needs better="higher" or "lower" to be a reward')
     refuse_if(
         not measure.applies(Conditions(corpus.source_kind, corpus.exact, judged=False)),
@@ -97,7 +92,7 @@ def _of_measure(where: str, measure: Any, corpus: Corpus, tokenize: str) -> Rewa
     )
 
     def reward(tokens: np.ndarray, items: np.ndarray) -> np.ndarray:
-        values = read(measure, _Drawn(corpus, tokens, items, Eval(tokenize=tokenize))).by_item
+        values = read(measure, _Drawn(corpus, tokens, items, tokenize)).by_item
         if values is None:
             raise UserError(f"{where} must give a number for each output, and gave one for all")
         if not np.isfinite(values).all():
@@ -109,33 +104,25 @@ def _of_measure(where: str, measure: Any, corpus: Corpus, tokenize: str) -> Rewa
     return reward
 
 
-class _Drawn(Subject):
-    """A subject with no model. Each drawn sequence is the output of an item of its own."""
+class _Drawn(TextSubject):
+    """Each drawn sequence is the output of an item of its own."""
 
-    def __init__(
-        self, corpus: Corpus, tokens: np.ndarray, items: np.ndarray, settings: Eval
-    ) -> None:
-        split = corpus.split("train")
-        parts = {
-            "ids": tuple(split.ids[item] for item in items),
-            "references": tuple(tuple(split.captions[item]) for item in items),
-            "columns": tuple(split.columns[item] if split.columns else {} for item in items),
-            "tokens": tokens,
-            "output_rows": Rows.unpadded(tokens, corpus.tokeniser.pad),
-        }
-        vars(self).update(parts, corpus=corpus, settings=settings, _items=items, _kept={})
+    def __init__(self, corpus: Corpus, tokens: np.ndarray, items: np.ndarray, tokenize: str):
+        split, outputs = corpus.split("train"), tuple(map(corpus.tokeniser.decode, tokens.tolist()))
+        references = tuple(tuple(split.captions[item]) for item in items)
+        super().__init__(outputs, references, Eval(tokenize=tokenize))
+        self.ids, self.columns = tuple(split.ids[item] for item in items), columns_of(split, items)
+        self.tokens, self.tokeniser = tokens, corpus.tokeniser
+        self._sources = functools.partial(sources_of, split, items, corpus.source_kind)
 
     @functools.cached_property
-    def sources(self) -> tuple[str, ...] | np.ndarray | None:
-        split, items = self.corpus.split("train"), vars(self)["_items"]
-        if split.source_texts is not None:
-            return tuple(split.source_texts[item] for item in items)
-        return None if self.corpus.source_kind == "none" else split.sources(items)
+    def sources(self) -> Any:
+        return self._sources()  # Pictures may have to come from disk.
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("runner", "model", "judge", "decoding"):
-            raise AttributeError(name)
-        raise UserError(
+        refuse_if(
+            hasattr(Subject, name) or name in Subject.__annotations__,
             "a reward scores texts and cannot run a model: it may read the subject's outputs, "
-            "tokens, references, sources, columns, ids and tokeniser"
+            "tokens, references, sources, columns, ids and tokeniser",
         )
+        raise AttributeError(f"the subject has no member {name}")

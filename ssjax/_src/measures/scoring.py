@@ -1,23 +1,22 @@
 """Takes measures of a subject, and checks what they return."""
 
-from __future__ import annotations
-
 import dataclasses
 import logging
 import reprlib
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ssjax._src.errors import Undefined, UserError
-from ssjax._src.measures.seam import Estimate, Measure
+from ssjax._src.measures import captions, matching, translation
+from ssjax._src.measures.seam import Conditions, Estimate, Measure, TextSubject
+from ssjax.config import Eval
 
-if TYPE_CHECKING:
-    from ssjax._src.measures.subject import Subject
+_OF_TEXT = (*translation.MEASURES, *captions.MEASURES)
 
 
-class Reading(NamedTuple):
+class Measurement(NamedTuple):
     """A measure's value, and where they exist, each item's value and how it was estimated."""
 
     value: float
@@ -25,10 +24,10 @@ class Reading(NamedTuple):
     estimate: Estimate | None = None
 
 
-def read(measure: Measure, subject: Subject) -> Reading:
+def read(measure: Measure, subject: TextSubject) -> Measurement:
     result = measure.compute(subject)
     if isinstance(result, Estimate):
-        return Reading(float(result.value), estimate=result)
+        return Measurement(float(result.value), estimate=result)
     count = len(subject.ids)
     try:
         values = np.asarray(result)
@@ -37,8 +36,8 @@ def read(measure: Measure, subject: Subject) -> Reading:
     is_numeric = values.dtype.kind in "biuf"
     drawn = len(vars(subject).get("samples", ()))  # They are drawn only once they are read.
     if is_numeric and drawn and drawn != count and values.shape == (drawn,):
-        estimate = Estimate(float(values.mean()), float(values.std(ddof=1)) / drawn**0.5)
-        return Reading(estimate.value, estimate=estimate)
+        estimate = Estimate.of_sample(values)
+        return Measurement(estimate.value, estimate=estimate)
     if not is_numeric or values.shape not in ((), (count,)):
         got = f"numbers of the shape {values.shape}" if is_numeric else reprlib.repr(result)
         raise UserError(
@@ -46,7 +45,7 @@ def read(measure: Measure, subject: Subject) -> Reading:
             f"items or for each of the samples, and returned {got}"
         )
     values = values.astype(np.float64)
-    return Reading(float(values.mean()), values if values.ndim else None)
+    return Measurement(float(values.mean()), values if values.ndim else None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,20 +60,20 @@ class Scored:
     labels: dict[str, dict[str, Any]]
 
 
-def score(measures: Iterable[Measure], subject: Subject) -> Scored:
+def score(measures: Iterable[Measure], subject: TextSubject) -> Scored:
     values, estimates, items, labels, caveats = {}, {}, {}, {}, {}
     details: dict[str, Any] = {}
     for measure in measures:
         try:
-            reading = read(measure, subject)
+            found = read(measure, subject)
         except Undefined as reason:
             caveats[measure.key] = f"left out, since {reason}"
             continue
-        values[measure.key], labels[measure.key] = reading.value, measure.description()
-        if reading.by_item is not None:
-            items[measure.key] = reading.by_item
-        if reading.estimate:
-            estimates[measure.key] = reading.estimate.method()
+        values[measure.key], labels[measure.key] = found.value, measure.description()
+        if found.by_item is not None:
+            items[measure.key] = found.by_item
+        if found.estimate:
+            estimates[measure.key] = found.estimate.method()
         details |= {key: compute(subject) for key, compute in measure.details.items()}
         items |= {key: compute(subject) for key, compute in measure.counts.items()}
         if caveat := subject.once(measure.caveat):
@@ -82,6 +81,23 @@ def score(measures: Iterable[Measure], subject: Subject) -> Scored:
     warn_of(caveats)
     details |= {"caveats": caveats} if caveats else {}
     return Scored({**values, **details, "estimates": estimates}, items, labels)
+
+
+def score_texts(
+    candidates: Sequence[str],
+    references: Sequence[Sequence[str]],
+    settings: Eval,
+    *,
+    translation: bool,
+) -> Scored:
+    """Scores any system's outputs, one an item, by the very measures that score a run."""
+    settings = matching.resolved(settings, references)
+    matching.splitter(settings.tokenize)
+    on = Conditions("source" if translation else "image", exact=False, judged=False)
+    measures = [measure for measure in _OF_TEXT if measure.applies(on)]
+    scored = score(measures, TextSubject(candidates, references, settings))
+    scored.scores["tokenize"] = settings.tokenize
+    return scored
 
 
 def caveat_lines(caveats: Mapping[str, str]) -> list[str]:

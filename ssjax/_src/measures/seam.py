@@ -4,16 +4,43 @@ This file imports no JAX, so that a score of text and its measure can share a fi
 `ssjax score` loads quickly.
 """
 
-from __future__ import annotations
-
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Self, TypeVar
+
+import numpy as np
 
 from ssjax._src.errors import UserError
+from ssjax.config import Eval
 
-if TYPE_CHECKING:
-    from ssjax._src.measures.subject import Subject
+_T = TypeVar("_T")
+
+
+class TextSubject:
+    """What a measure of text is given: outputs and their references, with no model behind them.
+
+    Each member but `settings` has an entry for each item. `Subject` adds a model.
+    """
+
+    sources: Any = None
+
+    def __init__(
+        self, outputs: Sequence[str], references: Sequence[Sequence[str]], settings: Eval
+    ) -> None:
+        self.outputs, self.references, self.settings = outputs, references, settings
+        self.ids: Sequence[str] = tuple(map(str, range(len(outputs))))
+        self.columns: Sequence[Mapping[str, Any]] = ({},) * len(outputs)
+
+    @functools.cached_property
+    def _kept(self) -> dict[Callable[..., Any], Any]:
+        return {}
+
+    def once(self, function: Callable[[Self], _T]) -> _T:
+        """`function(self)`, worked out once however many measures ask for it."""
+        if function not in self._kept:
+            self._kept[function] = function(self)
+        return self._kept[function]
 
 
 class Conditions(NamedTuple):
@@ -38,18 +65,6 @@ def always(on: Conditions) -> bool:
     return True
 
 
-def with_source(on: Conditions) -> bool:
-    return on.source_kind != "none"
-
-
-def with_text_source(on: Conditions) -> bool:
-    return on.source_kind == "source"
-
-
-def on_real_text(on: Conditions) -> bool:
-    return not on.exact
-
-
 def never(on: Conditions) -> bool:
     return False
 
@@ -60,6 +75,10 @@ class Estimate:
 
     value: float
     standard_error: float | None = None
+
+    @classmethod
+    def of_sample(cls, values: np.ndarray) -> "Estimate":
+        return cls(float(values.mean()), float(values.std(ddof=1) / np.sqrt(len(values))))
 
     def method(self) -> dict[str, float | str]:
         if self.standard_error is None:
@@ -91,16 +110,16 @@ class Measure:
     key: str
     label: str
     better: Literal["higher", "lower"] | None
-    compute: Callable[[Subject], Any]
+    compute: Callable[[Any], Any]
     _: dataclasses.KW_ONLY
     note: str = ""
     decimals: int = 3
     applies: Callable[[Conditions], bool] = always
     evaluated: bool = True
     validated: Callable[[Conditions], bool] = never
-    details: Mapping[str, Callable[[Subject], Any]] = dataclasses.field(default_factory=dict)
-    counts: Mapping[str, Callable[[Subject], Any]] = dataclasses.field(default_factory=dict)
-    caveat: Callable[[Subject], str] = lambda subject: ""
+    details: Mapping[str, Callable[[Any], Any]] = dataclasses.field(default_factory=dict)
+    counts: Mapping[str, Callable[[Any], Any]] = dataclasses.field(default_factory=dict)
+    caveat: Callable[[Any], str] = lambda subject: ""
 
     def __post_init__(self) -> None:
         for key in (self.key, *self.details, *self.counts):
@@ -128,3 +147,12 @@ class Measure:
     def description(self) -> dict[str, Any]:
         """What a result file keeps, so that a report needs no code."""
         return {name: getattr(self, name) for name in ("label", "better", "note", "decimals")}
+
+
+def require_measure(given: object, where: str) -> Measure:
+    if not isinstance(given, Measure):
+        raise UserError(
+            f"{where} must be a lab.Measure(key, label, better, compute), and is of type "
+            f"{type(given).__name__}"
+        )
+    return given

@@ -4,11 +4,11 @@ import dataclasses
 import functools
 import types
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from ssjax._src.data.corpus import Corpus, spread_over
+from ssjax._src.data.corpus import Corpus, Split, spread_over
 from ssjax._src.data.rows import Rows
 from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.errors import UserError
@@ -17,13 +17,12 @@ from ssjax._src.inference.decoding import Decoding, tempered_sample
 from ssjax._src.inference.outputs import outputs
 from ssjax._src.inference.runner import ModelOrOracle, Runner, Trained
 from ssjax._src.measures import matching
+from ssjax._src.measures.seam import TextSubject
 from ssjax.config import Eval
-
-_T = TypeVar("_T")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class Subject:
+class Subject(TextSubject):
     """One model on one split. Each part is worked out on first use, and shared by all measures.
 
     `judge` is an exact task's oracle, on real text a frozen model, or None. What measures share
@@ -37,7 +36,6 @@ class Subject:
     judge: ModelOrOracle | None
     decoding: Decoding
     settings: Eval
-    _kept: dict[Callable[..., Any], Any] = dataclasses.field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         settings = matching.resolved(self.settings, self.runner.split.captions)
@@ -80,19 +78,14 @@ class Subject:
     @functools.cached_property
     def sources(self) -> tuple[str, ...] | np.ndarray | None:
         """Each item's source text, prefix, pixels or features. None for data with no source."""
-        split = self.runner.split
         if self.decoding.prefix_tokens:
             return self._texts(self._halves[0])
-        if split.source_texts is not None:
-            return tuple(split.source_texts)
-        if self.corpus.source_kind == "none":
-            return None
-        return _read_only(split.sources(np.arange(len(split.ids))))
+        return sources_of(self.runner.split, np.arange(len(self.ids)), self.corpus.source_kind)
 
     @functools.cached_property
     def columns(self) -> tuple[Mapping[str, Any], ...]:
         """The other columns of each item's row. A turn's also has the `messages` before it."""
-        return tuple(map(types.MappingProxyType, self.runner.split.columns or [{}] * len(self.ids)))
+        return columns_of(self.runner.split, np.arange(len(self.ids)))
 
     @property
     def length(self) -> int:
@@ -134,7 +127,7 @@ class Subject:
         """The text that is decoded for each item."""
         return self._texts(self.output_rows)
 
-    def draw(self, model: ModelOrOracle, temperature: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    def draw(self, model: ModelOrOracle, temperature: float = 1.0) -> tuple[np.ndarray, Rows]:
         """The items and the tokens of `eval.samples` draws, which are spread evenly over the items.
 
         An exact task's are set against its truth, so they have its length.
@@ -143,17 +136,16 @@ class Subject:
         items = spread_over(len(self.ids), count)
         limits = np.full(count, self.corpus.length) if self.corpus.exact else self.limits[items]
         heat = np.full(count, temperature, np.float32)
-        rows = self.runner.generate(tempered_sample, model, items, limits, heat)
-        return items, rows.padded(limits.max())
+        return items, self.runner.generate(tempered_sample, model, items, limits, heat)
 
     @functools.cached_property
-    def drawn(self) -> tuple[np.ndarray, np.ndarray]:
+    def drawn(self) -> tuple[np.ndarray, Rows]:
         return self.draw(self.model)
 
     @functools.cached_property
     def samples(self) -> tuple[str, ...]:
         """`eval.samples` texts drawn from the model as it is, spread evenly over the items."""
-        return tuple(map(self.tokeniser.decode, self.drawn[1]))
+        return self._texts(self.drawn[1])
 
     def run(
         self,
@@ -187,18 +179,23 @@ class Subject:
                 )
             models.append(self.judge)
         split = self.runner.split
-        if np.array_equal(items, split.items) and np.array_equal(tokens, split.tokens):
+        is_alike = tokens.shape[1] == split.rows.width and np.array_equal(items, split.items)
+        if is_alike and np.array_equal(tokens, split.tokens):
             items = split.contexts  # A later window follows the one before it.
         return self.runner(function, models, items, tokens)
 
-    def once(self, function: Callable[["Subject"], _T]) -> _T:
-        """`function(self)`, worked out once however many measures ask for it."""
-        if function not in self._kept:
-            self._kept[function] = function(self)
-        return self._kept[function]
-
     def _texts(self, rows: Rows) -> tuple[str, ...]:
         return tuple(map(self.tokeniser.decode, rows.lists()))
+
+
+def sources_of(split: Split, items: np.ndarray, kind: str) -> tuple[str, ...] | np.ndarray | None:
+    if split.source_texts is not None:
+        return tuple(split.source_texts[item] for item in items)
+    return None if kind == "none" else _read_only(split.sources(items))
+
+
+def columns_of(split: Split, items: np.ndarray) -> tuple[Mapping[str, Any], ...]:
+    return tuple(types.MappingProxyType(split.columns[i] if split.columns else {}) for i in items)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

@@ -1,30 +1,40 @@
-"""The scores that are taken during training, and which of them chooses the best checkpoint."""
+"""The scores that are taken during training, and which of them chooses the best checkpoint.
 
+Before training, measures are checked and tried here, so that a mistake in one costs no run.
+"""
+
+import contextlib
 import dataclasses
+import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
 
 from ssjax._src.core.backspace import require_spare_token
 from ssjax._src.core.decoder import Specials
-from ssjax._src.data.corpus import Corpus
+from ssjax._src.data.corpus import Corpus, spread_over
+from ssjax._src.data.rows import Rows
 from ssjax._src.errors import Undefined, UserError, refuse_if
 from ssjax._src.inference.decoding import Decoding
-from ssjax._src.inference.runner import Oracle, Runner, Trained
+from ssjax._src.inference.runner import ModelOrOracle, Oracle, Runner, Trained
 from ssjax._src.inference.wrappers import Wrapper, as_trained, has_backspaces
-from ssjax._src.measures import inputs, matching
+from ssjax._src.measures import matching, table
 from ssjax._src.measures.catalogue import BUILT_IN, available, further_measures, require_applicable
-from ssjax._src.measures.likelihood import NLL, token_loss
+from ssjax._src.measures.likelihood import token_loss, typing_loss
 from ssjax._src.measures.scoring import read, warn_of
 from ssjax._src.measures.seam import Conditions, Measure
 from ssjax._src.measures.subject import Subject
-from ssjax._src.measures.wrapped import NLL_BOUND, typing_loss
+from ssjax._src.models.architecture import Architecture
 from ssjax.config import Config
 
 # A checkpoint is a candidate while it has had this share of the present one's `1 - epsilon`.
 _ENOUGH = 0.9
 # Where one of these chooses the checkpoint, it is always the built-in measure.
-_FIXED = inputs.LIKELIHOOD | inputs.OUTPUTS
+_FIXED = table.LIKELIHOOD | table.OUTPUTS
 
 
 class Standing(NamedTuple):
@@ -66,17 +76,17 @@ def validate(
     )
     first = _likelihood(config)
     # Checkpoints share their tokens, so these rank them even where the text has no likelihood.
-    scores = {first.key: float((token_loss if first is NLL else typing_loss)(subject))}
-    if math.isfinite(scores[first.key]):
+    scores = {first: float((token_loss if first == "nll" else typing_loss)(subject))}
+    if math.isfinite(scores[first]):
         on, select = _conditions(config, corpus), selected(config, corpus.source_kind)
         for key, measure in _measurable(config, corpus).items():
             try:
-                if key != first.key and (key == select or measure.validated(on)):
+                if key != first and (key == select or measure.validated(on)):
                     scores[key] = read(measure, subject).value
             except Undefined as reason:
                 if key == select:
                     raise UserError(
-                        f"train.select={key}: {reason}; select by {first.key}, or by a measure "
+                        f"train.select={key}: {reason}; select by {first}, or by a measure "
                         "of the outputs"
                     ) from None
             if key == select:
@@ -84,8 +94,8 @@ def validate(
     return scores
 
 
-def _likelihood(config: Config) -> Measure:
-    return NLL_BOUND if has_backspaces(config) else NLL
+def _likelihood(config: Config) -> str:
+    return "nll_bound" if has_backspaces(config) else "nll"
 
 
 def conditions(config: Config, corpus: Corpus, decoding: Decoding, judged: bool) -> Conditions:
@@ -153,7 +163,7 @@ def selected(config: Config, source_kind: str) -> str:
     key = config.train.select
     if key == "auto":
         key = {"none": "nll", "source": "sacrebleu"}.get(source_kind, "cider")
-    return _likelihood(config).key if key == NLL.key else key
+    return _likelihood(config) if key == "nll" else key
 
 
 def merit(scores: Mapping[str, float], config: Config, source_kind: str) -> float:
@@ -179,3 +189,55 @@ def logged_standings(
         line["step"]: Standing(merit(line, config, source_kind), line.get("epsilon", 1.0))
         for line in scored
     }
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Tracing(Runner):
+    """Gives ones, in the shapes of a program's results. Nothing is compiled."""
+
+    def jitted(
+        self, program: Callable[..., Any], models: Sequence[ModelOrOracle], **options: Any
+    ) -> Any:
+        shapes = functools.partial(jax.eval_shape, super().jitted(program, models, **options))
+        return lambda *given: jax.tree.map(lambda x: np.ones(x.shape, x.dtype), shapes(*given))
+
+
+class _Rehearsal(Subject):
+    """The references stand in for the outputs and the samples of a model with no weights yet."""
+
+    @functools.cached_property
+    def output_rows(self) -> Rows:
+        split = self.runner.split
+        return split.rows[np.searchsorted(split.items, np.arange(len(split.ids)))]
+
+    @functools.cached_property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(texts[0] for texts in self.runner.split.captions)
+
+    @functools.cached_property
+    def samples(self) -> tuple[str, ...]:
+        return tuple(self.outputs[i] for i in spread_over(len(self.ids), self.settings.samples))
+
+
+def try_measures(config: Config, corpus: Corpus, model: Architecture, mesh: Mesh) -> None:
+    """Calls each of a user's measures once."""
+    further = further_measures(config.eval.measures).values()
+    own = [each.measure for each in further if each.measure not in BUILT_IN.values()]
+    names = [name for name in (config.sweep.split, "val", "test") if name in corpus.loaders]
+    if not (own and names):
+        return
+    split, untrained = corpus.split(names[0]), Trained(model, model.shapes())
+    stand_in = untrained if config.eval.judge else None
+    subject = _Rehearsal(
+        runner=_Tracing(mesh=mesh, split=split, seed=0, batch_size=config.eval.batch_size),
+        corpus=corpus,
+        model=untrained,
+        judge=Oracle(corpus.tokeniser.size) if corpus.exact else stand_in,
+        decoding=Decoding(
+            max_length=config.eval.max_length, prefix_tokens=config.eval.prefix_tokens
+        ),
+        settings=config.eval,
+    )
+    for measure in own:
+        with contextlib.suppress(Undefined), np.errstate(all="ignore"):
+            read(measure, subject)
