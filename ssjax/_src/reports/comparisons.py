@@ -2,13 +2,13 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from ssjax._src.measures.pooled import POOLED, ratio
+from ssjax._src.measures.table import DESCRIPTIONS, Pooling
 from ssjax._src.reports import statistics
-from ssjax._src.reports.measures import Measure, Result, compared
+from ssjax._src.reports.quantities import Quantity, Result, compared, lookup
 from ssjax._src.reports.results import ArmResults, SweepResults
 from ssjax._src.runs import identity
 
@@ -18,11 +18,11 @@ class Comparison:
     """An arm minus its baseline. `lost` counts each one's seeds that diverged, or are infinite."""
 
     arm: ArmResults
-    measure: Measure
+    measure: Quantity
     seeds: list[int]
-    difference: statistics.Difference
+    difference: statistics.PairedDifference
     role: str
-    lost: tuple[int, int] = (0, 0)
+    lost: tuple[int, int]
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -42,10 +42,8 @@ class Comparison:
 
         The seeds that are left flatter a side that has lost some, so only its defeat can be clear.
         """
-        verdict, worse = (
-            self._on_finished,
-            {"higher": "lower", "lower": "higher"}.get(self.measure.better),
-        )
+        verdict = self._on_finished
+        worse = {"higher": "lower", "lower": "higher"}.get(self.measure.better)
         if self.lost[0] and verdict != worse:
             return f"no verdict: it failed in {_seeds(self.lost[0])}"
         if self.lost[1] and verdict != self.measure.better:
@@ -75,17 +73,18 @@ def _seeds(count: int) -> str:
 
 
 def unshared(
-    pairs: Iterable[tuple[Result, Result]], measures: Sequence[Measure]
-) -> dict[str, list[Measure]]:
+    pairs: Iterable[tuple[Result, Result]], measures: Sequence[Quantity]
+) -> dict[str, list[Quantity]]:
     """By cause, those of these measures that some pair has on both sides, and cannot share."""
-    causes: dict[Measure, str] = {}
-    for pair in pairs:
-        if found := identity.unshared(pair[0]["scores"], pair[1]["scores"]):
-            for measure in measures:
-                # An audit reads what the exposure gap does.
-                key = "exposure_gap" if measure.path[0] == "audit" else measure.score
-                if key in found and len(measure.values(pair)) == 2:
-                    causes.setdefault(measure, found[key])
+    # An audit reads what the exposure gap does.
+    keys = {m: "exposure_gap" if m.path[0] == "audit" else m.score for m in measures}
+    # A part of a measure can have a value where the measure itself has none.
+    asked, causes = dict.fromkeys(filter(None, keys.values())), dict[Quantity, str]()
+    for a, b in pairs:
+        found = identity.unshared(asked | a["scores"], b["scores"])
+        for measure, key in keys.items():
+            if key in found and len(measure.values([a, b])) == 2:
+                causes.setdefault(measure, found[key])
     return {cause: [m for m in measures if causes.get(m) == cause] for cause in causes.values()}
 
 
@@ -93,29 +92,24 @@ def pairs_of(arm: ArmResults, baseline: ArmResults) -> list[tuple[Result, Result
     return [(run, baseline.runs[seed]) for seed, run in arm.runs.items() if seed in baseline.runs]
 
 
-def _item_counts(run: Result, key: str) -> tuple[np.ndarray, statistics.Statistic] | None:
-    """What each item adds to a corpus score, and the score as a function of the totals."""
-    items = run.get("items", {})
-    pooled = None if key in run.get("users", ()) else POOLED.get(key)
-    names, width, statistic = pooled or ((), 2, ratio)
+def item_values(run: Result, measure: Quantity, name: str) -> np.ndarray | None:
+    """Each item's or group's part in a score, if the run has that. `name` is for warnings."""
+    key, items, groups = measure.score, run.get("items", {}), run.get("groups")
+    pooling = DESCRIPTIONS[key].pooling if key in DESCRIPTIONS and not measure.replaces else None
+    names, width, formula = pooling or Pooling(())
     if not names:
         rows = [(value, 1) for value in items.get(key, [])]
     elif len(names) == 1:
         rows = items.get(names[0], [])
     else:
         rows = list(zip(*(items.get(name, []) for name in names), strict=False))
-    if len(rows) < 2 or any(len(row) != width or None in row for row in rows):
+    units = range(len(rows)) if groups is None else groups
+    is_whole = len(units) == len(rows) and all(len(x) == width and None not in x for x in rows)
+    if not is_whole or len(set(units)) < 2:
         return None
-    return np.array(rows, float), statistic
-
-
-def item_values(run: Result, measure: Measure, name: str) -> np.ndarray | None:
-    """Each item's part in a run's score, if the run has that. `name` is the run's, for warnings."""
-    if measure.path[0] != "scores" or not (found := _item_counts(run, str(measure.path[1]))):
-        return None
-    counts, statistic = found
+    counts = np.array(rows, float)
     with np.errstate(all="ignore"):
-        score, values = statistic(counts.sum(axis=0)), statistics.pseudo_values(counts, statistic)
+        score, values = formula(counts.sum(0)), statistics.pseudo_values(counts, formula, groups)
     if not np.isclose(score, measure.values([run])[0], rtol=1e-3, atol=1e-4):
         logging.getLogger("ssjax").warning(
             "%s: the per-item values give %s %.4f, not its score of %.4f; "
@@ -126,67 +120,45 @@ def item_values(run: Result, measure: Measure, name: str) -> np.ndarray | None:
     return values if np.isfinite(values).all() else None
 
 
-def _compare(
-    arm: ArmResults, baseline: ArmResults, measure: Measure, role: str
-) -> Comparison | None:
-    pairs = {
-        seed: values
-        for seed, run in arm.runs.items()
-        if len(values := measure.values([run, baseline.runs.get(seed, {})])) == 2
-    }
-    if not pairs:
-        return None
-    by_seed = np.array([ours - theirs for ours, theirs in pairs.values()], float)
-    sides = [
-        item_values(side.runs[seed], measure, f"{side.name}, seed {seed}")
-        for side in (arm, baseline)
-        for seed in pairs
-    ]
-    rows = [row for row in sides if row is not None]
-    by_item = None
-    if len(rows) == len(sides) and len({len(row) for row in rows}) == 1:
-        by_item = np.array(rows[: len(pairs)]) - np.array(rows[len(pairs) :])
-    difference = statistics.paired_difference(by_seed, by_item)
-    lost = len(arm.lost(measure)), len(baseline.lost(measure))
-    return Comparison(arm, measure, list(pairs), difference, role, lost)
+def difference(
+    measure: Quantity, ours: Mapping[str, Result], theirs: Mapping[str, Result]
+) -> statistics.PairedDifference:
+    """Each side has its runs by name, in the order of their seeds. All must define the measure."""
+    runs = [*ours.items(), *theirs.items()]
+    by_seed = np.subtract(*np.split(np.array([measure.of(run) for _, run in runs], float), 2))
+    rows = [row for name, run in runs if (row := item_values(run, measure, name)) is not None]
+    if len(rows) < len(runs) or len(set(map(len, rows))) > 1:
+        return statistics.paired_difference(by_seed)
+    return statistics.paired_difference(by_seed, np.subtract(*np.split(np.array(rows), 2)))
 
 
-def _was_named_in_advance(sweep: SweepResults, arm: ArmResults, baseline: ArmResults) -> bool:
-    """Whether the primary comparison was planned before any of its pairs had both results."""
-    planned = "{method}:{measure}".format(**sweep.primary) if sweep.primary else None
-    return all(
-        any(run.get("primary", {}).get(sweep.split) == planned for run in pair)
-        for pair in pairs_of(arm, baseline)
-    )
-
-
-def _role(sweep: SweepResults, arm: ArmResults, baseline: ArmResults, measure: Measure) -> str:
+def _role(sweep: SweepResults, arm: ArmResults, baseline: ArmResults, measure: Quantity) -> str:
+    """A comparison is primary if it was planned before any of its pairs had both results."""
     if sweep.primary is None:
         return ""
+    method, key = sweep.primary["method"], sweep.primary["measure"]
     # Several arms of one method would be several chances, so none of them is the primary one.
-    method = sweep.primary["method"]
-    named = [other.name for other in sweep.arms if other.name == method] or [
-        other.name for other in sweep.arms if other.method == method
-    ]
-    is_primary = named == [arm.name] and measure.is_named(sweep.primary["measure"])
-    return (
-        "primary" if is_primary and _was_named_in_advance(sweep, arm, baseline) else "exploratory"
+    named = [other.name for other in sweep.arms if other.name == method]
+    named = named or [other.name for other in sweep.arms if other.method == method]
+    was_planned = all(
+        f"{method}:{key}" in (lookup(run, "primary", sweep.split) for run in pair)
+        for pair in pairs_of(arm, baseline)
     )
+    is_primary = named == [arm.name] and measure.is_named(key) and was_planned
+    return "primary" if is_primary else "exploratory"
 
 
 def compare(sweep: SweepResults) -> list[Comparison]:
     """Every arm against its baseline, on each measure that they share under some seed."""
-    arms, measures, found = {arm.name: arm for arm in sweep.arms}, compared(sweep.runs), []
-    for arm in sweep.arms:
-        if arm.baseline is None or arm.baseline == arm.name:
-            continue
-        baseline = arms[arm.baseline]
-        left_out = [
-            m for each in unshared(pairs_of(arm, baseline), measures).values() for m in each
-        ]
-        found += [
-            _compare(arm, baseline, measure, _role(sweep, arm, baseline, measure))
-            for measure in measures
-            if measure not in left_out
-        ]
-    return [comparison for comparison in found if comparison is not None]
+    measures, found = compared(sweep.runs), []
+    for pair in sweep.pairs:
+        arm, baseline = pair
+        left_out = {m for each in unshared(pairs_of(*pair), measures).values() for m in each}
+        for measure in measures:
+            seeds = [k for k in arm.runs if measure.values(x.runs.get(k, {}) for x in pair)[1:]]
+            if seeds and measure not in left_out:
+                sides = [{f"{x.name}, seed {k}": x.runs[k] for k in seeds} for x in pair]
+                paired, role = difference(measure, *sides), _role(sweep, *pair, measure)
+                lost = len(arm.lost(measure)), len(baseline.lost(measure))
+                found.append(Comparison(arm, measure, seeds, paired, role, lost))
+    return found

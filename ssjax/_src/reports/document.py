@@ -10,9 +10,9 @@ from etils import epath
 
 from ssjax._src import files
 from ssjax._src.errors import UserError
-from ssjax._src.reports import drawing, figures, measures, notes, removed, tables, text
+from ssjax._src.reports import drawing, figures, notes, quantities, recovery, tables, text
 from ssjax._src.reports.comparisons import compare
-from ssjax._src.reports.measures import Measure, Result
+from ssjax._src.reports.quantities import Quantity, Result
 from ssjax._src.reports.results import Cases, SweepResults, arm_names
 from ssjax._src.runs import migrate
 
@@ -92,39 +92,40 @@ def _is_own_figure(file: epath.Path) -> bool:
     return migrate.is_unlisted_report(file.name, svg)
 
 
-def _tables(kind: str, names: Sequence[str], cases: Cases) -> list[tables.Table]:
-    def of_each(make: Callable[[SweepResults], tables.Table]) -> list[tables.Table]:
+def _tables(kind: str, names: Sequence[str], cases: Cases) -> list[tables.ReportTable]:
+    def of_each(make: Callable[[SweepResults], tables.ReportTable]) -> list[tables.ReportTable]:
         found = {case: make(sweep) for case, sweep in cases.items()}
         return [found[""] if "" in found else tables.stacked(found)]
 
     runs = [run for sweep in cases.values() for run in sweep.runs]
     if kind == "means":
-        chosen = _measures(names, measures.every(runs), runs)
+        chosen = _measures(names, quantities.every(runs), runs)
         if "" in cases:
             return [tables.means_table(cases[""], chosen)]
         return [tables.by_case(cases, measure) for measure in chosen]
     if kind == "differences":
-        chosen = _measures(names, measures.compared(runs), runs)
+        chosen = _measures(names, quantities.compared(runs), runs)
         return of_each(lambda sweep: tables.differences_table(sweep, compare(sweep), chosen))
     if kind == "oracle_share":
-        mark = _pass_mark(names) if names else None
-        return of_each(lambda sweep: tables.oracle_share_table(sweep, mark))
+        if set(mark := _numbers(names)) != {"kl", "share"} and names:
+            raise UserError("a pass mark is two numbers, as in `oracle_share kl=0.1 share=0.8`")
+        return of_each(lambda sweep: recovery.oracle_share_table(sweep, mark))
     if kind == "removed":
-        if len(names) != 1 or names[0] not in removed.KINDS:
-            raise UserError(f"name one kind of damage, from: {' '.join(removed.KINDS)}")
-        return [removed.shares_table(cases, names[0])]
+        if len(names) != 1 or names[0] not in recovery.KINDS:
+            raise UserError(f"name one kind of damage, from: {' '.join(recovery.KINDS)}")
+        return [recovery.removed_table(cases, names[0])]
     if kind == "verdicts":
         aim = _numbers(names)
-        if not {"kl"} < set(aim) <= {"kl", *removed.KINDS}:
+        if not {"kl"} < set(aim) <= {"kl", *recovery.KINDS}:
             raise UserError(
-                f"an aim is kl and some of {', '.join(removed.KINDS)}, as in "
+                f"an aim is kl and some of {', '.join(recovery.KINDS)}, as in "
                 "`verdicts kl=0.05 substitute=0.9`"
             )
-        return [removed.verdicts_table(cases, aim.pop("kl"), aim)]
+        return [recovery.verdicts_table(cases, aim.pop("kl"), aim)]
     if kind == "damage" and not names:
-        return of_each(removed.damage_table)
+        return of_each(recovery.damage_table)
     raise UserError(
-        "a block is `means MEASURES`, `differences MEASURES`, `removed KIND`, `verdicts AIM`, "
+        "a block is `means LISTED`, `differences LISTED`, `removed KIND`, `verdicts AIM`, "
         "`damage`, `oracle_share`, `setting` or `figure NAME`"
     )
 
@@ -136,16 +137,10 @@ def _numbers(words: Sequence[str]) -> dict[str, float]:
     return found if len(found) == len(words) else {}
 
 
-def _pass_mark(words: Sequence[str]) -> tables.PassMark:
-    if set(mark := _numbers(words)) != {"kl", "share"}:
-        raise UserError("a pass mark is two numbers, as in `oracle_share kl=0.1 share=0.8`")
-    return tables.PassMark(**mark)
-
-
 def _measures(
-    names: Sequence[str], known: Sequence[Measure], runs: Sequence[Result]
-) -> list[Measure]:
-    present = {measure.key: measure for measure in measures.measured(known, runs)}
+    names: Sequence[str], known: Sequence[Quantity], runs: Sequence[Result]
+) -> list[Quantity]:
+    present = {measure.key: measure for measure in quantities.measured(known, runs)}
     if not names or not set(names) <= set(present):
         raise UserError(f"name measures of this sweep, from: {' '.join(present)}")
     return [present[name] for name in names]

@@ -6,19 +6,14 @@ from collections.abc import Callable, Container
 
 import numpy as np
 
-from ssjax._src.reports.measures import (
-    DAMAGE,
-    MEASURES,
-    Result,
-    further,
-    lookup,
-    measured,
-    recovery_headline,
-)
+from ssjax._src.reports import quantities
+from ssjax._src.reports.quantities import DAMAGE, LISTED, Result, lookup
 from ssjax._src.reports.results import ArmResults, Cases, SweepResults, arm_names
 from ssjax._src.runs.identity import lost_to_vocabularies
 
 Curve = dict[float, float]
+# A panel's title and unit, and how to get its curve from a result.
+_Plotted = tuple[str, str, Callable[[Result], Curve]]
 _NATS = "nats a token"
 _NUMBER = re.compile(r"-?[\d.]+(e[-+]?\d+)?")
 
@@ -79,27 +74,25 @@ def _listed(*path: str) -> Callable[[Result], Curve]:
     return curve
 
 
-def _mean_curve(arm: ArmResults, read: Callable[[Result], Curve]) -> Series | None:
-    curves = [curve for run in arm.runs.values() if (curve := read(run))]
-    # Only where all seeds have a value: a mean over a changing set of seeds would jump.
-    x = sorted(set.intersection(*map(set, curves))) if curves else []
-    if not x:
-        return None
-    by_seed = np.array([[curve[at] for at in x] for curve in curves], float)
-    return Series(np.array(x), by_seed.mean(axis=0), _sd(by_seed))
-
-
-def _curves(
-    sweep: SweepResults, title: str, x: str, y: str, read: Callable[[Result], Curve]
-) -> Panel:
-    series = {i: line for i, arm in enumerate(sweep.arms) if (line := _mean_curve(arm, read))}
-    return Panel(title, x, y, series)
+def _curves(sweep: SweepResults, x_label: str, *panels: _Plotted) -> list[Panel]:
+    """Those of these panels for which some arm has a curve."""
+    found = []
+    for title, y_label, read in panels:
+        series = {}
+        for i, arm in enumerate(sweep.arms):
+            curves = [curve for run in arm.runs.values() if (curve := read(run))]
+            # Only where all seeds have a value: a mean over a changing set of seeds would jump.
+            if curves and (x := sorted(set.intersection(*map(set, curves)))):
+                by_seed = np.array([[curve[at] for at in x] for curve in curves], float)
+                series[i] = Series(np.array(x), by_seed.mean(axis=0), _sd(by_seed))
+        found += [Panel(title, x_label, y_label, series)] if series else []
+    return found
 
 
 def _points(sweep: SweepResults, x_key: str, y_key: str, x_label: str, y_label: str) -> Panel:
     series = {}
     for i, arm in enumerate(sweep.arms):
-        pairs = [[MEASURES[key].of(run) for key in (x_key, y_key)] for run in arm.runs.values()]
+        pairs = [[LISTED[key].of(run) for key in (x_key, y_key)] for run in arm.runs.values()]
         if defined := [pair for pair in pairs if None not in pair]:
             x, y = np.hsplit(np.array(defined, float), 2)
             series[i] = Series(x.mean(axis=0), y.mean(axis=0), _sd(y), _sd(x), _line(arm))
@@ -116,128 +109,97 @@ def _line(arm: ArmResults) -> tuple:
 
 
 def _epsilon(sweep: SweepResults) -> Figure:
-    panels = [
-        _curves(sweep, title, "step", "share fed the reference", _logged("training", key))
-        for key, title in (("epsilon", "Scheduled ε"), ("reference_share", "Realised share"))
-    ]
+    titles = {"epsilon": "Scheduled ε", "reference_share": "Realised share"}
+    panels = [(x, "share fed the reference", _logged("training", key)) for key, x in titles.items()]
     caption = "ε is the probability of feeding the reference token; under soft-mix, its weight."
-    return Figure("epsilon", "Schedules", caption, panels, shared_y=True)
+    return Figure("epsilon", "Schedules", caption, _curves(sweep, "step", *panels), shared_y=True)
 
 
 def _learning(sweep: SweepResults) -> Figure:
-    panels = [
-        _curves(sweep, "Training loss", "step", _NATS, _logged("training", "loss")),
-        _curves(sweep, "Validation NLL", "step", _NATS, _logged("validation", "nll")),
-    ]
-    keys = "cider sacrebleu chrf wer cer exact_match bits_per_byte kl recovery_kl"
-    known = {key: MEASURES[key] for key in keys.split()} | {m.score: m for m in further(sweep.runs)}
-    for measure in known.values():
-        read = _logged("validation", str(measure.path[1]))
-        panels.append(_curves(sweep, f"Validation {measure.label}", "step", measure.label, read))
+    keys = "cider sacrebleu chrf wer cer exact_match bits_per_byte kl recovery_kl nll_bound"
+    known = [*(LISTED[key] for key in keys.split()), *quantities.further(sweep.runs)]
+    labels = {each.score: each.label for each in known}
+    panels = (
+        ("Training loss", _NATS, _logged("training", "loss")),
+        ("Validation NLL", _NATS, _logged("validation", "nll")),
+        *((f"Validation {x}", x, _logged("validation", key)) for key, x in labels.items()),
+    )
     caption = (
         "Training loss is on each method's own inputs and targets, so it does not compare methods. "
         "Validation NLL is always teacher-forced."
     )
-    return Figure("learning", "Learning curves", caption, panels)
+    return Figure("learning", "Learning curves", caption, _curves(sweep, "step", *panels))
 
 
 def _loss(sweep: SweepResults) -> Figure:
-    panels = [
-        _curves(
-            sweep,
-            f"{history.capitalize()} history",
-            "position",
-            _NATS,
-            _listed("scores", "loss_by_position", history),
-        )
-        for history in ("reference", "greedy", "sampled")
-    ]
+    key, kinds = "loss_by_position", ("reference", "greedy", "sampled")
+    panels = [(f"{x.capitalize()} history", _NATS, _listed("scores", key, x)) for x in kinds]
     caption = (
         "Loss against the reference token, after the reference's prefix and after the model's "
         "own. The difference is the exposure gap, which does not rank methods."
     )
-    return Figure("loss_by_position", "Loss by position", caption, panels, shared_y=True)
+    return Figure(key, "Loss by position", caption, _curves(sweep, "position", *panels), True)
 
 
 def _regret(sweep: SweepResults) -> Figure:
-    panels = [
-        _curves(sweep, title, "position", unit, _listed("scores", "regret_by_position", key))
-        for key, title, unit in (
-            ("regret", "Regret", "nats"),
-            ("data_error", "Error on the data's prefixes", _NATS),
-            ("excess_error", "Excess error", "ratio"),
-        )
-    ]
+    key = "regret_by_position"
+    panels = (
+        ("Regret", "nats", _listed("scores", key, "regret")),
+        ("Error on the data's prefixes", _NATS, _listed("scores", key, "data_error")),
+        ("Excess error", "ratio", _listed("scores", key, "excess_error")),
+    )
     caption = (
         "Regret sums the divergence from the oracle or reference checkpoint along the model's own "
         "prefixes. Excess error is a ratio, and unstable where the error on the data is near zero."
     )
-    return Figure("regret_by_position", "Regret by position", caption, panels)
+    return Figure(key, "Regret by position", caption, _curves(sweep, "position", *panels))
 
 
-def _recovery(sweep: SweepResults, key: str, unit: str, said: str) -> Figure:
-    panels = [
-        _curves(
-            sweep,
-            name.capitalize(),
-            "distance from the corruption",
-            unit,
-            _listed("scores", f"{key}_by_distance", kind),
-        )
-        for kind, name in DAMAGE.items()
-    ]
-    label = MEASURES[key].label
-    title = f"{label[0].upper()}{label[1:]} by kind and distance"
-    return Figure(key, title, f"The prefix is corrupted on purpose. {said}", panels, shared_y=True)
+def _recovery(sweep: SweepResults, key: str, unit: str, said: str = "") -> Figure:
+    measure, path = LISTED[key], ("scores", f"{key}_by_distance")
+    kinds = [(name.capitalize(), unit, _listed(*path, kind)) for kind, name in DAMAGE.items()]
+    title = f"{measure.label[0].upper()}{measure.label[1:]} by kind and distance"
+    caption = f"The prefix is corrupted on purpose. {measure.better.capitalize()} is better.{said}"
+    return Figure(key, title, caption, _curves(sweep, "distance from the corruption", *kinds), True)
 
 
 def trade(sweep: SweepResults) -> Figure:
     x_key, x_label = "corruption_loss", "corruption loss, nats (lower is better)"
-    if MEASURES["recovery"].values(sweep.runs):
+    if LISTED["recovery"].values(sweep.runs):
         x_key, x_label = "recovery", "recovery (higher is better)"
-    if recovery_headline(sweep.runs) == "recovery_kl":
+    if quantities.recovery_headline(sweep.runs) == "recovery_kl":
         x_key, x_label = "recovery_kl", "recovery KL, nats (lower is better)"
     labels = {"kl": "KL, nats a sequence", "invalid_mass": "invalid mass", "nll": f"NLL, {_NATS}"}
-    exact = measured([MEASURES["kl"], MEASURES["invalid_mass"]], sweep.runs)
+    exact = quantities.measured([LISTED["kl"], LISTED["invalid_mass"]], sweep.runs)
     is_alike = not lost_to_vocabularies([run["scores"] for run in sweep.runs])
     panels = [
         _points(sweep, x_key, measure.key, x_label, labels[measure.key])
-        for measure in exact or [MEASURES["nll"]] * is_alike
+        for measure in exact or [LISTED["nll"]] * is_alike
     ]
+    drawn = [panel for panel in panels if panel.series]
     caption = (
         "One point for each arm. The lower the point, the nearer the model is to the data's "
         "distribution. The horizontal axis says how well it predicts straight after a wrong token."
     )
-    return Figure("fidelity_recovery", "Fidelity against recovery", caption, panels)
+    return Figure("fidelity_recovery", "Fidelity against recovery", caption, drawn)
 
 
 def _audit(sweep: SweepResults) -> Figure:
-    panel = _curves(sweep, "", "position", "contradictory share", _listed("audit", "by_position"))
+    panel = ("", "contradictory share", _listed("audit", "by_position"))
     caption = "The share of kept targets that contradict the prefix that was presented."
-    return Figure("audit", "Audit by position", caption, [panel])
+    return Figure("audit", "Audit by position", caption, _curves(sweep, "position", panel))
 
 
 def plan(sweep: SweepResults) -> list[Figure]:
     """Every figure. One that does not apply to this sweep has no panels."""
-    figures = [
-        _epsilon(sweep),
-        _learning(sweep),
-        _loss(sweep),
-        _regret(sweep),
-        _recovery(
-            sweep,
-            "recovery_kl",
-            "KL from the oracle, nats",
-            "Lower is better. Own slips are in each model's own samples, so their prefixes differ.",
-        ),
-        _recovery(sweep, "recovery", "mass on valid tokens", "Higher is better."),
-        _recovery(sweep, "corruption_loss", "extra nats", "Lower is better."),
+    on_slips = " Own slips are in each model's own samples, so their prefixes differ."
+    return [
+        *(make(sweep) for make in (_epsilon, _learning, _loss, _regret)),
+        _recovery(sweep, "recovery_kl", "KL from the oracle, nats", on_slips),
+        _recovery(sweep, "recovery", "mass on valid tokens"),
+        _recovery(sweep, "corruption_loss", "extra nats"),
         trade(sweep),
         _audit(sweep),
-    ]
-    return [
-        dataclasses.replace(figure, panels=[panel for panel in figure.panels if panel.series])
-        for figure in figures
     ]
 
 
@@ -255,8 +217,7 @@ def trade_by_case(cases: Cases) -> Figure:
     names, panels = arm_names(cases), []
     for case, sweep in cases.items():
         figure = trade(sweep)
-        panel = figure.panels[0]
-        series = {names.index(sweep.arms[i].name): each for i, each in panel.series.items()}
-        if series:
+        for panel in figure.panels[:1]:
+            series = {names.index(sweep.arms[i].name): each for i, each in panel.series.items()}
             panels.append(dataclasses.replace(panel, title=case, series=series))
     return dataclasses.replace(figure, panels=panels)

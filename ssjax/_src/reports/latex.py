@@ -1,9 +1,10 @@
 """The report's tables as booktabs floats, for pdfLaTeX."""
 
+import dataclasses
 import unicodedata
 from collections.abc import Sequence
 
-from ssjax._src.reports.tables import Row, Table
+from ssjax._src.reports.tables import ReportTable
 
 _ROWS_A_FLOAT = 36
 _SYMBOLS = {
@@ -44,19 +45,18 @@ def _escape(text: str) -> str:
     return "".join(map(_character, text)).replace("--", "-{}-{}")
 
 
-def _line(cells: Sequence[str]) -> str:
-    return " & ".join(cells) + r" \\"
-
-
-def _cells(table: Table, row: Row) -> list[str]:
-    return [
-        _escape(cell.replace("-", "\N{MINUS SIGN}") if i in table.numeric else cell)
-        for i, cell in enumerate(row.cells)
-    ]
-
-
-def _float(table: Table, body: Sequence[str], notes: Sequence[str], *, names: bool) -> str:
-    columns = "".join("r" if i in table.numeric else "l" for i in range(len(table.columns)))
+def _float(table: ReportTable) -> str:
+    sides, (header, *lines) = table.layout(details=True)
+    body = []
+    for line in lines:
+        if isinstance(line, str):
+            style = r"\itshape" if table.grouped else r"\quad\footnotesize"
+            body.append(rf"\multicolumn{{{len(sides)}}}{{l}}{{{style} {_escape(line)}}} \\")
+        else:
+            minus = ["\N{MINUS SIGN}" if side == "r" else "-" for side in sides]
+            cells = (_escape(x.replace("-", sign)) for x, sign in zip(line, minus, strict=True))
+            body.append(r"\quad " * table.grouped + " & ".join(cells) + r" \\")
+    notes = _escape(" ".join(table.notes))
     return "\n".join(
         [
             r"\begin{table}[tp]",
@@ -64,51 +64,26 @@ def _float(table: Table, body: Sequence[str], notes: Sequence[str], *, names: bo
             rf"\caption{{{_escape(table.title)}.}}\smallskip",
             r"\providecommand{\resizebox}[3]{#3}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{'l' * names}{columns}}}",
+            rf"\begin{{tabular}}{{{sides}}}",
             r"\toprule",
-            _line([*["arm"] * names, *map(_escape, table.columns)]),
+            " & ".join(map(_escape, header)) + r" \\",
             r"\midrule",
             *body,
             r"\bottomrule",
             r"\end{tabular}}",
-            rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {_escape(' '.join(notes))}}}",
+            rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {notes}}}",
             r"\end{table}",
         ]
     )
 
 
-def _across(table: Table, text: str, *, names: bool) -> str:
-    return _line([rf"\multicolumn{{{len(table.columns) + names}}}{{l}}{{{text}}}"])
-
-
-def _means(table: Table, remarks: Sequence[str]) -> str:
-    body = []
-    for row in table.rows:
-        body.append(_line([_escape(row.name), *_cells(table, row)]))
-        if row.detail:
-            body.append(_across(table, rf"\quad\footnotesize {_escape(row.detail)}", names=True))
-    return _float(table, body, [*table.notes, *(f"{line}." for line in remarks)], names=True)
-
-
-def _differences(table: Table, rows: Sequence[Row]) -> str:
-    body, last = [], None
-    for row in rows:
-        if row.name != last:
-            heading = _escape(f"{row.name} {row.detail}")
-            body.append(_across(table, rf"\itshape {heading}", names=False))
-        body.append(r"\quad " + _line(_cells(table, row)))
-        last = row.name
-    return _float(table, body, table.notes, names=False)
-
-
-def render(means: Table, differences: Table, remarks: Sequence[str]) -> str:
+def render(means: ReportTable, differences: ReportTable, remarks: Sequence[str]) -> str:
     """A file to `\\input`: the main table, then the differences, a page's worth to a float.
 
     `remarks` follow the main table's notes.
     """
-    floats = [
-        _differences(differences, differences.rows[start : start + _ROWS_A_FLOAT])
-        for start in range(0, len(differences.rows), _ROWS_A_FLOAT)
-    ]
+    parts = [dataclasses.replace(means, notes=[*means.notes, *(f"{x}." for x in remarks)])]
+    for start in range(0, len(rows := differences.rows), _ROWS_A_FLOAT):
+        parts.append(dataclasses.replace(differences, rows=rows[start : start + _ROWS_A_FLOAT]))
     header = r"% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to the line."
-    return "\n\n".join([header, _means(means, remarks), *floats]) + "\n"
+    return "\n\n".join([header, *map(_float, parts)]) + "\n"

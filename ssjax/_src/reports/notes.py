@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ssjax._src.measures.matching import USUAL
 from ssjax._src.reports.comparisons import Comparison, pairs_of, unshared
-from ssjax._src.reports.measures import SCORES, Measure, caveats, compared, lookup, signatures
+from ssjax._src.reports.quantities import SCORES, Quantity, caveats, compared, lookup, signatures
 from ssjax._src.reports.results import ArmResults, Cases, SweepResults
-from ssjax._src.reports.schema import conform
+from ssjax._src.reports.schema import printable
 from ssjax._src.runs.identity import BASELINE, PRETRAINED
 from ssjax._src.settings.fields import DEFAULTS, is_option
 
+GROUPED = "The turns of a conversation are not independent, so an interval takes them as one item."
 _MODELS = {BASELINE: "its baseline", PRETRAINED: "pretrained by the sweep"}
 # An arm's description gives the other fields of the standard method.
 _UNDESCRIBED = ("method.temperature.", "method.dagger.", "method.gumbel_noise")
@@ -21,7 +22,7 @@ _QUIET = ("eval.", "train.", "sweep.", "method.kind", "method.options.", "model.
 _ALWAYS = ("eval.beams", "eval.samples", "train.batch_size", "train.steps")
 
 
-def _estimate(sweep: SweepResults, measure: Measure) -> str:
+def _estimate(sweep: SweepResults, measure: Quantity) -> str:
     found = [lookup(run, "scores", "estimates", measure.path[-1]) for run in sweep.runs]
     methods = sorted({entry["method"] for entry in found if entry})
     if not methods:
@@ -32,7 +33,7 @@ def _estimate(sweep: SweepResults, measure: Measure) -> str:
     return f"{measure.label} was {how}{error}"
 
 
-def _caveats(arm: ArmResults, measures: Sequence[Measure]) -> list[str]:
+def _caveats(arm: ArmResults, measures: Sequence[Quantity]) -> list[str]:
     return list(dict.fromkeys(line for run in arm.runs.values() for line in caveats(run, measures)))
 
 
@@ -51,18 +52,18 @@ def _warnings(sweep: SweepResults, of: Callable[[ArmResults], list[str]]) -> lis
     return found
 
 
-def warnings(sweep: SweepResults, measures: Sequence[Measure]) -> list[str]:
+def warnings(sweep: SweepResults, measures: Sequence[Quantity]) -> list[str]:
     """Those given before training, and the caveats of these measures."""
     found = _warnings(sweep, lambda arm: [*_of_setting(arm), *_caveats(arm, measures)])
     return [f"{label}: {text}" for label, text in found]
 
 
-def _labels(measures: Sequence[Measure]) -> str:
+def labels(measures: Sequence[Quantity]) -> str:
     return "; ".join(measure.label for measure in measures)
 
 
 def on_measures(
-    sweep: SweepResults, measures: Sequence[Measure], *, across_cases: bool = False
+    sweep: SweepResults, measures: Sequence[Quantity], *, across_cases: bool = False
 ) -> list[str]:
     """Units, how exact measures were obtained, and what a short cell means."""
     notes = list(dict.fromkeys(measure.note for measure in measures if measure.note))
@@ -74,11 +75,9 @@ def on_measures(
         notes.append(f"Judge: {', '.join(judges)}.")
     warnings = _warnings(sweep, lambda arm: _caveats(arm, measures))
     notes += [f"{label}: {text}." for label, text in warnings]
-    firsts = (
-        [] if across_cases else [next(iter(arm.runs.values())) for arm in sweep.arms if arm.runs]
-    )
+    firsts = [next(iter(arm.runs.values())) for arm in sweep.arms if arm.runs and not across_cases]
     for cause, found in unshared(((firsts[0], run) for run in firsts), measures).items():
-        notes.append(f"Not comparable between all arms, since {cause}: {_labels(found)}.")
+        notes.append(f"Not comparable between all arms, since {cause}: {labels(found)}.")
     cells = [(arm, m, len(m.values(arm.runs.values()))) for arm in sweep.arms for m in measures]
     if any(arm.lost(measure) and (count or arm.diverged) for arm, measure, count in cells):
         notes.append(
@@ -93,7 +92,7 @@ def on_measures(
 
 
 def on_differences(
-    sweep: SweepResults, shown: Sequence[Comparison], measures: Sequence[Measure]
+    sweep: SweepResults, shown: Sequence[Comparison], measures: Sequence[Quantity]
 ) -> list[str]:
     """How to read the differences, and why some are absent."""
     notes = []
@@ -116,16 +115,14 @@ def on_differences(
             "was named after its results, or does not match exactly one arm with a paired result, "
             "so all are exploratory."
         )
-    arms = {arm.name: arm for arm in sweep.arms}
-    for arm in (arm for arm in sweep.arms if arm.baseline):
-        for cause, found in unshared(pairs_of(arm, arms[str(arm.baseline)]), measures).items():
-            notes.append(f"Left out for {arm.name}, since {cause}: {_labels(found)}.")
-    notes += [
-        f"No difference is given for {arm.name}: it shares no finished seed with {arm.baseline}."
-        for arm in sweep.arms
-        for baseline in sweep.arms
-        if baseline.name == arm.baseline and arm.runs and not arm.runs.keys() & baseline.runs.keys()
-    ]
+    if any("groups" in run for run in sweep.runs) and any(x.difference.items for x in shown):
+        notes.append(GROUPED)
+    for arm, baseline in sweep.pairs:
+        for cause, found in unshared(pairs_of(arm, baseline), measures).items():
+            notes.append(f"Left out for {arm.name}, since {cause}: {labels(found)}.")
+        if arm.runs and not pairs_of(arm, baseline):
+            cause = f"it shares no finished seed with {baseline.name}"
+            notes.append(f"No difference is given for {arm.name}: {cause}.")
     return notes
 
 
@@ -148,7 +145,7 @@ def _missing(what: str, reasons: Mapping[int, str]) -> Iterator[str]:
 
 
 def _fields(arm: ArmResults) -> dict[str, str]:
-    fields = conform(dict(arm.wanted.config), {str: object}, "")
+    fields = {printable(n): printable(x) for n, x in arm.wanted.config.items() if x is not None}
     if fields.get("sweep.pretrain_steps") == "0":
         del fields["sweep.pretrain_steps"]
     if arm.wanted.steps is not None:
@@ -196,7 +193,7 @@ def setting(sweep: SweepResults) -> list[str]:
     fields = [_fields(arm) for arm in sweep.arms]
     quiet = (name for own in fields for name in own if name.startswith(_QUIET))
     usual = DEFAULTS | {"eval.tokenize": USUAL}
-    defaults = {n: conform(usual.get(n, "unset"), object, "") for n in quiet if n not in _ALWAYS}
+    defaults = {n: printable(usual.get(n, "unset")) for n in quiet if n not in _ALWAYS}
     first: dict[str, str] = {}
     data = next(filter(None, map(_data, sweep.arms)), "")
     departures = []

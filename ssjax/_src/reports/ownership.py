@@ -5,16 +5,15 @@ is the user's, or has been edited, and is left as it is.
 """
 
 import hashlib
-import json
 import logging
 import pathlib
 from collections.abc import Mapping
 from typing import Literal
 
+import msgspec
 from etils import epath
 
 from ssjax._src import files
-from ssjax._src.reports.schema import conform
 from ssjax._src.runs import migrate
 
 LEDGER = "ssjax_files.json"
@@ -93,8 +92,8 @@ def _checksum(content: bytes) -> str:
 
 def _read_ledger(folder: epath.Path) -> _Ledger:
     try:
-        return conform(json.loads((folder / LEDGER).read_bytes()), {str: [str]}, "")
-    except (FileNotFoundError, ValueError):
+        return msgspec.json.decode((folder / LEDGER).read_bytes(), type=_Ledger)
+    except (FileNotFoundError, ValueError, msgspec.DecodeError):
         return {}
 
 

@@ -8,33 +8,21 @@ from etils import epath
 from ssjax._src import files
 from ssjax._src.errors import UserError
 from ssjax._src.reports import (
-    archive,
     document,
     drawing,
     figures,
-    headline,
     latex,
-    measures,
     notes,
     ownership,
     page,
+    quantities,
+    recovery,
     spreadsheets,
     tables,
     text,
 )
 from ssjax._src.reports.comparisons import compare
-from ssjax._src.reports.results import Cases, SweepResults, arm_names, read_cases, why_empty
-
-_GROUPS = {
-    "Agreement with the references": measures.OVERLAP,
-    "Decoded outputs": measures.OUTPUTS,
-    "Samples": measures.SAMPLES,
-    "Fidelity": measures.FIDELITY,
-    "Recovery and exposure": measures.EXPOSURE,
-    "Recovery KL after other damage": (*measures.AFTER_DAMAGE, *measures.SLIPS),
-    "Dose and cost": measures.DOSE,
-    "Audit": measures.AUDIT,
-}
+from ssjax._src.reports.results import Cases, SweepResults, arm_names, opened, read_cases, why_empty
 
 
 def _draw(
@@ -56,15 +44,17 @@ def _write(folder: epath.Path, sweep: SweepResults) -> tuple[str, dict[str, str]
     about = notes.setting(sweep)
     comparisons, unfinished = compare(sweep), notes.unfinished(sweep)
     first, selected = (sweep.primary or {}).get("measure"), [arm.select for arm in sweep.arms]
-    main = measures.main_measures(sweep.runs, first=first, named=selected)
+    main = quantities.main_measures(sweep.runs, first=first, named=selected)
     means = tables.means_table(sweep, main)
-    differences = tables.differences_table(sweep, comparisons, measures.main_differences(main))
+    # Beside the others, the exposure gap's difference would read as a rank.
+    ranked = [*main[:1], *(measure for measure in main[1:] if measure.key != "exposure_gap")]
+    differences = tables.differences_table(sweep, comparisons, ranked)
     others = [
         tables.means_table(sweep, present, title=title)
-        for title, group in _GROUPS.items()
-        if (present := measures.measured(group, sweep.runs))
+        for title, group in quantities.SECTIONS.items()
+        if (present := quantities.measured(group, sweep.runs))
     ]
-    others += [shares] if (shares := tables.oracle_share_table(sweep)).rows else []
+    others += [shares] if (shares := recovery.oracle_share_table(sweep)).rows else []
     texts = {
         "report.csv": spreadsheets.arms(sweep),
         "runs.csv": spreadsheets.runs(sweep),
@@ -73,13 +63,10 @@ def _write(folder: epath.Path, sweep: SweepResults) -> tuple[str, dict[str, str]
         "report.tex": latex.render(means, differences, [*about, *unfinished]),
         "report.html": page.render(
             sweep,
-            opening=[headline.question(sweep), *headline.findings(sweep, comparisons, main)],
-            shown=main,
+            comparisons=comparisons,
+            main=main,
             means=means,
             differences=differences,
-            all_differences=tables.differences_table(
-                sweep, comparisons, measures.compared(sweep.runs)
-            ),
             others=others,
             figures=drawn,
         ),
@@ -90,9 +77,9 @@ def _write(folder: epath.Path, sweep: SweepResults) -> tuple[str, dict[str, str]
 
 def _write_overview(folder: epath.Path, cases: Cases, missing: list[str]) -> dict[str, str]:
     runs = [run for sweep in cases.values() for run in sweep.runs]
-    found = [tables.by_case(cases, measure) for measure in measures.every(runs)]
+    found = [tables.by_case(cases, measure) for measure in quantities.every(runs)]
     shares = tables.stacked(
-        {case: tables.oracle_share_table(sweep) for case, sweep in cases.items()}
+        {case: recovery.oracle_share_table(sweep) for case, sweep in cases.items()}
     )
     unfinished = [f"{n}. {line}" for n, sweep in cases.items() for line in notes.unfinished(sweep)]
     content = text.markdown(
@@ -109,7 +96,7 @@ def _missing_case(name: str, sweep: SweepResults | None) -> str:
 
 def write_report(workdir: str, page_to_fill: str | None = None) -> str:
     """Writes the report of a sweep's folder or archive, and returns the tables for the terminal."""
-    with archive.opened(files.absolute(workdir)) as (source, folder):
+    with opened(files.absolute(workdir)) as (source, folder):
         return _report(source, folder, page_to_fill)
 
 

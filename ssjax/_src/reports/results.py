@@ -1,103 +1,32 @@
-"""Reads a sweep's folder, and refuses files that a report could draw a wrong number from."""
+"""Reads a sweep's folder or archive, and refuses files that could give a report a wrong number."""
 
 import contextlib
 import dataclasses
 import json
 import re
+import tempfile
 import textwrap
-from collections.abc import Callable, Mapping
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import msgspec
 from etils import epath
 
 from ssjax._src.errors import DIVERGED, UserError
-from ssjax._src.measures.pooled import POOLED
-from ssjax._src.reports.measures import CORRUPTIONS, DAMAGE, SCORES, Measure, Result
+from ssjax._src.reports import schema
+from ssjax._src.reports.quantities import Quantity, Result
 from ssjax._src.reports.schema import conform, printable
 from ssjax._src.runs import identity, migrate
 from ssjax._src.runs.identity import Identity
 
-_IDENTITY = {
-    **{field.name: str for field in dataclasses.fields(Identity)},
-    "config": {str: object},
-    "steps": float,
-}
-_ARM = {
-    **dict.fromkeys(("name!", "folder!", "method!", "description", "baseline", "oracle"), str),
-    "varied": {str: object},
-    "seeds!": [int],
-    "wanted": _IDENTITY,
-    "select": str,
-    "data": {"name!": str, "sizes!": {str: {"items!": int, "texts!": int}}},
-    "warnings": [str],
-}
-_SWEEP = {
-    "name!": str,
-    "split!": str,
-    "pretrain_steps": int,
-    "primary": {"method!": str, "measure!": str},
-    "arms!": [_ARM],
-    "pictures": str,
-}
-_CASES = {"cases!": [str]}
-_DEPENDS_ON = {
-    **dict.fromkeys(("tokens", "vocabulary", "judge", "references", "samples"), object),
-    **dict.fromkeys(("max_length", "below_references", "lowercase", "tokenize"), object),
-    "measures": {str: object},
-}
-_BY_DISTANCE = {kind: [float] for kind in CORRUPTIONS}
-_RUN: dict[str, Any] = {
-    "seed!": int,
-    **_IDENTITY,
-    "model": str,
-    "primary": {str: str},
-    "stopped_at": float,
-    "train_seconds": float,
-    "measures": {str: {"label": str, "better": str, "note": str, "decimals": int}},
-    "dose": {str: float},
-    "training": [dict.fromkeys(("step", "loss", "epsilon", "reference_share"), float)],
-    "validation": [dict.fromkeys(("step", *(measure.key for measure in SCORES)), float)],
-    "scores!": {
-        **{measure.key: float for measure in SCORES},
-        "step": float,
-        "lost_text": float,
-        "split": str,
-        "beams": int,
-        "decoding": str,
-        "sacrebleu_signature": str,
-        "chrf_signature": str,
-        "caveats": {str: str},
-        "depends_on": _DEPENDS_ON,
-        "loss_by_position": {str: [float]},
-        "regret_by_position": {str: [float]},
-        "recovery_by_distance": _BY_DISTANCE,
-        "corruption_loss_by_distance": _BY_DISTANCE,
-        "recovery_kl_by_distance": {kind: [float] for kind in DAMAGE},
-        "recovery_kl_counts": {kind: [float] for kind in DAMAGE},
-        "estimates": {str: {"method!": str, "standard_error": float}},
-    },
-    "items": {
-        **{key: [float] for key in ("cider", "rouge_l")},
-        **{
-            key: [float] if len(pooled.counts) > 1 else [[float]]
-            for pooled in POOLED.values()
-            for key in pooled.counts
-        },
-    },
-    "audit": {
-        "judge": str,
-        "auditor": str,
-        **dict.fromkeys(("contradictory", "base_rate", "epsilon"), float),
-        "by_position": [float],
-        "worst": [{"prefix": str, "reference": str, "target": str, "probability": float}],
-    },
-    "fed": [{"reference!": [str], "fed!": [str], "kept!": [float]}],
-    "samples": [{"id!": object, "output": str, "references": [str], "source": str, "valid": bool}],
-}
+_MOST_BYTES, _MOST_FILES = 2 * 10**9, 50_000  # In an archive.
+_UNREADABLE = ValueError, msgspec.ValidationError, OverflowError, RecursionError, IsADirectoryError
+_Json = dict[str, Any]
 
 
-@dataclasses.dataclass(frozen=True)
-class ArmResults:
+class ArmResults(msgspec.Struct, frozen=True):
     """One setting of a sweep.
 
     Attributes:
@@ -111,33 +40,30 @@ class ArmResults:
     """
 
     name: str
+    folder: str
     method: str
-    description: str
-    varied: dict[str, str]
-    baseline: str | None
-    oracle: str | None
     seeds: list[int]
-    runs: dict[int, Result]
-    failures: dict[int, str]
-    stale: dict[int, str] = dataclasses.field(default_factory=dict)
-    stale_audits: dict[int, str] = dataclasses.field(default_factory=dict)
-    wanted: Identity = dataclasses.field(default_factory=Identity)
-    data: dict[str, Any] = dataclasses.field(default_factory=dict)
-    warnings: list[str] = dataclasses.field(default_factory=list)
+    wanted: Identity
+    description: str = ""
+    varied: dict[str, str] = {}
+    baseline: str | None = None
+    oracle: str | None = None
+    data: dict[str, Any] = {}
+    warnings: list[str] = []
     select: str = ""
+    runs: dict[int, Result] = {}
+    failures: dict[int, str] = {}
+    stale: dict[int, str] = {}
+    stale_audits: dict[int, str] = {}
 
     @property
     def diverged(self) -> list[int]:
         return [seed for seed, cause in self.failures.items() if cause.startswith(DIVERGED)]
 
-    def lost(self, measure: Measure) -> list[int]:
+    def lost(self, measure: Quantity) -> list[int]:
         """The seeds that count against the arm: they diverged, or this score is not finite."""
         broken = [seed for seed, run in self.runs.items() if measure.is_broken(run)]
         return sorted([*self.diverged, *broken])
-
-    @property
-    def is_done(self) -> bool:
-        return len(self.runs) == len(self.seeds)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -154,6 +80,14 @@ class SweepResults:
     @property
     def runs(self) -> list[Result]:
         return [run for arm in self.arms for run in arm.runs.values()]
+
+    def arm(self, name: str) -> ArmResults:
+        return next(arm for arm in self.arms if arm.name == name)
+
+    @property
+    def pairs(self) -> list[tuple[ArmResults, ArmResults]]:
+        """Each arm that has another as its baseline, with that one."""
+        return [(x, self.arm(x.baseline)) for x in self.arms if x.baseline and x.baseline != x.name]
 
 
 # A sweep's cases by name. A sweep without cases is the case "".
@@ -172,40 +106,31 @@ def _damaged(path: epath.Path, cause: str) -> DamagedFile:
     return DamagedFile(f"{path} is damaged: {cause}; delete it and run the sweep again")
 
 
-def _identity(record: dict[str, Any]) -> Identity:
-    """With the config's values as they are, and not as text."""
-    return Identity.read(conform(record, _IDENTITY, "") | {"config": record.get("config")})
+def _identity(checked: _Json, raw: _Json) -> Identity:
+    """With the config as it was written, since it is compared with a run's own."""
+    return Identity.read(checked | {"config": raw.get("config")})
 
 
-def conform_run(content: dict[str, Any]) -> Result:
+def conform_run(content: _Json) -> Result:
     """A result's shape depends on the measures that it says it has."""
-    said = conform(
-        content, {"measures": _RUN["measures"], "scores": {"depends_on": _DEPENDS_ON}}, ""
-    )
-    named, users = said.get("measures", {}), identity.users_measures(said.get("scores", {}))
-    numbers, own = dict.fromkeys(named, float), tuple(f"{key}_" for key in users)
-    shape = _RUN | {
-        "scores!": {k: x for k, x in _RUN["scores!"].items() if not k.startswith(own)} | numbers,
-        "validation": [numbers | _RUN["validation"][0]],
-        "items": {key: [float] for key in named} | _RUN["items"],
-    }
-    run = conform(content, shape, "")
+    said = conform({key: content.get(key) for key in ("measures", "scores")}, schema.MEASURED)
+    users = tuple(identity.users_measures(said.get("scores", {})))
+    run = conform(content, schema.result(tuple(said.get("measures", ())), users))
     return run | {
-        "identity": _identity(content),
+        "identity": _identity(run, content),
         "trained_steps": run.get("stopped_at", run.get("steps")),
-        "users": list(users),
-        "not_finite": [key for key in content["scores"] if run["scores"].get(key) is None],
+        "users": users,
+        "not_finite": [key for key in content["scores"] if key not in run["scores"]],
     }
 
 
-def _conform_plan(content: dict[str, Any]) -> dict[str, Any]:
-    plan = conform(content, _SWEEP, "")
+def _conform_plan(content: _Json) -> _Json:
+    plan = conform(content, schema.PLAN)
     for arm, raw in zip(plan["arms"], content["arms"], strict=True):
-        arm["wanted"] = _identity(raw.get("wanted") or {})
+        arm["wanted"] = _identity(arm.get("wanted", {}), raw.get("wanted") or {})
+        arm["varied"] = {field: printable(x) for field, x in arm.get("varied", {}).items()}
+        arm["seeds"] = sorted(set(arm["seeds"]))
     return plan
-
-
-_Json = dict[str, Any]
 
 
 def _load(
@@ -228,7 +153,7 @@ def _load(
                 check(content)  # It says more exactly what is wrong, if it can.
                 raise ValueError(f"it cannot be upgraded ({error})") from error
             return check(content)
-    except (ValueError, OverflowError, RecursionError, IsADirectoryError) as error:
+    except _UNREADABLE as error:
         raise _damaged(path, printable(str(error))) from None
     raise UserError(
         f"{path} has format {version}, newer than format {migrate.FORMAT}; upgrade ssjax"
@@ -250,32 +175,10 @@ def read_result(workdir: epath.Path, folder: str, seed: int) -> Result | None:
     return run
 
 
-def _read_failure(path: epath.Path) -> str | None:
-    try:
-        cause = path.read_bytes().decode(errors="replace")
-    except FileNotFoundError:
-        return None
-    return textwrap.shorten(printable(cause), 400) or "no cause recorded"
-
-
 def _read_arm(workdir: epath.Path, plan: dict[str, Any], baseline: ArmResults | None) -> ArmResults:
-    arm = ArmResults(
-        name=plan["name"],
-        method=plan["method"],
-        description=plan.get("description", ""),
-        varied=plan.get("varied", {}),
-        baseline=plan.get("baseline"),
-        oracle=plan.get("oracle"),
-        seeds=sorted(set(plan["seeds"])),
-        runs={},
-        failures={},
-        wanted=plan["wanted"],
-        data=plan.get("data", {}),
-        warnings=plan.get("warnings", []),
-        select=plan.get("select", ""),
-    )
+    arm = ArmResults(**plan)
     for seed in arm.seeds:
-        run = read_result(workdir, plan["folder"], seed)
+        run = read_result(workdir, arm.folder, seed)
         paired = baseline.runs.get(seed) if baseline else None
         if run and (found := identity.in_sweep(run, arm.wanted, paired)):
             arm.stale[seed] = printable("; ".join(each.words for each in found))
@@ -285,8 +188,10 @@ def _read_arm(workdir: epath.Path, plan: dict[str, Any], baseline: ArmResults | 
                 del run["audit"]
             arm.runs[seed] = run
             continue
-        if cause := _read_failure(workdir / "results" / plan["folder"] / f"seed{seed}.failed.txt"):
-            arm.failures[seed] = cause
+        with contextlib.suppress(FileNotFoundError):
+            path = workdir / "results" / arm.folder / f"seed{seed}.failed.txt"
+            cause = printable(path.read_bytes().decode(errors="replace"))
+            arm.failures[seed] = textwrap.shorten(cause, 400) or "no cause recorded"
     return arm
 
 
@@ -309,7 +214,7 @@ def read_plan(path: epath.Path) -> dict[str, Any]:
 
 def read_case_names(path: epath.Path) -> list[str]:
     """The content of a `cases.json`."""
-    names = _load(path, lambda content: conform(content, _CASES, ""), dict)["cases"]
+    names = _load(path, lambda content: conform(content, schema.CASES), dict)["cases"]
     for name in names:
         _check_folder_name(path, name)
     return names
@@ -323,7 +228,7 @@ def _check_folder_name(path: epath.Path, name: str) -> None:
 def _read_pictures(path: epath.Path) -> dict[str, str]:
     if not path.exists():
         return {}
-    pictures = _load(path, lambda content: conform(content, {str: str}, ""), None)
+    pictures = _load(path, lambda content: conform(content, dict[str, str]), None)
     for name, picture in pictures.items():
         if not re.fullmatch(r"[A-Za-z0-9+/= ]+", picture):
             raise _damaged(path, f"the picture {name!r} is not base64")
@@ -340,7 +245,8 @@ def holds_runs(workdir: epath.Path) -> bool:
     return any(workdir.glob("results/*/seed*.failed.txt"))
 
 
-def _read_sweep(workdir: epath.Path) -> SweepResults:
+def read_sweep(workdir: epath.Path) -> SweepResults:
+    """Reads `sweep.json`, the results of the runs that it plans, and the pictures."""
     if not workdir.is_dir():
         raise UserError(f"{workdir}: no such folder")
     if not (workdir / "sweep.json").exists():
@@ -368,24 +274,46 @@ def why_empty(sweep: SweepResults) -> str:
     return ""
 
 
-def read_sweep(workdir: epath.Path) -> SweepResults:
-    """Reads `sweep.json`, the results of the runs that it plans, and the pictures."""
-    sweep = _read_sweep(workdir)
-    if not sweep.runs:
-        raise UserError(f"{workdir} has no finished run; {why_empty(sweep) or 'run the sweep'}")
-    return sweep
-
-
 def read_cases(workdir: epath.Path) -> dict[str, SweepResults | None]:
     """Each case's sweep, or None until it has begun. A sweep without cases is the case ""."""
-    path = workdir / "cases.json"
-    if not workdir.is_dir() or not path.exists():
-        return {"": read_sweep(workdir)}
-    cases = {}
-    for name in read_case_names(path):
-        begun = (workdir / name / "sweep.json").exists() or holds_runs(workdir / name)
-        cases[name] = _read_sweep(workdir / name) if begun else None
+    path, cases = workdir / "cases.json", dict[str, SweepResults | None]()
+    for name in read_case_names(path) if workdir.is_dir() and path.exists() else [""]:
+        begun = not name or (workdir / name / "sweep.json").exists() or holds_runs(workdir / name)
+        cases[name] = read_sweep(workdir / name) if begun else None
     if not any(sweep and sweep.runs for sweep in cases.values()):
         causes = [why for sweep in cases.values() if sweep and (why := why_empty(sweep))]
         raise UserError(f"{workdir} has no finished run; {[*causes, 'run the sweep'][0]}")
     return cases
+
+
+@contextlib.contextmanager
+def opened(path: epath.Path) -> Iterator[tuple[epath.Path, epath.Path]]:
+    """The folder to read a sweep from, and the one for its report: NAME-report for NAME.zip."""
+    if path.suffix.lower() != ".zip" or path.is_dir() or not path.exists():
+        yield path, path
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        _unpack(path, scratch)
+        # An archive that was made of a folder holds that folder.
+        root = epath.Path(scratch)
+        plans = [*root.glob("*/cases.json"), *root.glob("*/sweep.json")]
+        is_inside = len(plans) == 1 and not any(root.glob("*.json"))
+        source = plans[0].parent if is_inside else root
+        try:
+            yield source, path.parent / f"{path.stem}-report"
+        except UserError as error:
+            raise UserError(str(error).replace(scratch, str(path))) from None
+
+
+def _unpack(path: epath.Path, folder: str) -> None:
+    try:
+        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
+            members = [x for x in archive.infolist() if x.filename.endswith((".json", ".txt"))]
+            if len(members) > _MOST_FILES or sum(x.file_size for x in members) > _MOST_BYTES:
+                raise UserError(
+                    f"{path} holds over {_MOST_FILES:,} files or {_MOST_BYTES // 10**9} GB of "
+                    "results; unpack it, and give its folder"
+                )
+            archive.extractall(folder, members)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise UserError(f"{path} cannot be read as a zip file ({error})") from None

@@ -2,19 +2,18 @@
 
 import csv
 import io
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ssjax._src.reports import notes
 from ssjax._src.reports.comparisons import Comparison
-from ssjax._src.reports.measures import Measure, Result, every, lookup
+from ssjax._src.reports.quantities import Quantity, Result, every, lookup
 from ssjax._src.reports.results import ArmResults, SweepResults
 from ssjax._src.reports.statistics import mean_and_sd
 
-_DIFFERENCE_COLUMNS = (
-    *("arm", "baseline", "measure", "difference", "low", "high", "detectable"),
-    *("seeds", "items", "covers", "result", "role", "judgement"),
-)
+_OF_DIFFERENCES = "arm baseline measure difference low high detectable seeds items covers result "
+_OF_DIFFERENCES += "role judgement"
 
 
 def _inert(cell: Any) -> Any:
@@ -23,19 +22,17 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if is_formula else cell
 
 
-def _csv(columns: Sequence[str], rows: Sequence[dict[str, Any]]) -> str:
+def _csv(lines: Sequence[Iterable[Any]]) -> str:
     text = io.StringIO()
-    lines = [columns, *([row.get(column) for column in columns] for row in rows)]
     csv.writer(text, lineterminator="\n").writerows(map(_inert, line) for line in lines)
     return text.getvalue()
 
 
 def _every_column(sweep: SweepResults, rows: Sequence[tuple[ArmResults, dict[str, Any]]]) -> str:
     """The arm's setting comes last, since its cells are long."""
-    settings = [notes.setting_columns(sweep, arm) for arm, _ in rows]
-    parts = [*(row for _, row in rows), *settings]
-    whole = [row | own for (_, row), own in zip(rows, settings, strict=True)]
-    return _csv(list(dict.fromkeys(column for part in parts for column in part)), whole)
+    settings = {arm.name: notes.setting_columns(sweep, arm) for arm in sweep.arms}
+    columns = dict.fromkeys(itertools.chain(*(row for _, row in rows), *settings.values()))
+    return _csv([columns, *((columns | row | settings[arm.name]).values() for arm, row in rows)])
 
 
 def _identity(sweep: SweepResults, arm: ArmResults) -> dict[str, Any]:
@@ -48,7 +45,7 @@ def _identity(sweep: SweepResults, arm: ArmResults) -> dict[str, Any]:
     return row
 
 
-def _estimate(run: Result, measure: Measure) -> dict[str, Any]:
+def _estimate(run: Result, measure: Quantity) -> dict[str, Any]:
     return lookup(run, "scores", "estimates", measure.path[-1]) or {}
 
 
@@ -99,6 +96,4 @@ def differences(comparisons: Sequence[Comparison]) -> str:
         )
         for c in comparisons
     ]
-    return _csv(
-        _DIFFERENCE_COLUMNS, [dict(zip(_DIFFERENCE_COLUMNS, row, strict=True)) for row in rows]
-    )
+    return _csv([_OF_DIFFERENCES.split(), *rows])

@@ -9,22 +9,22 @@ The spread of the S per-seed differences estimates the bracket, with S - 1 degre
 a two-way analysis of variance estimates the rest. Each part gets its own t quantile, as in
 Banerjee's interval for unequal variances: half-width² = t²(S - 1)·v_seeds + t²(N - 1)·v_items.
 So the interval is never narrower than the paired t-test's over seeds.
+
+Turns of one conversation are not independent, so a conversation enters as one item.
 """
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
-from scipy import special
+from scipy import optimize, special
 
-from ssjax._src.measures.pooled import Totals
+from ssjax._src.measures.table import Formula
 
 LEVEL = 0.95
 POWER = 0.8
-
-Statistic = Callable[[Totals], Float[np.ndarray, "*sets"]]
 
 
 def mean_and_sd(values: Sequence[float]) -> tuple[float | None, float | None]:
@@ -36,11 +36,17 @@ def mean_and_sd(values: Sequence[float]) -> tuple[float | None, float | None]:
 
 
 def pseudo_values(
-    counts: Float[np.ndarray, "items counts"], statistic: Statistic
-) -> Float[np.ndarray, " items"]:
-    """Each item's part in a corpus score, by the jackknife. For a mean, it is the item's value."""
+    counts: Float[np.ndarray, "items counts"], formula: Formula, groups: Sequence[int] | None = None
+) -> np.ndarray:
+    """Each item's part in a corpus score, by the jackknife. For a mean, it is the item's value.
+
+    With a group for each item, whole groups are left out in turn, and the parts are theirs.
+    """
+    if groups is not None:
+        _, numbers = np.unique(groups, return_inverse=True)
+        counts = np.stack([np.bincount(numbers, column) for column in counts.T], 1)
     total, items = counts.sum(axis=0), len(counts)
-    return items * statistic(total) - (items - 1) * statistic(total - counts)
+    return items * formula(total) - (items - 1) * formula(total - counts)
 
 
 def _item_variance(by_item: Float[np.ndarray, "seeds items"]) -> float:
@@ -58,7 +64,7 @@ def _quantile(count: int) -> float:
 
 
 @dataclasses.dataclass(frozen=True)
-class Difference:
+class PairedDifference:
     """A mean difference, and the two parts of its variance. `items` is 0 where none were used."""
 
     mean: float
@@ -100,20 +106,19 @@ class Difference:
         # The margin is itself random: average over the chi-squared law of the seeds' variance.
         scales = special.chdtri(self.seeds - 1, (np.arange(200) + 0.5) / 200) / (self.seeds - 1)
         margins = self._margin_at(self.seed_variance * scales) / self._error
-        low, high = 0.0, float(margins.max()) + 1
-        for _ in range(30):
-            middle = (low + high) / 2
-            power = np.mean(special.ndtr(middle - margins) + special.ndtr(-middle - margins))
-            low, high = (middle, high) if power < POWER else (low, middle)
-        return high * self._error
+
+        def lacking(shift: float) -> float:
+            return POWER - np.mean(special.ndtr(shift - margins) + special.ndtr(-shift - margins))
+
+        return optimize.brentq(lacking, 0, margins.max() + 1) * self._error
 
 
 def paired_difference(
     by_seed: Float[np.ndarray, " seeds"], by_item: Float[np.ndarray, "seeds items"] | None = None
-) -> Difference:
+) -> PairedDifference:
     """Sums up per-seed differences and, if given, the same differences item by item."""
     seeds = len(by_seed)
-    return Difference(
+    return PairedDifference(
         mean=float(by_seed.mean()),
         seeds=seeds,
         items=0 if by_item is None else by_item.shape[1],

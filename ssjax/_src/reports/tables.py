@@ -1,40 +1,22 @@
 """What the report's tables say, as plain text that each format then escapes."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from ssjax._src.reports import notes
 from ssjax._src.reports.comparisons import Comparison
-from ssjax._src.reports.measures import CORRUPTIONS, MEASURES, Measure, Result
+from ssjax._src.reports.quantities import LISTED, Quantity
 from ssjax._src.reports.results import ArmResults, Cases, SweepResults
-from ssjax._src.reports.statistics import Difference, mean_and_sd, paired_difference
+from ssjax._src.reports.statistics import PairedDifference, mean_and_sd
 
 UNDEFINED = "n/a"
 _MOST_DECIMALS = 8
-_DIFFERENCE_COLUMNS = (
-    "measure",
-    "difference",
-    "95% interval",
-    "detectable",
-    "seeds",
-    "covers",
-    "result",
-)
-_SHARE_COLUMNS = ("seeds", "extra KL", *(f"share, {kind}" for kind in CORRUPTIONS))
-_SHARE_NOTES = (
-    "Extra KL: over the baseline's, in nats a sequence, with the half-width of its 95% interval.",
-    "Share: the arm's gain in recovery over the baseline, straight after that damage, divided by "
-    "the gain of oracle targets under the same pick and ε. It is n/a unless the oracle's gain is "
-    "above 0.01 and its interval above zero.",
-)
 
 
-@dataclasses.dataclass(frozen=True)
-class Row:
+class ArmRow(NamedTuple):
     """An arm's cells. `detail` goes with its name: its method in words, or its baseline."""
 
     name: str
@@ -43,32 +25,49 @@ class Row:
 
 
 @dataclasses.dataclass(frozen=True)
-class Table:
-    """`columns` names the cells; those at the indices in `numeric` hold numbers."""
+class ReportTable:
+    """`columns` names the cells; those at the indices in `numeric` hold numbers.
+
+    A `grouped` table has several rows for an arm, under a heading. `corner` heads the rows' names.
+    """
 
     title: str
     columns: list[str]
     numeric: range
-    rows: list[Row]
+    rows: list[ArmRow]
     notes: list[str]
+    grouped: bool = False
+    corner: str = "arm"
+
+    def layout(self, details: bool = False) -> tuple[str, list[list[str] | str]]:
+        """For every format: each column's alignment, l or r, and the lines, from the header on.
+
+        A line is its cells, or one text that spans them: a heading, or with `details`, a row's.
+        """
+        lines: list[list[str] | str] = [[self.corner, *self.columns][self.grouped :]]
+        for (name, detail), rows in itertools.groupby(self.rows, lambda x: (x.name, x.detail)):
+            if self.grouped:
+                lines += [f"{name} {detail}", *(row.cells for row in rows)]
+            else:
+                lines += [[name, *row.cells] for row in rows]
+                lines += [detail] if details and detail else []
+        sides = "".join("lr"[i in self.numeric] for i in range(len(self.columns)))
+        return f"l{sides}"[self.grouped :], lines
 
 
 def _span(key: str, arm: ArmResults) -> str:
-    values = MEASURES[key].values(arm.runs.values())
+    values = LISTED[key].values(arm.runs.values())
     ends = sorted({min(values), max(values)}) if values else []
     return " to ".join(f"{end:.0f}" for end in ends)
 
 
-def decoding_of(run: Result) -> str:
-    """How a run's outputs were made, in words, if it says."""
-    beams = run["scores"].get("beams")
-    searched = "greedy decoding" if beams == 1 else f"{beams} beams" if beams else ""
-    return run["scores"].get("decoding") or searched
-
-
 def _decoding(arms: Sequence[ArmResults]) -> str:
-    """How these arms were decoded, if they all were alike."""
-    ways = {decoding_of(run) for arm in arms for run in arm.runs.values()}
+    """How these arms' outputs were made, in words, if all say the same."""
+    ways = set()
+    for scores in (run["scores"] for arm in arms for run in arm.runs.values()):
+        beams = scores.get("beams")
+        searched = "greedy decoding" if beams == 1 else f"{beams} beams" if beams else ""
+        ways.add(scores.get("decoding") or searched)
     return ways.pop() if len(ways) == 1 else ""
 
 
@@ -89,14 +88,14 @@ def _fixed(value: float, decimals: int, sign: str = "") -> str:
     return f"{value:{sign}z.{decimals}f}"
 
 
-def _decimals(size: float, measure: Measure) -> int:
+def _decimals(size: float, measure: Quantity) -> int:
     """The measure's usual decimals, or as many as show two digits of a small `size`."""
     if size <= 0 or not measure.decimals:
         return measure.decimals
     return max(measure.decimals, min(6, 1 - math.floor(math.log10(size))))
 
 
-def column(sweep: SweepResults, measure: Measure) -> list[str]:
+def column(sweep: SweepResults, measure: Quantity) -> list[str]:
     """Each arm's mean ± sd, after the number of its seeds that count against it."""
     decimals = _decimals(max(map(abs, measure.values(sweep.runs)), default=0), measure)
     cells = []
@@ -113,18 +112,20 @@ def column(sweep: SweepResults, measure: Measure) -> list[str]:
 
 
 def _seeds(arm: ArmResults) -> str:
-    return str(len(arm.runs)) if arm.is_done else f"{len(arm.runs)} of {len(arm.seeds)}"
+    return str(len(arm.runs)) + f" of {len(arm.seeds)}" * (len(arm.runs) < len(arm.seeds))
 
 
-def means_table(sweep: SweepResults, measures: Sequence[Measure], *, title: str = "") -> Table:
+def means_table(
+    sweep: SweepResults, measures: Sequence[Quantity], *, title: str = ""
+) -> ReportTable:
     """One row an arm, in the sweep's own order, with the mean ± sd of each measure."""
     columns = [column(sweep, measure) for measure in measures]
     rows = [
-        Row(arm.name, describe(sweep, arm), [_seeds(arm), *(cells[i] for cells in columns)])
+        ArmRow(arm.name, describe(sweep, arm), [_seeds(arm), *(cells[i] for cells in columns)])
         for i, arm in enumerate(sweep.arms)
     ]
     setting = ", ".join(filter(None, [f"{sweep.split} split", _decoding(sweep.arms)]))
-    return Table(
+    return ReportTable(
         title=title or f"{sweep.name}, {setting}: mean ± standard deviation over seeds",
         columns=["seeds", *(measure.label for measure in measures)],
         numeric=range(1 + len(measures)),
@@ -133,7 +134,7 @@ def means_table(sweep: SweepResults, measures: Sequence[Measure], *, title: str 
     )
 
 
-def difference_cells(difference: Difference, measure: Measure) -> tuple[list[str], int]:
+def difference_cells(difference: PairedDifference, measure: Quantity) -> tuple[list[str], int]:
     """A difference and its interval, and the decimals that they needed."""
     interval = difference.interval
     decimals = _decimals(difference.margin or abs(difference.mean), measure)
@@ -146,7 +147,7 @@ def difference_cells(difference: Difference, measure: Measure) -> tuple[list[str
     return [_fixed(difference.mean, decimals, "+"), ends or UNDEFINED], decimals
 
 
-def _difference_row(comparison: Comparison) -> Row:
+def _difference_row(comparison: Comparison) -> ArmRow:
     difference = comparison.difference
     numbers, decimals = difference_cells(difference, comparison.measure)
     result = ", ".join(filter(None, [comparison.verdict, comparison.judgement]))
@@ -158,106 +159,37 @@ def _difference_row(comparison: Comparison) -> Row:
         comparison.covers or UNDEFINED,
         result + (comparison.role and f" ({comparison.role})"),
     ]
-    return Row(comparison.arm.name, f"minus {comparison.arm.baseline}", cells)
+    return ArmRow(comparison.arm.name, f"minus {comparison.arm.baseline}", cells)
 
 
 def differences_table(
-    sweep: SweepResults, comparisons: Sequence[Comparison], measures: Sequence[Measure]
-) -> Table:
+    sweep: SweepResults, comparisons: Sequence[Comparison], measures: Sequence[Quantity]
+) -> ReportTable:
     """One row for each arm and measure: the paired difference from the arm's baseline."""
-    shown = [
-        comparison
-        for arm in sweep.arms
-        for measure in measures
-        for comparison in comparisons
-        if comparison.arm is arm and comparison.measure.key == measure.key
-    ]
-    return Table(
-        title="Differences from the baseline, paired by seed",
-        columns=[*_DIFFERENCE_COLUMNS],
-        numeric=range(1, 5),
-        rows=[_difference_row(comparison) for comparison in shown],
-        notes=notes.on_differences(sweep, shown, measures),
-    )
-
-
-def _gains(measure: Measure, baseline: ArmResults, *arms: ArmResults) -> np.ndarray:
-    """Each arm less the baseline, as `[arms, seeds]`, on the seeds that all of them have."""
-    by_seed = [
-        measure.values(arm.runs.get(seed, {}) for arm in (baseline, *arms))
-        for seed in baseline.runs
-    ]
-    whole = np.reshape([row for row in by_seed if len(row) > len(arms)], (-1, 1 + len(arms)))
-    return (whole[:, 1:] - whole[:, :1]).T
-
-
-def _share(kind: str, arm: ArmResults, baseline: ArmResults, oracle: ArmResults) -> float | None:
-    own, oracles = _gains(MEASURES[f"recovery_{kind}_1"], baseline, arm, oracle)
-    if not len(own) or oracles.mean() <= max(paired_difference(oracles).margin or 0, 0.01):
-        return None
-    return own.mean() / oracles.mean()
-
-
-class PassMark(NamedTuple):
-    """What a study asks of an arm: the most extra KL, and the least share of the oracle's gain."""
-
-    kl: float
-    share: float
-
-    def verdict(self, extra_kl: float, share: float | None) -> str:
-        missed = ["KL"] * (extra_kl > self.kl)
-        missed += ["recovery"] * (share is not None and bool(share < self.share))
-        if missed:
-            return f"misses {' and '.join(missed)}"
-        return "no gain to match" if share is None else "met"
-
-
-def oracle_share_table(sweep: SweepResults, mark: PassMark | None = None) -> Table:
-    """How much of the oracle's recovery an arm has without an oracle, and at what cost in KL.
-
-    It has a row for each arm whose sweep also has its coin with oracle targets.
-    """
-    arms, rows = {arm.name: arm for arm in sweep.arms}, []
-    for arm in sweep.arms:
-        if arm.baseline is None or arm.oracle is None:
-            continue
-        baseline, oracle = arms[arm.baseline], arms[arm.oracle]
-        extra = _gains(MEASURES["kl"], baseline, arm, oracle)[0]
-        if not len(extra):
-            continue
-        kl = paired_difference(extra)
-        shares = [_share(kind, arm, baseline, oracle) for kind in CORRUPTIONS]
-        cells = [
-            str(len(extra)) + f"; {len(arm.diverged)} diverged" * bool(arm.diverged),
-            f"{kl.mean:+z.3f}" + (f" ± {kl.margin:.3f}" if kl.margin else ""),
-            *(UNDEFINED if share is None else f"{share:z.2f}" for share in shares),
-            *([mark.verdict(kl.mean, shares[0])] if mark else []),
-        ]
-        rows.append(Row(arm.name, f"against {oracle.name}", cells))
-    columns, said = [*_SHARE_COLUMNS], [*_SHARE_NOTES]
-    if mark:
-        columns.append("aim")
-        said.append(
-            f"Aim: a mean extra KL of at most {mark.kl:g}, with a share of at least {mark.share:g} "
-            "after a substitution."
-        )
-    return Table("Recovery without an oracle", columns, range(len(_SHARE_COLUMNS)), rows, said)
+    found = {(each.arm.name, each.measure): each for each in comparisons}
+    shown = [each for arm in sweep.arms for m in measures if (each := found.get((arm.name, m)))]
+    title = "Differences from the baseline, paired by seed"
+    columns = ["measure", "difference", "95% interval", "detectable", "seeds", "covers", "result"]
+    rows, said = list(map(_difference_row, shown)), notes.on_differences(sweep, shown, measures)
+    return ReportTable(title, columns, range(1, 5), rows, said, grouped=True)
 
 
 def shortfall(arm: ArmResults) -> str:
     """What follows a cell, in a table with no column of seeds, if some of the arm's are missing."""
     diverged = f"; {len(arm.diverged)} diverged" * bool(arm.diverged)
-    return f" ({_seeds(arm)} seeds{diverged})" * (not arm.is_done)
+    return f" ({_seeds(arm)} seeds{diverged})" * (len(arm.runs) < len(arm.seeds))
 
 
-def of_columns(title: str, columns: Mapping[str, Mapping[str, str]], said: list[str]) -> Table:
+def of_columns(
+    title: str, columns: Mapping[str, Mapping[str, str]], said: list[str]
+) -> ReportTable:
     """Each column has cells by the arm's name. One without an arm is blank there."""
     names = dict.fromkeys(name for cells in columns.values() for name in cells)
-    rows = [Row(name, "", [cells.get(name, "") for cells in columns.values()]) for name in names]
-    return Table(title, list(columns), range(len(columns)), rows, said)
+    rows = [ArmRow(name, "", [cells.get(name, "") for cells in columns.values()]) for name in names]
+    return ReportTable(title, list(columns), range(len(columns)), rows, said)
 
 
-def by_case(cases: Cases, measure: Measure) -> Table:
+def by_case(cases: Cases, measure: Quantity) -> ReportTable:
     """One measure, with a row an arm and a column a case."""
     columns = {}
     for case, sweep in cases.items():
@@ -268,16 +200,16 @@ def by_case(cases: Cases, measure: Measure) -> Table:
     return of_columns(f"{measure.label}: mean ± standard deviation over seeds", columns, said)
 
 
-def stacked(by_name: Mapping[str, Table]) -> Table:
+def stacked(by_name: Mapping[str, ReportTable]) -> ReportTable:
     """The cases' tables as one, with each arm's rows together."""
     first = next(iter(by_name.values()))
     rows = [
-        Row(row.name, row.detail, [case, *row.cells])
+        ArmRow(row.name, row.detail, [case, *row.cells])
         for case, table in by_name.items()
         for row in table.rows
     ]
     order = list(dict.fromkeys(row.name for row in rows))
-    return Table(
+    return ReportTable(
         title=first.title,
         columns=["case", *first.columns],
         numeric=range(first.numeric.start + 1, first.numeric.stop + 1),

@@ -1,14 +1,14 @@
 """The report as plain text: for a terminal, and as Markdown."""
 
-import itertools
+import dataclasses
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
 
 from ssjax._src.reports import notes
-from ssjax._src.reports.measures import MEASURES, Measure
+from ssjax._src.reports.quantities import LISTED, Quantity
 from ssjax._src.reports.results import SweepResults
-from ssjax._src.reports.tables import Table, means_table
+from ssjax._src.reports.tables import ReportTable, means_table
 
 WIDTH = 120
 _FEWEST_MEASURES = 4
@@ -16,56 +16,42 @@ _FEWEST_MEASURES = 4
 _MARKUP = re.compile(r"[\\`*\[\]<>|&$~#]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def aligned(table: Table) -> list[str]:
-    """The header and the rows' cells, without the rows' names."""
-    rows = [table.columns, *(row.cells for row in table.rows)]
+def aligned(table: ReportTable) -> list[str]:
+    """The title, the header and the rows, in columns of spaces."""
+    sides, lines = table.layout()
+    rows = [line for line in lines if isinstance(line, list)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            cell.rjust(width) if i in table.numeric else cell.ljust(width)
-            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    ]
+    pads = [str.rjust if side == "r" else str.ljust for side in sides]
 
+    def joined(cells: list[str]) -> str:
+        padded = (pad(x, width) for pad, x, width in zip(pads, cells, widths, strict=True))
+        return "  " * table.grouped + "  ".join(padded).rstrip()
 
-def _means(table: Table) -> list[str]:
-    names = ["arm", *(row.name for row in table.rows)]
-    width = max(map(len, names))
-    return [f"{name:<{width}}  {line}" for name, line in zip(names, aligned(table), strict=True)]
-
-
-def _differences(table: Table) -> list[str]:
-    if not table.rows:
-        return []
-    header, *body = aligned(table)
-    lines = [table.title, f"  {header}"]
-    pairs = zip(table.rows, body, strict=True)
-    for heading, group in itertools.groupby(pairs, lambda pair: f"{pair[0].name} {pair[0].detail}"):
-        lines += [heading, *(f"  {line}" for _, line in group)]
-    return lines
+    return [table.title, *(line if isinstance(line, str) else joined(line) for line in lines)]
 
 
 def wrapped(texts: Iterable[str]) -> list[str]:
     return [textwrap.fill(text, WIDTH, subsequent_indent="  ") for text in texts]
 
 
-def for_terminal(sweep: SweepResults, measures: Sequence[Measure], differences: Table) -> str:
+def for_terminal(
+    sweep: SweepResults, measures: Sequence[Quantity], differences: ReportTable
+) -> str:
     """The main table, differences, setting and unfinished runs.
 
     Long names cost columns, but never the first, nor one that the user asked for.
     """
     means = means_table(sweep, measures)
     footnotes = [" ".join(part) for part in (means.notes, differences.notes) if part]
-    spare = [measure for measure in measures[1:] if measure == MEASURES.get(measure.key)]
-    while spare and len(measures) > _FEWEST_MEASURES and max(map(len, _means(means))) > WIDTH:
+    spare = [measure for measure in measures[1:] if measure == LISTED.get(measure.key)]
+    while spare and len(measures) > _FEWEST_MEASURES and max(map(len, aligned(means)[1:])) > WIDTH:
         dropped = spare.pop()
         measures = [measure for measure in measures if measure != dropped]
         means = means_table(sweep, measures)
     blocks = [
-        [means.title, *_means(means)],
+        aligned(means),
         wrapped(f"{row.name}: {row.detail}" for row in means.rows if row.detail),
-        _differences(differences),
+        aligned(differences) if differences.rows else [],
         wrapped(footnotes),
         wrapped(notes.setting(sweep)),
         wrapped(notes.unfinished(sweep)),
@@ -77,20 +63,16 @@ def _escape(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", text)
 
 
-def _line(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(map(_escape, cells))} |"
+def _grid(table: ReportTable, *, details: bool) -> str:
+    rows = table.rows
+    if details:  # Markdown has no cell that spans others.
+        rows = [x._replace(name=f"{x.name} ({x.detail})") if x.detail else x for x in rows]
+    sides, (header, *body) = dataclasses.replace(table, rows=rows, grouped=False).layout()
+    lines = [header, ["---:" if side == "r" else "---" for side in sides], *body]
+    return "\n".join(f"| {' | '.join(map(_escape, line))} |" for line in lines) if rows else ""
 
 
-def _grid(table: Table, *, details: bool) -> str:
-    alignments = ["---:" if i in table.numeric else "---" for i in range(len(table.columns))]
-    lines = [_line(["arm", *table.columns]), _line(["---", *alignments])]
-    for row in table.rows:
-        name = f"{row.name} ({row.detail})" if details and row.detail else row.name
-        lines.append(_line([name, *row.cells]))
-    return "\n".join(lines) if table.rows else ""
-
-
-def excerpt(table: Table, *, with_notes: bool) -> str:
+def excerpt(table: ReportTable, *, with_notes: bool) -> str:
     """A Markdown table for a page that says itself what the table and its arms are."""
     text = textwrap.fill(_escape(" ".join(table.notes)), 100) if with_notes else ""
     return "\n\n".join(filter(None, [_grid(table, details=False), text]))
@@ -101,8 +83,8 @@ def bullets(lines: Iterable[str]) -> str:
 
 
 def markdown(
-    detailed: Sequence[Table],
-    others: Sequence[Table],
+    detailed: Sequence[ReportTable],
+    others: Sequence[ReportTable],
     setting: Sequence[str],
     unfinished: Sequence[str],
 ) -> str:

@@ -14,17 +14,17 @@ import numpy as np
 
 from ssjax._src import files
 from ssjax._src.errors import UserError
-from ssjax._src.measures.given import score_given
+from ssjax._src.measures.scoring import Scored, score_texts
 from ssjax._src.prepare.results import Reading, read_systems
-from ssjax._src.reports import measures, tables, text
-from ssjax._src.reports.comparisons import item_values, unshared
-from ssjax._src.reports.measures import Measure, Result
+from ssjax._src.reports import notes, quantities, tables, text
+from ssjax._src.reports.comparisons import difference, unshared
+from ssjax._src.reports.quantities import Quantity, Result
 from ssjax._src.reports.results import conform_run
 from ssjax._src.reports.schema import printable
-from ssjax._src.reports.statistics import paired_difference
 from ssjax.config import Eval
 
 if TYPE_CHECKING:
+    from ssjax._src.evaluation.evaluator import Evaluation
     from ssjax._src.runs.folder import RunFolder
 
 _COVERS = (
@@ -39,17 +39,14 @@ _NO_INTERVAL = "No interval: the measure has no value for each item, or all item
 def outputs(paths: Sequence[str], reading: Reading, settings: Eval) -> str:
     """The table for two files of outputs. An item that a file lacks counts as an empty output."""
     known, found = read_systems(paths, reading)
-    sides, texts = [], list(known.values())
-    for side in found:
-        candidates = list(side.values())
-        scored = score_given(candidates, texts, settings, translation=reading.layout.pairs)
-        sides.append(_result(scored.scores, scored.items, scored.labels))
+    texts, pairs = list(known.values()), reading.layout.pairs
+    sides = [_result(score_texts([*x.values()], texts, settings, translation=pairs)) for x in found]
     remarks = [
         f"{name} has no output for {side.missing:,} of the references' items."
         for name, side in zip("AB", found, strict=True)
         if side.missing
     ]
-    return _table(sides, paths, f"{len(known):,} items", measures.compared(sides), remarks)
+    return _table(sides, paths, f"{len(known):,} items", remarks)
 
 
 def runs(
@@ -84,62 +81,51 @@ def runs(
     sides, names = [], []
     for evaluator, step, way in zip(evaluators, steps, ways, strict=True):
         done = evaluate(evaluator, step, way, progress=True)
-        sides.append(_result(done.scores, done.items, done.labels))
+        sides.append(_result(done, evaluator.runner.split.groups))
         names.append(f"{evaluator.folder.path}, step {step}, {way.label}")
-    shown, remarks = measures.compared(sides), []
-    for cause, gone in unshared([(sides[0], sides[1])], shown).items():
-        shown = [measure for measure in shown if measure not in gone]
-        remarks.append(f"Left out, since {cause}: {_labels(gone)}.")
-    scope = f"{len(evaluators[0].runner.split.ids):,} items of the {split} split"
-    return _table(sides, names, scope, shown, remarks)
+    counts = dict.fromkeys(f"{len(each.runner.split.ids):,}" for each in evaluators)
+    return _table(sides, names, f"{' and '.join(counts)} items of the {split} split")
 
 
-def _result(scores: Mapping[str, Any], items: Mapping[str, Any], labels: Any) -> Result:
-    content = {"seed": 0, "scores": scores, "items": items, "measures": labels}
-    return conform_run(json.loads(files.to_json(content)))
+def _result(scored: Scored | Evaluation, groups: np.ndarray | None = None) -> Result:
+    content = {"scores": scored.scores, "items": scored.items, "measures": scored.labels}
+    return conform_run(json.loads(files.to_json({**content, "seed": 0, "groups": groups})))
 
 
-def _labels(listed: Sequence[Measure]) -> str:
-    return "; ".join(measure.label for measure in listed)
-
-
-def _row(measure: Measure, sides: Sequence[Result]) -> tables.Row:
-    a, b = measure.values(sides)
-    first, second = (item_values(s, measure, name) for s, name in zip(sides, "AB", strict=True))
-    by_item = None if first is None or second is None else (second - first)[None]
-    difference = paired_difference(np.array([b - a]), by_item)
-    numbers, decimals = tables.difference_cells(difference, measure)
-    if difference.interval is None:
+def _row(measure: Quantity, first: Result, second: Result) -> tables.ArmRow:
+    a, b = measure.values([first, second])
+    paired = difference(measure, {"B": second}, {"A": first})
+    numbers, decimals = tables.difference_cells(paired, measure)
+    if paired.interval is None:
         result = "equal" if a == b else "no interval"
-    elif difference.interval[0] <= 0 <= difference.interval[1]:
+    elif paired.interval[0] <= 0 <= paired.interval[1]:
         result = "no clear difference"
     else:
         result = "B is higher" if b > a else "B is lower"
-    cells = [measure.label, f"{a:z.{decimals}f}", f"{b:z.{decimals}f}", *numbers, result]
-    return tables.Row(measure.label, "", cells)
+    cells = [f"{a:z.{decimals}f}", f"{b:z.{decimals}f}", *numbers, result]
+    return tables.ArmRow(measure.label, "", cells)
 
 
 def _table(
-    sides: Sequence[Result],
-    names: Sequence[str],
-    scope: str,
-    wanted: Sequence[Measure],
-    remarks: Sequence[str],
+    sides: Sequence[Result], names: Sequence[str], scope: str, remarks: Sequence[str] = ()
 ) -> str:
-    shown = [measure for measure in wanted if len(measure.values(sides)) == 2]
-    rows = [_row(measure, sides) for measure in shown]
-    notes = [_COVERS, *[_NO_INTERVAL] * any(row.cells[-1] == "no interval" for row in rows)]
-    notes.append(" ".join(measure.note for measure in shown if measure.note))
-    notes += measures.signatures(sides, shown)
+    wanted = quantities.measured(quantities.compared(sides), sides)
+    absent = unshared([(sides[0], sides[1])], wanted)
+    absent["only one side has a finite value"] = [m for m in wanted if not m.values(sides)[1:]]
+    shown = [measure for measure in wanted if all(measure not in x for x in absent.values())]
+    rows = [_row(measure, *sides) for measure in shown]
+    said = [_COVERS, *[_NO_INTERVAL] * any(row.cells[-1] == "no interval" for row in rows)]
+    said += [notes.GROUPED] * ("groups" in sides[0])
+    said += [" ".join(x.note for x in shown if x.note), *quantities.signatures(sides, shown)]
     for name, side in zip("AB", sides, strict=True):
-        notes += [f"Warning for {name}: {line}." for line in measures.caveats(side, shown)]
-    if lone := [measure for measure in wanted if len(measure.values(sides)) == 1]:
-        notes.append(f"Left out, since only one side has a finite value: {_labels(lone)}.")
-    columns = ["measure", "A", "B", "B minus A", "95% interval", "result"]
-    table = tables.Table(f"B minus A, paired over {scope}", columns, range(1, 5), rows, notes)
+        said += [f"Warning for {name}: {line}." for line in quantities.caveats(side, wanted)]
+    said += [f"Left out, since {why}: {notes.labels(x)}." for why, x in absent.items() if x]
+    columns = ["A", "B", "B minus A", "95% interval", "result"]
+    title = f"B minus A, paired over {scope}"
+    table = tables.ReportTable(title, columns, range(4), rows, [], corner="measure")
     blocks = [
         [f"{side}: {printable(name)}" for side, name in zip("AB", names, strict=True)],
-        [table.title, *text.aligned(table)],
-        text.wrapped(filter(None, [*notes, *remarks])),
+        text.aligned(table) if rows else [f"No measure can be paired over these {scope}."],
+        text.wrapped(filter(None, [*said, *remarks])),
     ]
     return "\n\n".join("\n".join(block) for block in blocks)
