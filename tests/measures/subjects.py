@@ -3,8 +3,7 @@
 from ssjax._src.inference.decoding import Decoding
 from ssjax._src.inference.runner import Oracle
 from ssjax._src.measures.catalogue import BUILT_IN
-from ssjax._src.measures.given import score_given
-from ssjax._src.measures.scoring import score
+from ssjax._src.measures.scoring import score, score_texts
 from ssjax._src.measures.subject import Subject
 from ssjax.config import Eval
 
@@ -24,7 +23,7 @@ def subject_of(corpus, runner, model, **fields):
 
 
 def translation_scores(candidates, references, **fields):
-    return score_given(candidates, references, Eval(**fields), translation=True).scores
+    return score_texts(candidates, references, Eval(**fields), translation=True).scores
 
 
 def scores_of(subject, *keys):

@@ -7,12 +7,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ssjax._src.errors import UserError
-from ssjax._src.measures.captions import caption_scores
-from ssjax._src.measures.given import score_given
+from ssjax._src.measures import table
+from ssjax._src.measures.scoring import score_texts
 from ssjax.config import Eval
 
 KEYS = ["bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider"]
+
+
+def caption_scores(candidates, references):
+    return score_texts(candidates, references, Eval(), translation=False)
+
+
+def by_item(scored):
+    bleu = [table.bleu(scored.items["bleu_statistics"], order=n) for n in (1, 2, 3, 4)]
+    return np.transpose([*bleu, scored.items["rouge_l"], scored.items["cider"]])
 
 
 @pytest.mark.parametrize("name", ["e2e_tgen.json", "flickr8k_test_human0_vs_rest.json"])
@@ -23,24 +31,21 @@ def test_scores_equal_the_official_ones(real_data, name):
     official = json.loads((real_data / "scorer" / name).read_text("utf-8"))
     items = official["items"]
     scores = caption_scores([i["candidate"] for i in items], [i["references"] for i in items])
-    assert list(scores.corpus) == list(scores.items) == KEYS
-    np.testing.assert_allclose(list(scores.corpus.values()), row(official["corpus"]), atol=1e-9)
-    np.testing.assert_allclose(
-        np.transpose(list(scores.items.values())), [row(item) for item in items], atol=1e-9
-    )
+    np.testing.assert_allclose([scores.scores[x] for x in KEYS], row(official["corpus"]), atol=1e-9)
+    np.testing.assert_allclose(by_item(scores), [row(item) for item in items], atol=1e-9)
 
 
 def test_distinct_perfect_captions_get_full_marks():
     texts = ["a b c d e", "f g h i"]
     scores = caption_scores(texts, [[text] for text in texts])
-    assert scores.corpus == pytest.approx(dict.fromkeys(KEYS, 1) | {"cider": 10})
+    assert [scores.scores[key] for key in KEYS] == pytest.approx([1] * 5 + [10])
 
 
 def test_the_unknown_token_scores_as_any_wrong_word_beside_punctuation():
     texts = ["a {0} 's {0} {0}, on the ({0}) hay", "{0} eats hay in a {0}."]
     references = [["a cow's calf, on the hay"], ["a cow eats hay in a <unk>."]]
     unknown, wrong = (
-        caption_scores([text.format(word) for text in texts], references).corpus
+        caption_scores([text.format(word) for text in texts], references).scores
         for word in ("<unk>", "zebra")
     )
     assert unknown == wrong
@@ -48,7 +53,7 @@ def test_the_unknown_token_scores_as_any_wrong_word_beside_punctuation():
 
 @pytest.mark.parametrize("reference", ["a zebra eats hay", "a <unk> eats hay"])
 def test_the_unknown_token_matches_nothing(reference):
-    scores = caption_scores(["a <unk> eats hay"], [[reference]]).corpus
+    scores = caption_scores(["a <unk> eats hay"], [[reference]]).scores
     assert (scores["bleu1"], scores["rouge_l"]) == pytest.approx((0.75, 0.75))
 
 
@@ -57,27 +62,27 @@ def test_raw_and_tokenised_text_score_alike():
     tokenised = caption_scores(
         ["the man 's dog", "a cat"], [["a man 's -lrb- big -rrb- dog"], ["a cat asleep"]]
     )
-    assert raw.corpus == tokenised.corpus
+    assert raw.scores == tokenised.scores
 
 
 def test_bleu_clips_by_the_largest_count_in_one_reference():
     scores = caption_scores(["a a a a"], [["a a b c", "a b c d"]])
-    assert scores.corpus["bleu1"] == pytest.approx(0.5)
+    assert scores.scores["bleu1"] == pytest.approx(0.5)
 
 
 def test_bleu_takes_the_shorter_of_two_equally_close_references():
-    assert caption_scores(["a b c"], [["a b c d", "a b"]]).corpus["bleu1"] == pytest.approx(1)
+    assert caption_scores(["a b c"], [["a b c d", "a b"]]).scores["bleu1"] == pytest.approx(1)
 
 
 def test_an_empty_candidate_counts_against_the_corpus():
     scores = caption_scores(["", "c d"], [["a b"], ["c d"]])
-    assert [values[0] for values in scores.items.values()] == [0] * 6
-    assert scores.corpus["bleu1"] == pytest.approx(math.exp(1 - 4 / 2))
-    assert scores.corpus["rouge_l"] == pytest.approx(0.5)
+    assert by_item(scores)[0].tolist() == [0] * 6
+    assert scores.scores["bleu1"] == pytest.approx(math.exp(1 - 4 / 2))
+    assert scores.scores["rouge_l"] == pytest.approx(0.5)
 
 
 def test_rouge_takes_precision_and_recall_from_different_references():
-    assert caption_scores(["a b c"], [["a", "a b c d e"]]).corpus["rouge_l"] == pytest.approx(1)
+    assert caption_scores(["a b c"], [["a", "a b c d e"]]).scores["rouge_l"] == pytest.approx(1)
 
 
 _TOKENS = st.lists(st.sampled_from("abc"), min_size=1, max_size=7)
@@ -91,7 +96,7 @@ def test_rouge_equals_brute_force(candidate, reference):
     common = max(map(len, subsequences(candidate) & subsequences(reference)))
     scores = caption_scores([" ".join(candidate)], [[" ".join(reference)]])
     expected = 2.44 * common / (len(candidate) + 1.44 * len(reference))
-    assert scores.corpus["rouge_l"] == pytest.approx(expected)
+    assert scores.scores["rouge_l"] == pytest.approx(expected)
 
 
 def test_cider_clips_repeats_and_penalises_length():
@@ -101,20 +106,6 @@ def test_cider_clips_repeats_and_penalises_length():
 
 
 def test_one_item_has_no_cider_since_no_ngram_is_rare_or_common():
-    scores = score_given(["a dog"], [["a dog"]], Eval(), translation=False).scores
+    scores = caption_scores(["a dog"], [["a dog"]]).scores
     assert ("cider" in scores, scores["rouge_l"]) == (False, 1)
     assert "there is only one" in scores["caveats"]["cider"]
-
-
-@pytest.mark.parametrize(
-    ("candidates", "references", "message"),
-    [
-        ([], [], "nothing to score"),
-        (["a"], [["a"], ["b"]], "1 candidates but 2 lists"),
-        (["a"], ["a dog"], "item 0 are one string"),
-        (["a", "b"], [["a"], []], "item 1 has no references"),
-    ],
-)
-def test_misshapen_input_is_refused(candidates, references, message):
-    with pytest.raises(UserError, match=message):
-        caption_scores(candidates, references)

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from ssjax._src.errors import UserError
-from ssjax._src.measures import catalogue
+from ssjax._src.measures import catalogue, table
 from ssjax._src.measures.seam import Measure
 from ssjax._src.measures.validation import logged_standings
 from ssjax._src.runs.logs import read_metrics
@@ -64,6 +64,12 @@ EDITED = Measure("surprise", "surprise", "lower", edit)
     pathlib.Path("own.py").write_text(edits_itself)
     fields = {"eval__measures": "own.py:EDITED", "train__select": "surprise"}
     assert train("run", train__eval_every=5, **fields).json["best_step"] == 10
+
+
+def test_the_table_describes_every_built_in_measure_in_words_that_it_knows():
+    assert catalogue.BUILT_IN.keys() == table.DESCRIPTIONS.keys()
+    for key, each in table.DESCRIPTIONS.items():
+        assert all(key in getattr(table, word.upper()) for word in each.rests_on.split())
 
 
 def test_a_built_in_measure_needs_only_its_place_in_the_list(monkeypatch):
@@ -124,7 +130,13 @@ def test_a_user_s_measure_can_take_no_key_of_a_log_or_a_result_that_is_not_a_mea
     assert train("run", train__eval_every=5).status == 0
     scores = ssjax("evaluate", "--workdir=run", "--top_k=1").json
     logged = {key for line in read_metrics(pathlib.Path("run")) for key in line}
-    for key in {*scores, *logged, "nll_sum", "bleu_statistics"} - catalogue.BUILT_IN.keys():
+    for key in {
+        *scores,
+        *logged,
+        "nll_sum",
+        "bleu_statistics",
+        "left_out",
+    } - catalogue.BUILT_IN.keys():
         pathlib.Path("taken.py").write_text(f"{OWN}\nM = Measure({key!r}, 'mine', None, len)")
         with pytest.raises(UserError, match=f"has the key {key},"):
             catalogue.further_measures("taken.py:M")

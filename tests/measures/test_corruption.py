@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from ssjax._src.core.decoder import Specials
-from ssjax._src.measures.corruption import KINDS, corrupt
+from ssjax._src.measures.corruption import corrupt
+from ssjax._src.measures.table import CORRUPTIONS
 
 WRONG = 99
 CLEAN = np.array([[3, 4, 5, 6, 7, 2, 0], [3, 4, 2, 0, 0, 0, 0], [3, 2, 0, 0, 0, 0, 0]] * 20)
@@ -36,4 +37,4 @@ def test_damage_is_of_its_kind_and_the_clean_sequence_goes_on_after_it(kind, wro
 
 
 def test_no_word_is_put_in_where_none_would_be_wrong():
-    assert [kind for kind in KINDS if len(damage(kind, False).rows)] == ["delete"]
+    assert [kind for kind in CORRUPTIONS if len(damage(kind, False).rows)] == ["delete"]

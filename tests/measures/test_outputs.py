@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from ssjax._src.core.decoder import Specials
+from ssjax._src.data.rows import Rows
 from ssjax._src.inference.runner import Trained
+from ssjax._src.measures import ensembles
 from tests.measures.subjects import scores_of, subject_of
 from tests.measures.test_special_ids import WORDS, Table, setting
 
@@ -40,3 +42,12 @@ def test_the_share_of_cut_draws_is_the_chance_of_no_end_within_the_limit():
     runner = dataclasses.replace(runner, split=split)
     subject = subject_of(corpus, runner, coin, temperature=1.0, max_length=3)
     assert scores_of(subject, "cut_outputs")["cut_outputs"] == pytest.approx(1 / 8, abs=0.02)
+
+
+@pytest.mark.parametrize(("longest", "width"), [(200, 200), (100_000, 256)])
+def test_a_sample_of_references_is_not_padded_to_one_that_is_far_longer(longest, width):
+    _, runner, _ = setting(Specials(), tuple(WORDS))
+    rows = Rows.of([[WORD] * longest, *[[WORD, END]] * 999], 0)
+    split = dataclasses.replace(runner.split, ids=range(1000), encoded=rows)
+    found = ensembles.references(dataclasses.replace(runner, split=split), 1000)
+    assert found.tokens.shape == (1000, width)

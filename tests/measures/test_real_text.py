@@ -11,7 +11,7 @@ from ssjax._src.data.corpus import Split
 from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.data.words import Words
 from ssjax._src.inference.decoding import Decoding
-from ssjax._src.measures import catalogue, ensembles, likelihood
+from ssjax._src.measures import catalogue, likelihood
 from ssjax._src.measures.seam import Conditions
 from ssjax._src.measures.subject import Subject
 from ssjax.config import Eval
@@ -37,8 +37,6 @@ def subject_of(references, known, rule="reversible", samples=(), tokeniser=None,
         settings=Eval(**fields),
     )
     vars(subject).update(samples=samples, outputs=samples[: len(ids)])
-    weights = np.ones(len(samples)) / len(samples)
-    subject._kept[ensembles.sample_of_model] = ensembles.Ensemble(None, None, weights, False)
     subject._kept[likelihood.reference_losses] = np.full(len(tokens.ids), math.log(2))
     return subject
 

@@ -1,4 +1,5 @@
 import collections
+import dataclasses
 
 import numpy as np
 import pytest
@@ -60,10 +61,10 @@ def test_the_bleu_reward_is_sacrebleu_s_with_one_added():
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
-def own(tmp_path, compute, better='"higher"'):
+def own(tmp_path, compute, better='"higher"', corpus=CORPUS):
     path = tmp_path / "mine.py"
     path.write_text(f'from ssjax import lab\nM = lab.Measure("m", "m", {better}, {compute})\n')
-    return open_reward("reward", f"{path}:M", CORPUS, "13a")(TOKENS, ITEMS)
+    return open_reward("reward", f"{path}:M", corpus, "13a")(TOKENS, ITEMS)
 
 
 def test_a_measure_sees_each_sample_with_its_item_and_is_negated_if_lower_is_better(tmp_path):
@@ -73,6 +74,13 @@ def test_a_measure_sees_each_sample_with_its_item_and_is_negated_if_lower_is_bet
     texts = [" ".join(word for word in words if word != "END") for words in DRAWN]
     expected = [10 * i + len(CAPTIONS[i]) / (len(t) + 1) for t, i in zip(texts, ITEMS, strict=True)]
     np.testing.assert_allclose(own(tmp_path, compute, '"lower"'), np.negative(expected))
+
+
+def test_a_measure_sees_the_columns_of_each_sample_s_item(tmp_path):
+    split = dataclasses.replace(CORPUS.split("train"), columns=[{"n": n * n} for n in range(12)])
+    corpus = dataclasses.replace(CORPUS, loaders={"train": lambda: split})
+    found = own(tmp_path, "lambda s: [row['n'] for row in s.columns]", corpus=corpus)
+    np.testing.assert_array_equal(found, ITEMS**2)
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,13 @@
 import pytest
 import sacrebleu
 
-from ssjax._src.measures.given import score_given
+from ssjax._src.measures.scoring import score_texts
 from ssjax.config import Eval
 
 
 def scores(candidate, reference=None, *, translation=False, **fields):
     texts = [candidate, "x"], [[reference or candidate], ["x"]]
-    return score_given(*texts, Eval(**fields), translation=translation).scores
+    return score_texts(*texts, Eval(**fields), translation=translation).scores
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,6 @@ def test_shared_work_is_done_once():
     assert len(calls) == 1
 
 
-def test_scores_of_captions_load_without_jax():
-    code = "import sys, ssjax._src.measures.captions; sys.exit('jax' in sys.modules)"
+def test_scores_of_text_load_without_jax():
+    code = "import sys, ssjax._src.measures.scoring; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -9,7 +9,7 @@ import pytest
 from ssjax._src.measures.validation import merit
 from ssjax._src.reports import drawing
 from ssjax._src.reports.comparisons import item_values
-from ssjax._src.reports.measures import MEASURES
+from ssjax._src.reports.quantities import LISTED
 from ssjax._src.reports.results import conform_run
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.logs import read_metrics
@@ -55,7 +55,7 @@ def test_a_run_has_the_scores_that_score_gives_its_saved_lines(swept, result, tm
 
 def test_a_sweep_s_result_has_each_item_s_part_in_every_score(result):
     for key in (*KEYS, "perplexity", "bits_per_byte"):
-        assert len(item_values(conform_run(result), MEASURES[key], "")) == 2, key
+        assert len(item_values(conform_run(result), LISTED[key], "")) == 2, key
 
 
 def test_the_lowest_error_rate_chooses_the_checkpoint_and_joins_the_main_table(swept):

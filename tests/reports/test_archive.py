@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from ssjax._src.reports import archive
+from ssjax._src.reports import results
 from ssjax._src.reports.report import write_report
 from tests.reports.invented_sweeps import write_full_sweep
 
@@ -35,7 +35,7 @@ def test_a_bad_archive_is_refused_by_its_own_name(tmp_path, monkeypatch):
         packed.writestr("sweep.json", "{ ")
     with pytest.raises(ValueError, match=r"bad\.zip/sweep\.json is damaged"):
         write_report(str(path))
-    monkeypatch.setattr(archive, "_MOST_BYTES", 1)
+    monkeypatch.setattr(results, "_MOST_BYTES", 1)
     with pytest.raises(ValueError, match="unpack it"):
         write_report(str(path))
     path.write_bytes(path.read_bytes()[:-30])

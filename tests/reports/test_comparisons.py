@@ -57,6 +57,18 @@ def test_where_seeds_agree_the_interval_is_the_paired_t_tests_over_items(tmp_pat
     assert found.covers == "seeds and items"
 
 
+def test_turns_of_one_conversation_count_as_one_item(tmp_path):
+    ours, theirs = np.random.default_rng(0).normal(size=(2, 5, 3))
+    groups = {"groups": np.repeat([7, 2, 9, 4, 0], 3).tolist()}
+    runs = {
+        name: [run | groups for run in runs_of_items("cider", side.ravel().tolist())]
+        for name, side in (("base", theirs), ("other", ours))
+    }
+    (found,) = compared(tmp_path, runs)
+    expected = stats.ttest_rel(ours.mean(1), theirs.mean(1)).confidence_interval()
+    assert (found.interval, found.difference.items) == (pytest.approx(expected), 5)
+
+
 def test_one_seed_gets_no_verdict_however_clear_its_items_are(tmp_path):
     base, other = runs_of_items("cider", [1, 2, 3]), runs_of_items("cider", [9, 10.1, 11])
     (found,) = compared(tmp_path, {"base": base, "other": other[:1]})

@@ -4,7 +4,7 @@ import re
 import pytest
 from etils import epath
 
-from ssjax._src.reports import archive, document, results
+from ssjax._src.reports import document, results
 from tests.commands import ssjax
 from tests.reports.invented_sweeps import plain_runs, write_sweep
 
@@ -98,6 +98,6 @@ def test_a_study_s_page_has_the_numbers_of_its_committed_results(
     committed = (ROOT / "docs" / f"{study}.md").read_text()
     page = epath.Path(tmp_path / f"{study}.md")
     page.write_text(re.sub(r"(<!-- ssjax:.*?-->).*?(?=<!-- /)", r"\1\n", committed, flags=re.S))
-    with archive.opened(epath.Path(ROOT / "studies" / f"{sweep}.zip")) as (source, _):
+    with results.opened(epath.Path(ROOT / "studies" / f"{sweep}.zip")) as (source, _):
         document.fill(page, results.read_cases(source))
     assert page.read_text() == committed

@@ -62,6 +62,20 @@ def test_arms_are_paired_only_on_measures_that_they_share(tmp_path, other, paire
     assert "Not comparable between all arms" in (tmp_path / "report.md").read_text("utf-8")
 
 
+def test_arms_that_were_scored_on_other_items_are_paired_on_nothing(tmp_path):
+    def runs(values, **scores):
+        scores |= {"cider": sum(values) / len(values), "recovery_kl_by_distance": {"mixed": [1]}}
+        audit = {"audit": {"contradictory": 0.1}}
+        return [plain_run(seed, items={"cider": values}, **scores) | audit for seed in range(3)]
+
+    fewer = runs([1, 5], left_out=1200, depends_on={"items": "ab12"})
+    terminal = report(tmp_path, {"a": runs([1, 2, 3]), "b": fewer})
+    assert rows(tmp_path / "differences.csv") == []
+    assert "Left out for b, since they were scored on different items: CIDEr." in terminal
+    assert terminal.count("Warning for b: the scores leave out 1,200 of the split's rows") == 1
+    assert [bool(row["warnings"]) for row in rows(tmp_path / "report.csv")] == [False, True]
+
+
 @pytest.mark.parametrize(
     ("baseline", "arm", "role"),
     [

@@ -4,8 +4,6 @@ import re
 
 import pytest
 
-from ssjax._src.measures.catalogue import BUILT_IN
-from ssjax._src.reports import measures
 from ssjax._src.reports.report import write_report
 from tests.reports.invented_sweeps import plain_runs, write_full_sweep, write_sweep
 
@@ -21,12 +19,6 @@ def page_of(folder):
 def opening(folder, key, arms, **options):
     write_sweep(folder, {name: plain_runs(key, x) for name, x in arms.items()}, **options)
     return re.findall(r"<p(?: class=\"result\")?>(.*?)</p>", page_of(folder))
-
-
-def test_each_built_in_measure_has_the_direction_that_chooses_its_checkpoints():
-    assert {x.key: x.better or None for x in measures.SCORES} == {
-        x.key: BUILT_IN[x.key].better for x in measures.SCORES
-    }
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ import re
 import pytest
 from etils import epath
 
+from ssjax._src.reports.recovery import oracle_share_table
 from ssjax._src.reports.results import read_sweep
-from ssjax._src.reports.tables import PassMark, oracle_share_table
 from tests.commands import ssjax
 from tests.reports.invented_sweeps import plain_run, write_sweep
 
@@ -26,7 +26,7 @@ def runs(kl, substitute, insert=0.5):
 def test_the_share_is_of_the_oracle_s_gain_over_the_baseline(tmp_path, kl, recovery, oracle, cells):
     arms = {"forced": runs(0.1, 0.2), "gated": runs(kl, recovery), "oracle": runs(0, oracle, 0.4)}
     write_sweep(tmp_path, arms, oracle="oracle")
-    row = oracle_share_table(read_sweep(epath.Path(tmp_path)), PassMark(0.05, 0.9)).rows[0]
+    row = oracle_share_table(read_sweep(epath.Path(tmp_path)), {"kl": 0.05, "share": 0.9}).rows[0]
     assert (row.name, [row.cells[i] for i in (1, 2, -1)]) == ("gated", cells)
     assert row.cells[3] == "n/a"  # The oracle loses after an insertion.
 

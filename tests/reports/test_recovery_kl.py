@@ -6,7 +6,7 @@ import pytest
 from etils import epath
 
 from ssjax._src.reports import figures
-from ssjax._src.reports.measures import DAMAGE
+from ssjax._src.reports.quantities import DAMAGE
 from ssjax._src.reports.report import write_report
 from ssjax._src.reports.results import read_sweep
 from tests.reports.invented_sweeps import plain_run, write_sweep

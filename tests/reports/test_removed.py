@@ -66,9 +66,12 @@ def test_damage_sums_three_tokens_and_takes_the_mean_of_three_kinds(tmp_path, no
         ]
 
     arms = {"forced": damaged(6, 6, 6), "a": damaged(0, 3, 6), "infinite": damaged(0, 0, None)}
+    arms["other"] = damaged(0, 3, 6)
+    for run in arms["other"]:
+        run["scores"]["depends_on"] = {"items": "ab12"}
     # The differences are -2, -1 and 0, and Student's t for two degrees of freedom is 4.303.
     assert rows(tmp_path, "damage", arms) == {
         "forced": "7.00 | 3.00 | 2.00 | 4.00 | n/a | n/a | n/a",
         "a": "4.00 | 3.00 | 2.00 | 3.00 | -1.000 | -3.484 to +1.484 | 25%",
-        "infinite": " | ".join(["n/a"] * 7),
+        **dict.fromkeys(("infinite", "other"), " | ".join(["n/a"] * 7)),
     }

@@ -4,14 +4,14 @@ import pytest
 from etils import epath
 
 from ssjax._src.errors import UserError
-from ssjax._src.reports.results import read_sweep
+from ssjax._src.reports.results import read_cases
 from tests.reports.invented_sweeps import plain_run, plain_runs, write_sweep
 
 RUN = "results/arm0/seed0.json"
 
 
 def read(folder):
-    return read_sweep(epath.Path(folder))
+    return read_cases(epath.Path(folder))[""]
 
 
 def test_a_missing_folder_is_named(tmp_path):
@@ -36,16 +36,20 @@ def test_a_sweep_whose_runs_all_failed_gives_the_cause(tmp_path):
     [
         ("sweep.json", '{"format": 1, "na', r"sweep\.json is damaged"),
         ("sweep.json", {"format": 3}, "format 3, newer"),
-        ("sweep.json", {"format": 1, "name": "a", "split": "test"}, "has no arms"),
+        (
+            "sweep.json",
+            {"format": 1, "name": "a", "split": "test"},
+            "missing required field `arms`",
+        ),
         ("pictures.json", {"a": '"><script>'}, "not base64"),
         (RUN, "", r"seed0\.json is damaged"),
         (RUN, [], "not a JSON object"),
         (RUN, {"seed": 0}, "no format number"),
         (RUN, {"format": 3}, "format 3, newer"),
-        (RUN, plain_run(0, cider="high"), r"scores\.cider is not a number"),
-        (RUN, plain_run(0, items={"cider": 3}), r"items\.cider is not a list"),
+        (RUN, plain_run(0, cider="high"), r"got `str` - at `\$\.scores\.cider`"),
+        (RUN, plain_run(0, items={"cider": 3}), r"`array`, got `int` - at `\$\.items\.cider`"),
         (RUN, plain_run(1), "holds seed 1"),
-        (RUN, plain_run(0) | {"config": []}, "config is not an object"),
+        (RUN, plain_run(0) | {"config": []}, r"got `array` - at `\$\.config`"),
         (RUN, plain_run(0, cider=10**400), r"seed0\.json is damaged"),
         pytest.param(RUN, "[" * 100_000, r"seed0\.json is damaged", id="nested"),
     ],

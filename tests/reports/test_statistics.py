@@ -5,7 +5,7 @@ import pytest
 import sacrebleu
 from scipy import stats
 
-from ssjax._src.measures import bleu
+from ssjax._src.measures import table
 from ssjax._src.reports import statistics
 
 
@@ -92,7 +92,7 @@ def test_bleu_from_counts_equals_sacrebleus(lengths, order):
     matches, totals = [70, 41, 20, 9], [90, 80, 70, 60]
     expected = sacrebleu.BLEU.compute_bleu(matches, totals, *lengths, max_ngram_order=order)
     counts = np.array([*lengths, *np.column_stack([matches, totals]).ravel()], float)
-    assert bleu.from_counts(counts, order=order) == pytest.approx(expected.score / 100)
+    assert table.bleu(counts, order=order) == pytest.approx(expected.score / 100)
 
 
 def test_the_jackknife_of_bleu_has_the_bootstraps_standard_error():
@@ -101,7 +101,22 @@ def test_the_jackknife_of_bleu_has_the_bootstraps_standard_error():
     columns = [length, length + rng.integers(0, 3, 300)]
     for n in range(4):
         columns += [rng.binomial(length - n, skill ** (n + 1)), length - n]
-    counts, bleu4 = np.column_stack(columns), functools.partial(bleu.from_counts, order=4)
+    counts, bleu4 = np.column_stack(columns), functools.partial(table.bleu, order=4)
     resampled = bleu4(counts[rng.integers(300, size=(2000, 300))].sum(axis=1))
     found = stats.sem(statistics.pseudo_values(counts, bleu4))
     assert found == pytest.approx(resampled.std(), rel=0.05)
+
+
+def test_an_interval_over_groups_covers_the_truth_where_one_over_their_items_does_not():
+    """60 conversations of 1 to 9 turns, which share nine tenths of their variance."""
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(2000):
+        groups = rng.permutation(np.repeat(np.arange(60), rng.integers(1, 10, 60)))
+        values = rng.normal(0, 3, 60)[groups] + rng.normal(size=len(groups))
+        counts, mean = np.column_stack([values, np.ones(len(values))]), values.mean(keepdims=True)
+        parts = (statistics.pseudo_values(counts, table.ratio, x) for x in (groups, None))
+        margins = [statistics.paired_difference(mean, x[None]).margin for x in parts]
+        covered.append(abs(mean) <= margins)
+    by_group, by_item = np.mean(covered, 0)
+    assert by_group == pytest.approx(0.95, abs=0.015)  # Its standard error is 0.005.
+    assert by_item < 0.7

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import re
 import shutil
@@ -8,13 +9,16 @@ import pytest
 import sacrebleu
 from scipy import stats
 
-from ssjax._src.measures.captions import caption_scores
-from ssjax._src.measures.given import score_given
+from ssjax._src.evaluation.evaluator import Evaluator
+from ssjax._src.measures.scoring import score_texts
 from ssjax._src.reports.comparisons import item_values
-from ssjax._src.reports.measures import MEASURES
+from ssjax._src.reports.quantities import LISTED
 from ssjax._src.reports.statistics import paired_difference
 from ssjax.config import Eval
 from tests.commands import ssjax, train
+from tests.tuning import measure_only
+
+LISTS = ("ids", "result_ids", "captions")
 
 
 def table(*arguments):
@@ -108,9 +112,9 @@ def test_the_options_apply_to_both_files_and_a_caveat_names_its_side(tmp_path):
 
 def test_sacrebleu_s_interval_covers_the_difference_on_all_items_95_times_in_100():
     references, *systems = sentences(1500, 0.7, 0.73)
-    measure, rng, covered = MEASURES["sacrebleu"], np.random.default_rng(1), []
+    measure, rng, covered = LISTED["sacrebleu"], np.random.default_rng(1), []
     key, nested = "sacrebleu_statistics", [[text] for text in references]
-    counts = [score_given(x, nested, Eval(), translation=True).items[key] for x in systems]
+    counts = [score_texts(x, nested, Eval(), translation=True).items[key] for x in systems]
     a, b = (sacrebleu.corpus_bleu(lines, [references]).score for lines in systems)
     for picks in rng.integers(1500, size=(500, 100)):
         scores, values = [], []
@@ -135,7 +139,8 @@ def test_captions_are_paired_by_id_and_cider_s_interval_is_the_paired_t_test_s(t
     references, a, b = sentences(41, 0.8, 0.5)
     numbers, results, text = table(*as_captions(tmp_path, references, a, [*b[:40], None]))
     nested = [[each] for each in references]
-    first, second = (caption_scores(side, nested).items["cider"] for side in (a, [*b[:40], ""]))
+    scored = (score_texts(side, nested, Eval(), translation=False) for side in (a, [*b[:40], ""]))
+    first, second = (each.items["cider"] for each in scored)
     ends = stats.ttest_rel(second, first).confidence_interval()
     expected = [first.mean(), second.mean(), (second - first).mean(), *ends]
     assert numbers["CIDEr"] == pytest.approx(expected, abs=6e-4)
@@ -198,3 +203,34 @@ def test_runs_with_equal_weights_and_other_bounds_on_the_cost_are_equal(runs):
     assert train(runs / "d", eval__references=4, eval__samples=16).status == 0
     numbers, results, _ = table(runs / "b", runs / "d")
     assert {"NLL", "recovery"} <= numbers.keys() and set(results.values()) == {"equal"}
+
+
+@pytest.fixture
+def only_nll(monkeypatch):
+    measure_only(monkeypatch, "nll")
+
+
+def test_two_runs_interval_is_over_whole_conversations(runs, monkeypatch, only_nll):
+    """Each item is made a conversation of three equal turns, which tell no more than one does."""
+    before, opened = table(runs / "a", runs / "b")[0], Evaluator.open
+
+    def in_threes(*given, **options):
+        found = opened(*given, **options)
+        split = found.runner.split
+        picks = np.repeat(np.arange(len(split.ids)), 3)
+        listed = {name: [getattr(split, name)[i] for i in picks] for name in LISTS}
+        split = dataclasses.replace(split, **listed, encoded=split.encoded[picks], groups=picks)
+        return dataclasses.replace(found, runner=dataclasses.replace(found.runner, split=split))
+
+    monkeypatch.setattr(Evaluator, "open", in_threes)
+    numbers, _, text = table(runs / "a", runs / "b")
+    assert numbers["NLL"] == pytest.approx(before["NLL"], abs=1e-5)
+    assert "over 48 items" in text and "turns of a conversation" in text
+
+
+def test_runs_that_are_scored_on_other_items_are_paired_on_nothing(runs, monkeypatch, only_nll):
+    opened, counts = Evaluator.open, iter([0, 5])
+    monkeypatch.setattr(Evaluator, "open", lambda *x, **y: opened(*x, **y, items=next(counts)))
+    numbers, _, text = table(runs / "a", runs / "b")
+    assert not numbers and "No measure can be paired over these 16 and 5 items" in text
+    assert "since they were scored on different items: NLL." in text

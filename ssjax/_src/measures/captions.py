@@ -123,10 +123,9 @@ class Cider:
 
 def _items(subject: TextSubject) -> list[tuple[Caption, list[Caption]]]:
     """Each output with its references. `<unk>` matches nothing, not even itself."""
-    texts, tokenize = (subject.outputs, subject.references), subject.settings.tokenize
-    if tokenize != matching.USUAL:
-        texts = matching.unknowns_apart(subject)
-    split = word_splitter(tokenize)
+    split = word_splitter(subject.settings.tokenize)
+    official = split is tokenise  # It keeps `<unk>` whole.
+    texts = (subject.outputs, subject.references) if official else matching.unknowns_apart(subject)
     return [
         (as_candidate(split(output)), [Caption(split(text)) for text in references])
         for output, references in zip(*texts, strict=True)

@@ -109,8 +109,7 @@ class _Drawn(TextSubject):
 
     def __init__(self, corpus: Corpus, tokens: np.ndarray, items: np.ndarray, tokenize: str):
         split, outputs = corpus.split("train"), tuple(map(corpus.tokeniser.decode, tokens.tolist()))
-        references = tuple(tuple(split.captions[item]) for item in items)
-        super().__init__(outputs, references, Eval(tokenize=tokenize))
+        super().__init__(outputs, [split.captions[item] for item in items], Eval(tokenize=tokenize))
         self.ids, self.columns = tuple(split.ids[item] for item in items), columns_of(split, items)
         self.tokens, self.tokeniser = tokens, corpus.tokeniser
         self._sources = functools.partial(sources_of, split, items, corpus.source_kind)

@@ -28,9 +28,10 @@ class TextSubject:
     def __init__(
         self, outputs: Sequence[str], references: Sequence[Sequence[str]], settings: Eval
     ) -> None:
-        self.outputs, self.references, self.settings = outputs, references, settings
-        self.ids: Sequence[str] = tuple(map(str, range(len(outputs))))
-        self.columns: Sequence[Mapping[str, Any]] = ({},) * len(outputs)
+        self.outputs, self.settings = tuple(outputs), settings
+        self.references = tuple(map(tuple, references))
+        self.ids = tuple(map(str, range(len(outputs))))
+        self.columns: tuple[Mapping[str, Any], ...] = ({},) * len(outputs)
 
     @functools.cached_property
     def _kept(self) -> dict[Callable[..., Any], Any]:

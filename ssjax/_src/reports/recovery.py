@@ -161,6 +161,7 @@ def damage_table(sweep: SweepResults) -> ReportTable:
         rows.append(ArmRow(arm.name, "", cells))
     note = (
         "Extra nats, summed over the three tokens after the damage, as means over seeds. The last "
-        "three columns set the mean over the kinds against the baseline's, paired by seed."
+        "three columns set the mean over the kinds against the baseline's, paired by seed. A "
+        "row is n/a if a value is not finite, or the arm and its baseline do not share the measure."
     )
     return ReportTable("Extra loss after damage", columns, range(len(columns)), rows, [note])
