@@ -1,5 +1,8 @@
 """What a measure is given: one model on one split."""
 
+# mypy: disable-error-code="override"
+# What the base class is given is worked out here, on first use.
+
 import dataclasses
 import functools
 import types

@@ -211,7 +211,7 @@ class _Rehearsal(Subject):
         return split.rows[np.searchsorted(split.items, np.arange(len(split.ids)))]
 
     @functools.cached_property
-    def outputs(self) -> tuple[str, ...]:
+    def outputs(self) -> tuple[str, ...]:  # type: ignore[override]
         return tuple(texts[0] for texts in self.runner.split.captions)
 
     @functools.cached_property
