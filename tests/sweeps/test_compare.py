@@ -219,7 +219,8 @@ def test_two_runs_interval_is_over_whole_conversations(runs, monkeypatch, only_n
         split = found.runner.split
         picks = np.repeat(np.arange(len(split.ids)), 3)
         listed = {name: [getattr(split, name)[i] for i in picks] for name in LISTS}
-        split = dataclasses.replace(split, **listed, encoded=split.encoded[picks], groups=picks)
+        listed |= {"encoded": split.encoded[picks], "arrays": None, "groups": picks}
+        split = dataclasses.replace(split, **listed)
         return dataclasses.replace(found, runner=dataclasses.replace(found.runner, split=split))
 
     monkeypatch.setattr(Evaluator, "open", in_threes)
