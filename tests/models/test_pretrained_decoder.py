@@ -200,8 +200,8 @@ def test_a_position_past_the_table_is_refused(tmp_path):
         return jax.eval_shape(run)
 
     assert trace(4, 4).shape == (2, 4)
-    for sizes in ((5, 4), (4, 5)):
-        with pytest.raises(UserError, match="need 9 positions, and the model has 8"):
+    for sizes, complaint in (((5, 4), "need 9 positions"), ((4, 5), "holds 4 steps")):
+        with pytest.raises(UserError, match=complaint):
             trace(*sizes)
 
 
