@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ssjax._src.measures import captions, matching, translation
 from ssjax._src.measures.seam import Conditions, Estimate, Measure, TextSubject
 from ssjax.config import Eval
 
+_T = TypeVar("_T")
 _OF_TEXT = (*translation.MEASURES, *captions.MEASURES)
 
 
@@ -100,11 +101,18 @@ def score_texts(
     return scored
 
 
+def gathered(pairs: Iterable[tuple[_T, str]]) -> dict[str, list[_T]]:
+    """Each text once, with the things that it is said of."""
+    found: dict[str, list[_T]] = {}
+    for thing, text in pairs:
+        found.setdefault(text, []).append(thing)
+    return found
+
+
 def caveat_lines(caveats: Mapping[str, str]) -> list[str]:
     """Each caveat once, after the names of the measures that have it."""
     return [
-        f"{', '.join(name for name in caveats if caveats[name] == text)}: {text}"
-        for text in dict.fromkeys(filter(None, caveats.values()))
+        f"{', '.join(keys)}: {text}" for text, keys in gathered(caveats.items()).items() if text
     ]
 
 

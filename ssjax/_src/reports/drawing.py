@@ -4,7 +4,7 @@ import collections
 import io
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -56,25 +56,26 @@ def style(arm: int) -> dict[str, Any]:
     }
 
 
-def looks(figure: Figure) -> dict[int, dict[str, Any]]:
+def looks(figure: Figure, arms: Sequence[str]) -> dict[str, dict[str, Any]]:
     """Each arm's style. Points that a line joins have one colour, and differ in their markers."""
-    lines = dict(sorted((i, x.line) for panel in figure.panels for i, x in panel.series.items()))
+    shown = {arm: x.line for panel in figure.panels for arm, x in panel.series.items()}
+    lines = {arm: shown[arm] for arm in arms if arm in shown}
+    found = {arm: style(arms.index(arm)) for arm in lines}
     groups = list(dict.fromkeys(line or arm for arm, line in lines.items()))
     if len(groups) == len(lines):
-        return {arm: style(arm) for arm in lines}
-    found, used = {}, collections.Counter[str]()
+        return found
+    used = collections.Counter[str]()
     for arm, line in lines.items():
         colour = _COLOURS[groups.index(line or arm) % len(_COLOURS)]
         marker = _MARKERS[used[colour] % len(_MARKERS)]
         used[colour] += 1
-        dashes = "-" if line else "none"
-        found[arm] = style(arm) | {"color": colour, "marker": marker, "linestyle": dashes}
+        found[arm].update(color=colour, marker=marker, linestyle="-" if line else "none")
     return found
 
 
-def _draw_panel(axes: Axes, panel: Panel, styles: dict[int, dict[str, Any]]) -> None:
+def _draw_panel(axes: Axes, panel: Panel, styles: dict[str, dict[str, Any]]) -> None:
     are_points = False
-    for arm, series in panel.series.items():
+    for i, (arm, series) in enumerate(panel.series.items()):
         x, y, look = series.x, series.y, dict(styles[arm])
         if series.x_sd is not None:
             are_points = True
@@ -83,7 +84,7 @@ def _draw_panel(axes: Axes, panel: Panel, styles: dict[int, dict[str, Any]]) -> 
             continue
         # Staggered markers keep an arm in sight where its curve lies on another's.
         every = math.ceil(len(x) / 6)
-        axes.plot(x, y, markevery=(arm % every, every), **look)
+        axes.plot(x, y, markevery=(i % every, every), **look)
         if series.y_sd.any():
             band = (y - series.y_sd, y + series.y_sd)
             axes.fill_between(x, *band, color=look["color"], alpha=0.12, linewidth=0)
@@ -107,8 +108,8 @@ def _draw_panel(axes: Axes, panel: Panel, styles: dict[int, dict[str, Any]]) -> 
             )
 
 
-def _compose(figure: Figure, labels: Sequence[str]) -> matplotlib.figure.Figure:
-    styles = looks(figure)
+def _compose(figure: Figure, labels: Mapping[str, str]) -> matplotlib.figure.Figure:
+    styles = looks(figure, list(labels))
     entries = [textwrap.fill(labels[arm], 100) for arm in styles]
     columns = 2 if len(figure.panels) == 4 else min(3, len(figure.panels))
     tall = _ROW * (1.6 if columns == 1 and len(styles) > 8 else 1)
@@ -151,7 +152,7 @@ def _compose(figure: Figure, labels: Sequence[str]) -> matplotlib.figure.Figure:
     return canvas
 
 
-def draw(figure: Figure, labels: Sequence[str]) -> tuple[bytes, bytes]:
+def draw(figure: Figure, labels: Mapping[str, str]) -> tuple[bytes, bytes]:
     """The figure as a PDF and as an SVG. `labels` has a legend entry for each arm of the sweep."""
     pdf, svg = io.BytesIO(), io.BytesIO()
     with matplotlib.rc_context(_SETTINGS):

@@ -3,17 +3,22 @@
 They say what its measures mean, what they were measured on and with, and which runs are missing.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ssjax._src.measures.matching import USUAL
-from ssjax._src.reports.comparisons import Comparison, pairs_of, unshared
-from ssjax._src.reports.quantities import SCORES, Quantity, caveats, compared, lookup, signatures
+from ssjax._src.measures.scoring import caveat_lines, gathered
+from ssjax._src.reports.differences import Comparison, side_by_side, unshared
+from ssjax._src.reports.quantities import SCORES, Quantity, Result, lookup, measured
 from ssjax._src.reports.results import ArmResults, Cases, SweepResults
 from ssjax._src.reports.schema import printable
 from ssjax._src.runs.identity import BASELINE, PRETRAINED
 from ssjax._src.settings.fields import DEFAULTS, is_option
 
 GROUPED = "The turns of a conversation are not independent, so an interval takes them as one item."
+_COUNTS = {
+    "left_out": "the scores leave out {:,} of the split's rows, as too long for the model",
+    "seen_in_training": "it was trained on {:,} of these examples, so its scores are too good",
+}
 _MODELS = {BASELINE: "its baseline", PRETRAINED: "pretrained by the sweep"}
 # An arm's description gives the other fields of the standard method.
 _UNDESCRIBED = ("method.temperature.", "method.dagger.", "method.gumbel_noise")
@@ -22,71 +27,79 @@ _QUIET = ("eval.", "train.", "sweep.", "method.kind", "method.options.", "model.
 _ALWAYS = ("eval.beams", "eval.samples", "train.batch_size", "train.steps")
 
 
-def _estimate(sweep: SweepResults, measure: Quantity) -> str:
-    found = [lookup(run, "scores", "estimates", measure.path[-1]) for run in sweep.runs]
-    methods = sorted({entry["method"] for entry in found if entry})
-    if not methods:
-        return ""
-    errors = [e for entry in found if entry and (e := entry.get("standard_error")) is not None]
-    how = " in some runs, ".join(methods) + (" in others" if len(methods) > 1 else "")
-    error = f" (a run's standard error is at most {max(errors):.2g})" if errors else ""
-    return f"{measure.label} was {how}{error}"
+def joined(separator: str, *parts: str | None) -> str:
+    """Those that are not empty."""
+    return separator.join(filter(None, parts))
 
 
-def _caveats(arm: ArmResults, measures: Sequence[Quantity]) -> list[str]:
-    return list(dict.fromkeys(line for run in arm.runs.values() for line in caveats(run, measures)))
+def meanings(runs: Sequence[Result], measures: Sequence[Quantity]) -> list[str]:
+    """What each measure is, how it was estimated, sacreBLEU's signature, and the audit's judge."""
+    estimates, sources = [], []
+    for measure in measures:
+        if found := [entry for run in runs if (entry := measure.estimate(run))]:
+            methods = sorted({entry["method"] for entry in found})
+            how = " in some runs, ".join(methods) + " in others" * (len(methods) > 1)
+            if errors := [entry["standard_error"] for entry in found if "standard_error" in entry]:
+                how += f" (a run's standard error is at most {max(errors):.2g})"
+            estimates.append(f"{measure.label} was {how}")
+        name, path = f"{measure.label} signature", ("scores", f"{measure.key}_signature")
+        if measure.key == "audit_contradictory":
+            name, path = "Judge", ("audit", "judge")
+        if texts := sorted({text for run in runs if (text := lookup(run, *path))}):
+            sources.append(f"{name}: {', '.join(texts)}.")
+    said = dict.fromkeys(measure.note for measure in measures if measure.note)
+    return [*said, *[f"Estimates: {'; '.join(estimates)}."] * bool(estimates), *sources]
 
 
-def _of_setting(arm: ArmResults) -> list[str]:
+def caveats(runs: Iterable[Result], measures: Sequence[Quantity]) -> list[str]:
+    """Why these runs' values of these measures may mislead, a line for each reason."""
+    lines = []
+    for run in runs:
+        scores = run["scores"]
+        lines += caveat_lines({x.label: lookup(scores, "caveats", x.path[-1]) for x in measures})
+        if any(each.score not in ("", "step") for each in measured(measures, [run])):
+            lines += [text.format(scores[key]) for key, text in _COUNTS.items() if scores.get(key)]
+    return list(dict.fromkeys(lines))
+
+
+def concerns(arm: ArmResults, measures: Sequence[Quantity]) -> list[str]:
+    """The warnings given before training, outdated results, and the caveats of these measures."""
     outdated = dict.fromkeys(run["identity"].outdated for run in arm.runs.values())
-    return [*arm.warnings, *(f"{why}; run the sweep again" for why in outdated if why)]
+    again = [f"{why}; run the sweep again" for why in outdated if why]
+    return [*arm.warnings, *again, *caveats(arm.runs.values(), measures)]
 
 
-def _warnings(sweep: SweepResults, of: Callable[[ArmResults], list[str]]) -> list[tuple[str, str]]:
-    """Each warning once, after a label that names its arms unless all have it."""
-    found = []
-    for warning in dict.fromkeys(text for arm in sweep.arms for text in of(arm)):
-        names = [arm.name for arm in sweep.arms if warning in of(arm)]
-        scope = "" if len(names) == len(sweep.arms) else f" for {', '.join(dict.fromkeys(names))}"
-        found.append((f"Warning{scope}", warning))
-    return found
+def warnings(arms: Sequence[ArmResults], of: Callable[[ArmResults], list[str]]) -> list[str]:
+    """Each warning once, with the names of its arms unless all have it."""
+    found = gathered((arm.name, text) for arm in arms for text in dict.fromkeys(of(arm)))
+    return [
+        f"Warning{(' for ' + ', '.join(dict.fromkeys(names))) * (len(names) < len(arms))}: {text}"
+        for text, names in found.items()
+    ]
 
 
-def warnings(sweep: SweepResults, measures: Sequence[Quantity]) -> list[str]:
-    """Those given before training, and the caveats of these measures."""
-    found = _warnings(sweep, lambda arm: [*_of_setting(arm), *_caveats(arm, measures)])
-    return [f"{label}: {text}" for label, text in found]
+def left_out(opening: str, causes: Mapping[Quantity, str]) -> list[str]:
+    found = gathered((measure.label, cause) for measure, cause in causes.items())
+    return [f"{opening}, since {cause}: {'; '.join(labels)}." for cause, labels in found.items()]
 
 
-def labels(measures: Sequence[Quantity]) -> str:
-    return "; ".join(measure.label for measure in measures)
-
-
-def on_measures(
-    sweep: SweepResults, measures: Sequence[Quantity], *, across_cases: bool = False
+def on_means(
+    arms: Sequence[ArmResults], measures: Sequence[Quantity], *, across_cases: bool = False
 ) -> list[str]:
-    """Units, how exact measures were obtained, and what a short cell means."""
-    notes = list(dict.fromkeys(measure.note for measure in measures if measure.note))
-    if estimates := [text for measure in measures if (text := _estimate(sweep, measure))]:
-        notes.append(f"Estimates: {'; '.join(estimates)}.")
-    notes += signatures(sweep.runs, measures)
-    judges = sorted({text for run in sweep.runs if (text := lookup(run, "audit", "judge"))})
-    if judges and any(measure.key == "audit_contradictory" for measure in measures):
-        notes.append(f"Judge: {', '.join(judges)}.")
-    warnings = _warnings(sweep, lambda arm: _caveats(arm, measures))
-    notes += [f"{label}: {text}." for label, text in warnings]
-    firsts = [next(iter(arm.runs.values())) for arm in sweep.arms if arm.runs and not across_cases]
-    for cause, found in unshared(((firsts[0], run) for run in firsts), measures).items():
-        notes.append(f"Not comparable between all arms, since {cause}: {labels(found)}.")
-    cells = [(arm, m, len(m.values(arm.runs.values()))) for arm in sweep.arms for m in measures]
-    if any(arm.lost(measure) and (count or arm.diverged) for arm, measure, count in cells):
+    """What the measures are, where they may mislead, and what a short cell means."""
+    notes = meanings([run for arm in arms for run in arm.runs.values()], measures)
+    notes += [f"{x}." for x in warnings(arms, lambda arm: caveats(arm.runs.values(), measures))]
+    firsts = [next(iter(arm.runs.values())) for arm in arms if arm.runs and not across_cases]
+    notes += left_out("Not comparable between all arms", unshared([firsts], measures))
+    cells = [(arm, len(arm.values(m)), arm.lost(m)) for arm in arms for m in measures]
+    if any(lost and (count or arm.diverged) for arm, count, lost in cells):
         notes.append(
             "Failed: the seeds that diverged, or whose score is not finite. The mean after it is "
             "of the other seeds, and so flatters the arm."
         )
-    if any(0 < count < len(arm.runs) and not arm.lost(measure) for arm, measure, count in cells):
+    if any(0 < count < len(arm.runs) and not lost for arm, count, lost in cells):
         notes.append("(n=k): the mean is over the k seeds in which the measure is defined.")
-    if any(len(arm.runs) == 1 for arm in sweep.arms):
+    if any(len(arm.runs) == 1 for arm in arms):
         notes.append("A row of one seed has no spread: variation between seeds is not covered.")
     return notes
 
@@ -95,34 +108,33 @@ def on_differences(
     sweep: SweepResults, shown: Sequence[Comparison], measures: Sequence[Quantity]
 ) -> list[str]:
     """How to read the differences, and why some are absent."""
-    notes = []
-    if any(len(comparison.seeds) > 1 for comparison in shown):
+    notes, found = [], [each.difference for each in shown]
+    if any(each.seeds > 1 for each in found):
         notes.append(
             "Each difference is over the seeds that both arms have. Covers: the variation that "
             "the interval allows for, from seeds or test items. Detectable: the smallest true "
             "difference that a study of this size would find 80% of the time. Intervals are not "
             "adjusted for the number of comparisons."
         )
-    if any(len(comparison.seeds) == 1 for comparison in shown):
-        notes.append(
-            "With one seed, variation between seeds is not covered, so there is no verdict."
-        )
-    if any(len(comparison.seeds) > 1 and comparison.interval is None for comparison in shown):
+    if any(each.seeds == 1 for each in found):
+        notes.append("With one seed, variation between seeds is not covered: there is no verdict.")
+    if any(each.seeds > 1 and each.margin is None for each in found):
         notes.append("Where every seed gave the same difference, there is no interval to give.")
-    if sweep.primary and not any(comparison.role == "primary" for comparison in shown):
+    if sweep.primary and not any(each.role == "primary" for each in shown):
         notes.append(
-            f"The primary comparison ({sweep.primary['method']} on {sweep.primary['measure']}) "
-            "was named after its results, or does not match exactly one arm with a paired result, "
-            "so all are exploratory."
+            f"The primary comparison ({sweep.primary.method} on {sweep.primary.measure}) was named "
+            "after its results, or does not match exactly one arm with a paired result, so all "
+            "are exploratory."
         )
-    if any("groups" in run for run in sweep.runs) and any(x.difference.items for x in shown):
+    if any("groups" in run for run in sweep.runs) and any(each.items for each in found):
         notes.append(GROUPED)
     for arm, baseline in sweep.pairs:
-        for cause, found in unshared(pairs_of(arm, baseline), measures).items():
-            notes.append(f"Left out for {arm.name}, since {cause}: {labels(found)}.")
-        if arm.runs and not pairs_of(arm, baseline):
-            cause = f"it shares no finished seed with {baseline.name}"
-            notes.append(f"No difference is given for {arm.name}: {cause}.")
+        pairs = side_by_side(arm, baseline)
+        notes += left_out(f"Left out for {arm.name}", unshared(pairs, measures))
+        if arm.runs and not pairs:
+            notes.append(
+                f"Left out: {arm.name}, which shares no finished seed with {baseline.name}."
+            )
     return notes
 
 
@@ -131,20 +143,16 @@ def unfinished(sweep: SweepResults) -> list[str]:
     lines = []
     for arm in sweep.arms:
         lines += [f"Failed: {arm.name}, seed {k}: {cause}" for k, cause in arm.failures.items()]
-        missing = [k for k in arm.seeds if k not in arm.runs and k not in arm.failures]
-        lines += _missing(arm.name, {seed: arm.stale.get(seed, "") for seed in missing})
-        lines += _missing(f"the audit of {arm.name}", arm.stale_audits)
+        absent = {k: arm.stale.get(k, "") for k in arm.seeds if k not in arm.runs | arm.failures}
+        for what, reasons in ((arm.name, absent), (f"the audit of {arm.name}", arm.stale_audits)):
+            for reason, seeds in gathered(reasons.items()).items():
+                which = f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
+                why = reason and f" (what is there does not stand: {reason})"
+                lines.append(f"Missing: {what}, {which}{why}")
     return lines
 
 
-def _missing(what: str, reasons: Mapping[int, str]) -> Iterator[str]:
-    for reason in dict.fromkeys(reasons.values()):
-        seeds = [str(seed) for seed in reasons if reasons[seed] == reason]
-        why = reason and f" (what is there does not stand: {reason})"
-        yield f"Missing: {what}, seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}{why}"
-
-
-def _fields(arm: ArmResults) -> dict[str, str]:
+def fields_of(arm: ArmResults) -> dict[str, str]:
     fields = {printable(n): printable(x) for n, x in arm.wanted.config.items() if x is not None}
     if fields.get("sweep.pretrain_steps") == "0":
         del fields["sweep.pretrain_steps"]
@@ -156,82 +164,58 @@ def _fields(arm: ArmResults) -> dict[str, str]:
     return fields
 
 
-def _listing(fields: Mapping[str, str]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in fields.items())
+def take(fields: dict[str, str], prefix: str = "") -> str:
+    """Lists the fields whose names begin so, and removes them."""
+    return ", ".join(f"{name}={fields.pop(name)}" for name in [*fields] if name.startswith(prefix))
 
 
 def data_name(arm: ArmResults) -> str | None:
-    return arm.data.get("name") or _fields(arm).get("data.task")
+    return arm.data.name or fields_of(arm).get("data.task")
 
 
-def _data(arm: ArmResults) -> str:
-    parts = [data_name(arm)]
-    for split, size in arm.data.get("sizes", {}).items():
-        texts = f" with {size['texts']:,} texts" * (size["texts"] != size["items"])
-        parts.append(f"{size['items']:,} {split} items{texts}")
-    if fingerprint := arm.wanted.fingerprint:
-        parts.append(f"fingerprint {fingerprint[:12]}")
-    return ", ".join(filter(None, parts))
-
-
-def setting_columns(sweep: SweepResults, arm: ArmResults) -> dict[str, str]:
-    """One arm's whole setting, for a spreadsheet."""
-    fields = _fields(arm)
-    if sweep.pretrain_steps:
-        fields["sweep.pretrain_steps"] = str(sweep.pretrain_steps)
-    model = {name: value for name, value in fields.items() if name.startswith("model.")}
-    return {
-        "data": _data(arm),
-        "model": _listing(model),
-        "settings": _listing({name: fields[name] for name in fields if name not in model}),
-        "warnings": "; ".join([*_of_setting(arm), *_caveats(arm, compared(sweep.runs))]),
-    }
+def data_of(arm: ArmResults) -> str:
+    sizes = (
+        f"{size.items:,} {split} items" + f" with {size.texts:,} texts" * (size.texts != size.items)
+        for split, size in arm.data.sizes.items()
+    )
+    fingerprint = arm.wanted.fingerprint
+    return joined(", ", data_name(arm), *sizes, fingerprint and f"fingerprint {fingerprint[:12]}")
 
 
 def setting(sweep: SweepResults) -> list[str]:
-    """The setting of the first arm, then how each other arm departs from it, then the warnings."""
-    fields = [_fields(arm) for arm in sweep.arms]
-    quiet = (name for own in fields for name in own if name.startswith(_QUIET))
+    """Each field's first value, then how each arm departs from those, then the warnings."""
+    given = [fields_of(arm) for arm in sweep.arms]
     usual = DEFAULTS | {"eval.tokenize": USUAL}
-    defaults = {n: printable(usual.get(n, "unset")) for n in quiet if n not in _ALWAYS}
-    first: dict[str, str] = {}
-    data = next(filter(None, map(_data, sweep.arms)), "")
-    departures = []
-    for arm, given in zip(sweep.arms, fields, strict=True):
-        own = {
+    quiet = (name for own in given for name in own if name.startswith(_QUIET))
+    defaults = {name: printable(usual.get(name, "unset")) for name in quiet if name not in _ALWAYS}
+    data, first, departures = next(filter(None, map(data_of, sweep.arms)), ""), dict[str, str](), {}
+    for arm, own in zip(sweep.arms, given, strict=True):
+        other = {
             name: value
-            for name, value in (given | defaults | given).items()
+            for name, value in (own | defaults | own).items()
             if name in defaults or name.startswith(_UNDESCRIBED) or not name.startswith("method.")
-            if first.setdefault(name, value) != value and (name in given or not is_option(name))
+            if first.setdefault(name, value) != value and (name in own or not is_option(name))
         }
-        parts = [_listing(own), _data(arm) * (_data(arm) != data)]
-        departures.append((f"For {arm.name}", "; ".join(filter(None, parts))))
+        departures[f"For {arm.name}"] = joined(
+            "; ", take(other), data_of(arm) * (data_of(arm) != data)
+        )
     first = {name: value for name, value in first.items() if value != defaults.get(name)}
     start = (
         f"each seed first trained {sweep.pretrain_steps:,} teacher-forced steps, and every arm "
         "went on from there; an arm's steps are counted after those"
     )
-
+    parts = {
+        "Data": joined("; ", data, take(first, "data.")),
+        "Model": take(first, "model."),
+        "Start": start * bool(sweep.pretrain_steps),
+        "Settings": take(first),
+    }
+    # No table shows these, so their caveats say why.
     absent = [measure for measure in SCORES if not measure.values(sweep.runs)]
-
-    def group(prefix: str) -> str:
-        return _listing({name: first.pop(name) for name in list(first) if name.startswith(prefix)})
-
-    found = [
-        ("Data", "; ".join(filter(None, [data, group("data.")]))),
-        ("Model", group("model.")),
-        ("Start", start * bool(sweep.pretrain_steps)),
-        ("Settings", group("")),
-        *departures,
-        *_warnings(sweep, lambda arm: [*_of_setting(arm), *_caveats(arm, absent)]),
-    ]
-    return [f"{label}: {text}" for label, text in found if text]
+    lines = [f"{label}: {text}" for label, text in (parts | departures).items() if text]
+    return lines + warnings(sweep.arms, lambda arm: concerns(arm, absent))
 
 
-def settings(cases: Cases) -> list[str]:
-    """Each case's setting, since cases can have been run with different flags."""
-    return [
-        f"{case}. {line}" if case else line
-        for case, sweep in cases.items()
-        for line in setting(sweep)
-    ]
+def by_case(cases: Cases, of: Callable[[SweepResults], list[str]]) -> list[str]:
+    """Each case's lines, after its name. Cases can have been run with different flags."""
+    return [joined(". ", case, line) for case, sweep in cases.items() for line in of(sweep)]

@@ -7,25 +7,19 @@ from typing import Any
 
 import jinja2
 
+from ssjax._src.measures.scoring import gathered
 from ssjax._src.reports import notes, tables
-from ssjax._src.reports.comparisons import Comparison
+from ssjax._src.reports.differences import Comparison
 from ssjax._src.reports.figures import Figure
 from ssjax._src.reports.quantities import Quantity, compared, lookup
 from ssjax._src.reports.results import SweepResults
-from ssjax._src.reports.tables import ReportTable
 
-_WORST_AN_ARM = 5
-_LEAD = "fidelity_recovery"
 # After the lead measure, these say what a method costs and what it buys.
 _SIDES = ("kl invalid_mass nll", "recovery_kl recovery corruption_loss")
-_IN_WORDS = {
-    "no verdict: one seed": "no verdict, for want of more seeds",
-    "no verdict: no spread": "no verdict, since every seed gave the same difference",
-}
 
 
 def _listed(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+    return notes.joined(" and ", ", ".join(words[:-1]), words[-1])
 
 
 def _question(sweep: SweepResults) -> str:
@@ -54,39 +48,32 @@ def _findings(
         if any(each.role != "primary" for each in own):
             found.append(_by_arm(measure, own))
     if not found and main:
-        cells = zip(sweep.arms, tables.column(sweep, main[0]), strict=True)
-        means = _listed([f"{cell} for {arm.name}" for arm, cell in cells if arm.runs])
-        found = [
-            f"No arm has a baseline to be compared with. On {main[0].label}, the mean is {means}."
-        ]
+        arms = [arm for arm in sweep.arms if arm.runs]
+        means = _listed([f"{tables.mean_cell(sweep, arm, main[0])} for {arm.name}" for arm in arms])
+        return [f"No arm has a baseline to compare with. On {main[0].label}, the mean is {means}."]
     return found
 
 
-def _outcome(comparison: Comparison) -> str:
-    return comparison.judgement or comparison.verdict
-
-
-def _primary(comparison: Comparison) -> str:
-    arm, measure = comparison.arm, comparison.measure
-    (difference, interval), _ = tables.difference_cells(comparison.difference, measure)
-    within = f", with a 95% interval of {interval}" * bool(comparison.interval)
+def _primary(each: Comparison) -> str:
+    (difference, interval), _ = tables.difference_cells(each.difference, each.measure)
+    within = f", with a 95% interval of {interval}" * bool(each.covers)
     return (
-        f"On {measure.label}, the comparison that was named in advance, {arm.name} against "
-        f"{arm.baseline} gives {difference}{within}: {_outcome(comparison)}."
+        f"On {each.measure.label}, the comparison that was named in advance, {each.arm.name} "
+        f"against {each.arm.baseline} gives {difference}{within}: {each.judgement or each.verdict}."
     )
 
 
 def _by_arm(measure: Quantity, comparisons: Sequence[Comparison]) -> str:
     baselines = {each.arm.baseline for each in comparisons}
     against = baselines.pop() if len(baselines) == 1 else "each arm's own baseline"
-    groups: dict[str, list[str]] = {}
-    for each in comparisons:
-        (difference, _), _ = tables.difference_cells(each.difference, measure)
-        groups.setdefault(_outcome(each), []).append(f"{each.arm.name} ({difference})")
-    parts = []
-    for outcome, names in sorted(groups.items(), key=lambda pair: pair[0].startswith("no ")):
+    outcomes, parts = gathered((each, each.judgement or each.verdict) for each in comparisons), []
+    for outcome in sorted(outcomes, key=lambda outcome: outcome.startswith("no ")):
+        cells = [
+            (x.arm, tables.difference_cells(x.difference, measure)[0]) for x in outcomes[outcome]
+        ]
+        names = _listed([f"{arm.name} ({difference})" for arm, (difference, _) in cells])
         verb = ("has", "have") if outcome.startswith("no ") else ("is", "are")
-        parts.append(f"{_listed(names)} {verb[len(names) > 1]} {_IN_WORDS.get(outcome, outcome)}")
+        parts.append(f"{names} {verb[len(cells) > 1]} {outcome}")
     return f"On {measure.label}, against {against}, {'; '.join(parts)}."
 
 
@@ -109,7 +96,7 @@ def _samples(sweep: SweepResults) -> list[dict[str, Any]]:
     items: dict[str, dict[str, Any]] = {}
     for name, seed, samples in _first_seed(sweep, "samples"):
         for sample in samples:
-            item = {**sample, "picture": sweep.pictures.get(str(sample["id"])), "outputs": []}
+            item = {**sample, "picture": sweep.pngs.get(str(sample["id"])), "outputs": []}
             items.setdefault(sample["id"], item)["outputs"].append((name, seed, sample))
     return list(items.values())
 
@@ -126,32 +113,24 @@ def _fed(sweep: SweepResults) -> dict[tuple[str, ...], list[tuple[str, int, list
 
 def render(
     sweep: SweepResults,
-    *,
     comparisons: Sequence[Comparison],
     main: Sequence[Quantity],
-    means: ReportTable,
-    differences: ReportTable,
-    others: Sequence[ReportTable],
+    parts: Sequence[tables.ReportTable],
     figures: Sequence[tuple[Figure, bytes]],
 ) -> str:
-    """`figures` pairs each figure with its SVG, and `main` has the measures of `means`."""
+    """`parts` begins with the means of `main` and their differences. A figure comes with its SVG."""
     source = (importlib.resources.files(__package__) / "page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    drawn = [(figure, base64.b64encode(svg).decode()) for figure, svg in figures]
-    worst = _first_seed(sweep, "audit", "worst")
+    warnings = notes.warnings(sweep.arms, lambda arm: notes.concerns(arm, main))
     return environment.from_string(source).render(
         name=sweep.name,
-        setting=notes.setting(sweep),
-        warnings=notes.warnings(sweep, main),
-        unfinished=notes.unfinished(sweep),
-        means=means,
-        differences=differences,
-        all_differences=tables.differences_table(sweep, comparisons, compared(sweep.runs)),
-        others=others,
         opening=[_question(sweep), *_findings(sweep, comparisons, main)],
-        lead=[pair for pair in drawn if pair[0].name == _LEAD],
-        figures=[pair for pair in drawn if pair[0].name != _LEAD],
+        alerts=notes.unfinished(sweep) + warnings,
+        tables=parts,
+        all_differences=tables.differences_table(sweep, comparisons, compared(sweep.runs)),
+        figures=[(figure, base64.b64encode(svg).decode()) for figure, svg in figures],
         fed=_fed(sweep),
-        worst=[(name, seed, pairs[:_WORST_AN_ARM]) for name, seed, pairs in worst],
+        worst=_first_seed(sweep, "audit", "worst"),
         samples=_samples(sweep),
+        setting=notes.setting(sweep),
     )

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ssjax._src.measures import table
-from ssjax._src.measures.scoring import caveat_lines
 from ssjax._src.measures.table import CORRUPTIONS, DESCRIPTIONS
 from ssjax._src.runs.identity import lost_to_vocabularies
 
@@ -52,19 +51,22 @@ class Quantity:
         return key.removesuffix("_by_distance").removesuffix("_counts") if self.path[2:] else key
 
     def _is_in(self, run: Result) -> bool:
-        return self.score not in DESCRIPTIONS or self.replaces == (
-            self.score in run.get("users", ())
-        )
+        is_users = self.score in run.get("users", ())
+        return self.score not in DESCRIPTIONS or self.replaces == is_users
 
     def of(self, run: Result) -> float | None:
         return lookup(run, *self.path) if self._is_in(run) else None
+
+    def estimate(self, run: Result) -> dict[str, Any]:
+        """Its `method` and any `standard_error`, if the run says how it was obtained."""
+        return lookup(run, "scores", "estimates", self.path[-1]) or {}
 
     def is_broken(self, run: Result) -> bool:
         """Whether it ranks models, and is no finite number for this one."""
         is_score = self.better and self.path == ("scores", self.score) and self._is_in(run)
         return bool(is_score) and self.score in run["not_finite"]
 
-    def is_named(self, name: str | None) -> bool:
+    def is_named(self, name: str) -> bool:
         """Whether `sweep.primary` means this measure. It may give the key in the scores."""
         return name == self.key or self.path == ("scores", name)
 
@@ -79,16 +81,12 @@ def _built_in(key: str) -> Quantity:
     return Quantity(key, each.label, ("scores", key), each.decimals, note, each.better or "")
 
 
+_SO_FAR = "Reference share and replaced tokens count up to the evaluated step."
 _DOSE = (
     Quantity("step", "evaluated step", ("scores", "step"), 0),
     Quantity("steps", "trained steps", ("trained_steps",), 0),
     Quantity("epsilon", "ε at that step", ("dose", "epsilon")),
-    Quantity(
-        "reference_share",
-        "reference share",
-        ("dose", "reference_share"),
-        note="Reference share and replaced tokens count up to the evaluated step.",
-    ),
+    Quantity("reference_share", "reference share", ("dose", "reference_share"), note=_SO_FAR),
     Quantity("replaced_tokens", "replaced tokens", ("dose", "replaced_tokens"), 0),
     Quantity("train_seconds", "training seconds", ("train_seconds",), 1),
 )
@@ -135,11 +133,6 @@ SECTIONS = {
     "Dose and cost": _DOSE,
     "Audit": _AUDIT,
 }
-_BETTER = {"higher": "Higher is better", "lower": "Lower is better"}
-_COUNTS = {
-    "left_out": "the scores leave out {:,} of the split's rows, as too long for the model",
-    "seen_in_training": "it was trained on {:,} of these examples, so its scores are too good",
-}
 # The other columns of runs.csv.
 _COLUMNS = "arm method split beams decoding seed data model settings warnings"
 
@@ -156,8 +149,9 @@ def further(runs: Sequence[Result]) -> list[Quantity]:
         label = entry.get("label", "").strip() or key
         if any(label == other.label for other in (*LISTED.values(), *found)):
             label += f" ({key})"
-        better = entry["better"] if entry.get("better") in _BETTER else ""
-        said = [entry.get("note", "").strip().removeprefix(f"{label}: "), _BETTER.get(better)]
+        better = entry["better"] if entry.get("better") in ("higher", "lower") else ""
+        own = entry.get("note", "").strip().removeprefix(f"{label}: ")
+        said = [own, better and f"{better.capitalize()} is better"]
         note = " ".join(text + "." * (text[-1] not in ".!?") for text in said if text)
         is_taken = key in _COLUMNS.split() or (key in LISTED and LISTED[key].values(runs))
         name = f"scores.{key}" if is_taken else key
@@ -170,8 +164,8 @@ def further(runs: Sequence[Result]) -> list[Quantity]:
 
 
 def compared(runs: Sequence[Result]) -> list[Quantity]:
-    """The measures on which a difference can be given."""
-    return [*COMPARED, *further(runs)]
+    """Those that some run defines, and on which a difference can be given."""
+    return measured([*COMPARED, *further(runs)], runs)
 
 
 def every(runs: Sequence[Result]) -> list[Quantity]:
@@ -187,20 +181,16 @@ def measured(measures: Iterable[Quantity], runs: Sequence[Result]) -> list[Quant
 def recovery_headline(runs: Sequence[Result]) -> str:
     """`recovery_kl`, unless a result lacks it: all arms are set side by side on one measure."""
     exact = [run for run in runs if "recovery" in run["scores"]]
-    has_it = exact and all(
-        "recovery_kl" in {*run.get("measures", {})} - {*run["users"]} for run in exact
-    )
-    return "recovery_kl" if has_it else "recovery"
+    has_it = ["recovery_kl" in {*run.get("measures", ())} - {*run["users"]} for run in exact]
+    return "recovery_kl" if exact and all(has_it) else "recovery"
 
 
-def main_measures(
-    runs: Sequence[Result], *, first: str | None = None, named: Iterable[str] = ()
-) -> list[Quantity]:
+def main_measures(runs: Sequence[Result], first: str, named: Iterable[str]) -> list[Quantity]:
     """The few measures of the main table, the most needed first, and then those asked for.
 
     Runs with different tokens are not set side by side on a measure for each token.
     """
-    known = {measure.key: measure for measure in measured(compared(runs), runs)}
+    known = {measure.key: measure for measure in compared(runs)}
     if known.keys() & {"kl", "invalid_mass", "recovery"}:
         lead = "cider" if "cider" in known else "kl"
         keys = f"{lead} valid invalid_mass {recovery_headline(runs)} nll exposure_gap"
@@ -226,21 +216,3 @@ def main_measures(
         *(key for key, measure in known.items() if measure != LISTED.get(key)),
     ]
     return [known[key] for key in dict.fromkeys(order) if key in known]
-
-
-def caveats(run: Result, shown: Sequence[Quantity]) -> list[str]:
-    """Why a run's values of these measures may mislead, a line for each reason."""
-    scores = run["scores"]
-    lines = caveat_lines({each.label: lookup(scores, "caveats", each.path[-1]) for each in shown})
-    if any(each.score not in ("", "step") for each in measured(shown, [run])):
-        lines += [text.format(scores[key]) for key, text in _COUNTS.items() if scores.get(key)]
-    return lines
-
-
-def signatures(runs: Sequence[Result], shown: Iterable[Quantity]) -> list[str]:
-    """sacreBLEU's record of its settings, for each of these measures that has one."""
-    lines = []
-    for measure in shown:
-        found = {lookup(run, "scores", f"{measure.key}_signature") for run in runs} - {None}
-        lines += [f"{measure.label} signature: {', '.join(sorted(found))}."] if found else []
-    return lines

@@ -1,16 +1,15 @@
 """Tables of what each arm gains after damage to a prefix, and what that costs, over a baseline."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from ssjax._src.errors import refuse_if
 from ssjax._src.measures.table import CORRUPTIONS
 from ssjax._src.reports import tables
-from ssjax._src.reports.comparisons import unshared
+from ssjax._src.reports.differences import paired_difference, side_by_side, unshared
 from ssjax._src.reports.quantities import DAMAGE, LISTED
 from ssjax._src.reports.results import ArmResults, Cases, SweepResults
-from ssjax._src.reports.statistics import paired_difference
 from ssjax._src.reports.tables import UNDEFINED, ArmRow, ReportTable
 
 # Each model's own slips are in other prefixes, so no baseline stands for them.
@@ -21,11 +20,9 @@ _ONE_TOKEN = ("substitute", "insert", "delete")
 
 def _paired(key: str, *arms: ArmResults) -> np.ndarray:
     """As `[arms, seeds]`, on the seeds that all have. NaN where it is undefined, or not shared."""
-    quantity = LISTED[key]
-    seeds = [seed for seed in arms[0].runs if all(seed in arm.runs for arm in arms)]
-    values = np.array([[quantity.of(arm.runs[seed]) for seed in seeds] for arm in arms], float)
-    pairs = [(arms[0].runs[seed], arm.runs[seed]) for arm in arms[1:] for seed in seeds]
-    return values * np.nan if unshared(pairs, [quantity]) else values
+    quantity, rows = LISTED[key], side_by_side(*arms)
+    values = np.array([list(map(quantity.of, row)) for row in rows], float).reshape(-1, len(arms))
+    return values.T * (np.nan if unshared(rows, [quantity]) else 1)
 
 
 def _gains(key: str, baseline: ArmResults, *arms: ArmResults) -> np.ndarray:
@@ -70,8 +67,7 @@ def oracle_share_table(sweep: SweepResults, mark: Mapping[str, float] | None = N
             met = "no gain to match" if shares[0] is None else "met"
             cells.append(f"misses {' and '.join(missed)}" if missed else met)
         rows.append(ArmRow(arm.name, f"against {arm.oracle}", cells))
-    columns = ["seeds", "extra KL", *(f"share, {kind}" for kind in CORRUPTIONS)]
-    numeric = range(len(columns))
+    columns = ["arm", "seeds", "extra KL", *(f"share, {kind}" for kind in CORRUPTIONS)]
     said = [
         "Extra KL: over the baseline's, in nats a sequence, with the half-width of its 95% "
         "interval. Share: the arm's gain in recovery over the baseline, straight after that "
@@ -84,7 +80,7 @@ def oracle_share_table(sweep: SweepResults, mark: Mapping[str, float] | None = N
             f"Aim: a mean extra KL of at most {mark['kl']:g}, with a share of at least "
             f"{mark['share']:g} after a substitution."
         )
-    return ReportTable("Recovery without an oracle", columns, numeric, rows, said)
+    return ReportTable("Recovery without an oracle", columns, rows, said)
 
 
 def _removed(kind: str, arm: ArmResults, baseline: ArmResults) -> float:
@@ -92,33 +88,27 @@ def _removed(kind: str, arm: ArmResults, baseline: ArmResults) -> float:
     return 1 - own / theirs if theirs > _LEAST else np.nan
 
 
-def _by_case(
-    cases: Cases, title: str, note: str, cell: Callable[[ArmResults, ArmResults], str]
-) -> ReportTable:
-    columns = {
-        case or sweep.name: {a.name: cell(a, b) + tables.shortfall(a) for a, b in sweep.pairs}
-        for case, sweep in cases.items()
-    }
-    return tables.of_columns(title, columns, [note])
-
-
 def removed_table(cases: Cases, kind: str) -> ReportTable:
     """How much of its baseline's error after this kind of damage each arm removes."""
 
-    def cell(arm: ArmResults, baseline: ArmResults) -> str:
+    def cell(sweep: SweepResults, arm: ArmResults) -> str:
+        if (baseline := sweep.baseline_of(arm)) is arm:
+            return ""
         return UNDEFINED if np.isnan(share := _removed(kind, arm, baseline)) else f"{share:z.1%}"
 
     note = (
         "One less the ratio of the arm's mean recovery KL to its baseline's, on the same seeds. "
         f"Below 0, the arm is worse. It is n/a if the baseline's is under {_LEAST:g} nats."
     )
-    return _by_case(cases, f"Recovery KL removed: {DAMAGE[kind]}", note, cell)
+    return tables.by_case(cases, f"Recovery KL removed: {kind}", [note], cell)
 
 
 def verdicts_table(cases: Cases, most_kl: float, least: Mapping[str, float]) -> ReportTable:
     """Which parts of an aim each arm misses. `least` has a share for some kinds of damage."""
 
-    def cell(arm: ArmResults, baseline: ArmResults) -> str:
+    def cell(sweep: SweepResults, arm: ArmResults) -> str:
+        if (baseline := sweep.baseline_of(arm)) is arm:
+            return ""
         if np.isnan(extra := np.subtract(*_means("kl", arm, baseline))):
             return UNDEFINED
         shares = {kind: _removed(kind, arm, baseline) for kind in least}
@@ -130,10 +120,10 @@ def verdicts_table(cases: Cases, most_kl: float, least: Mapping[str, float]) -> 
         f"A cell names what is missed, by the means over seeds: at most {most_kl:g} nats of KL "
         f"over the baseline's; and of its recovery KL, a removed share of at least {wanted}."
     )
-    return _by_case(cases, "What each arm misses of the aim", note, cell)
+    return tables.by_case(cases, "What each arm misses of the aim", [note], cell)
 
 
-def _damage_cells(arm: ArmResults, baseline: ArmResults) -> Sequence[str]:
+def _damage_cells(arm: ArmResults, baseline: ArmResults) -> list[str]:
     keys = [[f"corruption_loss_{kind}_{i}" for kind in _ONE_TOKEN] for i in (1, 2, 3)]
     losses = np.sum([[_paired(key, arm, baseline) for key in row] for row in keys], 0)
     if not (losses.size and np.isfinite(losses).all()):
@@ -155,7 +145,7 @@ def damage_table(sweep: SweepResults) -> ReportTable:
     )
     columns, rows = [*_ONE_TOKEN, "mean", "difference", "95% interval", "removed"], []
     for arm in sweep.arms:
-        cells = [*_damage_cells(arm, sweep.arm(arm.baseline or arm.name))]
+        cells = _damage_cells(arm, sweep.baseline_of(arm))
         cells += [UNDEFINED] * (len(columns) - len(cells))
         cells[-1] += tables.shortfall(arm)
         rows.append(ArmRow(arm.name, "", cells))
@@ -164,4 +154,4 @@ def damage_table(sweep: SweepResults) -> ReportTable:
         "three columns set the mean over the kinds against the baseline's, paired by seed. A "
         "row is n/a if a value is not finite, or the arm and its baseline do not share the measure."
     )
-    return ReportTable("Extra loss after damage", columns, range(len(columns)), rows, [note])
+    return ReportTable("Extra loss after damage", ["arm", *columns], rows, [note])

@@ -1,4 +1,4 @@
-"""The shapes of a sweep's files, which msgspec checks. A report keeps only what they describe."""
+"""The shape of a run's result, which msgspec checks. A report keeps only what it describes."""
 
 # mypy: disable-error-code="misc, valid-type, operator"
 # The shapes are built from the table of measures, so mypy cannot follow them.
@@ -13,7 +13,7 @@ from typing import Any, Required, TypedDict
 import msgspec
 
 from ssjax._src.measures.table import DESCRIPTIONS
-from ssjax._src.runs.identity import Identity
+from ssjax._src.runs.identity import Identity, users_measures
 
 # Control characters, direction overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -49,29 +49,9 @@ def _object(numbers: str = "", texts: str = "", /, **others: Any) -> Any:
 _Number, _Name = int | float | None, Required[str]
 _Numbers = list[_Number]
 _IDENTITY = {x.name: str for x in dataclasses.fields(Identity)} | {"config": dict, "steps": _Number}
-_SIZES = dict[str, _object(items=Required[int], texts=Required[int])]
-_ARM = _object(
-    "",
-    "description baseline oracle select",
-    **dict.fromkeys(("name", "folder", "method"), _Name),
-    varied=dict,
-    seeds=Required[list[int]],
-    wanted=_object(**_IDENTITY),
-    data=_object(name=_Name, sizes=Required[_SIZES]),
-    warnings=list[str],
-)
-PLAN = _object(
-    name=_Name,
-    split=_Name,
-    pretrain_steps=int,
-    primary=_object(method=_Name, measure=_Name),
-    arms=Required[list[_ARM]],
-    pictures=str,
-)
-CASES = _object(cases=Required[list[str]])
 _LABELS = dict[str, _object("", "label better note", decimals=int)]
 # The part of a result that says which measures it has, and so decides the shape of the rest.
-MEASURED = _object(measures=_LABELS, scores=_object(depends_on=_object(measures=dict[str, str])))
+_MEASURED = _object(measures=_LABELS, scores=_object(depends_on=_object(measures=dict[str, str])))
 _CURVES = "loss_by_position regret_by_position recovery_by_distance corruption_loss_by_distance "
 _CURVES += "recovery_kl_by_distance recovery_kl_counts"
 _DETAILS = {
@@ -95,7 +75,7 @@ _TOKENS = Required[list[str]]
 
 
 @functools.cache
-def result(named: tuple[str, ...], users: tuple[str, ...]) -> Any:
+def _shape(named: tuple[str, ...], users: tuple[str, ...]) -> Any:
     """Of a result with these measures. A user's may have details of any shape under its key."""
     keys, own = [*DESCRIPTIONS, *named], tuple(f"{key}_" for key in users)
     numbers = dict.fromkeys(keys, _Number)
@@ -122,3 +102,17 @@ def result(named: tuple[str, ...], users: tuple[str, ...]) -> Any:
         fed=list[_object(reference=_TOKENS, fed=_TOKENS, kept=Required[_Numbers])],
         samples=list[_SAMPLE],
     )
+
+
+def conform_run(content: dict[str, Any]) -> dict[str, Any]:
+    """A result as a report reads it. Its shape depends on the measures that it says it has."""
+    said = conform({key: content.get(key) for key in ("measures", "scores")}, _MEASURED)
+    users = tuple(users_measures(said.get("scores", {})))
+    run = conform(content, _shape(tuple(said.get("measures", ())), users))
+    return run | {
+        # The config stays as it was written, since it is compared with a run's own.
+        "identity": Identity.read(run | {"config": content.get("config")}),
+        "trained_steps": run.get("stopped_at", run.get("steps")),
+        "users": users,
+        "not_finite": [key for key in content["scores"] if key not in run["scores"]],
+    }

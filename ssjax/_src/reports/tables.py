@@ -1,19 +1,22 @@
 """What the report's tables say, as plain text that each format then escapes."""
 
-import dataclasses
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ssjax._src.reports import notes
-from ssjax._src.reports.comparisons import Comparison
+from ssjax._src.reports.differences import Comparison, PairedDifference
+from ssjax._src.reports.notes import joined
 from ssjax._src.reports.quantities import LISTED, Quantity
 from ssjax._src.reports.results import ArmResults, Cases, SweepResults
-from ssjax._src.reports.statistics import PairedDifference, mean_and_sd
 
 UNDEFINED = "n/a"
 _MOST_DECIMALS = 8
+# The columns under these headings hold words, and all others numbers.
+_WORDS = ("arm", "case", "measure", "covers", "result", "aim")
 
 
 class ArmRow(NamedTuple):
@@ -24,41 +27,36 @@ class ArmRow(NamedTuple):
     cells: list[str]
 
 
-@dataclasses.dataclass(frozen=True)
-class ReportTable:
-    """`columns` names the cells; those at the indices in `numeric` hold numbers.
+class ReportTable(NamedTuple):
+    """`columns` heads the rows' names and then their cells.
 
-    A `grouped` table has several rows for an arm, under a heading. `corner` heads the rows' names.
+    A `grouped` table has several rows for an arm, under a heading in place of its name.
     """
 
     title: str
     columns: list[str]
-    numeric: range
     rows: list[ArmRow]
     notes: list[str]
     grouped: bool = False
-    corner: str = "arm"
 
     def layout(self, details: bool = False) -> tuple[str, list[list[str] | str]]:
         """For every format: each column's alignment, l or r, and the lines, from the header on.
 
         A line is its cells, or one text that spans them: a heading, or with `details`, a row's.
         """
-        lines: list[list[str] | str] = [[self.corner, *self.columns][self.grouped :]]
+        lines: list[list[str] | str] = [self.columns[self.grouped :]]
         for (name, detail), rows in itertools.groupby(self.rows, lambda x: (x.name, x.detail)):
             if self.grouped:
                 lines += [f"{name} {detail}", *(row.cells for row in rows)]
             else:
                 lines += [[name, *row.cells] for row in rows]
                 lines += [detail] if details and detail else []
-        sides = "".join("lr"[i in self.numeric] for i in range(len(self.columns)))
-        return f"l{sides}"[self.grouped :], lines
+        return "".join("l" if heading in _WORDS else "r" for heading in lines[0]), lines
 
 
 def _span(key: str, arm: ArmResults) -> str:
-    values = LISTED[key].values(arm.runs.values())
-    ends = sorted({min(values), max(values)}) if values else []
-    return " to ".join(f"{end:.0f}" for end in ends)
+    values = sorted(arm.values(LISTED[key]))
+    return " to ".join(f"{end:.0f}" for end in sorted({*values[:1], *values[-1:]}))
 
 
 def _decoding(arms: Sequence[ArmResults]) -> str:
@@ -79,7 +77,7 @@ def describe(sweep: SweepResults, arm: ArmResults) -> str:
     early = f"stopped early in {count} of {len(arm.runs)} seeds" * bool(count)
     diverged = f"diverged in {len(arm.diverged)} of {len(arm.seeds)} seeds" * bool(arm.diverged)
     decoding = "" if _decoding(sweep.arms) else _decoding([arm])
-    return "; ".join(filter(None, [arm.description, stop, early, diverged, decoding]))
+    return joined("; ", arm.description, stop, early, diverged, decoding)
 
 
 def _fixed(value: float, decimals: int, sign: str = "") -> str:
@@ -95,83 +93,24 @@ def _decimals(size: float, measure: Quantity) -> int:
     return max(measure.decimals, min(6, 1 - math.floor(math.log10(size))))
 
 
-def column(sweep: SweepResults, measure: Quantity) -> list[str]:
-    """Each arm's mean ± sd, after the number of its seeds that count against it."""
+def mean_and_sd(values: Sequence[float]) -> tuple[float | None, float | None]:
+    """The mean and the sample standard deviation, where there are enough values for each."""
+    mean = float(np.mean(values)) if values else None
+    return mean, float(np.std(values, ddof=1)) if len(values) > 1 else None
+
+
+def mean_cell(sweep: SweepResults, arm: ArmResults, measure: Quantity) -> str:
+    """The arm's mean ± sd, after the number of its seeds that count against it."""
     decimals = _decimals(max(map(abs, measure.values(sweep.runs)), default=0), measure)
-    cells = []
-    for arm in sweep.arms:
-        values = measure.values(arm.runs.values())
-        parts = [_fixed(part, decimals) for part in mean_and_sd(values) if part is not None]
-        lost, mean = arm.lost(measure), " ± ".join(parts)
-        if lost and (values or arm.diverged):
-            cells.append(f"{len(lost)} of {len(arm.seeds)} failed" + (mean and f"; {mean}"))
-        else:
-            partial = f" (n={len(values)})" if 0 < len(values) < len(arm.runs) else ""
-            cells.append((mean or UNDEFINED) + partial)
-    return cells
+    values, lost = arm.values(measure), arm.lost(measure)
+    mean = " ± ".join(_fixed(part, decimals) for part in mean_and_sd(values) if part is not None)
+    if lost and (values or arm.diverged):
+        return joined("; ", f"{lost} of {len(arm.seeds)} failed", mean)
+    return (mean or UNDEFINED) + f" (n={len(values)})" * (0 < len(values) < len(arm.runs))
 
 
 def _seeds(arm: ArmResults) -> str:
     return str(len(arm.runs)) + f" of {len(arm.seeds)}" * (len(arm.runs) < len(arm.seeds))
-
-
-def means_table(
-    sweep: SweepResults, measures: Sequence[Quantity], *, title: str = ""
-) -> ReportTable:
-    """One row an arm, in the sweep's own order, with the mean ± sd of each measure."""
-    columns = [column(sweep, measure) for measure in measures]
-    rows = [
-        ArmRow(arm.name, describe(sweep, arm), [_seeds(arm), *(cells[i] for cells in columns)])
-        for i, arm in enumerate(sweep.arms)
-    ]
-    setting = ", ".join(filter(None, [f"{sweep.split} split", _decoding(sweep.arms)]))
-    return ReportTable(
-        title=title or f"{sweep.name}, {setting}: mean ± standard deviation over seeds",
-        columns=["seeds", *(measure.label for measure in measures)],
-        numeric=range(1 + len(measures)),
-        rows=rows,
-        notes=notes.on_measures(sweep, measures),
-    )
-
-
-def difference_cells(difference: PairedDifference, measure: Quantity) -> tuple[list[str], int]:
-    """A difference and its interval, and the decimals that they needed."""
-    interval = difference.interval
-    decimals = _decimals(difference.margin or abs(difference.mean), measure)
-    # A bound that rounds to zero would hide which side of zero it is on.
-    while decimals < _MOST_DECIMALS and any(
-        end and not round(end, decimals) for end in interval or ()
-    ):
-        decimals += 1
-    ends = " to ".join(_fixed(end, decimals, "+") for end in interval or ())
-    return [_fixed(difference.mean, decimals, "+"), ends or UNDEFINED], decimals
-
-
-def _difference_row(comparison: Comparison) -> ArmRow:
-    difference = comparison.difference
-    numbers, decimals = difference_cells(difference, comparison.measure)
-    result = ", ".join(filter(None, [comparison.verdict, comparison.judgement]))
-    cells = [
-        comparison.measure.label,
-        *numbers,
-        UNDEFINED if difference.detectable is None else _fixed(difference.detectable, decimals),
-        str(len(comparison.seeds)),
-        comparison.covers or UNDEFINED,
-        result + (comparison.role and f" ({comparison.role})"),
-    ]
-    return ArmRow(comparison.arm.name, f"minus {comparison.arm.baseline}", cells)
-
-
-def differences_table(
-    sweep: SweepResults, comparisons: Sequence[Comparison], measures: Sequence[Quantity]
-) -> ReportTable:
-    """One row for each arm and measure: the paired difference from the arm's baseline."""
-    found = {(each.arm.name, each.measure): each for each in comparisons}
-    shown = [each for arm in sweep.arms for m in measures if (each := found.get((arm.name, m)))]
-    title = "Differences from the baseline, paired by seed"
-    columns = ["measure", "difference", "95% interval", "detectable", "seeds", "covers", "result"]
-    rows, said = list(map(_difference_row, shown)), notes.on_differences(sweep, shown, measures)
-    return ReportTable(title, columns, range(1, 5), rows, said, grouped=True)
 
 
 def shortfall(arm: ArmResults) -> str:
@@ -180,39 +119,76 @@ def shortfall(arm: ArmResults) -> str:
     return f" ({_seeds(arm)} seeds{diverged})" * (len(arm.runs) < len(arm.seeds))
 
 
-def of_columns(
-    title: str, columns: Mapping[str, Mapping[str, str]], said: list[str]
+def means_table(sweep: SweepResults, measures: Sequence[Quantity], title: str = "") -> ReportTable:
+    """One row an arm, in the sweep's own order, with the mean ± sd of each measure."""
+    rows = []
+    for arm in sweep.arms:
+        cells = [mean_cell(sweep, arm, measure) for measure in measures]
+        rows.append(ArmRow(arm.name, describe(sweep, arm), [_seeds(arm), *cells]))
+    setting = joined(", ", sweep.name, f"{sweep.split} split", _decoding(sweep.arms))
+    title = title or f"{setting}: mean ± standard deviation over seeds"
+    columns = ["arm", "seeds", *(measure.label for measure in measures)]
+    return ReportTable(title, columns, rows, notes.on_means(sweep.arms, measures))
+
+
+def difference_cells(difference: PairedDifference, measure: Quantity) -> tuple[list[str], int]:
+    """A difference and its interval, and the decimals that they needed."""
+    ends = difference.interval or ()
+    decimals = _decimals(difference.margin or abs(difference.mean), measure)
+    # A bound that rounds to zero would hide which side of zero it is on.
+    while decimals < _MOST_DECIMALS and any(end and not round(end, decimals) for end in ends):
+        decimals += 1
+    interval = " to ".join(_fixed(end, decimals, "+") for end in ends)
+    return [_fixed(difference.mean, decimals, "+"), interval or UNDEFINED], decimals
+
+
+def differences_table(
+    sweep: SweepResults, comparisons: Sequence[Comparison], measures: Sequence[Quantity]
 ) -> ReportTable:
-    """Each column has cells by the arm's name. One without an arm is blank there."""
-    names = dict.fromkeys(name for cells in columns.values() for name in cells)
-    rows = [ArmRow(name, "", [cells.get(name, "") for cells in columns.values()]) for name in names]
-    return ReportTable(title, list(columns), range(len(columns)), rows, said)
+    """One row for each arm and measure: the paired difference from the arm's baseline."""
+    found = {(each.arm.name, each.measure): each for each in comparisons}
+    shown = [each for arm in sweep.arms for m in measures if (each := found.get((arm.name, m)))]
+    rows = []
+    for each in shown:
+        numbers, decimals = difference_cells(paired := each.difference, each.measure)
+        detectable = _fixed(paired.detectable, decimals) if paired.detectable else UNDEFINED
+        result = joined(", ", each.verdict, each.judgement) + (each.role and f" ({each.role})")
+        cells = [*numbers, detectable, str(paired.seeds), each.covers or UNDEFINED, result]
+        rows.append(
+            ArmRow(each.arm.name, f"minus {each.arm.baseline}", [each.measure.label, *cells])
+        )
+    columns = "arm,measure,difference,95% interval,detectable,seeds,covers,result".split(",")
+    said = notes.on_differences(sweep, shown, measures)
+    return ReportTable("Differences from the baseline, paired by seed", columns, rows, said, True)
 
 
-def by_case(cases: Cases, measure: Quantity) -> ReportTable:
-    """One measure, with a row an arm and a column a case."""
-    columns = {}
-    for case, sweep in cases.items():
-        cells = zip(sweep.arms, column(sweep, measure), strict=True)
-        columns[case] = {arm.name: cell + shortfall(arm) for arm, cell in cells}
+def by_case(
+    cases: Cases, title: str, said: list[str], cell: Callable[[SweepResults, ArmResults], str]
+) -> ReportTable:
+    """A column a case, and a row for each arm that has a `cell` in any. It is blank in others."""
+    found: dict[str, list[str]] = {}
+    for i, sweep in enumerate(cases.values()):
+        for arm in sweep.arms:
+            if text := cell(sweep, arm):
+                found.setdefault(arm.name, [""] * len(cases))[i] = text + shortfall(arm)
+    columns = ["arm", *(case or sweep.name for case, sweep in cases.items())]
+    return ReportTable(title, columns, [ArmRow(name, "", x) for name, x in found.items()], said)
+
+
+def means_by_case(cases: Cases, measure: Quantity) -> ReportTable:
     arms = [arm for sweep in cases.values() for arm in sweep.arms]
-    said = notes.on_measures(SweepResults("", "", None, arms, {}), [measure], across_cases=True)
-    return of_columns(f"{measure.label}: mean ± standard deviation over seeds", columns, said)
+    title = f"{measure.label}: mean ± standard deviation over seeds"
+    said = notes.on_means(arms, [measure], across_cases=True)
+    return by_case(cases, title, said, lambda sweep, arm: mean_cell(sweep, arm, measure))
 
 
-def stacked(by_name: Mapping[str, ReportTable]) -> ReportTable:
-    """The cases' tables as one, with each arm's rows together."""
-    first = next(iter(by_name.values()))
-    rows = [
-        ArmRow(row.name, row.detail, [case, *row.cells])
-        for case, table in by_name.items()
-        for row in table.rows
-    ]
-    order = list(dict.fromkeys(row.name for row in rows))
-    return ReportTable(
-        title=first.title,
-        columns=["case", *first.columns],
-        numeric=range(first.numeric.start + 1, first.numeric.stop + 1),
-        rows=sorted(rows, key=lambda row: order.index(row.name)),
-        notes=list(dict.fromkeys(note for table in by_name.values() for note in table.notes)),
-    )
+def stacked(cases: Cases, make: Callable[[SweepResults], ReportTable]) -> ReportTable:
+    """Each case's table, as one with each arm's rows together."""
+    found = {case: make(sweep) for case, sweep in cases.items()}
+    if "" in found:
+        return found[""]
+    rows = [x._replace(cells=[case, *x.cells]) for case, table in found.items() for x in table.rows]
+    names, first = [row.name for row in rows], next(iter(found.values()))
+    rows.sort(key=lambda row: names.index(row.name))
+    said = dict.fromkeys(note for table in found.values() for note in table.notes)
+    return ReportTable(first.title, ["arm", "case", *first.columns[1:]], rows, list(said))

@@ -16,11 +16,10 @@ from ssjax._src import files
 from ssjax._src.errors import UserError
 from ssjax._src.measures.scoring import Scored, score_texts
 from ssjax._src.prepare.results import Reading, read_systems
-from ssjax._src.reports import notes, quantities, tables, text
-from ssjax._src.reports.comparisons import difference, unshared
+from ssjax._src.reports import formats, notes, quantities, tables
+from ssjax._src.reports.differences import UNCLEAR, difference, unshared
 from ssjax._src.reports.quantities import Quantity, Result
-from ssjax._src.reports.results import conform_run
-from ssjax._src.reports.schema import printable
+from ssjax._src.reports.schema import conform_run, printable
 from ssjax.config import Eval
 
 if TYPE_CHECKING:
@@ -94,14 +93,10 @@ def _result(scored: Scored | Evaluation, groups: np.ndarray | None = None) -> Re
 
 def _row(measure: Quantity, first: Result, second: Result) -> tables.ArmRow:
     a, b = measure.values([first, second])
-    paired = difference(measure, {"B": second}, {"A": first})
+    paired = difference(measure, [(second, first)], "BA")
     numbers, decimals = tables.difference_cells(paired, measure)
-    if paired.interval is None:
-        result = "equal" if a == b else "no interval"
-    elif paired.interval[0] <= 0 <= paired.interval[1]:
-        result = "no clear difference"
-    else:
-        result = "B is higher" if b > a else "B is lower"
+    words = {"": "equal" if a == b else "no interval", UNCLEAR: UNCLEAR}
+    result = words.get(paired.direction, f"B is {paired.direction}")
     cells = [f"{a:z.{decimals}f}", f"{b:z.{decimals}f}", *numbers, result]
     return tables.ArmRow(measure.label, "", cells)
 
@@ -109,23 +104,19 @@ def _row(measure: Quantity, first: Result, second: Result) -> tables.ArmRow:
 def _table(
     sides: Sequence[Result], names: Sequence[str], scope: str, remarks: Sequence[str] = ()
 ) -> str:
-    wanted = quantities.measured(quantities.compared(sides), sides)
-    absent = unshared([(sides[0], sides[1])], wanted)
-    absent["only one side has a finite value"] = [m for m in wanted if not m.values(sides)[1:]]
-    shown = [measure for measure in wanted if all(measure not in x for x in absent.values())]
+    wanted = quantities.compared(sides)
+    absent = {m: "only one side has a finite value" for m in wanted if not m.values(sides)[1:]}
+    absent |= unshared([sides], wanted)
+    shown = [measure for measure in wanted if measure not in absent]
     rows = [_row(measure, *sides) for measure in shown]
-    said = [_COVERS, *[_NO_INTERVAL] * any(row.cells[-1] == "no interval" for row in rows)]
-    said += [notes.GROUPED] * ("groups" in sides[0])
-    said += [" ".join(x.note for x in shown if x.note), *quantities.signatures(sides, shown)]
+    said = [_COVERS, _NO_INTERVAL * any(row.cells[-1] == "no interval" for row in rows)]
+    said += [notes.GROUPED * ("groups" in sides[0]), " ".join(notes.meanings(sides, shown))]
     for name, side in zip("AB", sides, strict=True):
-        said += [f"Warning for {name}: {line}." for line in quantities.caveats(side, wanted)]
-    said += [f"Left out, since {why}: {notes.labels(x)}." for why, x in absent.items() if x]
-    columns = ["A", "B", "B minus A", "95% interval", "result"]
-    title = f"B minus A, paired over {scope}"
-    table = tables.ReportTable(title, columns, range(4), rows, [], corner="measure")
-    blocks = [
+        said += [f"Warning for {name}: {line}." for line in notes.caveats([side], wanted)]
+    columns = ["measure", "A", "B", "B minus A", "95% interval", "result"]
+    table = tables.ReportTable(f"B minus A, paired over {scope}", columns, rows, [])
+    return formats.paragraphs(
         [f"{side}: {printable(name)}" for side, name in zip("AB", names, strict=True)],
-        text.aligned(table) if rows else [f"No measure can be paired over these {scope}."],
-        text.wrapped(filter(None, [*said, *remarks])),
-    ]
-    return "\n\n".join("\n".join(block) for block in blocks)
+        formats.aligned(table) if rows else [f"No measure can be paired over these {scope}."],
+        formats.wrapped([*said, *notes.left_out("Left out", absent), *remarks]),
+    )
