@@ -3,6 +3,9 @@
 import csv
 import json
 
+from ssjax._src import files
+from ssjax._src.sweeps.grid import Grid
+from ssjax._src.sweeps.planning import make_jobs
 from tests.commands import flags, ssjax
 
 
@@ -11,6 +14,11 @@ def sweep(workdir, methods, more=(), *, seeds=1, status=0, **fields):
     finished = ssjax("sweep", *flags(workdir, **fields), *grid, *more)
     assert status in (None, finished.status), finished.err
     return finished
+
+
+def jobs_of(workdir, config, seeds=1, method="teacher_forcing"):
+    """What a sweep would do. Nothing is trained or written."""
+    return make_jobs(files.absolute(workdir), config, Grid(config, [method], seeds=seeds).arms())
 
 
 def table(workdir, name="runs.csv"):

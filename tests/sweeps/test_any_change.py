@@ -15,12 +15,12 @@ import pytest
 from ssjax import lab
 from ssjax._src import files
 from ssjax._src.errors import UserError
-from ssjax._src.settings.declared import DECLARED
-from ssjax._src.settings.fields import DEFAULTS, build, changed, flatten
-from ssjax._src.sweeps import grid, jobs
+from ssjax._src.settings.fields import DECLARED, DEFAULTS, build, changed, flatten
+from ssjax._src.sweeps.jobs import unfinished
 from ssjax._src.training.plan import Plan
 from tests.commands import ssjax
-from tests.sweeps.real_sweeps import result, snapshot
+from tests.sweeps.real_sweeps import jobs_of, result, snapshot
+from tests.tuning import config_of, write_base, write_pairs
 
 SOURCES = {
     "numbers_of_mine.py": "EPSILON = 0.5\n",
@@ -73,6 +73,7 @@ TEXTS = {
     "data.path": ["other_data"],
     "data.tokeniser": ["characters", "bpe"],
     "data.prompt": ["Say {source}"],
+    "data.chat_template": ["plain"],
     "data.task": ["walk", "copy"],
     "model.kind": ["transformer"],
     "model.name": ["nobody/nothing"],
@@ -135,11 +136,10 @@ def outcome(arm, changes=None):
     try:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Plan, "check_code", lambda self: None)
-            arms = grid.make_arms(config, [arm], {}, 1)
-            planned = jobs.make_jobs(files.absolute("sweep"), config, arms)
+            planned = jobs_of("sweep", config, method=arm)
     except UserError:
         return "refused"
-    return "redone" if jobs.unfinished(planned) else "stands"
+    return "redone" if unfinished(planned) else "stands"
 
 
 @pytest.mark.parametrize("arm", ARMS)
@@ -157,6 +157,7 @@ def test_a_changed_field_or_option_is_redone_refused_or_without_effect(finished,
     outcomes = {name: outcome(arm, {name: value}) for name, value in changes.items()}
     assert snapshot(finished / "sweep") == before
     assert set(outcomes.values()) == {"stands", "redone", "refused"}
+    assert outcomes["eval.prefix_tokens"] == "redone"
 
     idle = {name: changes[name] for name in changes if outcomes[name] == "stands"}
     name = arm.rpartition(":")[2]
@@ -165,6 +166,34 @@ def test_a_changed_field_or_option_is_redone_refused_or_without_effect(finished,
     numbers = {key: value for key, value in old.items() if isinstance(value, float)}
     assert {"nll", "regret", "size"} <= numbers.keys()
     assert {key: new[key] for key in numbers} == pytest.approx(numbers, rel=1e-3, abs=1e-4)
+
+
+@pytest.mark.parametrize("keeps_run", [True, False], ids=["with its run", "a result alone"])
+def test_another_chat_template_or_none_is_refused_and_a_moved_one_is_not(tmp_path, keeps_run):
+    """Only a pretrained model reads these fields. Its result is written with no training."""
+    text = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+    text += "{% if add_generation_prompt %}assistant: {% endif %}"
+    own, moved, other = (tmp_path / name / "chat.jinja" for name in ("own", "moved", "other"))
+    for path, content in ((own, text), (moved, text), (other, f"Chat. {text}")):
+        files.write_text(path, content)
+    data, base = write_pairs(tmp_path / "pairs"), write_base(tmp_path / "base")
+    chat = config_of(data, base, data__as_chat=True, data__chat_template=str(own))
+
+    def planned(changes):
+        return jobs_of(tmp_path / "sweep", changed(chat, changes))[0]
+
+    job = planned({})
+    assert str(tmp_path) not in files.to_json(job.wanted.record())
+    bare = {"format": 2, "seed": 0, "scores": {}, "implied": {}}
+    files.write_json(job.result_file, bare | job.wanted.record())
+    if keeps_run:
+        job.folder.write(job.config, job.run.plan.corpus, None, None)
+    assert planned({}).result()
+    assert planned({"data.chat_template": str(moved)}).result()
+    templates = [{"data.chat_template": x} for x in ("auto", "plain", str(other))]
+    for changes in ({"data.as_chat": False}, *templates):
+        with pytest.raises(UserError, match="use a new --workdir"):
+            planned(changes)
 
 
 @contextlib.contextmanager

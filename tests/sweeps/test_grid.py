@@ -4,17 +4,18 @@ import random
 import pytest
 
 from ssjax._src.cli.main import execute
-from ssjax._src.methods.catalogue import SHORT_NAMES
+from ssjax._src.methods.catalogue import KINDS, SHORT_NAMES
 from ssjax._src.runs.identity import effective
 from ssjax._src.settings.fields import changed, load_config
-from ssjax._src.sweeps import grid
-from ssjax._src.sweeps.grid import make_arms, parse_varied
+from ssjax._src.sweeps.grid import Grid, parse_varied
 
 
-def arms(methods, *varied, **fields):
-    return make_arms(
-        changed(load_config("scenes"), fields), methods.split(","), parse_varied(varied)
-    )
+def grid(methods, *varied, **fields):
+    return Grid(changed(load_config("scenes"), fields), methods.split(","), parse_varied(varied))
+
+
+def arms(*arguments, **fields):
+    return grid(*arguments, **fields).arms()
 
 
 def test_teacher_forcing_runs_once_under_three_schedules():
@@ -53,6 +54,11 @@ def test_a_varied_path_cannot_lead_out_of_the_sweep_s_folder():
     assert "/" not in first.folder
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_method_is_a_name(kind):
+    assert arms(kind)[0].config.method.kind == kind
+
+
 def test_the_help_lists_every_method(capsys):
     execute(["sweep", "--help"])
     text = capsys.readouterr().out
@@ -62,7 +68,7 @@ def test_the_help_lists_every_method(capsys):
 @pytest.mark.parametrize("varied", ["method.pick", "seed=1,2", "train.steps=1,x", "train.step=1"])
 def test_a_bad_vary_is_refused(varied):
     with pytest.raises(ValueError, match=varied.split("=")[0]):
-        parse_varied([varied])
+        grid("gated", varied)
 
 
 def test_a_variant_has_its_own_fields_and_seeds_but_the_sweep_s_baseline():
@@ -74,7 +80,7 @@ def test_a_variant_has_its_own_fields_and_seeds_but_the_sweep_s_baseline():
     assert (long.name, long.config.method.gate, long.config.train.steps) == ("long", True, 9_999)
     assert long.baseline is forced
     assert (len(forced.seeds), len(long.seeds)) == (5, 3)
-    assert len(make_arms(forced.config, ["teacher_forcing"], {}, seeds=2)[0].seeds) == 2
+    assert len(Grid(forced.config, ["teacher_forcing"], seeds=2).arms()[0].seeds) == 2
 
 
 @pytest.mark.parametrize(
@@ -105,11 +111,11 @@ def values(field, count):
     return f"{field}={','.join(str((1 + k) / 1000) for k in range(count))}"
 
 
-def test_a_grid_past_the_limit_is_refused_by_its_true_size():
+def test_a_grid_past_the_limit_is_counted_without_its_arms():
     # Teacher forcing reads none of these, so 27,001 arms of the 54,000 differ.
     fields = ("method.schedule.epsilon", "method.schedule.position_rate", "method.gate_threshold")
-    with pytest.raises(ValueError, match="has 81,003 runs"):
-        arms("teacher_forcing,gated", *(values(field, 30) for field in fields))
+    large = grid("teacher_forcing,gated", *(values(field, 30) for field in fields))
+    assert large.count_runs() == 3 * 27_001
 
 
 def test_no_method_is_cut_from_a_large_grid_of_few_distinct_arms():
@@ -136,5 +142,5 @@ def test_a_grid_has_the_arms_of_its_whole_product_in_their_order(seed):
         fields = {f"method.{name}": value for name, value in SHORT_NAMES[method].items()}
         read = effective(changed(config, fields | dict(zip(varied, chosen, strict=True))))
         expected += [read] * (read not in expected)
-    assert [effective(arm.config) for arm in make_arms(config, methods, varied)] == expected
-    assert grid.count_runs(config, methods, varied, 2) == 2 * len(expected)
+    assert [effective(arm.config) for arm in Grid(config, methods, varied).arms()] == expected
+    assert Grid(config, methods, varied, 2).count_runs() == 2 * len(expected)

@@ -14,8 +14,6 @@ from absl import flags as absl_flags
 from ssjax._src.cli import options
 from ssjax._src.settings.fields import changed
 
-parse = options.parse_with_config
-
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     options.define_config(flags)

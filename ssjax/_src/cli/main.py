@@ -2,10 +2,10 @@
 
 A subcommand is a module of this package with a docstring (its help, with an example),
 `define_flags(flags)` and `run(flags, inputs)`. It imports heavy libraries inside `run`.
-It may define `parse(flags, arguments)`, and `TAKES_INPUTS` if it has positional arguments.
+It defines `TAKES_INPUTS` if it has positional arguments.
 """
 
-import contextlib
+import dataclasses
 import importlib
 import importlib.metadata
 import io
@@ -20,24 +20,19 @@ from types import ModuleType
 
 from absl import flags as absl_flags
 
-from ssjax._src.errors import Preempted, RunError, UserError, out_of_memory
+from ssjax._src.cli import options
+from ssjax._src.errors import Preempted, RunError, UserError
 from ssjax._src.notices import each_warning_once
-from ssjax._src.settings.declared import fields_help
+from ssjax._src.settings import user_code
+from ssjax._src.settings.fields import DECLARED
 
 COMMANDS = (
-    "prepare",
-    "train",
-    "sweep",
-    "evaluate",
-    "report",
-    "score",
-    "compare",
-    "generate",
-    "export",
-    "audit",
-    "fit",
+    *("prepare", "train", "sweep", "evaluate", "report", "score", "compare", "generate"),
+    *("export", "audit", "fit"),
 )
 _HELP = {"--help", "-h", "-help"}
+# Any other error is a fault of ssjax's own, and keeps its traceback.
+_STATUSES = {(UserError, absl_flags.Error): 2, (RunError, OSError): 1, (Preempted,): 143}
 # What a terminal obeys rather than shows: control characters but for the tab and the line break,
 # and those that reverse the order of text.
 _OBEYED = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -53,10 +48,6 @@ class _Formatter(logging.Formatter):
         return _printable(super().format(record))
 
 
-def _complain(error: object) -> None:
-    print(_printable(f"ssjax: {error}"), file=sys.stderr)
-
-
 def _module(command: str) -> ModuleType:
     return importlib.import_module(f"ssjax._src.cli.{command}")
 
@@ -67,16 +58,28 @@ def _overview() -> str:
     return "\n".join(["usage: ssjax COMMAND [FLAGS]", "", *rows, "", more])
 
 
-def _command_help(module: ModuleType, flags: absl_flags.FlagValues) -> str:
-    lines = [(module.__doc__ or "").strip(), "", "Flags:"]
-    for name in flags:
-        flag = flags[name]
+def _entry(head: str, meaning: str) -> str:
+    return f"  {head}\n{textwrap.indent(textwrap.fill(meaning, 90), ' ' * 6)}"
+
+
+def _command_help(module: ModuleType, flags: absl_flags.FlagValues) -> Iterator[str]:
+    yield f"{(module.__doc__ or '').strip()}\n\nFlags:"
+    for flag in map(flags.__getitem__, flags):
         default = "" if flag.default in (None, "", []) else f" (default: {flag.default})"
-        lines.append(f"  --{name}")
-        lines.append(textwrap.indent(textwrap.fill(f"{flag.help}{default}", 90), "      "))
+        yield _entry(f"--{flag.name}", f"{flag.help}{default}")
     if "config" in flags:
-        lines += ["  --helpfields", "      List the config's fields, with their meanings."]
-    return "\n".join(lines)
+        yield _entry("--helpfields", "List the config's fields, with their meanings.")
+
+
+def _fields_help() -> Iterator[str]:
+    yield "Set a field as --config.NAME=VALUE. A config file may change the defaults given here.\n"
+    for name, field in DECLARED.items():
+        about = field.metadata
+        default = {} if field.default is dataclasses.MISSING else field.default
+        bounds = f", {about['range'].text}" if "range" in about else ""
+        choices = f" One of {', '.join(about['choices'])}." if about.get("choices") else ""
+        head = f"{name} ({type(default).__name__}{bounds}; default: {default!r})"
+        yield _entry(head, about["meaning"] + choices)
 
 
 def _dispatch(argv: Sequence[str]) -> None:
@@ -85,46 +88,25 @@ def _dispatch(argv: Sequence[str]) -> None:
     command, *arguments = argv
     if command in _HELP or command == "help":
         print(_overview())
-        return
-    if command == "--version":
+    elif command == "--version":
         print(f"ssjax {importlib.metadata.version('ssjax')}")
-        return
-    if command not in COMMANDS:
-        raise UserError(f"unknown command {command!r}; choose from {', '.join(COMMANDS)}")
-    module = _module(command)
-    flags = absl_flags.FlagValues()
-    module.define_flags(flags)
-    if "config" in flags and {"--helpfields", "--help=fields"}.intersection(arguments):
-        print(fields_help())
-        return
-    if _HELP.intersection(arguments):
-        print(_command_help(module, flags))
-        return
-    if hasattr(module, "parse"):
-        inputs = module.parse(flags, arguments)
+    elif command in COMMANDS:
+        _run(_module(command), arguments)
     else:
-        inputs = flags([command, *arguments])[1:]
-    if inputs and not getattr(module, "TAKES_INPUTS", False):
-        raise UserError(f"unexpected argument {inputs[0]!r}; flags are written --name=value")
-    module.run(flags, inputs)
+        raise UserError(f"unknown command {command!r}; choose from {', '.join(COMMANDS)}")
 
 
-@contextlib.contextmanager
-def _blaming_user_code() -> Iterator[None]:
-    """An error that came through a user's file becomes a message with that file and line."""
-    try:
-        yield
-    except Preempted:
-        raise
-    except Exception as error:
-        from ssjax._src.settings.user_code import blame
-
-        if not (blamed := blame(error)):
-            raise
-        file = str(blamed).partition(", line ")[0]
-        if isinstance(error, UserError | RunError) and file in str(error):
-            raise
-        raise blamed from error
+def _run(module: ModuleType, arguments: Sequence[str]) -> None:
+    module.define_flags(flags := absl_flags.FlagValues())
+    if "config" in flags and {"--helpfields", "--help=fields"}.intersection(arguments):
+        print(*_fields_help(), sep="\n")
+    elif _HELP.intersection(arguments):
+        print(*_command_help(module, flags), sep="\n")
+    else:
+        inputs = options.parse(flags, arguments)
+        if inputs and not getattr(module, "TAKES_INPUTS", False):
+            raise UserError(f"unexpected argument {inputs[0]!r}; flags are written --name=value")
+        module.run(flags, inputs)
 
 
 def execute(argv: Sequence[str]) -> int:
@@ -135,25 +117,18 @@ def execute(argv: Sequence[str]) -> int:
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
     try:
-        with each_warning_once(), _blaming_user_code():
+        with each_warning_once():
             _dispatch(argv)
-    except (UserError, absl_flags.Error) as error:
-        _complain(error)
-        return 2
-    except (RunError, OSError) as error:
-        _complain(error)
-        return 1
-    except Preempted as error:
-        _complain(error)
-        return 143
     except KeyboardInterrupt:
-        _complain("interrupted")
+        print("ssjax: interrupted", file=sys.stderr)
         return 130
     except Exception as error:
-        if not (exhausted := out_of_memory(error)):
-            raise
-        _complain(exhausted)
-        return 1
+        cause = user_code.explained(error)
+        for kinds, status in _STATUSES.items():
+            if isinstance(cause, kinds):
+                print(_printable(f"ssjax: {cause}"), file=sys.stderr)
+                return status
+        raise
     finally:
         logger.handlers, logger.propagate = [], True
     return 0

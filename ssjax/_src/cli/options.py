@@ -38,17 +38,15 @@ def define_trust(flags: absl_flags.FlagValues) -> None:
 
 
 def step(flags: absl_flags.FlagValues, *words: str) -> str:
-    if flags.step not in ("best", "latest", *words) and not flags.step.isdecimal():
-        raise UserError(
-            f"--step={flags.step}: give {', '.join(('best', 'latest', *words))} or a number"
-        )
+    words = ("best", "latest", *words)
+    if flags.step not in words and not flags.step.isdecimal():
+        raise UserError(f"--step={flags.step}: give {', '.join(words)} or a number")
     return flags.step
 
 
 def define_evaluation(flags: absl_flags.FlagValues, split: str, data: str = "") -> None:
-    absl_flags.DEFINE_enum(
-        "split", None, ["val", "test"], f"By default {split}.", flag_values=flags
-    )
+    description = f"By default {split}."
+    absl_flags.DEFINE_enum("split", None, ["val", "test"], description, flag_values=flags)
     description = f"The run's dataset, if it has moved{data}."
     absl_flags.DEFINE_string("data", None, description, flag_values=flags)
     description = (
@@ -63,15 +61,6 @@ def define_config(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_string("config", "scenes", description, flag_values=flags)
 
 
-def parse_with_config(flags: absl_flags.FlagValues, arguments: Sequence[str]) -> list[str]:
-    """Parses a command line. `flags.config` is then a `Settings`."""
-    ours, overrides = _separate(arguments)
-    inputs = flags(["ssjax", *ours])[1:]
-    name = flags.config
-    flags["config"].value = Settings(name, load_config(name), overrides)
-    return inputs
-
-
 class Settings(NamedTuple):
     """A config as its file has it, the name that it was given by, and the command line's fields."""
 
@@ -80,24 +69,23 @@ class Settings(NamedTuple):
     overrides: dict[str, Any]
 
 
-def _separate(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
-    """Takes the overrides out, and gives each its field's type."""
-    ours, overrides = [], {}
-    rest = list(arguments)
+def parse(flags: absl_flags.FlagValues, arguments: Sequence[str]) -> list[str]:
+    """Returns the positional arguments. `flags.config`, if there is one, becomes a `Settings`."""
+    ours, overrides, rest = ["ssjax"], {}, list(arguments)
     while rest:
         argument = rest.pop(0)
-        match = _OVERRIDE.fullmatch(argument)
-        if not match:
+        if "config" not in flags or not (match := _OVERRIDE.fullmatch(argument)):
             ours.append(argument)
             continue
         negated, name, text = match.groups()
         require_field(name)
         if text is None and isinstance(DEFAULTS.get(name), bool):
             text = "false" if negated else "true"
-        elif text is None:
-            if negated or not rest or rest[0].startswith("--"):
-                example = DEFAULTS.get(name, 1)
-                raise UserError(f"{argument} needs a value, as in --config.{name}={example}")
-            text = rest.pop(0)
-        overrides[name] = parse_value(name, text)
-    return ours, overrides
+        elif text is None and (negated or not rest or rest[0].startswith("--")):
+            example = DEFAULTS.get(name, 1)
+            raise UserError(f"{argument} needs a value, as in --config.{name}={example}")
+        overrides[name] = parse_value(name, rest.pop(0) if text is None else text)
+    inputs = flags(ours)[1:]
+    if "config" in flags:
+        flags["config"].value = Settings(flags.config, load_config(flags.config), overrides)
+    return inputs

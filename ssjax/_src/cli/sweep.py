@@ -9,47 +9,33 @@ Example:
 
 import pathlib
 from collections.abc import Sequence
-from typing import Any
 
 from absl import flags as absl_flags
 
 from ssjax._src.cli import options
 from ssjax._src.methods.catalogue import SHORT_NAMES
 
-parse = options.parse_with_config
-
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     options.define_config(flags)
     options.define_workdir(flags, "The sweep's folder.")
-    absl_flags.DEFINE_list(
-        "methods",
-        None,
+    description = (
         f"By default the config's sweep.methods. From: {', '.join(SHORT_NAMES)}, the config's "
-        "sweep.variants, and your own as FILE.py:NAME.",
-        flag_values=flags,
+        "sweep.variants, and your own as FILE.py:NAME."
     )
-    absl_flags.DEFINE_list(
-        "cases",
-        None,
-        "Which of the config's sweep.cases to run, by default all.",
-        flag_values=flags,
-    )
-    absl_flags.DEFINE_multi_string(
-        "vary", None, "field=value1,value2. Repeat it for several fields.", flag_values=flags
-    )
+    absl_flags.DEFINE_list("methods", None, description, flag_values=flags)
+    description = "Which of the config's sweep.cases to run, by default all."
+    absl_flags.DEFINE_list("cases", None, description, flag_values=flags)
+    description = "field=value1,value2. Repeat it for several fields."
+    absl_flags.DEFINE_multi_string("vary", None, description, flag_values=flags)
     for name, default, least, description in (
         ("seeds", None, 1, "How many seeds for every arm, by default its sweep.seeds."),
         ("shard_index", 0, 0, "Which of --shard_count jobs this is, from 0."),
         ("shard_count", 1, 1, "How many jobs share the sweep."),
     ):
         absl_flags.DEFINE_integer(name, default, description, least, flag_values=flags)
-    absl_flags.DEFINE_string(
-        "images",
-        None,
-        "For data of features: the pictures' folder, to show some.",
-        flag_values=flags,
-    )
+    description = "For data of features: the pictures' folder, to show some."
+    absl_flags.DEFINE_string("images", None, description, flag_values=flags)
 
 
 def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
@@ -60,17 +46,11 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
 
     runtime.set_up()
     same = ("methods", "seeds", "cases", "shard_index", "shard_count", "images")
-    given: dict[str, Any] = {name: flags[name].value for name in same}
+    given = {name: flags[name].value for name in same}
+    given |= {"vary": parse_varied(flags.vary or ()), "name": pathlib.PurePath(path).stem}
     tables = ""
     try:
-        tables = sweep(
-            config,
-            workdir,
-            vary=parse_varied(flags.vary or ()),
-            name=pathlib.PurePath(path).stem,
-            overrides=overrides,
-            **given,
-        )
+        tables = sweep(config, workdir, overrides=overrides, **given)
     except SweepFailed as error:
         tables = error.tables
         raise

@@ -13,28 +13,22 @@ from absl import flags as absl_flags
 from ssjax._src.cli import options
 from ssjax._src.errors import UserError
 
-parse = options.parse_with_config
-
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     options.define_config(flags)
     options.define_workdir(flags, "The run's folder.")
-    absl_flags.DEFINE_bool(
-        "distributed", False, "Join the processes of a Slurm, MPI or TPU job.", flag_values=flags
-    )
-    absl_flags.DEFINE_string(
-        "coordinator", None, "Or join by hand: process 0's HOST:PORT.", flag_values=flags
-    )
+    description = "Join the processes of a Slurm, MPI or TPU job."
+    absl_flags.DEFINE_bool("distributed", False, description, flag_values=flags)
+    description = "Or join by hand: process 0's HOST:PORT."
+    absl_flags.DEFINE_string("coordinator", None, description, flag_values=flags)
     for name, description in (("num_processes", "how many"), ("process_id", "which, from 0")):
         description = f"With --coordinator: {description}."
         absl_flags.DEFINE_integer(name, None, description, flag_values=flags)
 
 
 def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
-    workdir, by_hand = (
-        options.workdir(flags),
-        (flags.coordinator, flags.num_processes, flags.process_id),
-    )
+    workdir = options.workdir(flags)
+    by_hand = flags.coordinator, flags.num_processes, flags.process_id
     if by_hand != (None, None, None):
         if None in by_hand:
             raise UserError("--coordinator, --num_processes and --process_id go together")

@@ -12,6 +12,7 @@ import dataclasses
 import enum
 import hashlib
 import json
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -111,6 +112,7 @@ def effective(config: Config) -> dict[str, Any]:
     from ssjax._src.methods.opening import open_method
     from ssjax._src.models.architecture import LAYERED
     from ssjax._src.models.catalogue import model_fields
+    from ssjax._src.runs.base import is_pretrained
 
     unused = {
         "sweep": True,
@@ -125,7 +127,7 @@ def effective(config: Config) -> dict[str, Any]:
     flat = flatten(config)
     read = {name: value for name, value in flat.items() if not f"{name}.".startswith(prefixes)}
     read |= tokeniser_fields(config) | model_fields(config) | open_method(config).read
-    if config.model.kind == "pretrained" or (config.train.remat and config.model.kind in LAYERED):
+    if is_pretrained(config) or (config.train.remat and config.model.kind in LAYERED):
         read["train.remat"] = config.train.remat
     in_order = {name: read[name] for name in DEFAULTS if name in read} | read
     return user_code.rewritten(in_order, lambda code: code.identity)
@@ -136,10 +138,10 @@ def _fields(config: Config, corpus: Corpus, split: str) -> dict[str, Any]:
     fields = {n: x for n, x in effective(config).items() if n not in (*_NO_EFFECT, *_ELSEWHERE)}
     if fields.get("data.task", "").endswith(".py"):  # The fingerprint stands for its rules.
         del fields["data.task"]
-    if not corpus.exact:
-        fields["eval.max_length"] = config.eval.max_length or corpus.output_length(
-            corpus.split(split)
-        )
+    if "data.chat_template" in fields:  # The tokens stand for what its file holds.
+        fields["data.chat_template"] = os.path.basename(config.data.chat_template)
+    if not (corpus.exact or config.eval.max_length):
+        fields["eval.max_length"] = corpus.output_length(corpus.split(split))
     for name, side in (("eval.tokenize", split), ("method.options.tokenize", "train")):
         is_ours = name == "eval.tokenize" or config.method.kind == "self_critical"
         if is_ours and fields.get(name) == matching.AUTO:
@@ -164,11 +166,11 @@ def of_result(config: Config, trained: Config, corpus: Corpus, **models: str) ->
     `trained` is the config of its run, which may be shared, and so have other fields under `eval`.
     """
     from ssjax._src.data.corpus import describe_data
-    from ssjax._src.runs.base import hub_name
+    from ssjax._src.runs.base import hub_name, is_pretrained
 
     fields = _fields(config, corpus, config.sweep.split)
     del fields["seed"]
-    if config.model.kind == "pretrained" and hub_name(config.model.name):
+    if is_pretrained(config) and hub_name(config.model.name):
         fields["model.name"] = config.model.name  # For the reader. A folder's path is left out.
     fields["sweep.pretrain_steps"] = config.sweep.pretrain_steps
     if trained.eval != config.eval:
@@ -389,9 +391,8 @@ def unshared(a: Fields, b: Fields) -> dict[str, str]:
     first, second = users_measures(a), users_measures(b)
     for key in (first | second).keys() & a.keys() & b.keys():
         found.pop(key, None)
-        if not (
-            _is_same(first.get(key), second.get(key)) or _is_same(second.get(key), first.get(key))
-        ):
+        one, other = first.get(key), second.get(key)
+        if not (_is_same(one, other) or _is_same(other, one)):
             found[key] = "the code that computes it differs (measures)"
     return found
 

@@ -77,7 +77,8 @@ def result(content: _Json, path: epath.Path) -> _Json:
     arms = sweep.get("arms", [])
     named = next((arm.get("baseline") for arm in arms if arm["folder"] == path.parent.name), None)
     baseline = next((arm["folder"] for arm in arms if arm["name"] == named), None)
-    new: _Json = {"start": ""} | _present(content) | _of_run_folder(content, path, baseline)
+    new: _Json = {"start": "", "run": path.parent.name} | _present(content)
+    new |= _of_run_folder(content, path, baseline)
     config = new["config"] = _fields(new.get("config", {}), scores.get("beams"))
     new["model"] = new.get("model") or new.pop("model_in_folder", "") or _UNRECORDED
     new |= _peers(new, path, baseline)
@@ -200,11 +201,8 @@ def plan(content: _Json, workdir: epath.Path) -> _Json:
             other = by_name.get(arm.get(role))
             if other and (cause := _mismatch(arm["method"], arm["wanted"], other["wanted"])):
                 warning = f"it is not compared with {other['name']}, since {cause}"
-                warnings = [
-                    *arm.get("warnings", []),
-                    f"{warning}; run the sweep again to settle that",
-                ]
-                arm |= {role: None, "warnings": warnings}
+                warning += "; run the sweep again to settle that"
+                arm |= {role: None, "warnings": [*arm.get("warnings", []), warning]}
     return {"pictures": "pictures.json"} | content | {"format": FORMAT, "arms": arms}
 
 

@@ -7,8 +7,7 @@ import importlib
 import os
 import pkgutil
 import re
-import runpy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ssjax._src.errors import UserError
@@ -37,7 +36,17 @@ def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def _declared(group: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field]]:
+    for field in dataclasses.fields(group):
+        if dataclasses.is_dataclass(field.type):
+            yield from _declared(field.type, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name, field
+
+
 DEFAULTS = flatten(Config())
+# Each field as `config.py` declares it, with its meaning and the values that it allows.
+DECLARED = dict(_declared(Config))
 
 
 def build(flat: Mapping[str, Any]) -> Config:
@@ -93,11 +102,7 @@ def load_config(name: str) -> Config:
         raise UserError(
             f"--config: {name!r} is not a file, nor one of {', '.join(shipped_configs())}"
         )
-    try:
-        config = runpy.run_path(os.path.expanduser(name)).get("get_config", lambda: None)()
-    except Exception as error:
-        cause = user_code.blame(error, name) or f"{name}: {type(error).__name__}: {error}"
-        raise UserError(f"--config: {cause}") from error
+    config = user_code.from_file("--config", name, lambda x: x.get("get_config", lambda: None)())
     if not isinstance(config, Config):
         raise UserError(
             f"--config: {name} must define get_config(), returning an ssjax.config.Config"

@@ -6,14 +6,16 @@ A file is known by what it and its own modules hold, not by where it lies.
 import contextlib
 import inspect
 import json
-import math
+import os
 import re
+import runpy
+import sys
 import traceback
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ssjax._src import files
-from ssjax._src.errors import UserError
+from ssjax._src.errors import Preempted, RunError, UserError, out_of_memory
 from ssjax._src.settings.user_program import Program, executed_files
 
 # The fields that can name a user's code. `eval.measures` holds several, between commas.
@@ -160,13 +162,16 @@ def _typed(name: str, value: Any, kind: type) -> Any:
             spelt = json.loads(text) if isinstance(value, str) else value
             return spelt if type(spelt) in SCALARS else value
         return value
-    if isinstance(value, str):
-        value = parse_as(kind, name, value)
+    value = parse_as(kind, name, value) if isinstance(value, str) else value
+    require_type(name, value, kind)
+    return kind(value)
+
+
+def require_type(name: str, value: Any, kind: type) -> None:
     if type(value) is not kind and (kind, type(value)) != (float, int):
         raise UserError(f"{name} takes a value of type {kind.__name__}, got {value!r}")
-    if kind is float and not math.isfinite(value):
-        raise UserError(f"{name} must be a finite number, got {value}")
-    return kind(value)
+    if kind in (int, float) and not abs(value) <= sys.float_info.max:
+        raise UserError(f"{name} must be a finite number, got {value!s:.40}")
 
 
 def parse_as(kind: type, name: str, text: str) -> Any:
@@ -181,6 +186,25 @@ def call(make: Callable[..., Any], options: Mapping[str, Any], **offered: Any) -
     """`make(**options)`, with those of `offered` that it has a parameter for."""
     taken = inspect.signature(make).parameters
     return make(**options, **{name: value for name, value in offered.items() if name in taken})
+
+
+def from_file(field: str, path: str, take: Callable[[dict[str, Any]], Any]) -> Any:
+    """What `take` finds among the names of a file of which no run keeps a copy."""
+    path = os.path.expanduser(path)
+    try:
+        return take(runpy.run_path(path))
+    except Exception as error:
+        cause = blame(error, path) or f"{path} failed with {error!r}"
+        raise UserError(f"{field}: {cause}") from error
+
+
+def explained(error: Exception) -> Exception:
+    """An error as the user should see it: with its place in their code, or with a way out."""
+    blamed = None if isinstance(error, Preempted) else blame(error)
+    file = str(blamed).partition(", line ")[0]
+    if blamed and not (isinstance(error, UserError | RunError) and file in str(error)):
+        return blamed
+    return out_of_memory(error) or error
 
 
 def blame(error: BaseException, *paths: str) -> UserError | None:

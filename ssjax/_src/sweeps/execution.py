@@ -7,21 +7,23 @@ import itertools
 import logging
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import jax
 
 from ssjax._src import files, sharding
-from ssjax._src.errors import Preempted, RunError, UserError, out_of_memory
+from ssjax._src.errors import Preempted, RunError, UserError
 from ssjax._src.evaluation.evaluator import Evaluator, evaluate
 from ssjax._src.evaluation.replay import audit_run
-from ssjax._src.inference.wrappers import has_backspaces
+from ssjax._src.inference.decoding import Decoding
 from ssjax._src.measures import catalogue
-from ssjax._src.measures.seam import Conditions
+from ssjax._src.measures.validation import conditions
+from ssjax._src.runs import identity
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import Busy
-from ssjax._src.runs.identity import BASELINE, model_name
+from ssjax._src.runs.identity import Identity, model_name
 from ssjax._src.settings import user_code
-from ssjax._src.sweeps.jobs import Job, Training, unfinished
+from ssjax._src.sweeps.jobs import Job, Training, began_with, unfinished
 from ssjax._src.sweeps.summary import judge_name, summarise
 from ssjax._src.training.loop import train_together
 from ssjax._src.training.plan import Plan
@@ -31,6 +33,7 @@ from ssjax._src.training.trainer import Trainer
 _logger = logging.getLogger("ssjax")
 _TOGETHER = 16
 _Errors = dict[Job, BaseException]
+_FAILED = ".failed.txt"  # In place of a result's suffix.
 
 
 def run_jobs(mine: Sequence[Job], everyone: Sequence[Job]) -> list[Job]:
@@ -38,14 +41,10 @@ def run_jobs(mine: Sequence[Job], everyone: Sequence[Job]) -> list[Job]:
     failed: list[Job] = []
     untried = set(mine)
     for job in mine:
-        job.failure_file.unlink(missing_ok=True)
+        job.result_file.with_suffix(_FAILED).unlink(missing_ok=True)
     # Whether a student's result stands is known only once its teacher's does.
-    for with_students in (False, True):
-        left = [
-            job
-            for job in unfinished(everyone)
-            if job in untried and (with_students or not job.arm.learns_from_baseline)
-        ]
+    for students in (False, True):
+        left = [x for x in unfinished(everyone) if x in untried and (students or not x.teacher)]
         untried -= set(left)
         for group in _groups(left):
             failed += _record(_finish(group))
@@ -66,13 +65,13 @@ def _groups(jobs: Sequence[Job]) -> Iterator[list[Job]]:
     """
     alike: dict[object, dict[Training, list[Job]]] = collections.defaultdict(dict)
     for job in jobs:
-        plan = job.plan
+        plan = job.run.plan
         together = (plan.slots > 1 and "teacher" not in plan.method.needs) or _goes_alone(plan)
         kind = (plan.step(None), plan.batching) if together else job.run
         alike[kind].setdefault(job.run, []).append(job)
     groups = [list(group.values()) for group in alike.values()]
-    spread = [run for group in groups for run in group if _goes_alone(run[0].plan)]
-    rest = [(group, _TOGETHER) for group in groups if not _goes_alone(group[0][0].plan)]
+    spread = [run for group in groups for run in group if _goes_alone(run[0].run.plan)]
+    rest = [(group, _TOGETHER) for group in groups if not _goes_alone(group[0][0].run.plan)]
     for runs, most in [(spread, _TOGETHER * jax.device_count()), *rest]:
         for first in range(0, len(runs), most):
             yield [job for sharers in runs[first : first + most] for job in sharers]
@@ -107,10 +106,9 @@ def _finish(group: Sequence[Job]) -> _Errors:
 
 
 def _is_whole(start: Training) -> bool:
+    items = start.plan.items(State.shapes(start.plan.architecture))
     try:
-        start.folder.checkpoints.verify(
-            start.plan.config.train.steps, start.plan.items(State.shapes(start.plan.architecture))
-        )
+        start.folder.checkpoints.verify(start.plan.config.train.steps, items)
     except Damaged:
         return False
     return True
@@ -162,21 +160,19 @@ def _evaluator(job: Job, judge: str | None = None) -> Evaluator:
 
 
 def _prepare(job: Job) -> None:
-    teacher = job.wanted.teacher
-    if teacher == BASELINE:
-        if not (job.baseline and job.baseline.holds_model()):
-            raise RunError("the teacher-forced run that it learns from has not finished")
-        folder = job.baseline.folder
-        teacher = model_name(folder.model_checksum(folder.find_step("best")))
-    if (result := job.written()) and (found := job.differences(result)):
-        causes = "; ".join(each.words for each in found)
-        _logger.info("%s is brought up to date: %s", job.label, causes)
-    if job.folder.exists() and model_name(job.folder.manifest["teacher"]) != teacher:
-        _set_aside(job, job.run, "it began with another teacher")
+    """Sets a run aside if it began with another start or teacher than it would now."""
     start = job.start.last_model() if job.start else job.wanted.start
-    origin = job.folder.origin if job.folder.exists() else None
-    if start and origin and model_name(origin.checksum) != start:
-        _set_aside(job, job.run, "it began from other weights")
+    now = Identity(start=start or None, teacher=job.wanted.teacher)
+    if job.teacher:
+        if not job.teacher.holds_model():
+            raise RunError("the teacher-forced run that it learns from has not finished")
+        folder = job.teacher.folder
+        now = now.but(teacher=model_name(folder.model_checksum(folder.find_step("best"))))
+    if (result := job.written()) and (found := job.differences(result)):
+        _logger.info("%s is brought up to date: %s", job.label, "; ".join(x.words for x in found))
+    began = Identity().but(**began_with(job.folder)) if job.folder.exists() else now
+    if found := identity.differences(began, now):
+        _set_aside(job, job.run, found[0].words)
 
 
 def _set_aside(job: Job, run: Training, cause: str) -> None:
@@ -184,7 +180,7 @@ def _set_aside(job: Job, run: Training, cause: str) -> None:
     folder, parent = run.folder, job.workdir / "set_aside" / run.path.parent.name
     if not folder.exists():
         return
-    places = (parent / f"seed{job.seed}-{count}" for count in itertools.count(1))
+    places = (parent / f"seed{job.config.seed}-{count}" for count in itertools.count(1))
     with folder.locked():
         place = next(place for place in places if not place.exists())
         files.write_text(place / "reason.txt", cause + "\n")
@@ -198,9 +194,8 @@ def _complete(job: Job) -> None:
     """Scores a result again if it lacks a measure. If its model is gone, nothing is trained."""
     if not job.result():
         return
-    corpus, config, old = job.plan.corpus, job.config, files.read_json(job.result_file)
-    on = Conditions(corpus.source_kind, corpus.exact, corpus.exact or bool(job.wanted.judge))
-    on = on._replace(guarded=config.eval.guard > 0, backspaces=has_backspaces(config))
+    corpus, config, old = job.run.plan.corpus, job.config, files.read_json(job.result_file)
+    on = conditions(config, corpus, Decoding.of(config.eval), bool(job.wanted.judge))
     known = {*old["scores"], *old["scores"].get("caveats", {})}
     due = catalogue.evaluated(catalogue.further_measures(config.eval.measures), on)
     lacking = [measure.key for measure in due if measure.key not in known]
@@ -212,16 +207,13 @@ def _complete(job: Job) -> None:
         return
     _logger.info("%s is scored again, for %s", job.label, ", ".join(lacking))
     done = evaluate(evaluator, old["scores"]["step"])
-    new = old | {"scores": done.scores, "items": done.items, "measures": done.labels}
-    if files.read_json(job.result_file) == old:  # Else another shard has replaced it meanwhile.
-        files.write_json(job.result_file, new, indent=None)
+    _amend(job, old, scores=done.scores, items=done.items, measures=done.labels)
 
 
 def _audit(job: Job) -> None:
     if not (job.lacks_audit() and job.result()):
         return
-    judge = job.baseline if job.wanted.auditor == BASELINE else None
-    for needed in filter(None, (job, judge)):
+    for needed in filter(None, (job, job.auditor)):
         if needed.result() and not needed.folder.exists():
             _logger.warning(
                 "%s gets no audit, since %s is gone. Delete %s to train that run again",
@@ -230,10 +222,14 @@ def _audit(job: Job) -> None:
         if not needed.holds_model():
             return
     result = files.read_json(job.result_file)
-    evaluator = _evaluator(job, str(judge.folder.path) if judge else None)
+    evaluator = _evaluator(job, str(job.auditor.run.path) if job.auditor else None)
     audit = audit_run(evaluator, result["scores"]["step"]) | {"auditor": judge_name(evaluator)}
-    if files.read_json(job.result_file) == result:  # Else another shard has replaced it meanwhile.
-        files.write_json(job.result_file, result | {"audit": audit}, indent=None)
+    _amend(job, result, audit=audit)
+
+
+def _amend(job: Job, old: dict[str, Any], **changes: Any) -> None:
+    if files.read_json(job.result_file) == old:  # Else another shard has replaced it meanwhile.
+        files.write_json(job.result_file, old | changes, indent=None)
 
 
 @contextlib.contextmanager
@@ -243,7 +239,7 @@ def _isolated(jobs: Sequence[Job], errors: _Errors) -> Iterator[None]:
     except Preempted:
         raise
     except Exception as error:
-        cause = out_of_memory(error) or user_code.blame(error) or error
+        cause = user_code.explained(error)
         if not isinstance(cause, UserError | RunError | OSError):
             traceback.print_exc()
         # Its frames would keep the failed run's arrays on the devices.
@@ -261,6 +257,7 @@ def _record(errors: _Errors) -> list[Job]:
         cause = str(error) or repr(error)
         _logger.error("%s failed: %s", job.label, cause)
         # Reports repeat the cause, and are passed on.
-        files.write_text(job.failure_file, cause.replace(f"{job.workdir}/", "") + "\n")
+        shared = cause.replace(f"{job.workdir}/", "")
+        files.write_text(job.result_file.with_suffix(_FAILED), shared + "\n")
         failed.append(job)
     return failed

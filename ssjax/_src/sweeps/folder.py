@@ -9,7 +9,7 @@ from typing import Any
 from etils import epath
 
 from ssjax._src import files
-from ssjax._src.errors import UserError
+from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.measures.catalogue import available, further_measures
 from ssjax._src.reports import ownership, results
 from ssjax._src.reports.measures import COMPARED
@@ -60,40 +60,31 @@ def in_use(workdir: epath.Path, description: dict[str, Any]) -> Iterator[None]:
     arms = [[arm[key] for key in ("name", "seeds", "wanted")] for arm in description["arms"]]
     purpose = hashlib.sha256(files.to_json([arms, description["primary"]]).encode()).hexdigest()
     workdir.mkdir(parents=True, exist_ok=True)
-    with _shared_lock(workdir / ".sweep.lock", purpose) as is_admitted:
-        if not is_admitted:
-            raise UserError(
-                f"a sweep with other arms, seeds, settings or tokens is running in {workdir}; wait "
-                "for it to end, or use a new --workdir. Give all shards the same settings"
-            )
-        yield
-
-
-@contextlib.contextmanager
-def _shared_lock(path: epath.Path, purpose: str) -> Iterator[bool]:
-    """Whoever finds the lock free writes its purpose into it. Gives whether that is this one."""
-    with open(path, "a+") as file:
+    with open(workdir / ".sweep.lock", "a+") as file:
         try:
+            # Whoever finds the lock free writes its purpose into it.
             with contextlib.suppress(BlockingIOError):
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 file.truncate(0)
-                file.write(purpose)
-                file.flush()
+                print(purpose, end="", file=file, flush=True)
             fcntl.flock(file, fcntl.LOCK_SH)
             file.seek(0)
-            holder = file.read()
+            refuse_if(
+                file.read() != purpose,
+                f"a sweep with other arms, seeds, settings or tokens is running in {workdir}; wait "
+                "for it to end, or use a new --workdir. Give all shards the same settings",
+            )
         except OSError as error:
-            if error.errno not in files.NO_LOCKS:
+            if error.errno not in files.NO_LOCKS:  # Of that, each run warns.
                 raise
-            holder = purpose  # Each run warns of this.
-        yield holder == purpose
+        yield
 
 
 def write_plan(job: Job, description: dict[str, Any], images: str | None) -> None:
     """Writes `sweep.json` and the pictures, into the folder of the sweep that `job` is part of."""
     migrate.upgrade_results(job.workdir)
     names = [_PICTURES, ownership.beside(_PICTURES)]
-    corpus = job.plan.corpus
+    corpus = job.run.plan.corpus
     if pictures := summary.sample_pictures(corpus, description["split"], images):
         content = (files.to_json(pictures, indent=1) + "\n").encode()
         names = list(ownership.write_own(job.workdir, {_PICTURES: content}).values())
@@ -120,13 +111,13 @@ def describe_sweep(name: str, arms: Sequence[Arm], jobs: Sequence[Job]) -> dict[
                 "folder": arm.folder,
                 "method": arm.method,
                 "varied": arm.varied,
-                "description": by_arm[arm.name].plan.method.label,
+                "description": by_arm[arm.name].run.plan.method.label,
                 "baseline": arm.baseline and arm.baseline.name,
                 "oracle": arm.oracle and arm.oracle.name,
                 "seeds": list(arm.seeds),
                 "wanted": by_arm[arm.name].wanted.record(),
                 "select": arm.config.train.select,
-                "data": _describe_data(by_arm[arm.name].plan),
+                "data": _describe_data(by_arm[arm.name].run.plan),
                 "warnings": by_arm[arm.name].warnings(),
             }
             for arm in arms

@@ -1,7 +1,4 @@
-"""The arms of a sweep: methods by their short names, times the values of varied fields.
-
-A sweep of several cases, such as tasks, is an ordinary sweep for each, in a folder of its name.
-"""
+"""The arms of a sweep: methods by their short names, times the values of varied fields."""
 
 import collections
 import contextlib
@@ -15,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ssjax._src.errors import UserError, refuse_if
-from ssjax._src.methods.catalogue import SHORT_NAMES, fields_of_short_name
+from ssjax._src.methods.catalogue import KINDS, SHORT_NAMES, fields_of_short_name
 from ssjax._src.methods.opening import open_method
 from ssjax._src.runs.identity import effective
 from ssjax._src.settings.checks import check_fields
@@ -25,8 +22,6 @@ from ssjax.config import Config
 
 MAX_RUNS = 10_000
 _OWN_FIELDS = ("sweep.seeds", "data.train_size")  # All that a variant may set in these groups.
-# For each varied field, its values in groups, each under its first value.
-_Kinds = dict[str, dict[Any, list[Any]]]
 
 
 @dataclasses.dataclass
@@ -55,28 +50,20 @@ class Arm:
 
     @property
     def name(self) -> str:
-        return name_of(self.method, self.varied)
+        values = (f"{n.removeprefix('method.')}={_without_path(x)}" for n, x in self.varied.items())
+        return " ".join([self.method, *values])
 
     @property
     def folder(self) -> str:
-        return folder_of(self.name)
+        plain = self.name.replace(" ", ",")
+        if re.fullmatch(r"[\w.,=+-]{1,120}", plain, re.ASCII):
+            return plain
+        method = re.sub(r"[^\w.-]", "_", self.name.split()[0], flags=re.ASCII)
+        return f"{method},{hashlib.sha256(self.name.encode()).hexdigest()[:12]}"
 
     @functools.cached_property
     def learns_from_baseline(self) -> bool:
         return "teacher" in open_method(self.config).needs and not self.config.method.checkpoint
-
-
-def name_of(method: str, varied: Mapping[str, Any]) -> str:
-    values = [f"{name.removeprefix('method.')}={_without_path(x)}" for name, x in varied.items()]
-    return " ".join([method, *values])
-
-
-def folder_of(name: str) -> str:
-    plain = name.replace(" ", ",")
-    if re.fullmatch(r"[\w.,=+-]{1,120}", plain, re.ASCII):
-        return plain
-    method = re.sub(r"[^\w.-]", "_", name.split()[0], flags=re.ASCII)
-    return f"{method},{hashlib.sha256(name.encode()).hexdigest()[:12]}"
 
 
 def _without_path(value: Any) -> Any:
@@ -89,170 +76,159 @@ def parse_varied(specifications: Sequence[str]) -> dict[str, list[Any]]:
     for specification in specifications:
         name, _, values = (part.strip() for part in specification.partition("="))
         name = name.removeprefix("config.")
-        if not values:
-            raise UserError(f"--vary={specification}: expected field=value1,value2")
-        if name in varied:
-            raise UserError(f"--vary names {name} twice; list its values once")
+        refuse_if(not values, f"--vary={specification}: expected field=value1,value2")
+        refuse_if(name in varied, f"--vary names {name} twice; list its values once")
         varied[name] = [parse_value(name, value.strip()) for value in values.split(",")]
-    return checked_varied(varied)
+    return varied
 
 
-def checked_varied(varied: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:
-    for name, values in varied.items():
-        if name == "seed" or name.startswith("sweep."):
-            raise UserError(f"--vary cannot vary {name}; use --seeds, or the sweep's own flags")
-        if not isinstance(values, list | tuple | range) or not values:
-            raise UserError(f"vary: {name} needs a list of values, got {values!r}")
-    return {name: list(values) for name, values in varied.items()}
+class Grid:
+    """Later wins: the config, the method's name, the varied value. Equal arms are kept once.
 
+    Which fields a run reads depends on a number only through whether it is zero. So a sketch with
+    one value of each kind shows which of them each arm varies, and how many runs there would be.
+    """
 
-def count_runs(
-    config: Config, methods: Sequence[str], varied: dict[str, list[Any]], seeds: int | None = None
-) -> int:
-    """The runs that `make_arms` would give, counted without making them."""
-    kinds = _kinds(varied)
-    sketch = _sketch(config, methods, kinds, seeds)
-    _add_teachers(sketch, config, seeds)
-    return sum(
-        arm.config.sweep.seeds * math.prod(len(kinds[n][value]) for n, value in arm.varied.items())
-        for arm in sketch.values()
-    )
+    def __init__(
+        self,
+        config: Config,
+        methods: Sequence[str] | None = None,
+        varied: Mapping[str, Sequence[Any]] | None = None,
+        seeds: int | None = None,
+    ) -> None:
+        """What is not given is as the config has it under `sweep`."""
+        check_fields(config)
+        listed = config.sweep.methods if methods is None else methods
+        names = listed.split(",") if isinstance(listed, str) else listed
+        refuse_if(not names, "--methods names no method")
+        self.config, self._methods = config, list(dict.fromkeys(name.strip() for name in names))
+        self.varied = varied or parse_varied(config.sweep.vary.split())
+        self._seeds = {"sweep.seeds": seeds} if seeds else {}
+        self._kinds = {name: _by_kind(name, values) for name, values in self.varied.items()}
+        axes: list[Any] = [self._methods, *self._kinds.values()]
+        if math.prod(map(len, axes)) > MAX_RUNS:
+            size = len(self._methods) * math.prod(len({*x}) for x in self.varied.values())
+            raise UserError(
+                f"the grid has {size:,} combinations of methods and values, more than the limit of "
+                f"{MAX_RUNS:,}; split it between several sweeps"
+            )
+        self._sketch = self._distinct(itertools.product(*axes))
 
-
-def require_within_limit(runs: int) -> None:
-    if runs > MAX_RUNS:
-        raise UserError(
-            f"the sweep has {runs:,} runs, more than the limit of {MAX_RUNS:,}; "
-            "lower --seeds, or split its methods, values or cases between several sweeps"
+    def count_runs(self) -> int:
+        """Without making the arms, of which there may be far too many."""
+        return sum(
+            arm.config.sweep.seeds * math.prod(map(len, self._values_of(arm)))
+            for arm in self._with_teachers(self._sketch).values()
         )
 
+    def arms(self) -> list[Arm]:
+        for name, values in self.varied.items():
+            for value in values:  # Even one that no arm reads.
+                check_fields(changed(self.config, {name: value}))
+        axes = [self._methods, *self.varied.values()]
+        points = [
+            point
+            for arm in self._sketch.values()
+            for point in itertools.product([arm.given], *self._values_of(arm))
+        ]
+        points.sort(key=lambda point: [axis.index(x) for axis, x in zip(axes, point, strict=True)])
+        arms = self._with_teachers(self._distinct(points))
+        for name, count in collections.Counter(arm.name for arm in arms.values()).items():
+            refuse_if(count > 1, f"two arms would be called {name}; rename one of their classes")
+        for arm in arms.values():
+            if (baseline := arms.get(_key(self._forced(arm)))) and baseline is not arm:
+                arm.baseline, lacks = baseline, set(arm.seeds) - set(baseline.seeds)
+                refuse_if(lacks, f"{arm.name} has seeds that its baseline, {baseline.name}, lacks")
+            read = effective(arm.config)
+            if read.get("method.feed") == "coin_flip" and read.get("method.target") != "oracle":
+                twin = changed(arm.config, {"method.target": "oracle", "method.gate": False})
+                with contextlib.suppress(UserError):  # A soft pick takes no oracle.
+                    arm.oracle = arms.get(_key(twin))
+        return list(arms.values())
 
-def make_arms(
-    config: Config, methods: Sequence[str], varied: dict[str, list[Any]], seeds: int | None = None
-) -> list[Arm]:
-    """Later wins: the config, the method's name, the varied value. Equal arms are kept once."""
-    require_within_limit(count_runs(config, methods, varied, seeds))
-    for name, values in varied.items():
-        for value in values:  # Even one that no arm reads.
-            check_fields(changed(config, {name: value}))
-    kinds, points = _kinds(varied), []
-    for arm in _sketch(config, methods, kinds, seeds).values():
-        flat = flatten(arm.config)
-        choices = [kinds[n][flat[n]] if n in arm.varied else [flat[n]] for n in varied]
-        points += [(arm.given, *values) for values in itertools.product(*choices)]
-    axes = [methods, *varied.values()]
-    points.sort(key=lambda point: [axis.index(x) for axis, x in zip(axes, point, strict=True)])
-    arms = _distinct(config, list(varied), points, seeds)
-    _add_teachers(arms, config, seeds)
-    for name, count in collections.Counter(arm.name for arm in arms.values()).items():
-        refuse_if(count > 1, f"two arms would be called {name}; rename one of their classes")
-    for arm in arms.values():
-        baseline = arms.get(_identity(_forced(config, arm, seeds)))
-        arm.baseline = None if baseline is arm else baseline
-        if arm.baseline and not set(arm.seeds) <= set(arm.baseline.seeds):
-            raise UserError(f"{arm.name} has seeds that its baseline, {arm.baseline.name}, lacks")
-        read = effective(arm.config)
-        if read.get("method.feed") == "coin_flip" and read.get("method.target") != "oracle":
-            twin = changed(arm.config, {"method.target": "oracle", "method.gate": False})
-            with contextlib.suppress(UserError):  # A soft pick takes no oracle.
-                arm.oracle = arms.get(_identity(twin))
-    return list(arms.values())
+    def _values_of(self, sketched: Arm) -> list[list[Any]]:
+        """For each varied field, the values that an arm of the sketch stands for."""
+        flat = flatten(sketched.config)
+        return [x[flat[n]] if n in sketched.varied else [flat[n]] for n, x in self._kinds.items()]
 
+    def _distinct(self, points: Iterable[tuple]) -> dict[tuple, Arm]:
+        """A point is a method, and then a value for each varied field."""
+        arms: dict[tuple, Arm] = {}
+        for method, *values in points:
+            chosen = dict(zip(self.varied, values, strict=True))
+            self._add(arms, method, chosen, self._config(method, chosen))
+        return arms
 
-def _kinds(varied: dict[str, list[Any]]) -> _Kinds:
-    """Which fields a run reads depends on a number only through whether it is zero."""
-    kinds: _Kinds = {}
-    for name, values in varied.items():
-        alike = collections.defaultdict(list)
-        for value in dict.fromkeys(values):
-            alike[value if isinstance(value, str) else bool(value)].append(value)
-        kinds[name] = {group[0]: group for group in alike.values()}
-    return kinds
-
-
-def _sketch(
-    config: Config, methods: Sequence[str], kinds: _Kinds, seeds: int | None
-) -> dict[tuple, Arm]:
-    """The arms of a grid that has one value of each kind."""
-    if not methods:
-        raise UserError("--methods names no method")
-    axes: list[dict[Any, Any]] = [dict.fromkeys(methods), *kinds.values()]
-    if math.prod(map(len, axes)) > MAX_RUNS:
-        size = len(axes[0]) * math.prod(sum(map(len, each.values())) for each in kinds.values())
-        raise UserError(
-            f"the grid has {size:,} combinations of methods and values, more than the limit of "
-            f"{MAX_RUNS:,}; split it between several sweeps"
-        )
-    return _distinct(config, list(kinds), itertools.product(*axes), seeds)
-
-
-def _distinct(
-    config: Config, names: Sequence[str], points: Iterable[tuple], seeds: int | None
-) -> dict[tuple, Arm]:
-    """A point is a method, then a value for each of `names`."""
-    arms: dict[tuple, Arm] = {}
-    for method, *values in points:
-        chosen = dict(zip(names, values, strict=True))
-        _add(arms, config, method, chosen, _settings(config, method, chosen, seeds))
-    return arms
-
-
-def _add_teachers(arms: dict[tuple, Arm], config: Config, seeds: int | None) -> None:
-    for arm in list(arms.values()):
-        if arm.learns_from_baseline:
+    def _with_teachers(self, arms: Mapping[tuple, Arm]) -> dict[tuple, Arm]:
+        found = dict(arms)
+        for arm in (arm for arm in arms.values() if arm.learns_from_baseline):
             shared = {n: value for n, value in arm.varied.items() if not n.startswith("method.")}
-            _add(arms, config, "teacher_forcing", shared, _forced(config, arm, seeds))
+            self._add(found, "teacher_forcing", shared, self._forced(arm))
+        return found
+
+    def _config(self, method: str, chosen: Mapping[str, Any]) -> Config:
+        return changed(_with_name(self.config, method), {**chosen, **self._seeds})
+
+    def _forced(self, arm: Arm) -> Config:
+        return with_method(self._config("teacher_forcing", arm.varied), "teacher_forcing")
+
+    def _add(self, arms: dict[tuple, Arm], method: str, chosen: dict, config: Config) -> None:
+        check_fields(config)
+        try:
+            read = effective(config)
+        except UserError as error:
+            raise UserError(f"{_without_path(method)}: {error}") from error
+        varied = {name: value for name, value in chosen.items() if name in read}
+        before = flatten(_with_name(self.config, method))
+        unvaried = changed(config, {n: before[n] for n in varied if n.startswith("eval.")})
+        arms.setdefault(tuple(read.items()), Arm(method, varied, config, unvaried))
 
 
-def _settings(config: Config, method: str, chosen: dict[str, Any], seeds: int | None) -> Config:
-    return changed(_with_name(config, method), chosen | ({"sweep.seeds": seeds} if seeds else {}))
+def _key(config: Config) -> tuple:
+    return tuple(effective(config).items())
 
 
-def _forced(config: Config, arm: Arm, seeds: int | None) -> Config:
-    return with_method(_settings(config, "teacher_forcing", arm.varied, seeds), "teacher_forcing")
+def _by_kind(name: str, values: Sequence[Any]) -> dict[Any, list[Any]]:
+    """A varied field's values in groups, each under its first."""
+    if name == "seed" or name.startswith("sweep."):
+        raise UserError(f"--vary cannot vary {name}; use --seeds, or the sweep's own flags")
+    if not isinstance(values, list | tuple | range) or not values:
+        raise UserError(f"vary: {name} needs a list of values, got {values!r}")
+    alike = collections.defaultdict(list)
+    for value in dict.fromkeys(values):
+        alike[value if isinstance(value, str) else bool(value)].append(value)
+    return {group[0]: group for group in alike.values()}
 
 
-def _add(
-    arms: dict[tuple, Arm], base: Config, method: str, varied: dict[str, Any], config: Config
-) -> None:
-    check_fields(config)
-    try:
-        read = effective(config)
-    except UserError as error:
-        raise UserError(f"{_without_path(method)}: {error}") from error
-    varied = {name: value for name, value in varied.items() if name in read}
-    before = flatten(_with_name(base, method))
-    unvaried = changed(config, {name: before[name] for name in varied if name.startswith("eval.")})
-    arms.setdefault(tuple(read.items()), Arm(method, varied, config, unvaried))
+def _is_method(name: object) -> bool:
+    return isinstance(name, str) and bool(name in {*SHORT_NAMES, *KINDS} or Reference.parse(name))
 
 
 def _with_name(config: Config, name: str) -> Config:
-    """The config under a short name, a user's `FILE.py:NAME`, or one of its own variants."""
+    """The config under a short name, a `method.kind`, or one of its own variants."""
     variants = config.sweep.variants
     if name not in variants:
-        if name not in SHORT_NAMES and not Reference.parse(name):
-            known = ", ".join({**SHORT_NAMES, **variants})
-            raise UserError(
-                f"--methods: unknown method {name!r}; choose from {known}, or give FILE.py:NAME"
-            )
+        refuse_if(
+            not _is_method(name),
+            f"--methods: unknown method {name!r}; choose from "
+            f"{', '.join({**SHORT_NAMES, **variants})}, or give FILE.py:NAME",
+        )
         return with_method(config, name)
     fields = dict(variants[name])
     like = fields.pop("like", name)
-    is_method = isinstance(like, str) and (like in SHORT_NAMES or Reference.parse(like))
-    if not is_method or not re.fullmatch(r"[\w.-]{1,60}", name, re.ASCII):
+    if not (_is_method(like) and re.fullmatch(r"[\w.-]{1,60}", name, re.ASCII)):
         raise UserError(
             f'sweep.variants: {name!r} needs a name of letters, digits and _, and a "like" from '
             f"{', '.join(SHORT_NAMES)}, or FILE.py:NAME"
         )
+    variant = changed(with_method(config, like), fields)
     for field in fields:
         # A paired difference means nothing unless both arms are scored on the same tokens.
         if field.startswith(("sweep.", "data.")) and field not in _OWN_FIELDS:
             raise UserError(
                 f"sweep.variants: {name} must share {field} with its baseline; set it in a case"
             )
-    variant = changed(with_method(config, like), fields)
-    for field in filter(is_option, fields):
-        if field not in effective(variant):
+        if is_option(field) and field not in effective(variant):
             raise UserError(f"sweep.variants: {name} sets {field}, an option that it does not take")
     return variant
 
@@ -261,24 +237,3 @@ def with_method(config: Config, name: str) -> Config:
     if name in SHORT_NAMES:
         return changed(config, fields_of_short_name(name, config.method.pick))
     return changed(config, {"method.kind": name})
-
-
-def _identity(config: Config) -> tuple:
-    return tuple(effective(config).items())
-
-
-def case_configs(
-    config: Config, overrides: Mapping[str, Any], chosen: Sequence[str] | None
-) -> dict[str, Config]:
-    """Each chosen case's config, under the command line's fields. With no cases, the key is ""."""
-    cases = config.sweep.cases
-    for name in cases:
-        if not re.fullmatch(r"[\w-]{1,60}", name, re.ASCII) or name == "figures":
-            raise UserError(f"sweep.cases: {name!r} cannot name a case's folder")
-    if chosen is not None and not (chosen and set(chosen) <= set(cases)):
-        raise UserError(f"--cases={','.join(chosen)}: the config has {', '.join(cases) or 'none'}")
-    return {
-        name: changed(config, {**fields, **overrides, "sweep.cases": {}})
-        for name, fields in (cases or {"": {}}).items()
-        if chosen is None or name in chosen
-    }

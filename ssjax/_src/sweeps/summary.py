@@ -16,9 +16,9 @@ from ssjax._src.prepare.images import load_image
 from ssjax._src.runs import identity, migrate
 from ssjax._src.runs.identity import model_name
 from ssjax._src.runs.logs import read_metrics
-from ssjax._src.sweeps.jobs import Job
+from ssjax._src.sweeps.jobs import Job, began_with
 
-_CURVE_POINTS = 100
+_CURVE_POINTS, _SAMPLES, _PICTURE_SIDE = 100, 8, 128
 _SHOWN = 10_000  # Characters of a sample's reference, which may be a whole book.
 
 
@@ -36,19 +36,12 @@ def summarise(evaluator: Evaluator, job: Job) -> dict[str, Any]:
     lines = read_metrics(folder.path)
     updates = [line for line in lines if "loss" in line]
     valid = evaluation.outputs.valid
-    has = identity.of_result(
-        config,
-        folder.config,
-        corpus,
-        start=model_name(folder.origin.checksum if folder.origin else None),
-        teacher=model_name(folder.manifest["teacher"]),
-        judge=judge_name(evaluator),
-    )
+    models = began_with(folder) | {"judge": judge_name(evaluator)}
     return {
         "format": migrate.FORMAT,
         "seed": config.seed,
         "run": folder.path.parent.name,
-        **has.record(),
+        **identity.of_result(config, folder.config, corpus, **models).record(),
         "implied": folder.manifest["implied"],
         # By split, the comparison that was planned when the run was first scored on it.
         "primary": {evaluator.split: config.sweep.primary}
@@ -75,23 +68,19 @@ def summarise(evaluator: Evaluator, job: Job) -> dict[str, Any]:
                 "source": split.source_texts[item] if split.source_texts else None,
                 "valid": None if valid is None else valid[item],
             }
-            for item in sample_items(evaluator.corpus, evaluator.split)
+            for item in _sample_items(evaluator.corpus, evaluator.split)
         ],
     }
 
 
-_SAMPLES = 8
-_PICTURE_SIDE = 128
-
-
-def sample_items(corpus: Corpus, split: str) -> np.ndarray:
+def _sample_items(corpus: Corpus, split: str) -> np.ndarray:
     count = len(corpus.split(split).ids)
     return spread_over(count, 1 if corpus.source_kind == "none" else min(_SAMPLES, count))
 
 
 def sample_pictures(corpus: Corpus, split: str, images: str | None) -> dict[str, str]:
     """Base64 PNG by id: from the folder `images` where it has them, else the stored pixels."""
-    items, pictures = sample_items(corpus, split), {}
+    items, pictures = _sample_items(corpus, split), {}
     for item in items:
         name = corpus.split(split).ids[item]
         file = pathlib.Path(images or "") / pathlib.PurePath(name).name

@@ -1,9 +1,14 @@
-"""A whole sweep: every check, then the jobs that are left, then the report."""
+"""A whole sweep: every check, then the jobs that are left, then the report.
+
+A sweep of several cases, such as tasks, is an ordinary sweep for each, in a folder of its name.
+"""
 
 import contextlib
+import logging
 import os
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from etils import epath
 
@@ -13,8 +18,11 @@ from ssjax._src.notices import each_warning_once
 from ssjax._src.reports.report import write_report
 from ssjax._src.settings.checks import check_fields
 from ssjax._src.settings.fields import changed
-from ssjax._src.sweeps import execution, folder, grid, jobs
-from ssjax._src.training.oversights import require_options_taken
+from ssjax._src.sweeps import execution, folder
+from ssjax._src.sweeps.grid import MAX_RUNS, Grid
+from ssjax._src.sweeps.jobs import shard
+from ssjax._src.sweeps.planning import make_jobs
+from ssjax._src.training.oversights import require_options_taken, warn_of_idle_overrides
 from ssjax.config import Config
 
 
@@ -24,13 +32,6 @@ class SweepFailed(RunError):
     def __init__(self, message: str, tables: str) -> None:
         super().__init__(message)
         self.tables = tables
-
-
-class _Grid(NamedTuple):
-    config: Config
-    methods: list[str]
-    varied: dict[str, list[Any]]
-    seeds: int | None
 
 
 @each_warning_once()
@@ -59,38 +60,57 @@ def sweep(
     plain, config = config, changed(config, overrides)
     check_fields(config)
     name = name or folder.data_name(config)
-    grids, varied = {}, dict[str, object]()
-    for case, settings in grid.case_configs(config, overrides, cases).items():
-        check_fields(settings)
-        listed = settings.sweep.methods if methods is None else methods
-        names = listed.split(",") if isinstance(listed, str) else listed
-        values = grid.checked_varied(vary or grid.parse_varied(settings.sweep.vary.split()))
-        grids[case] = _Grid(settings, [method.strip() for method in names], values, seeds)
-        varied |= {field: first for field, (first, *_) in values.items()}
-    grid.require_within_limit(sum(grid.count_runs(*each) for each in grids.values()))
+    grids = {case: Grid(x, methods, vary, seeds) for case, x in _cases(config, overrides, cases)}
+    if (runs := sum(grid.count_runs() for grid in grids.values())) > MAX_RUNS:
+        raise UserError(
+            f"the sweep has {runs:,} runs, more than the limit of {MAX_RUNS:,}; "
+            "lower --seeds, or split its methods, values or cases between several sweeps"
+        )
     if config.sweep.cases:
         folder.check_folder(workdir, config)
-    by_case, descriptions = {}, {}
-    arms_of = {case: grid.make_arms(*each) for case, each in grids.items()}
-    configs = [arm.config for arms in arms_of.values() for arm in arms]
+    arms = {case: grid.arms() for case, grid in grids.items()}
+    configs = [arm.config for each in arms.values() for arm in each]
+    varied = {field: x[0] for grid in grids.values() for field, x in grid.varied.items()}
     require_options_taken(plain, {*overrides, *varied}, configs)
-    for (case, each), arms in zip(grids.items(), arms_of.values(), strict=True):
-        folder.check_folder(workdir / case, each.config)
-        by_case[case] = jobs.make_jobs(workdir / case, each.config, arms)
-        descriptions[case] = folder.describe_sweep(f"{name} {case}".strip(), arms, by_case[case])
-    everyone = [job for each in by_case.values() for job in each]
-    mine = jobs.share(everyone, shard_index, shard_count)
-    jobs.warn_of_oversights(everyone, varied, overrides)
+    jobs, plans = {}, {}
+    for case, grid in grids.items():
+        folder.check_folder(workdir / case, grid.config)
+        jobs[case] = make_jobs(workdir / case, grid.config, arms[case])
+        plans[case] = folder.describe_sweep(f"{name} {case}".strip(), arms[case], jobs[case])
+    everyone = [job for each in jobs.values() for job in each]
+    mine = shard(everyone, shard_index, shard_count)
+    for given in (varied, overrides):
+        of_runs = {field: x for field, x in given.items() if not field.startswith("sweep.")}
+        warn_of_idle_overrides(of_runs, configs)
+    for text in (x for plan in plans.values() for arm in plan["arms"] for x in arm["warnings"]):
+        logging.getLogger("ssjax").warning(text)
 
     with contextlib.ExitStack() as stack:
-        for case, description in descriptions.items():
-            stack.enter_context(folder.in_use(workdir / case, description))
+        for case, plan in plans.items():
+            stack.enter_context(folder.in_use(workdir / case, plan))
         folder.write_cases(workdir, name, config)
-        for case, (first, *_) in by_case.items():
-            folder.write_plan(first, descriptions[case], images)
+        for case, plan in plans.items():
+            folder.write_plan(jobs[case][0], plan, images)
         failed = execution.run_jobs(mine, everyone)
         tables = write_report(str(workdir)) if any(job.result() for job in everyone) else ""
     if failed:
         message = f"{len(failed)} of {len(everyone)} runs failed; run again to retry them"
         raise SweepFailed(message, tables)
     return tables
+
+
+def _cases(
+    config: Config, overrides: Mapping[str, Any], chosen: Sequence[str] | None
+) -> list[tuple[str, Config]]:
+    """Each chosen case's config, under the command line's fields. With no cases, the name is ""."""
+    cases = config.sweep.cases
+    for name in cases:
+        if not re.fullmatch(r"[\w-]{1,60}", name, re.ASCII) or name == "figures":
+            raise UserError(f"sweep.cases: {name!r} cannot name a case's folder")
+    if chosen is not None and not (chosen and set(chosen) <= set(cases)):
+        raise UserError(f"--cases={','.join(chosen)}: the config has {', '.join(cases) or 'none'}")
+    return [
+        (name, changed(config, {**fields, **overrides, "sweep.cases": {}}))
+        for name, fields in (cases or {"": {}}).items()
+        if chosen is None or name in chosen
+    ]

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import graphlib
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from numbers import Real
 from typing import Any
 
@@ -92,21 +92,16 @@ class Automaton:
     def support(self, limit: int) -> dict[Sentence, float] | None:
         """Every sentence with its probability, or None if there are more than `limit` paths."""
         sentences: dict[Sentence, float] = {}
-        for count, (sentence, chance) in enumerate(self._paths(), start=1):
-            if count > limit:
-                return None
-            sentences[sentence] = sentences.get(sentence, 0.0) + chance
-        return sentences
-
-    def _paths(self) -> Iterator[tuple[Sentence, float]]:
         unfinished: list[tuple[int, Sentence, float]] = [(0, (), 1.0)]
-        while unfinished:
+        while unfinished and limit >= 0:
             state, prefix, so_far = unfinished.pop()
             for word, chance, after in self.moves[state]:
                 if word is None:
-                    yield prefix, so_far * chance
+                    sentences[prefix] = sentences.get(prefix, 0.0) + so_far * chance
+                    limit -= 1
                 else:
                     unfinished.append((after, (*prefix, word), so_far * chance))
+        return sentences if limit >= 0 else None
 
 
 def _checked_moves(task: Task, state: Hashable) -> list[Move]:

@@ -1,7 +1,7 @@
 """The tasks that have no source: the shipped ones by name, and a user's by its file."""
 
-import pathlib
-import runpy
+import os
+from collections.abc import Mapping
 
 from ssjax._src.errors import UserError
 from ssjax._src.settings import user_code
@@ -17,39 +17,23 @@ def _copy(prefix: str) -> list[Move]:
 
 COPY = Task(start="", moves=_copy)
 
-_WALK_RING = 16
-_WALK_LENGTH = 10
+
+def _walk(ring: int, strides: Mapping[int, float], length: int = 10) -> Task:
+    """Places on a ring: the first is any, and each other is the last plus a drawn stride."""
+
+    def moves(state: tuple[int, int]) -> list[Move]:
+        taken, place = state
+        chances = strides if taken else dict.fromkeys(range(ring), 1 / ring)
+        places = {(place + stride) % ring: chance for stride, chance in chances.items()}
+        return [(str(x), chance, (taken + 1, x)) for x, chance in places.items() if taken < length]
+
+    return Task(start=(0, 0), moves=moves)
 
 
-def _walk(state: tuple[int, int]) -> list[Move]:
-    """Ten places on a ring of 16, each the last plus 1 or 2. Fidelity against recovery."""
-    taken, place = state
-    if taken == _WALK_LENGTH:
-        return []
-    options = (
-        range(_WALK_RING) if taken == 0 else [(place + 1) % _WALK_RING, (place + 2) % _WALK_RING]
-    )
-    return [(str(option), 1 / len(options), (taken + 1, option)) for option in options]
-
-
-WALK = Task(start=(0, 0), moves=_walk)
-
-_LEAPS_RING = 32
-_LEAPS_LENGTH = 10
-_LEAPS_STRIDES = {1: 0.48, 2: 0.48, 3: 0.01, 4: 0.01, 5: 0.01, 6: 0.01}
-
-
-def _leaps(state: tuple[int, int]) -> list[Move]:
-    """A walk on a ring of 32 that now and then leaps. Some of its valid tokens are rare."""
-    taken, place = state
-    if taken == _LEAPS_LENGTH:
-        return []
-    strides = _LEAPS_STRIDES if taken else dict.fromkeys(range(_LEAPS_RING), 1 / _LEAPS_RING)
-    options = {(place + stride) % _LEAPS_RING: chance for stride, chance in strides.items()}
-    return [(str(option), chance, (taken + 1, option)) for option, chance in options.items()]
-
-
-LEAPS = Task(start=(0, 0), moves=_leaps)
+# It sets fidelity against recovery.
+WALK = _walk(16, {1: 0.5, 2: 0.5})
+# Some of its valid tokens are rare.
+LEAPS = _walk(32, {1: 0.48, 2: 0.48, 3: 0.01, 4: 0.01, 5: 0.01, 6: 0.01})
 
 _RECALL_SYMBOLS = "abcde"
 _RECALL_COUNT = 3
@@ -61,15 +45,8 @@ def _recall(state: tuple[str, str]) -> list[Move]:
     phase, text = state
     if phase == "repeat":
         return [(text[0], 1.0, (phase, text[1:]))] if text else []
-    last = len(text) == _RECALL_COUNT - 1
-    return [
-        (
-            s,
-            1 / len(_RECALL_SYMBOLS),
-            ("repeat", _RECALL_GAP + text + s) if last else (phase, text + s),
-        )
-        for s in _RECALL_SYMBOLS
-    ]
+    phase, gap = ("repeat", _RECALL_GAP) if len(text) == _RECALL_COUNT - 1 else (phase, "")
+    return [(s, 1 / len(_RECALL_SYMBOLS), (phase, gap + text + s)) for s in _RECALL_SYMBOLS]
 
 
 RECALL = Task(start=("draw", ""), moves=_recall)
@@ -109,13 +86,9 @@ def find_task(name: str) -> Task:
             f"data.task: unknown task {name!r}; choose from scenes, {', '.join(SHIPPED)}, or "
             "give a Python file that defines TASK"
         )
-    if not pathlib.Path(name).is_file():
+    if not os.path.isfile(os.path.expanduser(name)):
         raise UserError(f"data.task: there is no file {name}")
-    try:
-        task = runpy.run_path(name).get("TASK")
-    except Exception as error:
-        cause = user_code.blame(error, name) or f"{name} failed with {error!r}"
-        raise UserError(f"data.task: {cause}") from error
+    task = user_code.from_file("data.task", name, lambda names: names.get("TASK"))
     if not isinstance(task, Task):
         raise UserError(f"data.task: {name} must define TASK = ssjax.Task(start=..., moves=...)")
     return task

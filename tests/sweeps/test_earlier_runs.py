@@ -12,8 +12,8 @@ from ssjax._src.errors import UserError
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.identity import tokens_digest
 from ssjax._src.settings.fields import changed
-from ssjax._src.sweeps import grid, jobs
 from ssjax.config import Config, Data
+from tests.sweeps.real_sweeps import jobs_of
 from tests.tuning import Hub, config_of, tune, write_base, write_pairs
 
 
@@ -22,13 +22,8 @@ def data(tmp_path_factory):
     return write_pairs(tmp_path_factory.mktemp("pairs"), {"ab ab": "xy xy", "cd cd": "zz zz"})
 
 
-def jobs_of(workdir, config, seeds):
-    arms = grid.make_arms(config, ["teacher_forcing"], {}, seeds)
-    return jobs.make_jobs(files.absolute(workdir), config, arms)
-
-
 def begin(job):
-    job.folder.write(job.plan.config, job.plan.corpus, None, None)
+    job.folder.write(job.run.plan.config, job.run.plan.corpus, None, None)
     return job.folder.manifest["data"]
 
 
