@@ -6,7 +6,6 @@ it takes no timings.
   python benchmarks/check_agreement.py [--checks=losses,resume,scores,copy]
 """
 
-import argparse
 import csv
 import dataclasses
 import itertools
@@ -21,8 +20,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import benchmark_llama
-import random_llama
+import internals
+import timing
 
 _KINDS = ("lstm", "attention_lstm", "transformer", "pretrained")
 _FEEDS = ("teacher_forcing", "coin_flip", "soft_mix")
@@ -94,8 +93,8 @@ def losses(commands: Commands) -> Found:
     if commands.small:
         cases = [("lstm", "coin_flip")]
     else:
-        data = benchmark_llama.write_data(commands.scratch, random_llama.SIZES["tiny"][0], 64, 12)
-        base = random_llama.write_llama(commands.scratch / "base", "tiny", weights=True)
+        data = internals.write_numbers(commands.scratch, "tiny", 64, 12)
+        base = internals.write_llama(commands.scratch / "base", "tiny", weights=True)
         extra["pretrained"] = {"data.path": data, "model.name": base, "model.lora_rank": 4}
 
     def case(names: tuple[str, str]) -> Found:
@@ -160,13 +159,11 @@ def copy(commands: Commands) -> Found:
 
 def main() -> None:
     checks = {check.__name__: check for check in (scores, copy, resume, losses)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--checks", default=",".join(checks))
+    parser = timing.parser_of(__doc__)
+    timing.add_choices(parser, "--checks", checks)
     parser.add_argument("--small", action="store_true", help="one case of each check")
     options = parser.parse_args()
-    names = options.checks.split(",")
-    if unknown := set(names) - checks.keys():
-        parser.error(f"there is no check {', '.join(unknown)}; choose from {', '.join(checks)}")
+    names = options.checks
     with tempfile.TemporaryDirectory() as scratch:
         cores = threading.Semaphore(min(os.cpu_count() or 1, 16))
         device = os.environ.get("JAX_PLATFORMS", "")

@@ -2,13 +2,12 @@
 
 Stages run one after another, so that each is timed on a quiet machine, and the file is written
 after each. A stage that is still running at --seconds is stopped, and fails. It exits with 1 if any
-stage fails. `benchmark` needs PyTorch, and is skipped without it.
+stage fails. Without PyTorch, `benchmark` times ssjax alone.
 
   benchmarks/check_gpu.sh [--out=gpu.json] [--stages=agreement,benchmark,llama,vmap]
   benchmarks/check_gpu.sh --platform=cpu --small
 """
 
-import argparse
 import contextlib
 import importlib.util
 import json
@@ -20,13 +19,15 @@ import sys
 import time
 from typing import Any
 
+import timing
+
 _HERE = pathlib.Path(__file__).parent
 # Each stage's script, its arguments, and those for --small.
 _STAGES = {
     "agreement": ("check_agreement.py", "", "--small"),
-    "benchmark": ("benchmark.py", "--rounds=3", "--rounds=1 --cases=forcing"),
-    "llama": ("benchmark_llama.py", "", "--size=tiny --rows=2 --tokens=8 --cases=lora_scan"),
-    "vmap": ("benchmark_vmap.py", "", "--steps=25"),
+    "benchmark": ("step.py", "--rounds=3", "--rounds=1 --cases=forcing"),
+    "llama": ("tuning.py", "llama", "llama --size=tiny --rows=2 --tokens=8 --cases=lora_scan"),
+    "vmap": ("overheads.py", "vmap", "vmap --steps=25"),
 }
 _DESCRIBE = """import jax, json
 print(json.dumps({"jax": jax.__version__, "devices": [x.device_kind for x in jax.devices()]}))"""
@@ -62,18 +63,14 @@ def run(arguments: list[str], platform: str, deadline: float) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = timing.parser_of(__doc__)
     parser.add_argument("--out", type=pathlib.Path, default="gpu.json")
-    parser.add_argument("--stages", default=",".join(_STAGES))
+    timing.add_choices(parser, "--stages", _STAGES)
     parser.add_argument("--platform", default="cuda", help="as in JAX_PLATFORMS")
     parser.add_argument("--small", action="store_true", help="fewer and smaller cases, for a CPU")
     parser.add_argument("--seconds", type=float, default=480, help="for all stages together")
     options = parser.parse_args()
-    names, deadline = options.stages.split(","), time.monotonic() + options.seconds
-    if unknown := set(names) - _STAGES.keys():
-        parser.error(f"there is no stage {', '.join(unknown)}; choose from {', '.join(_STAGES)}")
+    names, deadline = options.stages, time.monotonic() + options.seconds
     if not options.out.parent.is_dir() or options.out.is_dir():
         parser.error(f"--out={options.out} must name a file in a folder that exists")
     machine = run(["-c", _DESCRIBE], options.platform, deadline)
@@ -83,15 +80,13 @@ def main() -> None:
     found = {"machine": machine["results"] | {"cores": os.cpu_count()}, "small": options.small}
     for name in names:
         script, *arguments = _STAGES[name]
+        command = [str(_HERE / script), *arguments[options.small].split()]
         if name == "benchmark" and not importlib.util.find_spec("torch"):
-            found[name], said = {"skipped": "PyTorch is not installed"}, "skipped"
-        else:
-            command = [str(_HERE / script), *arguments[options.small].split()]
-            found[name] = run(command, options.platform, deadline)
-            said = "passed" if found[name]["passed"] else "FAILED"
+            command.append("--alone")
+        found[name] = run(command, options.platform, deadline)
         options.out.write_text(json.dumps(found, indent=1) + "\n")
-        print(f"{name}: {said}", flush=True)
-    sys.exit(0 if all(found[name].get("passed", True) for name in names) else 1)
+        print(f"{name}: {'passed' if found[name]['passed'] else 'FAILED'}", flush=True)
+    sys.exit(0 if all(found[name]["passed"] for name in names) else 1)
 
 
 if __name__ == "__main__":

@@ -38,10 +38,12 @@ def stage(monkeypatch, capsys, no_figures):
         monkeypatch.setattr(sys, "argv", [script, *small.split(), *arguments])
         for key, value in replaced.items():
             monkeypatch.setattr(module, key, value)
-        with pytest.raises(SystemExit) as ended:
-            module.main()
+        try:
+            status = module.main()
+        except SystemExit as ended:
+            status = ended.code
         found = json.loads(capsys.readouterr().out.splitlines()[-1])
-        assert ended.value.code == 0, found
+        assert not status, found
         return found
 
     return run
@@ -80,21 +82,19 @@ def test_the_invalid_mass_on_copy_agrees_with_theory(agreement, optimised):
 
 
 def test_a_run_begins_under_vmap_as_it_does_alone(stage):
-    def tiny(name):
-        return changed(load_config(name), TINY)
+    def tiny(fields, name):
+        return changed(load_config(name), TINY | fields)
 
-    assert stage("vmap", _RUNS=2, load_config=tiny)["loss_difference"] < 1e-4
+    assert stage("vmap", _RUNS=2, config_of=tiny)["loss_difference"] < 1e-4
 
 
 def test_the_check_for_a_gpu_runs_its_stages_on_a_cpu_at_a_small_size(tmp_path):
-    stages = "--stages=benchmark,llama"
-    done = check(tmp_path, "--platform=cpu", "--small", "--seconds=3000", stages)
+    done = check(tmp_path, "--platform=cpu", "--small", "--seconds=3000", "--stages=llama")
     found = json.loads((tmp_path / "gpu.json").read_text())
     assert done.returncode == 0, found
     # Small random weights spread the mass evenly over 64 tokens.
     first, _ = found["llama"]["results"]["lora_scan"]["first_and_last_loss"]
     assert first == pytest.approx(4.16, abs=0.1)
-    assert found["benchmark"].keys() & {"skipped", "results"}
 
 
 def test_a_stage_that_is_out_of_time_is_stopped_and_fails(monkeypatch):
@@ -113,7 +113,7 @@ def test_a_missing_device_is_named_before_any_stage(tmp_path):
 
 def test_traffic_counts_a_loop_s_collective_once_for_each_turn(monkeypatch):
     monkeypatch.syspath_prepend(SCRIPTS)
-    import check_large
+    import check_compiled
 
     hlo = """%turn (x: f32[4]) -> f32[4] {
   %sum = (bf16[4,2]{1,0}, f32[]) all-reduce(%x, %y)
@@ -124,4 +124,4 @@ ENTRY %main (x: f32[1]) -> f32[4] {
   %b = f32[4] while(%x), body=%turn
 }
 """
-    assert check_large.traffic(hlo) == ({"all-gather": 64, "all-reduce": 11 * 2 * 20}, 1)
+    assert check_compiled.traffic(hlo) == ({"all-gather": 64, "all-reduce": 11 * 2 * 20}, 1)

@@ -1,4 +1,4 @@
-"""The PyTorch side of `benchmark.py`: ssjax's models and methods, as one would write them there."""
+"""The PyTorch side of `step.py`: ssjax's models and methods, as one would write them there."""
 
 from collections.abc import Callable, Mapping
 
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 PAD, START, END = 0, 1, 2
+torch.backends.cuda.matmul.allow_tf32 = True  # As JAX does by default.
 
 
 def on_device(model: nn.Module, array: np.ndarray) -> Tensor:

@@ -1,4 +1,4 @@
-"""The PyTorch side of `benchmark_pretrained.py`: `transformers` and `peft`, used with care.
+"""The PyTorch side of `tuning.py`: `transformers`, `peft` and TRL, used with care.
 
 Rows are padded only to their batch's longest, and only scored tokens are read out. It imports no
 JAX. Run alone on a file of batches, it trains on them and prints its peak memory.
@@ -7,11 +7,13 @@ JAX. Run alone on a file of batches, it trains on them and prints its peak memor
 import copy
 import json
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import peft
+import timing
 import torch
 import transformers
 from torch.nn import functional
@@ -23,21 +25,21 @@ transformers.logging.disable_progress_bar()
 Rows = list[tuple[list[int], list[int]]]
 
 
-def open_model(name: str, rank: int, alpha: int) -> Any:
-    """A GPT-2 with no dropout, and with PyTorch's fused kernel for its activation."""
+def open_model(name: str, rank: int, alpha: int, adapter: dict[str, np.ndarray]) -> Any:
+    """A GPT-2 with no dropout, and with PyTorch's fused kernel for its activation.
+
+    The `adapter`'s weights are named as in transformer.h.0.mlp.c_fc.lora_a.
+    """
     options = {"activation_function": "gelu_pytorch_tanh", "dtype": torch.float32}
     options |= dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0.0)
     base = transformers.AutoModelForCausalLM.from_pretrained(name, **options)
     targets = ["c_attn", "c_proj", "c_fc"]
     lora = peft.LoraConfig(r=rank, lora_alpha=alpha, target_modules=targets, fan_in_fan_out=True)
-    return peft.get_peft_model(base, lora)
-
-
-def set_adapter(model: Any, weights: dict[str, np.ndarray]) -> None:
-    """`weights` are named as in transformer.h.0.mlp.c_fc.lora_a."""
-    for name, value in weights.items():
-        place = f"{name[:-1]}{name[-1].upper()}.default.weight"
+    model = peft.get_peft_model(base, lora)
+    for key, value in adapter.items():
+        place = f"{key[:-1]}{key[-1].upper()}.default.weight"
         model.get_base_model().get_parameter(place).data.copy_(torch.tensor(value))
+    return model
 
 
 def _padded(rows: list[list[int]], side: str = "right", value: int = 0) -> torch.Tensor:
@@ -63,14 +65,14 @@ def coin_flip(model: Any, rows: Rows, epsilon: float) -> torch.Tensor:
     asks &= torch.arange(tokens.shape[1]) < torch.tensor(lengths)[:, None] - 1
     positions, cache = (mask.cumsum(1) - 1).clamp(0), None
     with torch.no_grad():
-        for time in range(tokens.shape[1] - 1):
+        for place in range(tokens.shape[1] - 1):
             out = model.transformer(
                 inputs, attention_mask=mask, position_ids=positions, past_key_values=cache
             )
-            if (asking := asks[:, time]).any():
+            if (asking := asks[:, place]).any():
                 logits = model.lm_head(out.last_hidden_state[asking, -1])
-                tokens[asking, time] = torch.multinomial(logits.softmax(-1), 1)[:, 0]
-            inputs, cache = tokens[:, time, None], out.past_key_values
+                tokens[asking, place] = torch.multinomial(logits.softmax(-1), 1)[:, 0]
+            inputs, cache = tokens[:, place, None], out.past_key_values
             mask, positions = functional.pad(mask, (0, 1), value=1), positions[:, -1:] + 1
     fed = [row[:length] for row, length in zip(tokens.tolist(), lengths, strict=True)]
     return teacher_forcing(model, rows, fed)
@@ -109,15 +111,83 @@ def generator(model: Any, size: int, length: int) -> Callable[[list[list[int]]],
     return generate
 
 
-def peak_bytes() -> int:
-    """`getrusage` would count the memory of the process that started this one."""
-    with open("/proc/self/status") as file:
-        return 1024 * next(int(line.split()[1]) for line in file if line.startswith("VmHWM"))
+def gkd_batch(rows: Rows) -> dict[str, torch.Tensor]:
+    left = _padded([prompt for prompt, _ in rows], "left", -1)
+    whole = _padded([prompt + target for prompt, target in rows], value=-1)
+    is_target = torch.arange(whole.shape[1]) >= (left >= 0).sum(1, keepdim=True)
+    return {
+        "prompts": left.clamp(0),
+        "prompt_attention_mask": (left >= 0).long(),
+        "input_ids": whole.clamp(0),
+        "attention_mask": (whole >= 0).long(),
+        "labels": whole.masked_fill((whole < 0) | ~is_target, -100),
+    }
+
+
+def gkd_trainer(name: str, student: Any, teacher: Any, batches: list[Rows], **options: Any) -> Any:
+    """Recomputation and dropout are off, and the teacher's adapter is merged: all in its favour."""
+    # Imported late, so that the process which measures PyTorch's memory does not hold them.
+    import datasets
+    from trl.experimental.gkd import GKDConfig, GKDTrainer
+
+    settings = GKDConfig(
+        lmbda=1.0,
+        temperature=1.0,
+        lr_scheduler_type="constant",
+        max_steps=len(batches),
+        per_device_train_batch_size=1,  # An example is the number of one of our batches.
+        train_sampling_strategy="sequential",
+        gradient_checkpointing=False,
+        bf16=False,
+        use_cpu=True,
+        save_strategy="no",
+        logging_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        **options,
+    )
+    ready = list(map(gkd_batch, batches))
+    return GKDTrainer(
+        model=student,
+        teacher_model=teacher.merge_and_unload(),
+        args=settings,
+        data_collator=lambda examples: dict(ready[examples[0]["number"]]),
+        train_dataset=datasets.Dataset.from_dict({"number": range(len(ready))}),
+        processing_class=transformers.AutoTokenizer.from_pretrained(
+            name, pad_token="<|endoftext|>"
+        ),
+    )
+
+
+@torch.no_grad()
+def gkd_loss(trainer: Any, rows: Rows) -> float:
+    return trainer.compute_loss(trainer.model, gkd_batch(rows)).item()
+
+
+def gkd_steps(trainer: Any, between: Callable[[], object]) -> list[tuple[float, float]]:
+    """Each step's seconds and scored tokens. TRL's own loop calls `between` after each."""
+    found, now, compute_loss = [], {"began": time.perf_counter()}, trainer.compute_loss
+
+    def counting(model: Any, inputs: Any, **options: Any) -> Any:
+        now["tokens"] = (inputs["labels"] != -100).sum().item()
+        return compute_loss(model, inputs, **options)
+
+    class InTurn(transformers.TrainerCallback):
+        def on_step_end(self, *arguments: Any, **options: Any) -> None:
+            found.append((time.perf_counter() - now["began"], now["tokens"]))
+            timing.settle()
+            between()
+            now["began"] = time.perf_counter()
+
+    vars(trainer).update(compute_loss=counting)
+    trainer.add_callback(InTurn())
+    trainer.train()
+    return found
 
 
 if __name__ == "__main__":
     job = json.load(sys.stdin)
-    update = stepper(open_model(*job["model"]), teacher_forcing)
+    update = stepper(open_model(adapter={}, **job["model"]), teacher_forcing)
     for batch in job["batches"]:
         update(batch)
-    print(peak_bytes())
+    print(timing.own_peak_bytes())

@@ -1,0 +1,253 @@
+"""All that the timings need of ssjax's private modules: a trainer to step, and made-up inputs."""
+
+import contextlib
+import functools
+import json
+import pathlib
+import tempfile
+import zlib
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors.numpy
+import timing
+from flax import nnx
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from ssjax._src import sharding
+from ssjax._src.data.batches import Batch, Batches
+from ssjax._src.data.catalogue import open_corpus
+from ssjax._src.data.corpus import Corpus, Split, describe_data
+from ssjax._src.data.prepared import open_prepared
+from ssjax._src.data.rows import Rows
+from ssjax._src.data.vocabulary import Vocabulary
+from ssjax._src.inference.decoding import Decoding, decode
+from ssjax._src.inference.runner import Runner, Trained
+from ssjax._src.models.catalogue import open_model
+from ssjax._src.models.flax_modules import NnxModel
+from ssjax._src.models.pretrained.files import resolve
+from ssjax._src.models.pretrained.layers import Adapter, Network
+from ssjax._src.models.pretrained.layout import read_layout
+from ssjax._src.models.pretrained.tensors import stored_name
+from ssjax._src.runs.folder import RunFolder
+from ssjax._src.settings.fields import changed, load_config
+from ssjax._src.training import loop, runtime
+from ssjax._src.training.fit import trace_largest
+from ssjax._src.training.plan import Plan
+from ssjax._src.training.trainer import Trainer
+from ssjax.config import Config, Data
+
+Fields = dict[str, Any]
+# The commands' settings of the allocator, from which PyTorch gains too. It must come before JAX
+# looks for its devices.
+set_up = runtime.set_up
+_ENDLESS = {
+    "optimizer.warmup_steps": 0,
+    "train.steps": 10**6,
+    "train.checkpoint_every": 10**6,
+    "train.eval_every": 0,
+}
+
+
+def config_of(fields: Fields, shipped: str = "") -> Config:
+    return changed(load_config(shipped) if shipped else Config(), fields)
+
+
+class Round(NamedTuple):
+    """The seconds that some steps took, less compilation, and each one's loss and tokens."""
+
+    seconds: float
+    losses: np.ndarray
+    tokens: np.ndarray
+
+    @property
+    def a_step(self) -> float:
+        return self.seconds / len(self.losses)
+
+
+class Run:
+    """A run that never ends, validates or saves. With a `corpus` of its own, it is on one device.
+
+    `batch`, `feed` and `loss` are all that know how the trainer takes its batches.
+    """
+
+    def __init__(
+        self, fields: Fields, stack: contextlib.ExitStack, corpus: Corpus | None = None
+    ) -> None:
+        config = config_of(_ENDLESS | fields)
+        if corpus:
+            model = open_model(config, describe_data(corpus))
+            self.plan = Plan(config, corpus, model, sharding.make_mesh(1, jax.devices()[:1]))
+        else:
+            self.plan = Plan.of(config)
+        folder = RunFolder(stack.enter_context(tempfile.TemporaryDirectory()))
+        self._trainer = Trainer(self.plan, folder, stack)
+
+    @functools.cached_property
+    def _batches(self) -> Batches:
+        return self.plan.batches(self.plan.corpus.split("train"))
+
+    def batch(self, step: int) -> Batch:
+        batch, capacity = self._batches[step]
+        return batch._replace(capacity=capacity)
+
+    def feed(self, batches: Iterable[Batch]) -> None:
+        """The run takes these from now on, in place of its own."""
+        self._trainer.batches = ((x._replace(capacity=None), x.capacity or 0) for x in batches)
+
+    def loss(self, epsilon: float) -> float:
+        """On the first batch, with exact products and no update."""
+        now, trainer = self._trainer.numbers(0), self._trainer
+        now.knobs["epsilon"] = epsilon
+        objective = jax.jit(trainer.step.objective, static_argnums=4)
+        with jax.default_matmul_precision("highest"):
+            return float(objective(trainer.state.parameters, {}, now, *self._batches[0]).mean)
+
+    def round(self) -> Round:
+        """Takes `train.log_every` steps through the trainer's own loop, input pipeline included."""
+        (losses,), seconds, _ = loop.stretch([self._trainer], lambda step: False)
+        self._trainer.end_stretch(losses, seconds, must_save=False)
+        return Round(seconds, np.asarray(losses.total / losses.tokens), np.asarray(losses.tokens))
+
+    @property
+    def steps(self) -> int:
+        return self._trainer.progress.step
+
+    @property
+    def method(self) -> Any:
+        """The object that `method.kind` made."""
+        return self._trainer.method.given
+
+    def weights(self) -> dict[str, np.ndarray]:
+        return sharding.to_host(self._trainer.state.parameters)
+
+    def adapter(self, *, of_teacher: bool = False) -> dict[str, np.ndarray]:
+        """The weights that train, under the names that they have in `transformers`."""
+        owner: Any = self._trainer.teacher if of_teacher else self._trainer.state
+        model = self.plan.architecture
+        trained = filter(model.trains, owner.parameters)
+        return {stored_name(model.model.layout, n): np.array(owner.parameters[n]) for n in trained}
+
+    def unpadded(self, rows: np.ndarray) -> list[list[int]]:
+        return [row[row != self.plan.architecture.pad].tolist() for row in rows]
+
+    def decoder(self, split: Split, beams: int = 1) -> tuple[Callable[[np.ndarray], Any], int]:
+        """A function from a split's items to their outputs, and how many it takes at once."""
+        plan, length = self.plan, self.plan.corpus.length
+        runner = Runner(mesh=plan.mesh, split=split, seed=0, batch_size=plan.config.eval.batch_size)
+        model = [Trained(plan.architecture, self._trainer.state.parameters)]
+        search = functools.partial(
+            runner, decode, model, length=length, decoding=Decoding(beams=beams)
+        )
+        return search, runner.rows_at_once(model, len(split.ids), length)
+
+    def bytes_of_step(self) -> int:
+        """Its arguments and scratch memory, on the largest batch."""
+        memory: Any = trace_largest(self.plan).lower().compile().memory_analysis()
+        return memory.temp_size_in_bytes + memory.argument_size_in_bytes
+
+
+def always_vmap() -> contextlib.AbstractContextManager:
+    """A CPU would take threads in its place."""
+    return mock.patch.object(loop, "_vmap_pays")
+
+
+def seconds_trained(run: pathlib.Path) -> float:
+    folder = RunFolder(run)
+    return folder.progress(folder.find_step("latest")).seconds
+
+
+def sources_of(path: str, split: str) -> list[str]:
+    return list(open_prepared(path).texts(split).sources or ())
+
+
+def prepared_captions(path: str) -> Corpus:
+    return open_corpus(Data(path=path, min_count=1, max_length=19))
+
+
+def random_captions(vocabulary: int = 9488, length: int = 20) -> Corpus:
+    """Captions of 3 to `length` tokens. In 20 positions, a batch of 64 has 736 on average."""
+    random, count = np.random.RandomState(0), 4096
+    lengths = random.randint(3, length + 1, (count, 1))
+    tokens = random.randint(3, vocabulary, (count, length)).astype(np.int32)
+    tokens = np.select([np.arange(length) < lengths - 1, np.arange(length) < lengths], [tokens, 2])
+    ids, features = [""] * count, random.randn(count, 5, 384).astype(np.float16)
+    split = Split(
+        ids=ids,
+        result_ids=ids,
+        captions=[[""]] * count,
+        encoded=Rows.unpadded(tokens, 0),
+        arrays=features.__getitem__,
+    )
+    return Corpus(
+        vocabulary=Vocabulary([str(word) for word in range(vocabulary - 3)]),
+        source_kind="features",
+        source_shape=(5, 384),
+        length=length,
+        fingerprint="",
+        exact=False,
+        loaders={"train": lambda: split},
+    )
+
+
+_LLAMA_KEYS = (
+    "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads "
+    "num_key_value_heads"
+)
+# The two large ones have the shapes of TinyLlama and of Llama 3.
+LLAMAS = {
+    "tiny": (64, 16, 32, 1, 4, 2),
+    "1b": (32_000, 2_048, 5_632, 22, 32, 4),
+    "8b": (128_256, 4_096, 14_336, 32, 32, 8),
+}
+LLAMA_CASES: dict[str, Fields] = {
+    "forcing": {"model.lora_rank": 0},
+    "pass": {"model.lora_rank": 0, "method.feed": "coin_flip", "method.passes": 1},
+    "lora_scan": {"model.lora_rank": 8, "method.feed": "coin_flip"},
+}
+LARGE_MODEL = {"model.kind": "pretrained", "train.precision": "bfloat16", "train.remat": True}
+
+
+def write_numbers(scratch: pathlib.Path, size: str, rows: int, tokens: int) -> pathlib.Path:
+    """A dataset of random text in the words of that Llama."""
+    words = np.random.default_rng(0).integers(1, LLAMAS[size][0], (max(rows, 32), tokens - 1))
+    np.savetxt(scratch / "text.txt", words, "%d")
+    timing.command("prepare", f"--text={scratch / 'text.txt'}", f"--out={scratch / 'data'}")
+    return scratch / "data"
+
+
+def write_llama(folder: pathlib.Path, size: str, *, weights: bool) -> pathlib.Path:
+    """A random one, whose words are the numbers from 1 up. With no `weights`, it only compiles."""
+    folder.mkdir()
+    config: dict[str, Any] = dict(zip(_LLAMA_KEYS.split(), LLAMAS[size], strict=True))
+    config |= {"model_type": "llama", "max_position_embeddings": 2_048, "dtype": "bfloat16"}
+    (folder / "config.json").write_text(json.dumps(config | {"eos_token_id": 0}))
+    words = {"<end>": 0} | {str(word): word for word in range(1, config["vocab_size"])}
+    tokeniser = Tokenizer(models.WordLevel(words, "<end>"))
+    tokeniser.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokeniser.save(str(folder / "tokenizer.json"))
+    if weights:
+        _write_weights(folder)
+    return folder
+
+
+def _write_weights(folder: pathlib.Path) -> None:
+    layout = read_layout(resolve(str(folder), ""))
+
+    def build(rngs: nnx.Rngs) -> Network:
+        return Network(layout, Adapter(0, 1))
+
+    shapes = NnxModel(build).shapes()
+
+    def draw(name: str) -> tuple[str, np.ndarray]:
+        shape, random = shapes[name].shape, np.random.default_rng(zlib.crc32(name.encode()))
+        values = (len(shape) == 1) + 0.02 * random.standard_normal(shape, np.float32)
+        return stored_name(layout, name), values.astype(jnp.bfloat16)
+
+    with ThreadPoolExecutor(8) as pool:
+        safetensors.numpy.save_file(dict(pool.map(draw, shapes)), folder / "model.safetensors")

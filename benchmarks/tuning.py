@@ -1,0 +1,369 @@
+"""Times the tuning and the decoding of pretrained models.
+
+The first three take DistilGPT-2 and the prepared E2E dataset. Unless they are --alone, `lora` and
+`distillation` need the `benchmark` extra, and both sides must first agree on the loss.
+
+  python benchmarks/tuning.py lora --data=PREPARED_E2E [--cases=forcing,pass] [--rounds=2] [--alone]
+  python benchmarks/tuning.py distillation --data=PREPARED_E2E --workdir=runs/teacher [--alone]
+  python benchmarks/tuning.py guard --data=PREPARED_E2E [--cases=guard,firing,channel]
+  python benchmarks/tuning.py llama [--size=1b] [--rows=16] [--tokens=512]
+"""
+
+import argparse
+import contextlib
+import functools
+import importlib
+import itertools
+import json
+import pathlib
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import internals
+import jax
+import jax.numpy as jnp
+import numpy as np
+import timing
+from internals import Fields, Run
+from timing import Sides, timed
+
+import ssjax
+
+NAME, RANK, ALPHA, EPSILON = "distilbert/distilgpt2", 8, 16, 0.75
+STEPS, TUNING = 4, 40  # In a round, and before decoding, so that outputs end as a tuned model's do.
+_ADAPTED = {
+    "model.kind": "pretrained",
+    "model.name": NAME,
+    "model.lora_rank": RANK,
+    "model.lora_alpha": float(ALPHA),
+    "optimizer.learning_rate": 2e-3,
+    "optimizer.warmup_steps": 0,
+    "train.batch_size": 8,
+    "train.eval_every": 0,
+}
+_LORA = _ADAPTED | {"data.max_length": 80, "train.log_every": STEPS, "eval.batch_size": 64}
+_COIN = {"method.feed": "coin_flip", "method.schedule.epsilon": EPSILON}
+_TRAINING: dict[str, dict] = {"forcing": {}, "pass": _COIN | {"method.passes": 1}, "scan": _COIN}
+# Each ratio's text, and the figures above and below its line.
+_RATIOS = (
+    ("teacher forcing is {:.2f} times as fast as PyTorch", "torch forcing", "ssjax forcing"),
+    ("a coin with one pass takes {:.2f} times teacher forcing", "ssjax pass", "ssjax forcing"),
+    ("a coin by the scan is {:.2f} times as fast as PyTorch", "torch scan", "ssjax scan"),
+    ("greedy decoding is {:.2f} times as fast as generate", "torch greedy", "ssjax greedy"),
+    ("training takes {:.2f} times PyTorch's memory", "ssjax memory", "torch memory"),
+)
+_WRAPPERS: dict[str, Callable[[ssjax.Decoder], ssjax.Decoder]] = {
+    "plain": lambda decoder: decoder,
+    "guard": ssjax.guard,
+    "firing": functools.partial(ssjax.guard, threshold=1e6),
+    "channel": ssjax.noisy_channel,
+}
+
+
+def rows_of(run: Run, batch: Any) -> list:
+    return list(zip(run.unpadded(batch.source), run.unpadded(batch.reference), strict=True))
+
+
+def require_same_loss(ours: float, others: list[float], tolerance: float) -> None:
+    print(f"loss: {ours:.5f} in ssjax and {others[0]:.5f} in PyTorch", flush=True)
+    if any(abs(ours - other) > tolerance for other in others):
+        sys.exit("the two sides do not compute the same loss")
+
+
+def their_updates(theirs: Any, run: Run, cases: list[str]) -> dict[str, Callable]:
+    """The losses are compared after some training, so that the adapter counts, and at epsilon 1."""
+    model = theirs.open_model(NAME, RANK, ALPHA, run.adapter())
+    rows = rows_of(run, run.batch(run.steps))
+    others = theirs.teacher_forcing(model, rows), theirs.coin_flip(model, rows, 1.0)
+    require_same_loss(run.round().losses[0], [other.item() for other in others], 1e-3)
+    losses = {"forcing": theirs.teacher_forcing}
+    if "scan" in cases:
+        losses["scan"] = functools.partial(theirs.coin_flip, epsilon=EPSILON)
+    updates = {case: theirs.stepper(model, loss) for case, loss in losses.items()}
+    for update in updates.values():
+        update(rows_of(run, run.batch(0)))
+    return updates
+
+
+def race(theirs: Any, runs: dict[str, Run], rounds: int) -> dict[str, float]:
+    """Seconds a step. All sides take the same batches."""
+    forcing, updates = runs["forcing"], {}
+    whole, first = timed(forcing.round)
+    print(f"the first {STEPS} steps compiled in {whole - first.seconds:.0f} s", flush=True)
+    if theirs:
+        updates = their_updates(theirs, forcing, list(runs))
+    else:
+        forcing.round()  # So that the same batches follow.
+    end = forcing.steps + rounds * STEPS
+    ready = [forcing.batch(number) for number in range(forcing.steps, end)]
+    by_shape = {batch.capacity: batch for batch in ready}
+
+    def our_rounds(run: Run) -> Iterator[float]:
+        # A program's first run still sets its products up, and touches its scratch memory.
+        run.feed(itertools.cycle(by_shape.values()))
+        for _ in range(0, len(by_shape), STEPS):
+            run.round()
+        run.feed(itertools.chain(ready, map(forcing.batch, itertools.count(end))))
+        return (run.round().a_step for _ in range(rounds))
+
+    def their_rounds(update: Callable) -> Iterator[float]:
+        for begin in range(0, len(ready), STEPS):
+            rows = [rows_of(forcing, batch) for batch in ready[begin : begin + STEPS]]
+            yield timed(list, map(update, rows))[0] / STEPS
+
+    sides: Sides = {f"ssjax {case}": our_rounds(run).__next__ for case, run in runs.items()}
+    sides |= {f"torch {case}": their_rounds(each).__next__ for case, each in updates.items()}
+    times = timing.in_turn(sides, rounds)
+    for name, found in times.items():
+        print(f"{name:<14} {np.mean(found):6.2f} s  ({min(found):.2f} to {max(found):.2f})")
+    return {name: float(np.mean(found)) for name, found in times.items()}
+
+
+def decoding(theirs: Any, run: Run, records: int) -> dict[str, float]:
+    while run.steps < TUNING:
+        run.round()
+    corpus, size = run.plan.corpus, run.plan.config.eval.batch_size
+    split = corpus.split("test").thinned(records)
+    items, (ours, at_once) = np.arange(len(split.ids)), run.decoder(split)
+    ours(items[:at_once])  # It compiles.
+    seconds, tokens = timed(ours, items)
+    found = run.unpadded(tokens)
+    mean = np.mean([len(row) for row in found])
+    print(f"greedy: {seconds:.1f} s in ssjax for {len(items)} records of {mean:.0f} tokens")
+    if not theirs:
+        return {"ssjax greedy": seconds}
+    model = theirs.open_model(NAME, RANK, ALPHA, run.adapter())
+    generate = theirs.generator(model, size, corpus.length)
+    other, outputs = timed(generate, run.unpadded(split.sources(items)))
+    same = np.mean([a == b for a, b in zip(found, outputs, strict=True)])
+    print(f"greedy: {other:.1f} s in PyTorch, and {same:.1%} of the outputs are the same")
+    if same < 0.97:
+        sys.exit("the two sides do not find the same outputs")
+    return {"ssjax greedy": seconds, "torch greedy": other}
+
+
+def heavy_batches(run: Run) -> list:
+    """Of the first 1,000 batches, the fullest of each shape, since those set a run's peak."""
+    batches = map(run.batch, range(1000))
+    ordered = sorted(batches, key=lambda b: sum(len(x) + len(y) for x, y in rows_of(run, b)))
+    return list({batch.capacity: batch for batch in ordered}.values())
+
+
+def our_memory(run: Run) -> None:
+    run.feed(itertools.cycle(heavy_batches(run)))
+    for _ in range(3):  # So that each shape comes again after all have been compiled.
+        run.round()
+    print(timing.own_peak_bytes())
+
+
+def memory(theirs: Any, run: Run) -> dict[str, float]:
+    """Each side's peak resident size in a process of its own, loading and compiling included."""
+    batches = [rows_of(run, batch) for batch in heavy_batches(run)]
+    job = {"model": {"name": NAME, "rank": RANK, "alpha": ALPHA}, "batches": 3 * batches}
+    data, peaks = f"--data={run.plan.config.data.path}", {}
+    commands = {"ssjax memory": [__file__, "lora", data, "--alone", "--our_memory"]}
+    commands |= {"torch memory": [theirs.__file__]} if theirs else {}
+    for name, command in commands.items():
+        printed = subprocess.check_output(
+            [sys.executable, *command], input=json.dumps(job).encode()
+        )
+        peaks[name] = float(printed.split()[-1])
+        print(f"{name:<14} {peaks[name] / 1e9:6.2f} GB", flush=True)
+    return peaks
+
+
+def lora(options: argparse.Namespace) -> None:
+    """An adapter's train step, greedy decoding and memory, beside `transformers` and `peft`.
+
+    Both sides start from the same weights. `memory` needs Linux.
+    """
+    internals.set_up()
+    theirs = None if options.alone else importlib.import_module("tuning_torch")
+    fields, cases = _LORA | {"data.path": options.data}, options.cases
+    with contextlib.ExitStack() as stack:
+        if options.our_memory:
+            jax.config.update("jax_enable_compilation_cache", False)
+            our_memory(Run(fields, stack))
+            return
+        needed = [case for case in _TRAINING if case in ("forcing", *cases)]
+        runs = {case: Run(fields | _TRAINING[case], stack) for case in needed}
+        figures = race(theirs, runs, options.rounds) if _TRAINING.keys() & cases else {}
+        if "greedy" in cases:
+            figures |= decoding(theirs, runs["forcing"], options.records)
+        if "memory" in cases:
+            figures |= memory(theirs, runs["forcing"])
+    for text, above, below in _RATIOS:
+        if above in figures and below in figures:
+            print(text.format(figures[above] / figures[below]))
+
+
+def distillation(options: argparse.Namespace) -> None:
+    """A step of on-policy distillation, beside TRL's GKD trainer.
+
+    The teacher is the student after a little tuning. Each step samples for 8 prompts. The student
+    has not learnt to stop, so nearly every sample has the full length on both sides.
+    """
+    from ssjax import lab  # Here, so that `lora` does not count its memory.
+
+    length, beta, rate = 32, 0.5, 1e-4  # E2E's references are a little shorter on average.
+    internals.set_up()
+    fields = _ADAPTED | {"data.path": options.data, "data.max_length": length - 1}
+    fields |= {"train.log_every": 1}
+    lab.train(internals.config_of(fields | {"train.steps": 2}), options.workdir)
+    fields |= {"method.kind": "gkd", "method.options.lmbda": 1.0, "method.options.beta": beta}
+    fields |= {"optimizer.learning_rate": rate, "method.checkpoint": options.workdir}
+    with contextlib.ExitStack() as stack:
+        run, found = Run(fields, stack), dict[str, Any](ssjax=[])
+        adapters = run.adapter(), run.adapter(of_teacher=True)
+        # The two sides draw other samples, so they are compared on the first batch's references.
+        run.method.lmbda = 0.0
+        loss = run.round().losses[0]
+        run.method.lmbda = 1.0
+
+        def our_step() -> None:
+            done = run.round()
+            found["ssjax"].append((done.seconds, done.tokens[0]))
+
+        if options.alone:
+            for _ in range(1 + options.steps):
+                our_step()
+        else:
+            theirs = importlib.import_module("tuning_torch")
+            first, *batches = (rows_of(run, run.batch(x)) for x in range(2 + options.steps))
+            models = (theirs.open_model(NAME, RANK, ALPHA, adapter) for adapter in adapters)
+            settings = {"beta": beta, "max_new_tokens": length, "learning_rate": rate}
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            trainer = theirs.gkd_trainer(NAME, *models, batches, output_dir=folder, **settings)
+            other = theirs.gkd_loss(trainer, first)
+            require_same_loss(loss, [other], 1e-2 * other)
+            found["TRL"] = theirs.gkd_steps(trainer, our_step)
+    means = {name: np.mean(steps[1:], 0) for name, steps in found.items()}  # The first warms up.
+    for name, (seconds, tokens) in means.items():
+        print(f"{name:<6} {seconds:5.2f} s a step, for {tokens:.0f} sampled tokens")
+    if not options.alone:
+        print(f"a step is {means['TRL'][0] / means['ssjax'][0]:.2f} times as fast as TRL's")
+
+
+def guard(options: argparse.Namespace) -> None:
+    """Decoding with a guard and without. Times are for each step taken.
+
+    A greedy search takes likely tokens, so the usual guard checks each and replaces none. `firing`
+    replaces every token, which is the most that a guard can cost.
+    """
+    from ssjax import pretrained
+
+    model, length, rows = pretrained.load(NAME, prompt="{source}\n"), options.length, options.rows
+    sources = internals.sources_of(options.data, "val")
+    prompts = model.prompts(sources[:: len(sources) // rows][:rows])
+    pad, outputs = model.completions(["", "a"])[0, -1], {}
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def decode(case: str, trained: Any, frozen: Any, ids: jax.Array) -> jax.Array:
+        decoder = _WRAPPERS[case](model.decoder(trained, frozen, ids, length=length))
+        if options.beams == 1:
+            return ssjax.greedy_decode(decoder, length=length).tokens
+        return ssjax.beam_search(decoder, length=length, beams=options.beams).tokens
+
+    def one_round(case: str) -> float:
+        weights = model.trained, model.frozen
+        seconds, outputs[case] = timed(lambda: np.asarray(decode(case, *weights, prompts)))
+        return seconds / (outputs[case] != pad).sum(1).max()
+
+    sides: Sides = {case: functools.partial(one_round, case) for case in ("plain", *options.cases)}
+    timing.in_turn(sides, 1)  # It compiles.
+    times = timing.in_turn(sides, options.rounds)
+    for case, found in times.items():
+        ratio = statistics.median(np.divide(found, times["plain"]))
+        same = (outputs[case] == outputs["plain"]).all(1).sum()
+        print(
+            f"{case}: {1000 * statistics.median(found):.0f} ms a step, {ratio:.2f} times plain; "
+            f"{same} of {rows} outputs are the same"
+        )
+
+
+def peak_rate(side: int) -> float:
+    """Operations a second, on all devices together."""
+    square = jax.random.normal(jax.random.key(0), (side, side), jnp.bfloat16)
+    product = jax.jit(jnp.matmul)
+    seconds = min(timed(lambda: product(square, square).block_until_ready())[0] for _ in range(10))
+    return 2 * side**3 / seconds * jax.device_count()
+
+
+def llama_case(fields: Fields, peak: float) -> dict[str, Any]:
+    with contextlib.ExitStack() as stack:
+        loading, run = timed(Run, fields, stack)
+        run.feed(itertools.repeat(run.batch(0)))
+        (whole, first), last = timed(run.round), run.round()
+    model, rate = run.plan.architecture, float(last.tokens.sum()) / last.seconds
+    operations = sum(
+        (6 if model.trains(name) else 4) * x.size
+        for name, x in model.shapes().items()
+        if x.ndim == 2 and not name.startswith("embed/")
+    )
+    losses = [float(first.losses[0]), float(last.losses[-1])]
+    return {
+        "passed": losses[1] < losses[0],
+        "first_and_last_loss": losses,
+        "seconds_to_load_and_compile": loading + whole - first.seconds,
+        "seconds_a_step": last.a_step,
+        "tokens_a_second": rate,
+        "share_of_peak": operations * rate / peak,
+    }
+
+
+def llama(options: argparse.Namespace) -> None:
+    """The train step of a random Llama in bfloat16, as JSON. It needs no download.
+
+    The share of peak counts only the gradient pass's products, against the best rate of one large
+    product. It exits with 1 unless each case's loss falls on a batch that it sees again.
+    """
+    internals.set_up()
+    with tempfile.TemporaryDirectory() as folder:
+        scratch, size = pathlib.Path(folder), options.size
+        fields = internals.LARGE_MODEL | {
+            "data.path": str(internals.write_numbers(scratch, size, options.rows, options.tokens)),
+            "data.max_length": options.tokens - 1,
+            "model.name": str(internals.write_llama(scratch / "base", size, weights=True)),
+            "mesh.fsdp": jax.device_count(),
+            "optimizer.learning_rate": 1e-4,
+            "train.batch_size": options.rows,
+            "train.log_every": 3,
+        }
+        peak = peak_rate(4 * internals.LLAMAS[size][1])
+        found = {x: llama_case(fields | internals.LLAMA_CASES[x], peak) for x in options.cases}
+    held = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+    print(json.dumps({"peak_tflops": peak / 1e12, "peak_bytes_on_a_device": held, **found}))
+    sys.exit(0 if all(each["passed"] for each in found.values()) else 1)
+
+
+def main() -> None:
+    parser, adapted, taught, guarded, large = timing.subcommands(
+        __doc__, lora, distillation, guard, llama
+    )
+    for each in (adapted, taught, guarded):
+        each.add_argument("--data", required=True, help="the prepared E2E dataset")
+    for each in (adapted, taught):
+        each.add_argument("--alone", action="store_true", help=timing.ALONE)
+    timing.add_choices(adapted, "--cases", [*_TRAINING, "greedy", "memory"])
+    adapted.add_argument("--rounds", type=int, default=4, help=f"of {STEPS} steps each")
+    adapted.add_argument("--records", type=int, default=0, help="to decode; by default all")
+    adapted.add_argument("--our_memory", action="store_true", help=argparse.SUPPRESS)
+    taught.add_argument("--workdir", required=True, help="to keep the teacher")
+    taught.add_argument("--steps", type=int, default=8, help="to time on each side")
+    timing.add_choices(guarded, "--cases", _WRAPPERS, "guard,firing")
+    for name, default in {"rows": 16, "length": 32, "beams": 1, "rounds": 5}.items():
+        guarded.add_argument(f"--{name}", type=int, default=default)
+    timing.add_choices(large, "--cases", internals.LLAMA_CASES)
+    large.add_argument("--size", default="1b", choices=internals.LLAMAS)
+    large.add_argument("--rows", type=int, default=16)
+    large.add_argument("--tokens", type=int, default=512)
+    options = parser.parse_args()
+    options.run(options)
+
+
+if __name__ == "__main__":
+    main()
