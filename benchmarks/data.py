@@ -219,8 +219,8 @@ def backbone(options: argparse.Namespace) -> None:
     paths = sorted(options.images.glob("*.jpg"))[: max(options.count, 0)]
     if not paths or options.rounds < 1:
         sys.exit(f"{options.images} must hold a .jpg file, and --count and --rounds be at least 1")
-    opened = (Image.open(path).convert("RGB") for path in paths)
-    pictures = np.stack([x.resize((IMAGE_SIZE,) * 2, Image.Resampling.BICUBIC) for x in opened])
+    size, cubic = (IMAGE_SIZE, IMAGE_SIZE), Image.Resampling.BICUBIC
+    pictures = np.array([Image.open(path).convert("RGB").resize(size, cubic) for path in paths])
     jax.config.update("jax_platforms", "cpu")
     model = transformers.Dinov2Model.from_pretrained(options.backbone).eval()
     theirs = torch.inference_mode()(torch_features)

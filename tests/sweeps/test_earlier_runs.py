@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from ssjax._src import files
-from ssjax._src.data import catalogue
+from ssjax._src.data import stored
 from ssjax._src.data.bpe import Bpe
 from ssjax._src.errors import UserError
 from ssjax._src.runs.folder import RunFolder
@@ -32,8 +32,8 @@ def upgrade(monkeypatch):
     """Afterwards `bpe` learns other merges from the same text."""
 
     def forget():
-        catalogue._learnt.cache_clear()
-        catalogue._stored.cache_clear()
+        stored._learnt.cache_clear()
+        stored._corpus.cache_clear()
 
     def change():
         learn = Bpe.learn

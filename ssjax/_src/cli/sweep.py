@@ -9,6 +9,7 @@ Example:
 
 import pathlib
 from collections.abc import Sequence
+from typing import Any
 
 from absl import flags as absl_flags
 
@@ -46,7 +47,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
 
     runtime.set_up()
     same = ("methods", "seeds", "cases", "shard_index", "shard_count", "images")
-    given = {name: flags[name].value for name in same}
+    given: dict[str, Any] = {name: flags[name].value for name in same}
     given |= {"vary": parse_varied(flags.vary or ()), "name": pathlib.PurePath(path).stem}
     tables = ""
     try:
