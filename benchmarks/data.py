@@ -124,7 +124,8 @@ def sentences() -> Iterator[str]:
     sounds = itertools.product(*map(str.split, _SOUNDS))
     syllables = np.array(["".join(each).strip("-") for each in sounds], object)
     counts = np.digitize(np.arange(200_000), [0, 1_000, 50_000])
-    invented = ["".join(syllables[random.integers(len(syllables), size=n)]) for n in counts]
+    parts = random.choice(syllables, (len(counts), 3)).tolist()
+    invented = ["".join(each[:count]) for each, count in zip(parts, counts, strict=True)]
     words = np.array([*_COMMON_WORDS.split(), *invented], object)
     cumulative = np.cumsum(1 / np.arange(2, len(words) + 2))
     while True:

@@ -192,6 +192,7 @@ def random_captions(vocabulary: int = 9488, length: int = 20) -> Corpus:
         fingerprint="",
         exact=False,
         loaders={"train": lambda: split},
+        hashes=lambda name: np.zeros(0, "<u8"),
     )
 
 
