@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer
 
-from ssjax._src.data import sandbox
+from ssjax._src.data import templates
 from ssjax._src.data.batches import Batches
 from ssjax._src.errors import UserError
 from ssjax._src.runs.base import corpus_of
@@ -114,7 +114,7 @@ def test_a_template_that_fails_is_refused_with_the_conversation_s_line(
 
 
 def test_a_template_that_never_ends_is_stopped(data, model, monkeypatch):
-    monkeypatch.setattr(sandbox, "SECONDS", 1)
+    monkeypatch.setattr(templates, "_SECONDS", 1)
     endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
     with pytest.raises(UserError, match=r"line 1: the chat template fails: it runs for over 1 sec"):
         opened(data, model, endless)

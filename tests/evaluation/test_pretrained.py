@@ -96,8 +96,9 @@ def test_outputs_keep_their_indent_and_stop_at_a_second_end_or_the_last_position
     run = lab.load(tmp_path / "run")
     # The last prompt takes 10 positions with its start token, and the last output is not fed.
     assert run.generate(["a", "c", "c" * 9]) == [" b", "c" * 8, "c" * 3]
-    with pytest.raises(ValueError, match="need 13 positions, and the model has 12"):
-        run.generate("c" * 9, max_length=4)
+    assert run.generate("c" * 9, max_length=4, beams=2) == ["c" * 3]
+    with pytest.raises(ValueError, match="do not fit after a prompt of 13"):
+        run.generate("c" * 12)
 
 
 def test_templated_text_is_refused_until_its_markers_are_ids_or_text(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 import tokenizers
 
 from ssjax import lab
-from ssjax._src.data import catalogue
+from ssjax._src.data import stored
 from ssjax._src.data.bpe import Bpe
 from ssjax._src.data.corpus import describe_data
 from ssjax._src.data.unseen import encoding_warnings
@@ -40,8 +40,8 @@ def fit(workdir, dataset, tokeniser, steps):
 
 
 def forget_what_was_learnt():
-    catalogue._learnt.cache_clear()
-    catalogue._stored.cache_clear()
+    stored._learnt.cache_clear()
+    stored._corpus.cache_clear()
 
 
 def test_a_run_needs_its_tokeniser_s_folder_no_longer(dataset, tmp_path):

@@ -194,6 +194,9 @@ def test_another_chat_template_or_none_is_refused_and_a_moved_one_is_not(tmp_pat
     for changes in ({"data.as_chat": False}, *templates):
         with pytest.raises(UserError, match="use a new --workdir"):
             planned(changes)
+    own.write_text(other.read_text())
+    with pytest.raises(UserError, match="use a new --workdir"):
+        planned({})
 
 
 @contextlib.contextmanager

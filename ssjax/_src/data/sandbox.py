@@ -18,7 +18,7 @@ import jinja2
 import jinja2.ext
 import jinja2.sandbox
 
-SECONDS, BYTES = 10, 2**31
+_BYTES = 2**31
 # Characters that a template may add to what it is given.
 _GROWTH = 1_000_000
 
@@ -54,7 +54,7 @@ def _compiled(template: str, date: str) -> jinja2.Template:
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     with contextlib.suppress(ValueError):  # macOS has no such limit, and a lower one stays.
-        resource.setrlimit(resource.RLIMIT_AS, (BYTES, BYTES))
+        resource.setrlimit(resource.RLIMIT_AS, (_BYTES, _BYTES))
     (seconds, *given), template = json.loads(sys.stdin.readline()), None
     for line in sys.stdin:
         signal.alarm(seconds)  # It has no handler, so it ends the process even within C code.

@@ -19,6 +19,7 @@ from ssjax._src.data.prepared import Arrays, Prepared, Texts, example_keys, open
 from ssjax._src.data.pretrained import Base, Pretrained
 from ssjax._src.data.prompts import Prompts, reading_of
 from ssjax._src.data.rows import Rows
+from ssjax._src.data.templates import text_in_file
 from ssjax._src.data.tokenisers import (
     BUILT_IN,
     CheckedTokeniser,
@@ -64,7 +65,8 @@ def opened(data: Data, kept: Mapping[str, Any], base: Callable[[], Base] | None)
         _reading(dataset),
     )
     if not (states and is_same and was in (None, data.special_tokens)):
-        states = _of_base(dataset, base()) if base else _learnt(dataset)
+        template = text_in_file(data.chat_template)  # So that an edit misses the cache.
+        states = _of_base(dataset, base(), template) if base else _learnt(dataset)
     return _corpus(dataset, states, bool(data.max_length and kept.get("cuts_texts")))
 
 
@@ -95,7 +97,7 @@ def _reading(dataset: _Dataset) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=8)
-def _of_base(dataset: _Dataset, base: Base) -> tuple[str, ...]:
+def _of_base(dataset: _Dataset, base: Base, template: str) -> tuple[str, ...]:
     """As JSON, the state of the targets' tokeniser, and then of the sources' if they are text."""
     prepared, is_chat = dataset.prepared, "chat" in _reading(dataset)
     texts = prepared.texts("train" if "train" in prepared.splits else next(iter(prepared.splits)))

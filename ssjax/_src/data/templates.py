@@ -16,7 +16,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ssjax._src import files
-from ssjax._src.data import sandbox
 from ssjax._src.data.examples import Conversation
 from ssjax._src.data.hugging_face import read_file
 from ssjax._src.errors import UserError
@@ -37,6 +36,7 @@ PLAIN = """\
 _WAY_OUT = "give another template in data.chat_template: a .jinja file, or plain"
 # So many characters at the end of a prompt are looked for, to find where its answer begins.
 _TAIL = 16
+_SANDBOX, _SECONDS = pathlib.Path(__file__).with_name("sandbox.py"), 10
 
 
 def own_templates(folder: str) -> dict[str, str]:
@@ -54,8 +54,8 @@ def find_template(folder: str, asked: str) -> dict[str, Any]:
     """What `ChatTemplate` needs, as JSON. `asked` is `data.chat_template`."""
     if asked in ("auto", "plain"):
         found = own_templates(folder) if asked == "auto" else {}
-    elif files.size(path := files.absolute(asked)):
-        found = {"default": path.read_text("utf-8-sig").replace("\r\n", "\n")}
+    elif text := text_in_file(asked):
+        found = {"default": text}
     else:
         raise UserError(f"data.chat_template={asked} is not auto, plain or a file with a template")
     named = read_file(folder, "special_tokens_map.json") | read_file(
@@ -70,6 +70,22 @@ def find_template(folder: str, asked: str) -> dict[str, Any]:
         # A run keeps its first day, so that its prompts stay the same when it is resumed.
         "date": datetime.date.today().isoformat() if is_dated else "",
     }
+
+
+def text_in_file(asked: str) -> str:
+    """Nothing, unless `data.chat_template` names a file that is there."""
+    if asked in ("auto", "plain") or not files.size(path := files.absolute(asked)):
+        return ""
+    return path.read_text("utf-8-sig").replace("\r\n", "\n")
+
+
+def require_unedited(asked: str, kept: Mapping[str, Any]) -> None:
+    """A run goes on with the template that it `kept`, so its file may go, but not change."""
+    if text_in_file(asked) not in ("", kept["texts"]["default"]):
+        raise UserError(
+            f"data.chat_template: {asked} has changed since training began with it; undo that, or "
+            "use a new --workdir"
+        )
 
 
 class ChatTemplate:
@@ -169,14 +185,14 @@ class _Renderer:
     """Talks to a process that runs `sandbox.py`, and starts another after that has ended."""
 
     def __init__(self, template: str, date: str) -> None:
-        self._first, self._lock = json.dumps([sandbox.SECONDS, template, date]), threading.Lock()
+        self._first, self._lock = json.dumps([_SECONDS, template, date]), threading.Lock()
         self._process: Any = None
 
     def __call__(self, variables: Mapping[str, Any]) -> dict[str, str]:
         with self._lock:
             lines, answer = [json.dumps(variables)], ""
             if self._process is None:
-                command, pipe = [sys.executable, "-P", sandbox.__file__], subprocess.PIPE
+                command, pipe = [sys.executable, "-P", str(_SANDBOX)], subprocess.PIPE
                 self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
                 self._close = weakref.finalize(self, _close, self._process)
                 lines.insert(0, self._first)
@@ -188,7 +204,7 @@ class _Renderer:
                 if not answer:  # After an interruption, the next answer would be this one's.
                     self._process = self._close()
             return json.loads(
-                answer or f'{{"fault": "it runs for over {sandbox.SECONDS} seconds"}}'
+                answer or f'{{"fault": "it runs for over {_SECONDS} seconds"}}'
             )
 
 

@@ -185,8 +185,8 @@ def limited(decoder: Decoder, length: int, passes: int = 0) -> Decoder:
         require_within(len(packing.mask))
         return inner.packed(inputs, packing, states)
 
-    changes = {"sequence": inner.sequence and sequence, "packed": inner.packed and packed}
-    return dataclasses.replace(decoder, step=step, **changes)
+    passes_on = {"sequence": inner.sequence and sequence, "packed": inner.packed and packed}
+    return dataclasses.replace(inner, step=step, **passes_on)
 
 
 def blank_source(context: ModelContext, rows: int = 2) -> Array:

@@ -59,6 +59,7 @@ class Identity:
             `NAME@DIGEST`.
         steps: The updates asked for. A run that stopped early has done fewer.
         fingerprint: The data's.
+        columns: That of its rows' other columns, which a prompt, a measure or a reward may read.
         tokens: The digest of the tokenisers.
         start: The model whose weights the run began from.
         teacher: The frozen model that it learnt from.
@@ -71,6 +72,7 @@ class Identity:
     config: Fields = dataclasses.field(default_factory=dict)
     steps: int | None = None
     fingerprint: str | None = None
+    columns: str | None = None
     tokens: str | None = None
     start: str | None = None
     teacher: str | None = None
@@ -152,7 +154,8 @@ def _fields(config: Config, corpus: Corpus, split: str) -> dict[str, Any]:
 
 def of_data(data: Fields) -> Identity:
     """Of a result of `describe_data`."""
-    return Identity(fingerprint=data["fingerprint"], tokens=tokens_digest(data))
+    fingerprint, columns = data["fingerprint"], data.get("columns")
+    return Identity(fingerprint=fingerprint, columns=columns, tokens=tokens_digest(data))
 
 
 def of_settings(config: Config, corpus: Corpus) -> Identity:
@@ -221,6 +224,7 @@ def differences(before: Identity, now: Identity, chose: Collection[str] = ()) ->
             f"it has done {before.steps} steps, not {now.steps}",
         ),
         ("fingerprint", Remedy.REFUSE, "it is from another dataset"),
+        ("columns", Remedy.REFUSE, "its data had other columns"),
         ("tokens", Remedy.REFUSE, "it has other tokens"),
         ("start", Remedy.RESTART, f"it began from {'other' if before.start else 'fresh'} weights"),
         ("teacher", Remedy.RESTART, "it learnt from another teacher"),
@@ -344,6 +348,7 @@ def of_scores(
     return {
         "checkpoint": checkpoint,
         "data": corpus.fingerprint,
+        **({"columns": corpus.columns} if corpus.columns else {}),
         "tokens": tokens_digest(data),
         "vocabulary": vocabulary_digest(data),
         **({} if is_whole else {"items": _digest([[*rows.ids], [*map(len, rows.captions)]])}),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +15,7 @@ from ssjax._src import files, sharding
 from ssjax._src.data.batches import Batches
 from ssjax._src.data.corpus import Corpus, Split, describe_data
 from ssjax._src.data.pretrained import KIND
+from ssjax._src.data.templates import require_unedited
 from ssjax._src.data.unseen import encoding_warnings
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.measures.trial import try_measures
@@ -85,6 +87,8 @@ class Plan:
         kept = begun["data"] if begun and is_same else {"fingerprint": None}
         corpus = corpus or base.corpus_of(config, kept | {"cuts_texts": bool(implied)})
         corpus.require("train")
+        if is_same and base.is_pretrained(config) and "chat" in corpus.reading:
+            require_unedited(config.data.chat_template, json.loads(corpus.tokeniser.state)["chat"])
         _check_fit(config, corpus, mesh.size)
         check_sizes(config, corpus, mesh, compile_only=compile_only)
         method = method_on(config, corpus)  # It may refuse the data, which it is now safe to load.
