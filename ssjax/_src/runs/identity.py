@@ -12,6 +12,7 @@ import dataclasses
 import enum
 import hashlib
 import json
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -58,6 +59,7 @@ class Identity:
             `NAME@DIGEST`.
         steps: The updates asked for. A run that stopped early has done fewer.
         fingerprint: The data's.
+        columns: That of its rows' other columns, which a prompt, a measure or a reward may read.
         tokens: The digest of the tokenisers.
         start: The model whose weights the run began from.
         teacher: The frozen model that it learnt from.
@@ -70,6 +72,7 @@ class Identity:
     config: Fields = dataclasses.field(default_factory=dict)
     steps: int | None = None
     fingerprint: str | None = None
+    columns: str | None = None
     tokens: str | None = None
     start: str | None = None
     teacher: str | None = None
@@ -111,6 +114,7 @@ def effective(config: Config) -> dict[str, Any]:
     from ssjax._src.methods.opening import open_method
     from ssjax._src.models.architecture import LAYERED
     from ssjax._src.models.catalogue import model_fields
+    from ssjax._src.runs.base import is_pretrained
 
     unused = {
         "sweep": True,
@@ -125,7 +129,7 @@ def effective(config: Config) -> dict[str, Any]:
     flat = flatten(config)
     read = {name: value for name, value in flat.items() if not f"{name}.".startswith(prefixes)}
     read |= tokeniser_fields(config) | model_fields(config) | open_method(config).read
-    if config.model.kind == "pretrained" or (config.train.remat and config.model.kind in LAYERED):
+    if is_pretrained(config) or (config.train.remat and config.model.kind in LAYERED):
         read["train.remat"] = config.train.remat
     in_order = {name: read[name] for name in DEFAULTS if name in read} | read
     return user_code.rewritten(in_order, lambda code: code.identity)
@@ -136,10 +140,10 @@ def _fields(config: Config, corpus: Corpus, split: str) -> dict[str, Any]:
     fields = {n: x for n, x in effective(config).items() if n not in (*_NO_EFFECT, *_ELSEWHERE)}
     if fields.get("data.task", "").endswith(".py"):  # The fingerprint stands for its rules.
         del fields["data.task"]
-    if not corpus.exact:
-        fields["eval.max_length"] = config.eval.max_length or corpus.output_length(
-            corpus.split(split)
-        )
+    if "data.chat_template" in fields:  # The tokens stand for what its file holds.
+        fields["data.chat_template"] = os.path.basename(config.data.chat_template)
+    if not (corpus.exact or config.eval.max_length):
+        fields["eval.max_length"] = corpus.output_length(corpus.split(split))
     for name, side in (("eval.tokenize", split), ("method.options.tokenize", "train")):
         is_ours = name == "eval.tokenize" or config.method.kind == "self_critical"
         if is_ours and fields.get(name) == matching.AUTO:
@@ -150,7 +154,8 @@ def _fields(config: Config, corpus: Corpus, split: str) -> dict[str, Any]:
 
 def of_data(data: Fields) -> Identity:
     """Of a result of `describe_data`."""
-    return Identity(fingerprint=data["fingerprint"], tokens=tokens_digest(data))
+    fingerprint, columns = data["fingerprint"], data.get("columns")
+    return Identity(fingerprint=fingerprint, columns=columns, tokens=tokens_digest(data))
 
 
 def of_settings(config: Config, corpus: Corpus) -> Identity:
@@ -164,11 +169,11 @@ def of_result(config: Config, trained: Config, corpus: Corpus, **models: str) ->
     `trained` is the config of its run, which may be shared, and so have other fields under `eval`.
     """
     from ssjax._src.data.corpus import describe_data
-    from ssjax._src.runs.base import hub_name
+    from ssjax._src.runs.base import hub_name, is_pretrained
 
     fields = _fields(config, corpus, config.sweep.split)
     del fields["seed"]
-    if config.model.kind == "pretrained" and hub_name(config.model.name):
+    if is_pretrained(config) and hub_name(config.model.name):
         fields["model.name"] = config.model.name  # For the reader. A folder's path is left out.
     fields["sweep.pretrain_steps"] = config.sweep.pretrain_steps
     if trained.eval != config.eval:
@@ -219,6 +224,7 @@ def differences(before: Identity, now: Identity, chose: Collection[str] = ()) ->
             f"it has done {before.steps} steps, not {now.steps}",
         ),
         ("fingerprint", Remedy.REFUSE, "it is from another dataset"),
+        ("columns", Remedy.REFUSE, "its data had other columns"),
         ("tokens", Remedy.REFUSE, "it has other tokens"),
         ("start", Remedy.RESTART, f"it began from {'other' if before.start else 'fresh'} weights"),
         ("teacher", Remedy.RESTART, "it learnt from another teacher"),
@@ -342,6 +348,7 @@ def of_scores(
     return {
         "checkpoint": checkpoint,
         "data": corpus.fingerprint,
+        **({"columns": corpus.columns} if corpus.columns else {}),
         "tokens": tokens_digest(data),
         "vocabulary": vocabulary_digest(data),
         **({} if is_whole else {"items": _digest([[*rows.ids], [*map(len, rows.captions)]])}),
@@ -393,9 +400,8 @@ def unshared(a: Fields, b: Fields) -> dict[str, str]:
     first, second = users_measures(a), users_measures(b)
     for key in (first | second).keys() & a.keys() & b.keys():
         found.pop(key, None)
-        if not (
-            _is_same(first.get(key), second.get(key)) or _is_same(second.get(key), first.get(key))
-        ):
+        one, other = first.get(key), second.get(key)
+        if not (_is_same(one, other) or _is_same(other, one)):
             found[key] = "the code that computes it differs (measures)"
     return found
 
