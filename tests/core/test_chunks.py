@@ -10,7 +10,7 @@ import ssjax
 from ssjax._src.core.decoder import next_token_log_probs
 from ssjax._src.core.fast import chunks, products, selective
 from ssjax._src.inference import programs
-from ssjax._src.measures import exposure
+from ssjax._src.measures import likelihood
 from tests.core import test_shard_map, toys
 from tests.core.toys import END, KEY, PAD, assert_close, run
 
@@ -101,7 +101,7 @@ def test_skipping_ended_rows_changes_no_search_or_measure(monkeypatch):
             ssjax.sample_decode(KEY, model, length=12, top_k=6),
             ssjax.beam_search(model, length=6, beams=9, length_penalty=1.0),
             programs.compare(keys, model, toys.rnn(TEACHER), REFERENCE),
-            exposure._own_history(keys, model, REFERENCE, pick="sample"),
+            likelihood._own_history(keys, model, REFERENCE, pick="sample"),
         )
 
     def rolled_out():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ssjax._src.core.decoder import Specials
-from ssjax._src.measures.corruption import corrupt
+from ssjax._src.measures.recovery import corrupt
 from ssjax._src.measures.table import CORRUPTIONS
 
 WRONG = 99

@@ -13,8 +13,7 @@ import pytest
 import ssjax
 from ssjax._src.core.decoder import Specials, next_token_log_probs
 from ssjax._src.inference.runner import Trained
-from ssjax._src.measures.corruption import send_through, with_spare_column
-from ssjax._src.measures.recovery import MIXTURE
+from ssjax._src.measures.recovery import MIXTURE, send_through, with_spare_column
 from ssjax._src.tasks.automaton import Automaton
 from ssjax._src.tasks.channel import Channel, posterior
 from ssjax._src.tasks.oracle import oracle, tabulate

@@ -8,9 +8,9 @@ import pytest
 
 from ssjax._src.measures.validation import merit
 from ssjax._src.reports import drawing
-from ssjax._src.reports.comparisons import item_values
+from ssjax._src.reports.differences import item_values
 from ssjax._src.reports.quantities import LISTED
-from ssjax._src.reports.results import conform_run
+from ssjax._src.reports.schema import conform_run
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.logs import read_metrics
 from tests.commands import flags, ssjax, train

@@ -3,13 +3,14 @@ import pytest
 from etils import epath
 from scipy import stats
 
-from ssjax._src.reports.comparisons import compare
+from ssjax._src.reports.differences import compare
+from ssjax._src.reports.quantities import COMPARED
 from ssjax._src.reports.results import read_sweep
 from tests.reports.invented_sweeps import plain_run, plain_runs, write_sweep
 
 
 def compared(folder, runs, **options):
-    return compare(read_sweep(epath.Path(write_sweep(folder, runs, **options))))
+    return compare(read_sweep(epath.Path(write_sweep(folder, runs, **options))), COMPARED)
 
 
 def runs_of_items(key, values):
@@ -29,7 +30,7 @@ def test_pairs_are_the_seeds_where_both_arms_have_a_value(tmp_path):
     ours = [plain_run(seed, kl=kl) for seed, kl in {1: 21, 2: 33, 3: 99, 4: None}.items()]
     theirs = [plain_run(seed, kl=kl) for seed, kl in {0: 10, 1: 20, 2: 30, 4: 50}.items()]
     (found,) = compared(tmp_path, {"base": theirs, "other": ours}, seeds=5)
-    assert (found.seeds, found.difference.mean, found.covers) == ([1, 2], 2, "seeds only")
+    assert (found.difference.seeds, found.difference.mean, found.covers) == (2, 2, "seeds only")
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,9 @@ def test_where_seeds_agree_the_interval_is_the_paired_t_tests_over_items(tmp_pat
     ours, theirs = [0.2, 0.9, 0.5, 0.7], [0.1, 0.6, 0.6, 0.3]
     runs = {"base": runs_of_items(key, theirs), "other": runs_of_items(key, ours)}
     (found,) = compared(tmp_path, runs)
-    assert found.interval == pytest.approx(stats.ttest_rel(ours, theirs).confidence_interval())
+    assert found.difference.interval == pytest.approx(
+        stats.ttest_rel(ours, theirs).confidence_interval()
+    )
     assert found.covers == "seeds and items"
 
 
@@ -66,13 +69,13 @@ def test_turns_of_one_conversation_count_as_one_item(tmp_path):
     }
     (found,) = compared(tmp_path, runs)
     expected = stats.ttest_rel(ours.mean(1), theirs.mean(1)).confidence_interval()
-    assert (found.interval, found.difference.items) == (pytest.approx(expected), 5)
+    assert (found.difference.interval, found.difference.items) == (pytest.approx(expected), 5)
 
 
 def test_one_seed_gets_no_verdict_however_clear_its_items_are(tmp_path):
     base, other = runs_of_items("cider", [1, 2, 3]), runs_of_items("cider", [9, 10.1, 11])
     (found,) = compared(tmp_path, {"base": base, "other": other[:1]})
-    assert found.interval[0] > 0
+    assert found.difference.interval[0] > 0
     assert (found.covers, found.verdict) == ("items only", "no verdict: one seed")
 
 

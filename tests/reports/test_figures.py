@@ -16,7 +16,7 @@ def test_a_curve_is_the_mean_where_every_seed_has_a_value(tmp_path):
         for seed, losses in enumerate([[1, 2, 3, 0], [3, None, 7, 0]])
     ]
     (panel,) = planned(write_sweep(tmp_path, {"a": runs}))["loss_by_position"].panels
-    curve = panel.series[0]
+    curve = panel.series["a"]
     assert (panel.title, list(curve.x), list(curve.y)) == ("Greedy history", [1, 3], [2, 5])
     assert curve.y_sd == pytest.approx([2**0.5, 8**0.5])
 
@@ -25,7 +25,7 @@ def test_a_curve_is_the_mean_where_every_seed_has_a_value(tmp_path):
 def test_fidelity_is_plotted_against_recovery(tmp_path, x, y):
     runs = [plain_run(seed, **{"nll": 99, x: 1 + 2 * seed, y: 10 + 4 * seed}) for seed in (0, 1)]
     (panel,) = planned(write_sweep(tmp_path, {"a": runs}))["fidelity_recovery"].panels
-    point = panel.series[0]
+    point = panel.series["a"]
     assert [*point.x, *point.y, *point.x_sd, *point.y_sd] == pytest.approx([2, 12, 2**0.5, 8**0.5])
 
 
@@ -40,7 +40,7 @@ def test_variants_whose_names_differ_in_a_last_number_share_a_line(tmp_path):
 def test_a_line_has_one_colour_and_no_two_arms_look_alike(tmp_path):
     names = [f"{stem}_{x}" for stem in "abcdefghi" for x in (1, 2, 3)] + ["alone"]
     runs = {name: [plain_run(0, nll=1, corruption_loss=2)] for name in names}
-    looks = drawing.looks(planned(write_sweep(tmp_path, runs))["fidelity_recovery"])
+    looks = drawing.looks(planned(write_sweep(tmp_path, runs))["fidelity_recovery"], names)
     colours = [look["color"] for look in looks.values()]
     assert colours[:3] == [colours[0]] * 3
     assert len(set(colours[:21])) == 7

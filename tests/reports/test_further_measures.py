@@ -85,7 +85,7 @@ def test_it_has_a_validation_curve(tmp_path):
     run["validation"] = [{"step": 10, "rhyme": 0.5}, {"step": 20, "rhyme": 0.7}]
     sweep = read_sweep(epath.Path(write_sweep(tmp_path, {"a": [run]})))
     ((panel,),) = [figure.panels for figure in figures.plan(sweep) if figure.name == "learning"]
-    assert (panel.title, list(panel.series[0].y)) == ("Validation Rhyme", [0.5, 0.7])
+    assert (panel.title, list(panel.series["a"].y)) == ("Validation Rhyme", [0.5, 0.7])
 
 
 def test_drawn_outputs_are_not_called_greedy(tmp_path):

@@ -49,7 +49,7 @@ def test_the_comparison_named_in_advance_comes_first_whatever_it_shows(tmp_path)
 
 def test_one_seed_or_one_arm_gets_no_winner(tmp_path):
     said = opening(tmp_path / "seed", "kl", {"base": [1], "up": [9]}, seeds=1)
-    assert said[1].endswith("up (+8.000) has no verdict, for want of more seeds.")
+    assert said[1].endswith("up (+8.000) has no verdict: one seed.")
     said = opening(tmp_path / "arm", "kl", {"base": BASE})
     assert said[1].endswith("On KL, the mean is 20.000 ± 10.000 for base.")
 

@@ -51,7 +51,7 @@ def test_recovery_kl_is_the_headline_in_every_format(tmp_path):
     arms = {"a": [newer(0, 8.0), newer(1, 7.0)], "b": [newer(s, 1.0, slips=0) for s in (0, 1)]}
     header, panel = reported(tmp_path, arms)
     assert header.split() == ["arm", "seeds", "KL", "recovery", "KL"]
-    assert (panel.x_label[:11], panel.series[0].x[0]) == ("recovery KL", 7.5)
+    assert (panel.x_label[:11], panel.series["a"].x[0]) == ("recovery KL", 7.5)
     assert "& recovery KL" in (tmp_path / "report.tex").read_text()
     a, b = rows(tmp_path / "report.csv")
     assert [a[f"{key}_mean"] for key in ("recovery", "recovery_kl_mixed_1")] == ["0.55", "11.5"]

@@ -41,10 +41,10 @@ def test_a_sweep_whose_runs_all_failed_gives_the_cause(tmp_path):
             {"format": 1, "name": "a", "split": "test"},
             "missing required field `arms`",
         ),
-        ("pictures.json", {"a": '"><script>'}, "not base64"),
+        ("pictures.json", {"a": '"><script>'}, r"pictures\.json is damaged"),
         (RUN, "", r"seed0\.json is damaged"),
-        (RUN, [], "not a JSON object"),
-        (RUN, {"seed": 0}, "no format number"),
+        (RUN, [], "Expected `object`"),
+        (RUN, {"seed": 0}, "missing required field `format`"),
         (RUN, {"format": 3}, "format 3, newer"),
         (RUN, plain_run(0, cider="high"), r"got `str` - at `\$\.scores\.cider`"),
         (RUN, plain_run(0, items={"cider": 3}), r"`array`, got `int` - at `\$\.items\.cider`"),
@@ -65,8 +65,8 @@ def test_a_file_that_cannot_be_trusted_is_refused(tmp_path, name, content, cause
     ("arms", "fields", "cause"),
     [
         ("a", {"baseline": "nobody"}, "'nobody' is not an arm"),
-        ("ab", {"folder": "arm0"}, "the same folder"),
-        ("a", {"folder": "../.."}, "not a folder's name"),
+        ("ab", {"folder": "arm0"}, "one name or folder"),
+        *(("a", {"folder": name}, r"at `\$\.arms\[0\]\.folder`") for name in ("../a", "..", "")),
     ],
 )
 def test_a_plan_that_does_not_hold_together_is_refused(tmp_path, arms, fields, cause):

@@ -11,9 +11,8 @@ from scipy import stats
 
 from ssjax._src.evaluation.evaluator import Evaluator
 from ssjax._src.measures.scoring import score_texts
-from ssjax._src.reports.comparisons import item_values
+from ssjax._src.reports.differences import item_values, paired_difference
 from ssjax._src.reports.quantities import LISTED
-from ssjax._src.reports.statistics import paired_difference
 from ssjax.config import Eval
 from tests.commands import ssjax, train
 from tests.tuning import measure_only

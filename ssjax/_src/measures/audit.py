@@ -8,8 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssjax._src.core.decoder import Decoder
-from ssjax._src.core.rollout import Rollout
 from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.inference import programs
 from ssjax._src.inference.runner import ModelOrOracle, Oracle, Runner
@@ -33,30 +31,43 @@ class Replay(NamedTuple):
     others: Mapping[str, ModelOrOracle]
     knobs: Mapping[str, float]
 
-    @property
-    def options(self) -> dict[str, Any]:
-        """Those of `_replayed`."""
-        return {"method": self.method, "roles": ("model", *self.others), "knobs": tuple(self.knobs)}
+    def run(
+        self, runner: Runner, models: list[ModelOrOracle], rows: Ensemble, threshold: float = 0
+    ) -> Any:
+        """`models` is the model, for what it is fed; or a judge and the model, for a `_Verdict`."""
+        numbers = np.array([threshold, *self.knobs.values()], np.float32)
+        given = rows.items, rows.tokens, np.tile(numbers, (len(rows.items), 1))
+        names: dict[str, Any] = {"roles": ("model", *self.others), "knobs": tuple(self.knobs)}
+        everyone = [*models, *self.others.values()]
+        return runner(_replayed, everyone, *given, method=self.method, **names)
 
 
 def _replayed(
-    keys: programs.Keys,
-    decoders: Sequence[Decoder],
-    reference: jax.Array,
-    values: jax.Array,
-    *,
-    method: Any,
-    roles: tuple[str, ...],
-    knobs: tuple[str, ...],
-) -> tuple[Rollout, Decoder | None]:
-    """`method.show` within a program. `values` are those of the `knobs`."""
-    return method.show(
+    keys: programs.Keys, *rest: Any, method: Any, roles: Sequence[str], knobs: Sequence[str]
+) -> tuple[jax.Array, ...]:
+    """The program of `Replay.run`."""
+    *decoders, reference, numbers = rest
+    shown, target = method.show(
         # Apart from the keys that drew `reference`, if a model drew it.
         jax.vmap(jax.random.fold_in, (0, None))(keys, 1),
-        dict(zip(roles, decoders, strict=True)),
+        dict(zip(roles, decoders[-len(roles) :], strict=True)),
         reference,
-        dict(zip(knobs, values, strict=True)),
+        dict(zip(knobs, numbers[0, 1:], strict=True)),
     )
+    if len(decoders) == len(roles):
+        return shown.fed[:, 1:], shown.kept.astype(jnp.float32), shown.mask[:, 1:]
+    judge, threshold, prefix = decoders[0], numbers[0, 0], jnp.roll(shown.fed, -1, axis=1)
+
+    def judged(log_p: jax.Array, *rest: jax.Array) -> tuple[jax.Array, ...]:
+        *of_target, wanted = rest
+        label = jnp.exp(*of_target) if of_target else jax.nn.one_hot(wanted, log_p.shape[-1])
+        ruled_out = jnp.where((log_p < threshold) | jnp.isneginf(log_p), label, 0)
+        worst = ruled_out.argmax(-1)
+        return ruled_out.sum(-1), worst, programs.at_tokens(log_p, worst, judge.pad)
+
+    readers = [judge] if target is None else [judge, target]
+    found = programs.along(judged, readers, prefix, reference, real=shown.mask)
+    return _Verdict(prefix, shown.mask, *found)
 
 
 class _Verdict(NamedTuple):
@@ -84,15 +95,7 @@ def audit(
         log_p = -losses[clean.tokens != vocabulary.pad]
         threshold = np.quantile(log_p, BASE_RATE)
         base_rate = np.mean(log_p < threshold)
-    numbers = np.array([threshold, *replay.knobs.values()], np.float32)
-    verdict = runner(
-        _replay,
-        [judge, model, *replay.others.values()],
-        presented.items,
-        presented.tokens,
-        np.tile(numbers, (len(presented.items), 1)),
-        **replay.options,
-    )
+    verdict = replay.run(runner, [judge, model], presented, threshold)
     mass, count = (verdict.contradictory * verdict.mask).sum(0, np.float64), verdict.mask.sum(0)
     return {
         "judge": "oracle" if isinstance(judge, Oracle) else "checkpoint",
@@ -106,24 +109,6 @@ def audit(
     }
 
 
-def _replay(keys: programs.Keys, judge: Decoder, *rest: Any, **options: Any) -> _Verdict:
-    *decoders, reference, numbers = rest
-    threshold = numbers[0, 0]
-    shown, target = _replayed(keys, decoders, reference, numbers[0, 1:], **options)
-    prefix = jnp.roll(shown.fed, -1, axis=1)
-
-    def judged(log_p: jax.Array, *rest: jax.Array) -> tuple[jax.Array, ...]:
-        *of_target, wanted = rest
-        label = jnp.exp(*of_target) if of_target else jax.nn.one_hot(wanted, log_p.shape[-1])
-        ruled_out = jnp.where((log_p < threshold) | jnp.isneginf(log_p), label, 0)
-        worst = ruled_out.argmax(-1)
-        return ruled_out.sum(-1), worst, programs.at_tokens(log_p, worst, judge.pad)
-
-    readers = [judge] if target is None else [judge, target]
-    found = programs.along(judged, readers, prefix, reference, real=shown.mask)
-    return _Verdict(prefix, shown.mask, *found)
-
-
 def _worst(
     verdict: _Verdict, reference: np.ndarray, vocabulary: Vocabulary
 ) -> list[dict[str, Any]]:
@@ -134,15 +119,10 @@ def _worst(
         row, place = rows[index], places[index]
         prefix = vocabulary.show(verdict.fed[row, :place])
         target = vocabulary.show_one(verdict.worst[row, place])
-        words = len(vocabulary.decode(reference[row]))
+        whole = vocabulary.show(reference[row, : len(vocabulary.decode(reference[row]))])
+        pair = {"prefix": prefix, "target": target, "reference": whole}
         pairs.setdefault(
-            (prefix, target),
-            {
-                "prefix": prefix,
-                "target": target,
-                "reference": vocabulary.show(reference[row, :words]),
-                "probability": np.exp(verdict.log_p[row, place]),
-            },
+            (prefix, target), pair | {"probability": np.exp(verdict.log_p[row, place])}
         )
         if len(pairs) == WORST:
             break
@@ -162,18 +142,9 @@ def fed_examples(
 
     A blend is given as its heaviest token. The end token is left out, since it is never an input.
     """
-    found = dataclasses.replace(runner, batch_size=EXAMPLES, on_batch=None)(
-        _feed,
-        [model, *replay.others.values()],
-        presented.items,
-        presented.tokens,
-        np.tile(np.array([*replay.knobs.values()], np.float32), (len(presented.items), 1)),
-        **replay.options,
-    )
-    examples = []
-    for reference, given, fed, kept, real in zip(
-        clean.tokens, presented.tokens, *found, strict=True
-    ):
+    runner = dataclasses.replace(runner, batch_size=EXAMPLES, on_batch=None)
+    rows, examples = (clean.tokens, presented.tokens, *replay.run(runner, [model], presented)), []
+    for reference, given, fed, kept, real in zip(*rows, strict=True):
         words, steps = len(vocabulary.decode(reference)), min(real.sum(), _TOKENS)
         # A method may train on other sequences than the references.
         kept = kept if np.array_equal(given, reference) else np.zeros_like(kept)
@@ -185,9 +156,3 @@ def fed_examples(
             }
         )
     return examples
-
-
-def _feed(keys: programs.Keys, *rest: Any, **options: Any) -> tuple[jax.Array, ...]:
-    *decoders, reference, numbers = rest
-    shown, _ = _replayed(keys, decoders, reference, numbers[0], **options)
-    return shown.fed[:, 1:], shown.kept.astype(jnp.float32), shown.mask[:, 1:]

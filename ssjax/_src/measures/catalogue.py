@@ -5,19 +5,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ssjax._src.errors import UserError
-from ssjax._src.measures import (
-    captions,
-    exposure,
-    fidelity,
-    likelihood,
-    outputs,
-    recovery,
-    translation,
-)
+from ssjax._src.measures import fidelity, likelihood, outputs, overlap, recovery
 from ssjax._src.measures.seam import Conditions, Measure, require_measure
 from ssjax._src.settings import user_code
 
-_FAMILIES = (likelihood, outputs, captions, translation, exposure, recovery, fidelity)
+_FAMILIES = (likelihood, outputs, overlap, recovery, fidelity)
 BUILT_IN = {measure.key: measure for family in _FAMILIES for measure in family.MEASURES}
 
 _FIELD = "eval.measures"

@@ -1,6 +1,5 @@
 """How far a model's distribution is from the truth: KL, invalid mass, frequency errors, regret."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +42,7 @@ def _invalid_mass(subject: Subject) -> Estimate:
     return mean(1.0 - is_valid(subject, own.items, own.tokens), own)
 
 
-def _frequency_error(order: int, subject: Subject) -> Estimate:
+def _frequency_error(subject: Subject, order: int) -> Estimate:
     """The total variation between the frequencies of words (1) or of adjacent pairs (2)."""
     own, ordinary = subject.once(ensembles.of_model), subject.tokeniser.ordinary
     # A sample is set beside one drawn with the same keys, so that most of their noise cancels.
@@ -111,12 +110,12 @@ def _regret(subject: Subject) -> _Regret:
 
 
 MEASURES = (
-    table.measure("token_error", functools.partial(_frequency_error, 1)),
-    table.measure("pair_error", functools.partial(_frequency_error, 2)),
+    table.measure("token_error", lambda subject: _frequency_error(subject, 1)),
+    table.measure("pair_error", lambda subject: _frequency_error(subject, 2)),
     table.measure(
         "regret",
         lambda subject: subject.once(_regret).total,
-        details={"regret_by_position": lambda subject: subject.once(_regret).by_position},
+        regret_by_position=lambda subject: subject.once(_regret).by_position,
     ),
     table.measure("excess_error", lambda subject: subject.once(_regret).excess),
     table.measure("kl", _kl),

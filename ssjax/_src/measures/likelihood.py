@@ -1,15 +1,23 @@
-"""Held-out likelihood, by token and by byte, also under a guard or with backspaces."""
+"""The loss on held-out references: by token, by byte, and after the model's own history."""
 
 import re
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from ssjax._src.core import loops
+from ssjax._src.core.arguments import admit
 from ssjax._src.core.backspace import Surviving
+from ssjax._src.core.choices import Toss, choose_token, toss_coins
+from ssjax._src.core.decoder import Decoder, first_inputs
+from ssjax._src.core.fast.selective import step_and_read
+from ssjax._src.core.feeds import coin_flip
 from ssjax._src.core.guard import is_implausible
+from ssjax._src.core.soundness import nan_unless
 from ssjax._src.data.corpus import spread_over
 from ssjax._src.data.rows import Rows
 from ssjax._src.data.vocabulary import UNKNOWN
@@ -64,9 +72,9 @@ def require_text(subject: Subject) -> None:
         )
 
 
-def _nll(subject: Subject) -> float:
+def _nll(subject: Subject, loss: Callable[[Subject], float] = token_loss) -> float:
     subject.once(require_text)
-    return token_loss(subject)
+    return loss(subject)
 
 
 def _by_item(subject: Subject, by_row: np.ndarray) -> np.ndarray:
@@ -76,6 +84,10 @@ def _by_item(subject: Subject, by_row: np.ndarray) -> np.ndarray:
 
 def _nats(subject: Subject) -> np.ndarray:
     return _by_item(subject, reference_rows(subject).sums(subject.once(reference_losses)))
+
+
+def _token_counts(subject: Subject) -> np.ndarray:
+    return _by_item(subject, reference_rows(subject).lengths)
 
 
 def _perplexity(subject: Subject) -> float:
@@ -101,20 +113,14 @@ def _bits_and_bytes(subject: Subject) -> np.ndarray:
     )
 
 
-def _lost_text(subject: Subject) -> float:
-    return _edited(subject, str)
-
-
-def _edited(subject: Subject, plain: Callable[[str], str]) -> float:
+def _edited(subject: Subject, plain: Callable[[str], str] = str) -> float:
     """The byte edits from the references' tokens back to their text, as a share of its bytes."""
 
     def spelt(text: str) -> bytes:  # No text holds this byte, so `<unk>` is near no word.
         return b"\xff".join(plain(part).encode() for part in text.split(UNKNOWN))
 
     texts = _texts(subject)
-    pairs = (
-        each for each in zip(texts, subject.once(_kept_texts), strict=True) if each[0] != each[1]
-    )
+    pairs = (x for x in zip(texts, subject.once(_kept_texts), strict=True) if x[0] != x[1])
     # With the hint, a book takes time in proportion to its edits, and not to its length squared.
     edits = sum(Levenshtein.distance(*map(spelt, pair), score_hint=64) for pair in pairs)
     return float(edits) and edits / max(sum(len(plain(text).encode()) for text in texts), 1)
@@ -125,7 +131,7 @@ def _kept_texts(subject: Subject) -> list[str]:
 
 
 def _flattered(subject: Subject) -> str:
-    if not (lost := subject.once(_lost_text)):
+    if not (lost := subject.once(_edited)):
         return ""
     share = f"{lost:.1%}" if lost >= 0.001 else "under 0.1%"
     return (
@@ -152,27 +158,55 @@ def typing_loss(subject: Subject) -> float:
     return along_references(subject, _typed_losses).mean()
 
 
-def _nll_bound(subject: Subject) -> float:
+def _own_history(keys: programs.Keys, model: Decoder, tokens: jax.Array, *, pick: str) -> jax.Array:
+    """The losses of a rollout at ε = 0. It keeps no logits, and stops with the longest row."""
+    feed = coin_flip(pick)
+    model, _, tokens, sound = admit(model, tokens, feed=feed, epsilon=0, temperature=1, passes=0)
+    turns = toss_coins(keys, model, tokens, feed, 0.0, open_ended=False)
+    real = turns.reference != model.pad
+
+    def read(logits: jax.Array, turn: Toss) -> tuple[jax.Array, jax.Array]:
+        loss = -programs.at_tokens(jax.nn.log_softmax(logits), turn.reference, model.pad)
+        return choose_token(model, feed, turn, logits, 1.0).token, loss
+
+    def advance(position: jax.Array, carry: Any) -> Any:
+        state, inputs, losses = carry
+        turn = jax.tree.map(lambda x: x[position], turns)
+        state, (token, loss) = step_and_read(
+            read, model, state, inputs, position, turn, real=real[position]
+        )
+        return state, model.embed(token), losses.at[position].set(loss)
+
+    start = (model.state, first_inputs(model), jnp.zeros(real.shape))
+    return nan_unless(sound, loops.repeat(real.any(1).sum(), advance, start)[-1].T)
+
+
+def _by_history(subject: Subject) -> dict[str, np.ndarray]:
+    """Each token's loss, after each kind of history."""
+    losses = {"reference": subject.once(reference_losses)}
+    for name, pick in (("greedy", "argmax"), ("sampled", "sample")):
+        losses[name] = along_references(subject, _own_history, pick=pick)
+    return losses
+
+
+def _gap(subject: Subject, history: str = "greedy") -> float:
     subject.once(require_text)
-    return typing_loss(subject)
+    losses = subject.once(_by_history)
+    return (losses[history] - losses["reference"]).mean()
+
+
+def _by_position(subject: Subject) -> dict[str, np.ndarray]:
+    count = np.bincount(places := reference_rows(subject).places())
+    means = {name: np.bincount(places, x) / count for name, x in subject.once(_by_history).items()}
+    return means | {"count": count}
 
 
 MEASURES = (
-    table.measure(
-        "nll",
-        _nll,
-        counts={
-            "nll_sum": _nats,
-            "nll_tokens": lambda subject: _by_item(subject, reference_rows(subject).lengths),
-        },
-    ),
-    table.measure("nll_bound", _nll_bound),
+    table.measure("nll", _nll, counts={"nll_sum": _nats, "nll_tokens": _token_counts}),
+    table.measure("nll_bound", lambda subject: _nll(subject, typing_loss)),
     table.measure("perplexity", _perplexity),
-    table.pooled(
-        "bits_per_byte",
-        _bits_and_bytes,
-        details={"lost_text": lambda subject: subject.once(_lost_text)},
-        caveat=_flattered,
-    ),
+    table.pooled("bits_per_byte", _bits_and_bytes, _flattered, lost_text=lambda x: x.once(_edited)),
     table.measure("guard_rate", _guard_rate),
+    table.measure("exposure_gap", _gap, loss_by_position=_by_position),
+    table.measure("exposure_gap_sampled", lambda subject: _gap(subject, "sampled")),
 )

@@ -6,7 +6,8 @@ import numpy as np
 
 from ssjax._src.data.tokenisers import unit_of
 from ssjax._src.inference import programs
-from ssjax._src.measures import matching, table
+from ssjax._src.measures import table
+from ssjax._src.measures.matching import all_references, splitter, words_caveat
 from ssjax._src.measures.seam import Estimate
 from ssjax._src.measures.subject import Subject
 
@@ -27,7 +28,7 @@ def _length(subject: Subject) -> float:
     if unit_of(subject.tokeniser) == "words":
         words = np.isin(subject.output_rows.tokens(), subject.tokeniser.ordinary)
         return words.sum() / len(subject.ids)
-    split = matching.splitter(subject.settings.tokenize)
+    split = splitter(subject.settings.tokenize)
     return float(np.mean([len(split(text)) for text in subject.outputs]))
 
 
@@ -37,7 +38,7 @@ def _are_cut(subject: Subject) -> np.ndarray:
 
 
 def _ngrams(subject: Subject, texts: Iterable[str], order: int) -> list[list[tuple[str, ...]]]:
-    split = map(matching.splitter(subject.settings.tokenize), texts)
+    split = map(splitter(subject.settings.tokenize), texts)
     return [list(zip(*(words[i:] for i in range(order)), strict=False)) for words in split]
 
 
@@ -45,10 +46,6 @@ def _repeated(subject: Subject, texts: Iterable[str]) -> np.ndarray:
     """Each text's share of 4-grams that have come before in it: seq-rep-4 (Welleck et al. 2020)."""
     found = _ngrams(subject, texts, 4)
     return np.array([1 - len(set(ngrams)) / len(ngrams) if ngrams else 0.0 for ngrams in found])
-
-
-def _reference_repetition(subject: Subject) -> float:
-    return float(_repeated(subject, matching.all_references(subject)).mean())
 
 
 def _diversity(subject: Subject) -> float:
@@ -62,16 +59,12 @@ MEASURES = (
     table.measure("cut_outputs", _are_cut),
     table.measure("valid", lambda subject: subject.once(validity).mean()),
     table.measure("distinct", lambda subject: len(set(subject.outputs)) / len(subject.outputs)),
-    table.measure(
-        "output_repetition",
-        lambda subject: _repeated(subject, subject.outputs),
-        caveat=matching.words_caveat,
-    ),
+    table.measure("output_repetition", lambda x: _repeated(x, x.outputs), words_caveat),
     table.measure(
         "repetition",
         lambda subject: Estimate.of_sample(_repeated(subject, subject.samples)),
-        details={"reference_repetition": _reference_repetition},
-        caveat=matching.words_caveat,
+        words_caveat,
+        reference_repetition=lambda x: float(_repeated(x, all_references(x)).mean()),
     ),
-    table.measure("diversity", _diversity, caveat=matching.words_caveat),
+    table.measure("diversity", _diversity, words_caveat),
 )

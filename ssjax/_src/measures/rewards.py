@@ -8,8 +8,8 @@ import numpy as np
 
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError, refuse_if
-from ssjax._src.measures import captions, matching, table
-from ssjax._src.measures.captions import Caption
+from ssjax._src.measures import matching, overlap, table
+from ssjax._src.measures.overlap import Caption
 from ssjax._src.measures.scoring import read
 from ssjax._src.measures.seam import Conditions, TextSubject, require_measure
 from ssjax._src.measures.subject import Subject, columns_of, sources_of
@@ -18,8 +18,6 @@ from ssjax.config import Eval
 
 # From `[rows, time]` tokens and each row's item to a number for each row. Higher is better.
 Reward = Callable[[np.ndarray, np.ndarray], np.ndarray]
-# From an item's references to the score of any candidate.
-_Against = Callable[[Sequence[Caption]], Callable[[Caption], float]]
 
 BUILT_IN = ("cider", "bleu")
 
@@ -42,43 +40,36 @@ def open_reward(field: str, name: str, corpus: Corpus, tokenize: str) -> Reward:
         name == "cider" and len(corpus.split("train").ids) < 2,
         f"{field}=cider is always 0 with one training item, since no n-gram is then rare; use bleu",
     )
-    return _OfNgrams(name, corpus, tokenize)
+    return _of_ngrams(name, corpus, tokenize)
 
 
-class _OfNgrams:
+def _of_ngrams(name: str, corpus: Corpus, tokenize: str) -> Reward:
     """CIDEr-D or BLEU against all of an item's references, with the end counted as a word.
 
     Without that word, nothing would tell a whole sentence from one that stops at "with a".
     """
+    texts, split = corpus.split("train").captions, overlap.word_splitter(tokenize)
 
-    def __init__(self, name: str, corpus: Corpus, tokenize: str) -> None:
-        self._name, self._tokeniser = name, corpus.tokeniser
-        self._texts, self._split = corpus.split("train").captions, captions.word_splitter(tokenize)
-        self._scorer = functools.lru_cache(_CACHED_ITEMS)(
-            lambda item: self._against(self._references(item))
-        )
+    def references(item: int) -> list[Caption]:
+        return [Caption([*split(text), _END]) for text in texts[item]]
 
-    def __call__(self, tokens: np.ndarray, items: np.ndarray) -> np.ndarray:
-        rows = zip(tokens.tolist(), items.tolist(), strict=True)
-        return np.array([self._scorer(item)(self._candidate(row)) for row, item in rows])
+    cider = functools.cache(lambda: overlap.Cider(map(references, range(len(texts)))))
 
-    @functools.cached_property
-    def _against(self) -> _Against:
-        if self._name == "bleu":
-            return lambda references: functools.partial(_smoothed_bleu, references)
-        return captions.Cider(map(self._references, range(len(self._texts)))).against
+    @functools.lru_cache(_CACHED_ITEMS)
+    def scorer(item: int) -> Callable[[Caption], float]:
+        own = references(item)
+        return functools.partial(_smoothed_bleu, own) if name == "bleu" else cider().against(own)
 
-    def _references(self, item: int) -> list[Caption]:
-        return [Caption([*self._split(text), _END]) for text in self._texts[item]]
+    def score(row: list[int], item: int) -> float:
+        end = [_END] * (corpus.tokeniser.end in row)
+        return scorer(item)(overlap.as_candidate([*split(corpus.tokeniser.decode(row)), *end]))
 
-    def _candidate(self, row: list[int]) -> Caption:
-        end = [_END] * (self._tokeniser.end in row)
-        return captions.as_candidate([*self._split(self._tokeniser.decode(row)), *end])
+    return lambda tokens, items: np.array(list(map(score, tokens.tolist(), items.tolist())))
 
 
 def _smoothed_bleu(references: Sequence[Caption], candidate: Caption) -> float:
     """BLEU-4 with one added to the counts above order 1 (Lin and Och 2004), or most would be 0."""
-    counts = np.array(captions.bleu_counts(candidate, references), float)
+    counts = np.array(overlap.bleu_counts(candidate, references), float)
     counts[4:] += 1
     return float(table.bleu(counts, order=4)) if counts[2] else 0.0
 

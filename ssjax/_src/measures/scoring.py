@@ -9,12 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ssjax._src.errors import Undefined, UserError
-from ssjax._src.measures import captions, matching, translation
+from ssjax._src.measures import matching, overlap
 from ssjax._src.measures.seam import Conditions, Estimate, Measure, TextSubject
 from ssjax.config import Eval
 
 _T = TypeVar("_T")
-_OF_TEXT = (*translation.MEASURES, *captions.MEASURES)
 
 
 class Measurement(NamedTuple):
@@ -95,7 +94,7 @@ def score_texts(
     settings = matching.resolved(settings, references)
     matching.splitter(settings.tokenize)
     on = Conditions("source" if translation else "image", exact=False, judged=False)
-    measures = [measure for measure in _OF_TEXT if measure.applies(on)]
+    measures = [measure for measure in overlap.MEASURES if measure.applies(on)]
     scored = score(measures, TextSubject(candidates, references, settings))
     scored.scores["tokenize"] = settings.tokenize
     return scored

@@ -4,7 +4,7 @@ How each is computed is in its family's file, which makes its `Measure` with `me
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from ssjax._src.measures.seam import Conditions, Measure, always, never
 
 Totals = Float[np.ndarray, "*sets counts"]
 Formula = Callable[[Totals], Float[np.ndarray, "*sets"]]
+_Of = Callable[[Any], Any]  # A function of the subject.
 
 # The kinds of damage at one place, and how many steps after it are measured.
 CORRUPTIONS, DISTANCES = ("substitute", "insert", "delete", "burst"), 3
@@ -203,14 +204,20 @@ SECTIONS = {
 DESCRIPTIONS = {key: each for section in SECTIONS.values() for key, each in section.items()}
 
 
-def measure(key: str, compute: Callable[[Any], Any], **fields: Any) -> Measure:
-    """The built-in measure with this key. `fields` are its `details`, `counts` and `caveat`."""
+def measure(
+    key: str,
+    compute: _Of,
+    caveat: _Of = lambda _: "",
+    counts: Mapping[str, _Of] = {},
+    **details: _Of,
+) -> Measure:
+    """The built-in measure with this key. The arguments are as in `Measure`."""
     described = DESCRIPTIONS[key]._asdict()
     del described["rests_on"], described["pooling"]
-    return Measure(key, compute=compute, **described, **fields)
+    return Measure(key, compute=compute, caveat=caveat, counts=counts, details=details, **described)
 
 
-def pooled(key: str, count: Callable[[Any], np.ndarray], **fields: Any) -> Measure:
+def pooled(key: str, count: _Of, caveat: _Of = lambda _: "", **details: _Of) -> Measure:
     """The same for a score with a `pooling`, whose row for each item `count` gives."""
     pooling = DESCRIPTIONS[key].pooling
     assert pooling
@@ -219,8 +226,7 @@ def pooled(key: str, count: Callable[[Any], np.ndarray], **fields: Any) -> Measu
         with np.errstate(all="ignore"):  # An error rate is undefined if no reference has text.
             return pooling.formula(subject.once(count).sum(0))
 
-    counts = {pooling.counts[0]: lambda subject: subject.once(count)}
-    return measure(key, compute, counts=counts, **fields)
+    return measure(key, compute, caveat, {pooling.counts[0]: lambda x: x.once(count)}, **details)
 
 
 def _resting_on(name: str) -> frozenset[str]:

@@ -118,7 +118,7 @@ def render(
     parts: Sequence[tables.ReportTable],
     figures: Sequence[tuple[Figure, bytes]],
 ) -> str:
-    """`parts` begins with the means of `main` and their differences. A figure comes with its SVG."""
+    """`parts` begins with the means of `main` and their differences. Each figure has its SVG."""
     source = (importlib.resources.files(__package__) / "page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     warnings = notes.warnings(sweep.arms, lambda arm: notes.concerns(arm, main))

@@ -72,7 +72,9 @@ def write_report(workdir: str, page_to_fill: str | None = None) -> str:
         while (planned := read_cases(source)) != written:
             written, cases = planned, {name: x for name, x in planned.items() if x and x.runs}
             missing = [
-                notes.joined("; ", f"Missing: every run of the case {name}", x and x.why_empty)
+                notes.joined(
+                    "; ", f"Missing: every run of the case {name}", x.why_empty if x else ""
+                )
                 for name, x in planned.items()
                 if name not in cases
             ]

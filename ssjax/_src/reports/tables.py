@@ -157,9 +157,10 @@ def differences_table(
         rows.append(
             ArmRow(each.arm.name, f"minus {each.arm.baseline}", [each.measure.label, *cells])
         )
-    columns = "arm,measure,difference,95% interval,detectable,seeds,covers,result".split(",")
+    columns = ["measure", "difference", "95% interval", "detectable", "seeds", "covers", "result"]
+    title = "Differences from the baseline, paired by seed"
     said = notes.on_differences(sweep, shown, measures)
-    return ReportTable("Differences from the baseline, paired by seed", columns, rows, said, True)
+    return ReportTable(title, ["arm", *columns], rows, said, grouped=True)
 
 
 def by_case(

@@ -1,18 +1,24 @@
-"""BLEU, ROUGE-L and CIDEr-D from raw text, equal to the official COCO scorer's."""
+"""The scores of outputs against their references, from raw text.
+
+BLEU, ROUGE-L and CIDEr-D equal the official COCO scorer's. A text source also has sacreBLEU's BLEU
+and chrF (Post 2018), error rates and exact match.
+"""
 
 import collections
 import itertools
 import math
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
-from rapidfuzz.distance import LCSseq
+from rapidfuzz.distance import LCSseq, Levenshtein
 
 from ssjax._src.data.treebank import tokenise
 from ssjax._src.errors import Undefined
 from ssjax._src.measures import matching, table
-from ssjax._src.measures.seam import TextSubject
+from ssjax._src.measures.matching import words_caveat
+from ssjax._src.measures.seam import Measure, TextSubject
 
 _ORDERS = (1, 2, 3, 4)
 _ROUGE_BETA = 1.2
@@ -136,10 +142,6 @@ def _bleu_rows(subject: TextSubject) -> np.ndarray:
     return np.array([bleu_counts(*item) for item in subject.once(_items)])
 
 
-def _rouge_rows(subject: TextSubject) -> list[float]:
-    return [_rouge_l(*item) for item in subject.once(_items)]
-
-
 def _cider_rows(subject: TextSubject) -> list[float]:
     if len(items := subject.once(_items)) == 1:
         raise Undefined(
@@ -150,11 +152,80 @@ def _cider_rows(subject: TextSubject) -> list[float]:
 
 
 def _caveat(subject: TextSubject) -> str:
-    return matching.words_caveat(subject, word_splitter(subject.settings.tokenize))
+    return words_caveat(subject, word_splitter(subject.settings.tokenize))
+
+
+def _matched(subject: TextSubject) -> tuple[list[str], list[list[str]]]:
+    """The outputs and their references, as these scores compare them."""
+    outputs, references = matching.unknowns_apart(subject)
+    if not subject.settings.lowercase:
+        return outputs, references
+    return [x.lower() for x in outputs], [[x.lower() for x in texts] for texts in references]
+
+
+def _counted(scorer: Any, subject: TextSubject) -> tuple[np.ndarray, str]:
+    """Each item's counts, and the scorer's signature."""
+    candidates, references = subject.once(_matched)
+    # sacreBLEU takes one stream for each reference slot, with None where an item has fewer.
+    streams = [
+        [texts[slot] if slot < len(texts) else None for texts in references]
+        for slot in range(max(map(len, references)))
+    ]
+    # Its own significance tests get each item's counts so. No public call gives chrF's.
+    rows = scorer._extract_corpus_statistics(candidates, streams)
+    return np.array(rows), str(scorer.get_signature())
+
+
+def _sacrebleu(subject: TextSubject, tokenize: str = "") -> tuple[np.ndarray, str]:
+    from sacrebleu.metrics import BLEU  # Slow to load, and most runs have no use for it.
+
+    settings = subject.settings
+    # `force` silences the warning that the text looks tokenised; it changes no score.
+    scorer = BLEU(force=True, lowercase=settings.lowercase, tokenize=tokenize or settings.tokenize)
+    rows, signature = _counted(scorer, subject)
+    # From all orders' matches and then their totals, to the layout of `table.bleu`.
+    return rows[:, [0, 1, 2, 6, 3, 7, 4, 8, 5, 9]], signature
+
+
+def _bleu_by_spaces(subject: TextSubject) -> np.ndarray:
+    if matching.script_caveat(str.split, "none", matching.all_references(subject)):
+        raise Undefined("the references have no spaces between words")
+    return _sacrebleu(subject, tokenize="none")[0]
+
+
+def _chrf(subject: TextSubject) -> tuple[np.ndarray, str]:
+    from sacrebleu.metrics import CHRF
+
+    return _counted(CHRF(lowercase=subject.settings.lowercase), subject)
+
+
+def _edits(subject: TextSubject, units: Callable[[str], Sequence[str]] = str.strip) -> np.ndarray:
+    """For each item: the fewest edits to a reference, and that one's length, the longer on a tie.
+
+    The units are characters by default. A blank reference counts only if the item has no other,
+    since it is near any short output.
+    """
+    rows = []
+    for candidate, texts in zip(*subject.once(_matched), strict=True):
+        ours, references = units(candidate), [*filter(None, map(units, texts))] or [""]
+        pairs = [(Levenshtein.distance(ours, theirs), len(theirs)) for theirs in references]
+        rows.append(min(pairs, key=lambda pair: (pair[0], -pair[1])))
+    return np.array(rows)
+
+
+def _signed(key: str, count: Callable[[Any], tuple[np.ndarray, str]], **fields: Any) -> Measure:
+    fields[f"{key}_signature"] = lambda subject: subject.once(count)[1]
+    return table.pooled(key, lambda subject: subject.once(count)[0], **fields)
 
 
 MEASURES = (
-    *(table.pooled(f"bleu{n}", _bleu_rows, caveat=_caveat) for n in _ORDERS),
-    table.measure("rouge_l", _rouge_rows, caveat=_caveat),
-    table.measure("cider", _cider_rows, caveat=_caveat),
+    _signed("sacrebleu", _sacrebleu, caveat=words_caveat),
+    table.pooled("sacrebleu_tokenised", _bleu_by_spaces),
+    _signed("chrf", _chrf),
+    table.pooled("wer", lambda x: _edits(x, matching.splitter(x.settings.tokenize)), words_caveat),
+    table.pooled("cer", _edits),
+    table.measure("exact_match", lambda subject: subject.once(_edits)[:, 0] == 0),
+    *(table.pooled(f"bleu{n}", _bleu_rows, _caveat) for n in _ORDERS),
+    table.measure("rouge_l", lambda x: [_rouge_l(*item) for item in x.once(_items)], _caveat),
+    table.measure("cider", _cider_rows, _caveat),
 )
