@@ -188,7 +188,7 @@ def _sheet(sweep: SweepResults, rows: Sequence[tuple[ArmResults, dict[str, Any]]
     """Each row after its arm's name, and before its setting, whose cells are long."""
     measures, before, after = [*COMPARED, *further(sweep.runs)], {}, {}
     varied = [field for arm in sweep.arms for field in arm.varied]
-    ways = ["beams", *("decoding" for run in sweep.runs if "decoding" in run["scores"])]
+    ways = ["beams"] + ["decoding"] * any("decoding" in run["scores"] for run in sweep.runs)
     start = {"sweep.pretrain_steps": str(sweep.pretrain_steps)} if sweep.pretrain_steps else {}
     for arm in sweep.arms:
         scores: dict[str, Any] = next((run["scores"] for run in arm.runs.values()), {})
@@ -208,7 +208,7 @@ def _sheet(sweep: SweepResults, rows: Sequence[tuple[ArmResults, dict[str, Any]]
         }
     middle = dict.fromkeys(column for _, row in rows for column in row)
     whole = [before[arm.name] | middle | row | after[arm.name] for arm, row in rows]
-    return _csv([whole[0], *(row.values() for row in whole)])
+    return _csv([whole[0].keys(), *(row.values() for row in whole)])
 
 
 def spreadsheets(sweep: SweepResults, comparisons: Sequence[Comparison]) -> dict[str, str]:

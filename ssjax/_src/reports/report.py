@@ -64,28 +64,33 @@ def _write_overview(folder: epath.Path, cases: Cases, missing: list[str]) -> str
     return write_own(folder, pdfs | {"report.md": text.encode()}).get("report.md")
 
 
+def _write_all(
+    folder: epath.Path, planned: Mapping[str, SweepResults | None], page_to_fill: str | None
+) -> tuple[str, str | None]:
+    """Returns the terminal's text, and the name of the file to read first."""
+    cases, missing = {}, []
+    for name, sweep in planned.items():
+        if sweep and sweep.runs:
+            cases[name] = sweep
+        else:
+            why = sweep.why_empty if sweep else ""
+            missing.append(f"Missing: every run of the case {name}" + (why and f" ({why})"))
+    if page_to_fill:
+        if missing:
+            raise UserError(f"--page needs a result in every case. {missing[0]}")
+        document.fill(files.absolute(page_to_fill), cases)
+    texts, pages = zip(*(_write(folder / name, x) for name, x in cases.items()), strict=True)
+    main = pages[0] if "" in cases else _write_overview(folder, cases, missing)
+    return "\n\n".join([*texts, *missing]), main
+
+
 def write_report(workdir: str, page_to_fill: str | None = None) -> str:
     """Writes the report of a sweep's folder or archive, and returns the tables for the terminal."""
     written = None
     with opened(files.absolute(workdir)) as (source, folder):
         # If another shard finishes a run meanwhile, this report may just have replaced a newer one.
         while (planned := read_cases(source)) != written:
-            written, cases = planned, {name: x for name, x in planned.items() if x and x.runs}
-            missing = [
-                notes.joined(
-                    "; ", f"Missing: every run of the case {name}", x.why_empty if x else ""
-                )
-                for name, x in planned.items()
-                if name not in cases
-            ]
-            if page_to_fill and missing:
-                raise UserError(f"--page needs a result in every case. {missing[0]}")
-            if page_to_fill:
-                document.fill(files.absolute(page_to_fill), cases)
-            texts, pages = zip(
-                *(_write(folder / name, x) for name, x in cases.items()), strict=True
-            )
-            main = pages[0] if "" in cases else _write_overview(folder, cases, missing)
+            written, (text, main) = planned, _write_all(folder, planned, page_to_fill)
     if main:
         logging.getLogger("ssjax").info("The report is %s", folder / main)
-    return "\n\n".join([*texts, *missing])
+    return text
