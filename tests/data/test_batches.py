@@ -30,16 +30,17 @@ def test_processes_load_their_own_rows_and_agree_on_a_shape_that_drops_no_token(
     ]
     capacities = set()
     for step in range(300):
-        (first, capacity), (second, other) = (half[step] for half in halves)
+        first, second = (half[step] for half in halves)
         joined, whole = (
             np.concatenate([first.reference, second.reference]),
-            batches(size=32, rows=np.arange(32))[step][0].reference,
+            batches(size=32, rows=np.arange(32))[step].reference,
         )
         assert (joined == whole[:, : joined.shape[1]]).all() and not whole[
             :, joined.shape[1] :
         ].any()
-        assert capacity == other >= max(np.count_nonzero(x.reference) for x in (first, second))
-        capacities.add(capacity)
+        tokens = max(np.count_nonzero(x.reference) for x in (first, second))
+        assert first.capacity == second.capacity >= tokens
+        capacities.add(first.capacity)
     assert 1 < len(capacities) <= 3
 
 
@@ -50,10 +51,10 @@ def test_a_batch_of_prompts_loses_no_token_and_bounds_those_of_each_group(tight)
     split = dataclasses.replace(SPLIT, prompts=Rows.unpadded(prompts, 0))
     drawn, bounds = batches(split=split, groups=2, tight=tight, prompted=True), set()
     for step in range(200):
-        batch, capacity = drawn[step]
+        batch = drawn[step]
         assert (batch.source.sum(1) == lengths[batch.items]).all()
         assert batch.source.reshape(2, -1).sum(1).max() <= batch.source_capacity
-        assert np.count_nonzero(batch.reference.reshape(2, -1), axis=1).max() <= capacity
+        assert np.count_nonzero(batch.reference.reshape(2, -1), axis=1).max() <= batch.capacity
         assert tight or batch.reference.shape[1] == SPLIT.tokens.shape[1]
         bounds.add(batch.source_capacity)
     assert 1 < len(bounds) <= 4 and min(bounds) < 4 * 19 * 0.7

@@ -4,10 +4,11 @@ import jax
 import numpy as np
 import pytest
 
-from ssjax._src.core.backspace import Surviving, survivors, with_backspace
+from ssjax._src.core.backspace import survivors, with_backspace
 from ssjax._src.core.decoder import Specials
 from ssjax._src.data.batches import Batch
 from ssjax._src.inference.decoding import tempered_sample
+from ssjax._src.inference.wrappers import OnlySampled
 from ssjax._src.methods.backspace import typed
 from ssjax._src.methods.opening import open_method
 from ssjax._src.methods.seam import Decoders
@@ -123,10 +124,13 @@ def test_a_backspace_removes_the_last_token_that_stands_if_there_is_one():
 
 def test_samples_are_of_the_text_that_survives():
     keys = jax.random.split(KEY, 4_000)
-    tokens = run(
-        lambda k: tempered_sample(k, Surviving.of(bigram(TABLE, len(k))), np.ones(1), length=6),
-        keys,
-    )
+    outputs = open_method(build({"method.kind": "backspace"})).decode_outputs
+
+    def sample(keys):
+        model = bigram(TABLE, len(keys))
+        return tempered_sample(keys, OnlySampled.of(model, model, outputs), np.ones(1), length=6)
+
+    tokens = run(sample, keys)
     assert np.isin(tokens[:, 0], (A, B)).all()
     assert (tokens[:, 1:] == [END, PAD, PAD, PAD, PAD]).all()
     assert (tokens[:, 0] == A).mean() == pytest.approx(0.54 / (0.54 + 0.2), abs=0.02)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import ssjax
-from ssjax._src.methods.dagger import mixture
+from ssjax._src.methods.standard import mixture
 from tests.core.toys import END, KEY, START, A, B, Z, bigram, chances
 
 ROWS = 4000

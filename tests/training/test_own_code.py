@@ -29,10 +29,18 @@ class Scaled:
         total = -ssjax.log_probs(decoders.model, batch.reference).sum()
         return ssjax.Loss(total=self.scale * total, tokens=1.0)
 
-class Gate(nnx.Module):
-    def __init__(self):
-        self.logit = nnx.Param(jnp.zeros(()))
-    loss = Scaled.loss
+@dataclasses.dataclass
+class Knobbed:
+    scale: float = 1.0
+    rows: int = 0
+    traced = ("scale", "rows")
+
+    def knobs(self, step):
+        return {"scale": self.scale}
+
+    def loss(self, keys, decoders, batch, knobs):
+        total = -ssjax.log_probs(decoders.model, batch.reference).sum()
+        return ssjax.Loss(total=knobs["scale"] * total, tokens=1.0 + (len(keys) < self.rows))
 
 class Head(Scaled):
     def __init__(self):
@@ -62,11 +70,14 @@ def config_of(name="walk", **fields):
     return changed(load_config(name), TINY | {k.replace("__", "."): x for k, x in fields.items()})
 
 
-def test_each_value_of_a_traced_option_has_its_own_program(file):
+def test_values_of_a_traced_option_share_a_program_only_if_it_is_the_same(file):
     def step(kind, **options):
         return Plan.of(config_of(method__kind=kind, **options)).step(None)
 
     assert step(f"{file}:Scaled") != step(f"{file}:Scaled", method__options__scale=2.0)
+    usual = step(f"{file}:Knobbed")
+    assert usual == step(f"{file}:Knobbed", method__options__scale=2.0)
+    assert usual != step(f"{file}:Knobbed", method__options__rows=9)
     assert step("mixce") == step("mixce", method__options__eta=0.9)
 
 
@@ -79,11 +90,10 @@ def test_an_option_with_no_value_is_recorded(file, given, value):
     assert Plan.of(config).config.method.options == {"scale": 1.0, "shift": value}
 
 
-@pytest.mark.parametrize(("kind", "name"), [("Gate", "logit"), ("Head", "heads.0.")])
-def test_a_method_with_a_parameter_is_refused(tmp_path, file, kind, name):
-    result = train(tmp_path / "run", method__kind=f"{file}:{kind}")
+def test_a_parameter_outside_a_module_is_refused(tmp_path, file):
+    result = train(tmp_path / "run", method__kind=f"{file}:Head")
     assert (result.status, list(tmp_path.iterdir())) == (2, [])
-    assert f"holds the parameter {name}" in result.err
+    assert "holds the parameter heads.0." in result.err and "nnx.Module" in result.err
 
 
 @pytest.mark.parametrize("command", [["train"], ["sweep", "--methods=teacher_forcing,mixce"]])
@@ -111,7 +121,7 @@ def test_a_config_s_option_may_be_for_a_method_that_it_names_and_is_not_run(file
     [
         ("SHORT", "each of the 16 items or for each of the samples, and returned numbers"),
         ("BY_REFERENCE", "returned numbers of the shape (80,)"),
-        ("MISSPELT", "own.py, line 34: AttributeError"),
+        ("MISSPELT", "own.py, line 42: AttributeError"),
         ("CIDER", "means the built-in cider"),
     ],
 )

@@ -15,9 +15,8 @@ from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.peers import as_teacher
 from ssjax._src.training import limits, plan
 from ssjax._src.training.fit import trace_largest
-from ssjax._src.training.objective import Numbers
 from ssjax._src.training.plan import Plan
-from ssjax._src.training.step import State
+from ssjax._src.training.step import Numbers, State
 from tests.commands import ssjax, updates
 from tests.models.tiny import END, START, write_tiny
 from tests.tuning import PAIRS, Hub, config_of, edit, tune, write_base, write_pairs
@@ -114,9 +113,9 @@ def test_accumulation_gives_one_gradient_on_the_model_s_own_samples(tmp_path, da
 def loss_on_two_epochs(student, teacher=None):
     """A token, of the untuned model, as a function of its teacher's weights."""
     objective, weights = student.step(teacher).objective, student.architecture.initial_parameters(0)
-    batch, capacity = student.batches(student.corpus.split("train"))[0]
+    batch = student.batches(student.corpus.split("train"))[0]
     now = Numbers.zeros((), student.method.knobs(0))
-    loss = compiled_once(lambda frozen: objective(weights, frozen, now, batch, capacity))
+    loss = compiled_once(lambda frozen: objective(weights, frozen, now, batch))
     return lambda frozen: float(loss(frozen).total / loss(frozen).tokens)
 
 

@@ -5,7 +5,7 @@ import shutil
 import jax
 import pytest
 
-from ssjax._src.runs import pieces
+from ssjax._src.runs import checkpoints as saving
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.training.fit import memory_needed, plan_on
@@ -62,13 +62,13 @@ def test_a_checkpoint_is_read_a_piece_at_a_time(tmp_path, monkeypatch):
     like = State.shapes(RunFolder(tmp_path).architecture).items()
     sizes = [4 * x.size for x in jax.tree.leaves(like)]
 
-    def watched(handler, *arguments, restore=pieces.ocp.PyTreeCheckpointHandler.restore, **named):
+    def watched(handler, *arguments, restore=saving.ocp.PyTreeCheckpointHandler.restore, **named):
         found = restore(handler, *arguments, **named)
         made.append(sum(getattr(x, "nbytes", 0) for x in jax.tree.leaves(found)))
         return found
 
-    monkeypatch.setattr(pieces, "PIECE", piece)
-    monkeypatch.setattr(pieces.ocp.PyTreeCheckpointHandler, "restore", watched)
+    monkeypatch.setattr(saving, "PIECE", piece)
+    monkeypatch.setattr(saving.ocp.PyTreeCheckpointHandler, "restore", watched)
     assert newest_state(tmp_path) == whole
     assert sum(made) == sum(sizes) and max(made) <= max(piece, *sizes) < sum(sizes) / 4
 

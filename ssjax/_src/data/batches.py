@@ -12,9 +12,9 @@ from ssjax._src.core.randomness import host_random
 from ssjax._src.data.corpus import Split
 from ssjax._src.tasks.oracle import Arcs
 
-# Shapes are sized to hold this share of batches, dimension by dimension. A last one holds any.
+# Boundss are sized to hold this share of batches, dimension by dimension. A last one holds any.
 _COVERAGE = (0.8, 0.995)
-# A pretrained model pays for each slot, and little for positions. These follow `Shape`'s order.
+# A pretrained model pays for each slot, and little for positions. These follow `Bounds`'s order.
 _PROMPTED_COVERAGE = (
     (0.75, 0.4, 0.9, 0.45),
     (0.95, 0.75, 0.97, 0.8),
@@ -23,29 +23,30 @@ _PROMPTED_COVERAGE = (
 )
 
 
-@jax.tree_util.register_static
-class Bound(int):
-    """A number that stays known where the arrays around it are traced."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """Arrays, on the host or traced, and bounds that stay known where the arrays are traced.
 
-
-class Batch(NamedTuple):
-    """Arrays, on the host or traced. `rows` numbers rows in the global batch, to key draws.
-
-    `capacity` bounds the real tokens in these rows. It is set only where a method sees the batch.
-    `items` are the rows' items in the training split. `source_capacity` bounds the real tokens
-    in the prompts of each group of rows.
+    Attributes:
+        rows: Numbers the rows in the global batch, to key draws.
+        items: The rows' items in the training split.
+        capacity: Bounds the real tokens in each group of rows, which is what a method sees.
+        source_capacity: Bounds those of each group's prompts, for a model that packs them.
+        shares_prompts: That bound counts once what begins the prompts of neighbouring rows.
     """
 
     reference: Any
     source: Any
     rows: Any
     arcs: Arcs | None = None
-    capacity: int | None = None
     items: Any = None
-    source_capacity: Bound | None = None
+    capacity: int | None = dataclasses.field(default=None, metadata={"static": True})
+    source_capacity: int | None = dataclasses.field(default=None, metadata={"static": True})
+    shares_prompts: bool = dataclasses.field(default=False, metadata={"static": True})
 
 
-class Shape(NamedTuple):
+class Bounds(NamedTuple):
     """Positions, and real tokens in the fullest group of rows; and the same of a text source."""
 
     length: int
@@ -87,28 +88,45 @@ class Batches:
         parts = [self._order(e)[max(first - e * count, 0) : last - e * count] for e in epochs]
         return np.concatenate(parts)
 
-    def __getitem__(self, step: int) -> tuple[Batch, int]:
-        """This process's share of a step's batch, and the capacity of each group."""
-        rows, split = self.rows_at(step), self.split
+    def __getitem__(self, step: int) -> Batch:
+        """This process's share of a step's batch."""
+        rows = self.rows_at(step)
         # Every process sees all lengths, so they agree on the shape without talking.
         shape = self.shapes[0]
         if len(self.shapes) > 1:
             need = self._need(rows)
             shape = next(shape for shape in self.shapes if np.all(np.less_equal(need, shape)))
-        rows = rows[self.rows]
+        return self.of_rows(rows[self.rows], shape)
+
+    def of_rows(self, rows: np.ndarray, shape: Bounds) -> Batch:
+        split = self.split
+        reference = split.rows[rows].padded(shape.length)
         source = split.sources(split.contexts[rows], shape.source_length)
-        batch = self.assemble(split.rows[rows].padded(shape.length), split.items[rows], source)
-        if shape.source_capacity:
-            batch = batch._replace(source_capacity=Bound(shape.source_capacity))
-        return batch, shape.capacity
+        return self._assemble(reference, source, split.items[rows], shape)
 
-    def assemble(self, reference: np.ndarray, items: np.ndarray, source: Any = None) -> Batch:
+    def of_sequences(self, tokens: np.ndarray, items: np.ndarray, numbers: np.ndarray) -> Batch:
+        """From those that a method has collected, with a number for each that keys its draws."""
+        tokens, items = tokens[self.rows], items[self.rows]
+        shape = self.shapes[-1]._replace(source_capacity=0)
+        batch = self._assemble(tokens, self.split.sources(items), items, shape)
+        return dataclasses.replace(batch, rows=numbers[self.rows])
+
+    def _assemble(
+        self, reference: np.ndarray, source: Any, items: np.ndarray, shape: Bounds
+    ) -> Batch:
         truth = self.split.truth
-        arcs = truth.arcs_of(items) if truth and self.with_arcs else None
-        source = self.split.sources(items) if source is None else source
-        return Batch(reference, source, self.rows, arcs, items=items.astype(np.int32))
+        return Batch(
+            reference,
+            source,
+            self.rows,
+            arcs=truth.arcs_of(items) if truth and self.with_arcs else None,
+            items=items.astype(np.int32),
+            capacity=shape.capacity,
+            source_capacity=shape.source_capacity or None,
+            shares_prompts=self.shares_prompts and bool(shape.source_capacity),
+        )
 
-    def between(self, first: int, last: int) -> Iterator[tuple[Batch, int]]:
+    def between(self, first: int, last: int) -> Iterator[Batch]:
         """The batches of steps `first` up to `last`. Grain reads ahead when they are on disk."""
         if not self.split.streamed or first >= last:
             return map(self.__getitem__, range(first, last))
@@ -119,33 +137,33 @@ class Batches:
         return iter(steps.map(self.__getitem__).to_iter_dataset(options))
 
     @functools.cached_property
-    def shapes(self) -> list[Shape]:
+    def shapes(self) -> list[Bounds]:
         length, prompts = self.length or self.split.rows.width, self.split.prompts
         widest = 0 if prompts is None else prompts.width
         rows = self.size // self.groups
-        largest = Shape(length, length * rows, widest, widest * rows * self.prompted)
+        largest = Bounds(length, length * rows, widest, widest * rows * self.prompted)
         if not (self.tight or largest.source_capacity):
             return [largest]
         needs = np.sort([self._need(rows) for rows in self._trials()], axis=0)
         shapes = []
         for shares in _PROMPTED_COVERAGE if self.prompted else _COVERAGE:
             ranks = np.ceil(np.multiply(shares, len(needs) - 1)).astype(int)
-            shape = Shape(*needs[ranks, np.arange(len(largest))].tolist())
-            shapes.append(shape if self.tight else Shape(*largest[:2], *shape[2:]))
+            shape = Bounds(*needs[ranks, np.arange(len(largest))].tolist())
+            shapes.append(shape if self.tight else Bounds(*largest[:2], *shape[2:]))
         if self.prompted:  # A rare batch that is a little fuller must not set the run's memory.
-            shapes.append(Shape(*np.minimum(np.multiply(shapes[-1], 9) // 8, largest).tolist()))
+            shapes.append(Bounds(*np.minimum(np.multiply(shapes[-1], 9) // 8, largest).tolist()))
         return [*shapes, largest]
 
-    def _need(self, rows: np.ndarray) -> Shape:
+    def _need(self, rows: np.ndarray) -> Bounds:
         split, lengths = self.split, self.split.rows.lengths[rows].reshape(self.groups, -1)
         if split.prompts is None:
-            return Shape(lengths.max(), lengths.sum(1).max(), 0, 0)
+            return Bounds(lengths.max(), lengths.sum(1).max(), 0, 0)
         prompts = split.prompts[split.items[rows].reshape(self.groups, -1)]
         total = prompts.lengths.sum(1)
         if self.shares_prompts:
             common = np.minimum(prompts.lengths[:, 1:], prompts.lengths[:, :-1]) - 1
             total -= (common * (prompts.starts[:, 1:] == prompts.starts[:, :-1])).sum(1)
-        return Shape(
+        return Bounds(
             lengths.max(), lengths.sum(1).max(), prompts.width, total.max() * self.prompted
         )
 

@@ -1,6 +1,8 @@
 """Writes a checkpoint as files that need neither ssjax nor Orbax to be read."""
 
+import itertools
 import json
+import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,16 +11,18 @@ from etils import epath
 
 from ssjax._src import files, sharding
 from ssjax._src.data.hugging_face import load_tokeniser
-from ssjax._src.data.pretrained import KIND
 from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.errors import UserError
 from ssjax._src.evaluation.placing import place
 from ssjax._src.inference.runner import Trained
+from ssjax._src.methods.opening import PREFIX
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.pretrained.export import model_files
 from ssjax._src.models.pretrained.model import is_adapter
 from ssjax._src.runs import code
+from ssjax._src.runs.base import holds_base
 from ssjax._src.runs.folder import RunFolder
+from ssjax._src.runs.manifest import method_shapes
 from ssjax._src.settings import user_code
 
 # Settings of the base's own class of tokeniser, which the exported tokenizer.json does not need.
@@ -35,8 +39,12 @@ def export(
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """`overwrite` lets it replace an earlier export of another model."""
-    architecture, weights = model.architecture, model.parameters
-    if architecture.kind == KIND:
+    architecture, weights = folder.architecture, dict(model.parameters)
+    of_method = sharding.to_host(
+        {name: weights.pop(name) for name in method_shapes(folder.manifest)}
+    )
+    note = _note(folder, bool(of_method), wraps=model.architecture != architecture)
+    if holds_base(architecture):
         base = architecture.model.files.root
         if out.is_dir() and files.is_local(out) and base.samefile(str(out)):
             raise UserError(f"--out: {out} holds the model that the run tunes; name another folder")
@@ -45,9 +53,33 @@ def export(
         weights = {name: x for name, x in weights.items() if not is_adapter(name)}
     else:
         contents = iter(_contents(folder, step, sharding.to_host(weights), tokenisers, out).items())
-    names = place(contents, out, overwrite=overwrite, is_base=architecture.kind == KIND)
+    # In a folder of their own, since some loaders take every file of weights beside the model's.
+    further = {f"{PREFIX}README.txt": f"{note}\n".encode()} if note else {}
+    if of_method:
+        further[f"{PREFIX}weights.safetensors"] = _safetensors(of_method)
+    contents = itertools.chain(contents, further.items())
+    names = place(contents, out, overwrite=overwrite, is_base=holds_base(architecture))
     count = sum(array.size for array in weights.values())
-    return {"out": str(out), "step": step, "parameters": count, "files": names}
+    done = {"out": str(out), "step": step, "parameters": count, "files": names}
+    return done | ({"note": note} if note else {})
+
+
+def _note(folder: RunFolder, has_weights: bool, *, wraps: bool) -> str:
+    """What the run's method adds to the model."""
+    kind, found = folder.manifest["config"].get("method.kind"), []
+    if has_weights:
+        found.append(f"The weights of the method {kind} are in {PREFIX}weights.safetensors.")
+    if wraps:
+        found.append(
+            f"ssjax decodes this model through the method {kind}, so on its own it gives other "
+            "outputs and scores than the run does."
+        )
+        logging.getLogger("ssjax").warning(found[-1])
+    return " ".join(found)
+
+
+def _safetensors(weights: Parameters) -> bytes:
+    return safetensors.numpy.save({name: x.copy("C") for name, x in weights.items()})
 
 
 def _for_transformers(
@@ -88,7 +120,7 @@ def _contents(
     data = {n: manifest["data"][n] for n in ("source_kind", "source_shape", "backbone", "length")}
     config = {"step": step, "versions": manifest.get("versions"), **data}
     contents = {
-        "model.safetensors": safetensors.numpy.save({n: x.copy("C") for n, x in weights.items()}),
+        "model.safetensors": _safetensors(weights),
         "config.json": _json(config | {"config": manifest["config"]}),
         "tokeniser.json": _json({side: t and _describe(t) for side, t in tokenisers.items()}),
     }

@@ -1,22 +1,26 @@
-"""What the lab puts around a model at inference: a guard, a noisy channel, or backspaces."""
+"""What the lab puts around a model at inference: a guard, a noisy channel, or its method."""
 
 import dataclasses
 import logging
 import numbers
 import sys
-from typing import Any, cast
+from collections.abc import Callable
+from typing import Any, NoReturn, cast
 
 from jaxtyping import Array
 
-from ssjax._src.core import backspace
 from ssjax._src.core.channel import noisy_channel
-from ssjax._src.core.decoder import Decoder
+from ssjax._src.core.decoder import Decoder, Specials
 from ssjax._src.core.guard import guard
-from ssjax._src.errors import UserError, refuse_if
+from ssjax._src.errors import Undefined, UserError, refuse_if
 from ssjax._src.inference.runner import Trained
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax.config import Config, Eval
 
+NO_PROBABILITIES = (
+    "the model was trained with backspaces or another way to take output back, so the "
+    "probabilities of the text that survives cannot be computed"
+)
 _CHANCES = {
     "noisy_channel": "substitution",
     "channel_insertion": "insertion",
@@ -107,14 +111,13 @@ class Wrapper:
     def around(self, model: Trained) -> Trained:
         if not self:
             return model
-        self.require_fit(backspaces=isinstance(model.architecture, _Backspacing))
-        return _with(_Wrapped(model.architecture, self), model)
+        self.require_fit(backspaces=is_only_sampled(model))
+        return Trained(_Wrapped(model.architecture, self).as_architecture(), model.parameters)
 
     def require_fit(self, *, backspaces: bool) -> None:
         refuse_if(
             self and backspaces,
-            f"{self.label} needs the model's next-token probabilities, and a model that was "
-            "trained with backspaces has none for the text that survives; leave it off",
+            f"{self.label} needs next-token probabilities, and {NO_PROBABILITIES}; leave it off",
         )
 
 
@@ -138,28 +141,59 @@ def has_backspaces(config: Config) -> bool:
     return config.method.kind == "backspace"
 
 
+def as_trained(model: Trained, config: Config) -> Trained:
+    """A model comes with its method around it already."""
+    return model
+
+
 def is_wrapped(model: Trained) -> bool:
+    """Whether it has a guard or a noisy channel."""
     return isinstance(model.architecture, _Wrapped)
 
 
 def is_only_sampled(model: Trained) -> bool:
     """Whether it has no next-token probabilities, so that only samples show what it would say."""
-    return isinstance(model.architecture, _Backspacing)
+    return isinstance(model.architecture, Around) and model.architecture.is_only_sampled
 
 
-def as_trained(model: Trained, config: Config) -> Trained:
-    """A run's model as its training means it to be read."""
-    return _with(_Backspacing(model.architecture), model) if has_backspaces(config) else model
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OnlySampled(Decoder):
+    """Stands for the text that a method makes, by `decode(keys, search, length)`. It cannot step.
 
+    A text's probability is a sum over all the ways to make it, so whatever needs that is refused.
+    `one_way` gives the probability of one of them.
+    """
 
-def _with(architecture: "_Around", model: Trained) -> Trained:
-    # A runner only hashes an architecture, and uses the members that these classes have.
-    return Trained(cast(Architecture, architecture), model.parameters)
+    one_way: Decoder
+    decode: Callable[..., Array]
+
+    @classmethod
+    def of(cls, model: Decoder, one_way: Decoder, outputs: Callable[..., Array]) -> "OnlySampled":
+        def decode(keys: Array, search: Callable[..., Array], length: int) -> Array:
+            tokens = outputs(keys, model, search, length)
+            refuse_if(
+                getattr(tokens, "shape", None) != (len(keys), length),
+                "method.kind: `decode_outputs` must return an array of tokens, [batch, length]",
+            )
+            return tokens
+
+        def refuse(*arguments: object) -> NoReturn:
+            raise Undefined(NO_PROBABILITIES)
+
+        parts = {"state": model.state, "embed": model.embed, "step": refuse, "readout": refuse}
+        ids = Specials.of(model)._asdict()
+        return cls(**parts, **ids, rules=model.rules, one_way=one_way, decode=decode)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Around:
+class Around:
+    """Stands in for an architecture. A subclass adds `decoder` and `steps_after`."""
+
     inner: Architecture
+
+    @property
+    def is_only_sampled(self) -> bool:
+        return False
 
     @property
     def stays_split(self) -> bool:
@@ -168,9 +202,13 @@ class _Around:
     def shapes(self) -> Parameters:
         return self.inner.shapes()
 
+    def as_architecture(self) -> Architecture:
+        """Those who run a model only hash its architecture, and use the members that this has."""
+        return cast(Architecture, self)
+
 
 @dataclasses.dataclass(frozen=True)
-class _Wrapped(_Around):
+class _Wrapped(Around):
     wrapper: Wrapper
 
     def decoder(self, parameters: Parameters, source: Array, *, length: int) -> Decoder:
@@ -188,13 +226,3 @@ class _Wrapped(_Around):
         if not options.channel_deletion:
             return steps
         return max(steps // 2, steps - options.channel_hypotheses)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Backspacing(_Around):
-    def decoder(self, parameters: Parameters, source: Array, *, length: int) -> Decoder:
-        model = self.inner.decoder(parameters, source, length=backspace.STRETCH * length)
-        return backspace.Surviving.of(model)
-
-    def steps_after(self, prompt: int) -> int:
-        return self.inner.steps_after(prompt) // backspace.STRETCH

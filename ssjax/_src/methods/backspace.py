@@ -7,15 +7,17 @@ the best model makes no mistake on purpose, but takes back some right words, rar
 """
 
 import dataclasses
+from collections.abc import Callable
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-from ssjax._src.core.backspace import STRETCH, with_backspace
-from ssjax._src.core.decoder import Decoder
+from ssjax._src.core.backspace import STRETCH, require_spare_token, survivors, with_backspace
+from ssjax._src.core.decoder import Decoder, Specials
 from ssjax._src.core.feeds import teacher_forcing
 from ssjax._src.core.loss import Loss, sequence_loss
 from ssjax._src.data.batches import Batch
+from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import refuse_if
 from ssjax._src.methods.seam import Decoders, Keys, Knobs, MethodContext
 from ssjax._src.methods.wrong_words import other_words, uniforms
@@ -26,6 +28,7 @@ class Backspace:
     traced = ("rate",)
     follows_reference = True
     stretch = STRETCH
+    wrap_decoder = staticmethod(with_backspace)
 
     def __init__(self, context: MethodContext, rate: float = 0.1, scored: bool = True) -> None:
         refuse_if(not 0 <= rate < 1, f"method.options.rate must be in [0, 1), got {rate}")
@@ -33,6 +36,9 @@ class Backspace:
         self.label = (
             f"backspace at a rate of {rate:g}, wrong words {'scored' if scored else 'masked'}"
         )
+
+    def prepare(self, corpus: Corpus) -> None:
+        require_spare_token(Specials.of(corpus.tokeniser))
 
     def knobs(self, step: int) -> dict[str, float]:
         return {"backspace_rate": self.rate}
@@ -52,6 +58,12 @@ class Backspace:
             label_smoothing=self.smoothing,
         )
         return dataclasses.replace(loss, tokens=counted.sum(dtype=jnp.float32))
+
+    def decode_outputs(
+        self, keys: Keys, model: Decoder, search: Callable[..., Array], length: int
+    ) -> Int[Array, "batch length"]:
+        tokens = search(keys, with_backspace(model), length=STRETCH * length)
+        return survivors(tokens, Specials.of(model), length)
 
 
 def typed(

@@ -12,6 +12,7 @@ KINDS = {
     "confidence": "confidence:Confidence",
     "channel_teacher": "channel_teacher:ChannelTeacher",
     "backspace": "backspace:Backspace",
+    "multi_token": "multi_token:MultiToken",
 }
 
 SOFT_PICKS = ("softmax", "gumbel", "straight_through")

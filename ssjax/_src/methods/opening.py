@@ -4,44 +4,123 @@ import dataclasses
 import functools
 import importlib
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
-from ssjax._src.core.decoder import Decoder
+from ssjax._src.core.decoder import Decoder, first_inputs
 from ssjax._src.core.loss import Loss
 from ssjax._src.core.rollout import Rollout
 from ssjax._src.data.batches import Batch
-from ssjax._src.data.corpus import Corpus
+from ssjax._src.data.corpus import Corpus, describe_data
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.inference.runner import Oracle, Trained
+from ssjax._src.inference.wrappers import Around, OnlySampled
 from ssjax._src.methods.catalogue import KINDS
-from ssjax._src.methods.seam import Decoders, Keys, Knobs, MethodContext
+from ssjax._src.methods.seam import Decoders, Keys, Knobs, Members, MethodContext
+from ssjax._src.models.architecture import Architecture, Parameters, constructor_of, supplied_to
+from ssjax._src.models.catalogue import open_model
+from ssjax._src.models.flax_modules import NnxModel
+from ssjax._src.models.seam import blank_source, require_decoder
 from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import flatten
 from ssjax.config import Config
 
+# Among a run's weights, this begins the names of the method's.
+PREFIX = "method/"
 # The keys of a log's own lines.
 _TAKEN = {"step", "loss", "nll", "epsilon", "reference_share", "replaced_tokens", "learning_rate"}
 
 
-def method_on(config: Config, corpus: Corpus) -> "OpenMethod":
-    """The method, ready for this data. An epoch is one pass over the training sequences."""
-    method = open_method(config, config.train.batch_size / len(corpus.split("train").rows))
-    refuse_if(
-        method.read.get("method.target") == "optimal_completion"
-        and corpus.tokeniser.rules.inner_ends,
-        "optimal completion needs targets with no special token; set data.special_tokens=text",
-    )
-    if not method.has("prepare"):
-        return method
-    method.given.prepare(corpus)
-    tokeniser = corpus.tokeniser
-    return dataclasses.replace(method, data=(corpus.fingerprint, tokeniser.kind, tokeniser.state))
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class OpenMethod(Members):
+    """A method as the lab uses it. Two are equal when they compile to the same program.
+
+    Attributes:
+        given: What the constructor made. Its weights are only shapes, and `bound` fills them in.
+        weights: What draws them, if it is an NNX module.
+        read: The values of the fields and options that it reads, under their full names.
+        shares: Whether `traced` is known to be true. If it were not, one run would get another's
+            value. The tests show it of built-in methods, and a `Plan` of a user's.
+        held: Stands for the data or the weights that its programs hold as constants.
+    """
+
+    given: Any
+    weights: NnxModel | None
+    read: dict[str, Any]
+    shares: bool
+    held: tuple = ()
+
+    @functools.cached_property
+    def traced_fields(self) -> list[str]:
+        return [x for x in self.read if {x, x.removeprefix("method.options.")} & {*self.traced}]
+
+    @functools.cached_property
+    def _compiled_in(self) -> tuple:
+        free = {"method.checkpoint", *self.traced_fields * self.shares}
+        return (self.held, *(pair for pair in self.read.items() if pair[0] not in free))
+
+    def __hash__(self) -> int:
+        return hash(self._compiled_in)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, OpenMethod) and self._compiled_in == other._compiled_in
+
+    @property
+    def wraps(self) -> bool:
+        """Whether inference needs it."""
+        return bool(self.wrap_decoder or self.decode_outputs)
+
+    def shapes(self) -> Parameters:
+        own = self.weights.shapes() if self.weights else {}
+        return {PREFIX + name: jax.ShapeDtypeStruct(x.shape, "float32") for name, x in own.items()}
+
+    def initial(self, seed: int, name: str) -> np.ndarray:
+        assert self.weights
+        return np.array(self.weights.initial(seed, name.removeprefix(PREFIX)), np.float32)
+
+    def bound(self, parameters: Parameters) -> Any:
+        """The method with its share of a run's weights in it."""
+        if not self.shapes():
+            return self.given
+        graph, state, rest = nnx.split(self.given, nnx.Param, ...)
+        paths = (path for path, _ in nnx.to_flat_state(state))
+        values = {path: parameters[PREFIX + "/".join(map(str, path))] for path in paths}
+        return nnx.merge(graph, nnx.from_flat_state(values), rest)
+
+    def others(self, teacher: Trained | None, corpus: Corpus) -> dict[str, Any]:
+        """What it `needs`, by name."""
+        offered = {"teacher": teacher, "oracle": Oracle(corpus.vocabulary.size)}
+        return {role: offered[role] for role in self.needs}
+
+    def loss(
+        self,
+        keys: Keys,
+        decoders: Decoders,
+        batch: Batch,
+        knobs: Knobs,
+        parameters: Parameters | None = None,
+    ) -> Loss:
+        loss = self.bound(parameters or {}).loss(keys, decoders, batch, knobs)
+        if not isinstance(loss, Loss) or any(jnp.ndim(x) for x in jax.tree.leaves(loss)):
+            raise UserError(
+                f"method.kind: {type(self.given).__name__}.loss must return an ssjax.Loss of "
+                "single numbers, each summed over the batch"
+            )
+        for taken in _TAKEN & loss.extras.keys():
+            raise UserError(f"method.kind: the log has a {taken!r} already; rename that extra")
+        return jax.tree.map(lambda x: jnp.asarray(x, "float32"), loss)
+
+    def show(
+        self, keys: Keys, decoders: Mapping[str, Decoder], reference: Array, knobs: Knobs
+    ) -> tuple[Rollout, Decoder | None]:
+        """`present`, as the audit calls it."""
+        return self.given.present(keys, Decoders(**decoders), Batch(reference, None, None), knobs)
 
 
 def constructor_of_method(kind: str) -> Any:
@@ -53,158 +132,139 @@ def constructor_of_method(kind: str) -> Any:
     return make
 
 
-def open_method(config: Config, epochs_a_step: float = 1.0) -> "OpenMethod":
-    """With no data, everything is right but the knobs, and the loss of a method with `prepare`."""
-    settings, train = config.method, config.train
-    make = constructor_of_method(settings.kind)
-    options = user_code.options_of(make, settings.options, "method.options", supplied=("context",))
+def method_on(config: Config, corpus: Corpus) -> OpenMethod:
+    """The method, ready for this data. An epoch is one pass over the training sequences."""
+    epochs_a_step = config.train.batch_size / len(corpus.split("train").rows)
+    model = functools.cache(lambda: open_model(config, describe_data(corpus)))
+    method = open_method(config, epochs_a_step, model)
+    refuse_if(
+        method.read.get("method.target") == "optimal_completion"
+        and corpus.tokeniser.rules.inner_ends,
+        "optimal completion needs targets with no special token; set data.special_tokens=text",
+    )
+    if not method.prepare:
+        return method
+    method.prepare(corpus)
+    data = (corpus.fingerprint, corpus.tokeniser.kind, corpus.tokeniser.state)
+    return dataclasses.replace(method, held=data, **Members.stated_by(method.given))
+
+
+def open_method(
+    config: Config, epochs_a_step: float = 1.0, model: Callable[[], Architecture] | None = None
+) -> OpenMethod:
+    """With the config alone, all is right but its knobs, its sizes and what `prepare` adds."""
+    settings, train, kind = config.method, config.train, config.method.kind
+    make = constructor_of_method(kind)
+    signed = constructor_of(make)
+    options = user_code.options_of(
+        signed, settings.options, "method.options", supplied=supplied_to(make)
+    )
     context = MethodContext(
         settings=settings,
         label_smoothing=train.label_smoothing,
         remat=train.remat,
         epochs_a_step=epochs_a_step,
+        _sizes=(lambda: _sizes(model())) if model else None,
     )
-    given = user_code.call(make, options, context=context)
+    taken = inspect.signature(signed).parameters
+    given, weights = _built(
+        kind, make, options | {"context": context} if "context" in taken else options
+    )
     refuse_if(
         not callable(getattr(given, "loss", None)),
-        f"method.kind: {settings.kind} needs a method loss(self, keys, decoders, batch, knobs)",
+        f"method.kind: {kind} needs a method loss(self, keys, decoders, batch, knobs)",
     )
-    if settings.kind not in KINDS:
-        _refuse_weights(given, settings.kind)
-    needs = getattr(given, "needs", ())
+    stated = Members.stated_by(given)
+    own = Members(**stated)
     refuse_if(
-        not set(needs) <= {"teacher", "oracle"},
-        f'method.kind: `needs` is a list that may hold "teacher" and "oracle", got {needs!r}',
+        not set(own.needs) <= {"teacher", "oracle"},
+        f'method.kind: `needs` is a list that may hold "teacher" and "oracle", got {own.needs!r}',
     )
 
-    flat = flatten(config) | getattr(given, "resolved", {})
+    flat = flatten(config) | dict(own.resolved)
     offered = [n for n in flat if n.startswith("method.") and not n.startswith("method.options.")]
     offered = [*offered, "train.label_smoothing", "train.remat"]
     offered.remove("method.checkpoint")
-    takes_context = "context" in inspect.signature(make).parameters
-    names = ["method.kind", *getattr(given, "fields", offered if takes_context else ())]
-    names += ["method.checkpoint"] * ("teacher" in needs)
+    names = ["method.kind", *(offered * ("context" in taken) if own.fields is None else own.fields)]
+    names += ["method.checkpoint"] * ("teacher" in own.needs)
     if unknown := [name for name in names if name not in flat]:
         raise UserError(f"method.kind: `fields` names {unknown[0]!r}, which is no config field")
     read = {name: flat[name] for name in names}
     read |= {f"method.options.{name}": value for name, value in options.items()}
-    return OpenMethod(given, user_code.rewritten(read, lambda code: code.identity))
+    read = user_code.rewritten(read, lambda code: code.identity)
+
+    shown = (f"{name} = {read[f'method.options.{name}']}" for name in options)
+    stated.setdefault("label", ", ".join([type(given).__name__, *shown]))
+    if not (own.present or own.why_no_audit):
+        stated["why_no_audit"] = "its method has no `present`, which says what the model was fed"
+    return OpenMethod(**stated, given=given, weights=weights, read=read, shares=kind in KINDS)
 
 
-def _refuse_weights(method: Any, kind: str) -> None:
-    for path, node in nnx.iter_graph(dict(getattr(method, "__dict__", {}))):
-        refuse_if(
-            isinstance(node, nnx.Param),
-            f"method.kind: {kind} holds the parameter {'.'.join(map(str, path))}, and only a "
-            "model's parameters are trained. Put it in a model of your own or, if it is meant to "
-            "stay as it is, keep it outside the method's attributes",
-        )
+def _built(kind: str, make: Any, arguments: dict[str, Any]) -> tuple[Any, NnxModel | None]:
+    """The method, and if it is an NNX module, what draws its weights."""
+
+    def construct(**more: Any) -> Any:
+        try:
+            return make(**arguments, **more)
+        except ValueError as error:  # It refuses an option.
+            raise user_code.blame(error) or UserError(str(error)) from None
+
+    if "rngs" not in supplied_to(make):
+        given = construct()
+        for path, node in nnx.iter_graph(dict(getattr(given, "__dict__", {}))):
+            refuse_if(
+                isinstance(node, nnx.Param),
+                f"method.kind: {kind} holds the parameter {'.'.join(map(str, path))}, which would "
+                "not be trained; name a class that derives from nnx.Module",
+            )
+        return given, None
+    draws = "rngs" in inspect.signature(constructor_of(make)).parameters
+    # Keys of its own, since a model's module is given the same `rngs`.
+    weights = NnxModel(lambda rngs: construct(**{"rngs": nnx.Rngs(rngs())} if draws else {}))
+    return weights.module(weights.shapes()), weights
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class OpenMethod:
-    """A method as the lab uses it, with every optional member filled in.
+@functools.lru_cache(maxsize=32)
+def _sizes(model: Architecture) -> tuple[int, int]:
+    def first_step(parameters: Parameters) -> tuple[Array, Array]:
+        decoder = model.decoder(parameters, blank_source(model), length=1)
+        _, features = decoder.step(decoder.state, first_inputs(decoder), jnp.int32(0))
+        return features, decoder.readout(features)
 
-    Two are equal when they compile to the same program. `read` has the values of the fields and
-    options that it reads, under their full names. `data` stands for the corpus, if it read that.
+    features, logits = jax.eval_shape(first_step, model.shapes())
+    return features.shape[-1], logits.shape[-1]
+
+
+def as_decoded(config: Config, model: Architecture) -> Architecture:
+    """The model as its method means it to be read. It takes the weights of both.
+
+    A run is opened with no data, so the method is not prepared.
     """
+    method = open_method(config, model=lambda: model)
+    return _Decoded(model, method).as_architecture() if method.wraps else model
 
-    given: Any
-    read: dict[str, Any]
-    data: tuple = ()
 
-    @functools.cached_property
-    def _compiled_in(self) -> tuple:
-        traced = {f"method.options.{name}" for name in self.traced} | set(self.traced)
-        fixed = [(name, value) for name, value in self.read.items() if name not in traced]
-        return (self.data, *(pair for pair in fixed if pair[0] != "method.checkpoint"))
-
-    def __hash__(self) -> int:
-        return hash(self._compiled_in)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, OpenMethod) and self._compiled_in == other._compiled_in
-
-    def has(self, member: str) -> bool:
-        return getattr(self.given, member, None) is not None
+@dataclasses.dataclass(frozen=True)
+class _Decoded(Around):
+    method: OpenMethod
 
     @property
-    def label(self) -> str:
-        """The method in a line. By default its name and options."""
-        options = [
-            f"{name.removeprefix('method.options.')} = {value}"
-            for name, value in self.read.items()
-            if name.startswith("method.options.")
-        ]
-        return getattr(self.given, "label", ", ".join([type(self.given).__name__, *options]))
+    def is_only_sampled(self) -> bool:
+        return bool(self.method.decode_outputs)
 
-    @property
-    def needs(self) -> Sequence[str]:
-        """Which of "teacher", the frozen model in `method.checkpoint`, and "oracle" it uses."""
-        return getattr(self.given, "needs", ())
+    def shapes(self) -> Parameters:
+        return self.inner.shapes() | self.method.shapes()
 
-    @property
-    def traced(self) -> Sequence[str]:
-        """Options and fields that act only through `knobs`, so that their runs share a program.
+    def steps_after(self, prompt: int) -> int:
+        return self.inner.steps_after(prompt) // self.method.stretch
 
-        Nothing can prove that of a user's method, and if untrue, one run gets another's value.
-        """
-        return getattr(self.given, "traced", ()) if self.read["method.kind"] in KINDS else ()
-
-    @property
-    def follows_reference(self) -> bool:
-        """Whether it scores nothing past the references' ends, so that batches can be trimmed."""
-        return getattr(self.given, "follows_reference", False)
-
-    @property
-    def stretch(self) -> int:
-        """How many steps its decoders must hold for each position of the references."""
-        return getattr(self.given, "stretch", 1)
-
-    @property
-    def is_teacher_forced(self) -> bool:
-        """Whether it is plain maximum likelihood, whose model can judge its own audit."""
-        return getattr(self.given, "is_teacher_forced", False)
-
-    @property
-    def held_sequences(self) -> Mapping[str, int]:
-        """The numbers of sequences that it holds in memory, by the field that sets each."""
-        return getattr(self.given, "held_sequences", {})
-
-    @property
-    def why_no_audit(self) -> str:
-        """Empty for a method whose `present` shows a judge a prefix of tokens."""
-        lacking = "its method has no `present`, which says what the model was fed"
-        return getattr(self.given, "why_no_audit", "") or lacking * (not self.has("present"))
-
-    def others(self, teacher: Trained | None, corpus: Corpus) -> dict[str, Any]:
-        """What it `needs`, by name."""
-        offered = {"teacher": teacher, "oracle": Oracle(corpus.vocabulary.size)}
-        return {role: offered[role] for role in self.needs}
-
-    def knobs(self, step: int) -> dict[str, float]:
-        """The numbers of the update after `step` finished ones. They never cause a compilation."""
-        return dict(self.given.knobs(step)) if self.has("knobs") else {}
-
-    def warnings(self, steps: int) -> list[str]:
-        """What is probably an oversight in a run of `steps` updates."""
-        return list(self.given.warnings(steps)) if self.has("warnings") else []
-
-    def loss(self, keys: Keys, decoders: Decoders, batch: Batch, knobs: Knobs) -> Loss:
-        loss = self.given.loss(keys, decoders, batch, knobs)
-        if not isinstance(loss, Loss) or any(jnp.ndim(x) for x in jax.tree.leaves(loss)):
-            raise UserError(
-                f"method.kind: {type(self.given).__name__}.loss must return an ssjax.Loss of "
-                "single numbers, each summed over the batch"
-            )
-        if taken := _TAKEN & loss.extras.keys():
-            raise UserError(
-                f"method.kind: the log has a {taken.pop()!r} already; rename that extra"
-            )
-        return jax.tree.map(lambda x: jnp.asarray(x, "float32"), loss)
-
-    def show(
-        self, keys: Keys, decoders: Mapping[str, Decoder], reference: Array, knobs: Knobs
-    ) -> tuple[Rollout, Decoder | None]:
-        """For the audit: what the model is fed, and the decoder that labels it, if any does."""
-        return self.given.present(keys, Decoders(**decoders), Batch(reference, None, None), knobs)
+    def decoder(
+        self, parameters: Parameters, source: Array, *, length: int, **options: Any
+    ) -> Decoder:
+        method, length = self.method.bound(parameters), self.method.stretch * length
+        model = shown = self.inner.decoder(parameters, source, length=length, **options)
+        if self.method.wrap_decoder:
+            shown = require_decoder(method.wrap_decoder(model))
+        return (
+            OnlySampled.of(model, shown, method.decode_outputs) if self.is_only_sampled else shown
+        )

@@ -10,7 +10,9 @@ from jaxtyping import Array, Key
 from ssjax import config
 from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.loss import Loss
+from ssjax._src.core.rollout import Rollout
 from ssjax._src.data.batches import Batch
+from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import refuse_if
 from ssjax._src.inference.runner import Runner
 
@@ -30,21 +32,87 @@ class Decoders:
 class Method(Protocol):
     """A loss. The constructor's parameters are the method's options, but for one named `context`.
 
-    Only `loss` is required. `opening.OpenMethod` has the optional members and their defaults.
+    Only `loss` is required, and `Members` has the rest. A method that owns weights is an
+    `nnx.Module`, whose constructor may also take `rngs`.
     """
 
     def loss(self, keys: Keys, decoders: Decoders, batch: Batch, knobs: Knobs) -> Loss:
         """Sums over the batch's rows. The trainer descends `total / tokens`."""
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Members:
+    """A method's optional members, with what stands for each that it lacks.
+
+    Attributes:
+        label: The method in a line. By default its name and options.
+        needs: Which of "teacher", the frozen model in `method.checkpoint`, and "oracle" it uses.
+        fields: The config's fields that it reads. By default all that its `context` offers.
+        resolved: The values that some of those stand for, so that two spellings are one run.
+        knobs: The numbers of the update after so many finished ones. They compile nothing.
+        traced: Options and fields that act only through `knobs`, so that runs share a program.
+        follows_reference: It scores nothing past the references' ends, so batches can be trimmed.
+        stretch: The steps that its decoders must hold for each position of the text.
+        warnings: What is probably an oversight in a run of so many updates.
+        prepare: Takes what it needs from the data, or refuses it.
+        present: For the audit: what the model is fed, and the decoder that labels it, if any does.
+        why_no_audit: Empty for a method whose `present` shows a judge a prefix of tokens.
+        is_teacher_forced: It is plain maximum likelihood, so its model can judge its own audit.
+        sequences: `(sampler, items, step)` to the tokens that take the references' place.
+        store: Makes what collects its sequences as training goes.
+        held_sequences: How many sequences it holds in memory, by the field that sets each number.
+        wrap_decoder: The model as inference is to see it.
+        decode_outputs: `(keys, model, search, length)` to outputs, if they are not simply what
+            `search(keys, decoder, length=...)` finds. It is given the model with no wrapper.
+    """
+
+    label: str = ""
+    needs: Sequence[str] = ()
+    fields: Sequence[str] | None = None
+    resolved: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    knobs: Callable[[int], Mapping[str, float]] = lambda step: {}
+    traced: Sequence[str] = ()
+    follows_reference: bool = False
+    stretch: int = 1
+    warnings: Callable[[int], Sequence[str]] = lambda steps: ()
+    prepare: Callable[[Corpus], None] | None = None
+    present: Callable[[Keys, Decoders, Batch, Knobs], tuple[Rollout, Decoder | None]] | None = None
+    why_no_audit: str = ""
+    is_teacher_forced: bool = False
+    sequences: Callable[["Sampler", np.ndarray, int], np.ndarray] | None = None
+    store: Callable[["Sampler"], "Store"] | None = None
+    held_sequences: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    wrap_decoder: Callable[[Decoder], Decoder] | None = None
+    decode_outputs: Callable[[Keys, Decoder, Callable[..., Array], int], Array] | None = None
+
+    @staticmethod
+    def stated_by(method: Method) -> dict[str, Any]:
+        found = {x.name: getattr(method, x.name, None) for x in dataclasses.fields(Members)}
+        return {name: value for name, value in found.items() if value is not None}
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MethodContext:
-    """The config's fields for methods, given to a constructor with a parameter `context`."""
+    """The config's fields and the model's sizes, for a constructor with a parameter `context`.
+
+    A method is also built with no data, only to read its members. Sizes are then stand-ins.
+    """
 
     settings: config.Method
     label_smoothing: float
     remat: bool
     epochs_a_step: float
+    _sizes: Callable[[], tuple[int, int]] | None = None  # To find them, the model is traced.
+
+    @property
+    def feature_width(self) -> int:
+        """The width of the features that the model's `step` gives and its `readout` takes."""
+        return self._sizes()[0] if self._sizes else 768
+
+    @property
+    def vocabulary(self) -> int:
+        """The number of its logits."""
+        return self._sizes()[1] if self._sizes else 4096
 
 
 def require_share(option: str, value: float) -> None:

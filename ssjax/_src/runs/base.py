@@ -17,7 +17,7 @@ from ssjax._src.data.corpus import Corpus
 from ssjax._src.data.pretrained import KIND
 from ssjax._src.data.prompts import reading_of
 from ssjax._src.errors import UserError, refuse_if
-from ssjax._src.models.architecture import Architecture, Parameters
+from ssjax._src.models.architecture import LAYERED, Architecture, Parameters
 from ssjax._src.models.pretrained.files import resolve
 from ssjax._src.models.pretrained.layout import read_layout
 from ssjax._src.settings.fields import DEFAULTS, changed
@@ -37,6 +37,23 @@ def is_pretrained(config: Config) -> bool:
     return config.model.kind == KIND
 
 
+def names_base(fields: Fields) -> bool:
+    """The same of a run's stored fields."""
+    return fields.get("model.kind") == KIND
+
+
+def holds_base(model: Architecture) -> bool:
+    return model.kind == KIND
+
+
+def packs_sources(model: Architecture) -> bool:
+    return model.kind == KIND
+
+
+def can_remat(model: Architecture) -> bool:
+    return model.kind in LAYERED
+
+
 def hub_name(text: str) -> tuple[str, str] | None:
     """OWNER/NAME and any revision after an @. A path under a folder that exists is no name."""
     match = re.fullmatch(r"((\w[\w.-]*)/[\w.-]+)(?:@(.+))?", text)
@@ -54,7 +71,7 @@ def place_of(text: str) -> str:
 def has_base(fields: Fields, name: str) -> bool:
     """Whether a run with these fields tunes the model of this name, or in this folder."""
     places = (name, str(files.absolute(name)))
-    return fields.get("model.kind") == KIND and fields.get("model.name") in places
+    return names_base(fields) and fields.get("model.name") in places
 
 
 def pinned(config: Config, earlier: Fields | None = None) -> Config:
@@ -161,9 +178,10 @@ def stamp(revision: str) -> Parameters:
 
 def stored(model: Architecture, parameters: Parameters) -> Parameters:
     """What a checkpoint holds of these weights, or of their shapes."""
-    if model.kind != KIND:  # Frozen weights of any other may have been drawn.
+    if not holds_base(model):  # Frozen weights of any other may have been drawn.
         return parameters
-    return {name: x for name, x in parameters.items() if model.trains(name)} | stamp(model.revision)
+    frozen = {name for name in model.shapes() if not model.trains(name)}
+    return {name: x for name, x in parameters.items() if name not in frozen} | stamp(model.revision)
 
 
 def whole(
@@ -171,18 +189,18 @@ def whole(
 ) -> Parameters:
     """All weights: those that are `kept`, and the rest as they begin, drawn or from the base.
 
-    Each goes to the `mesh`, if there is one, before the next is made.
+    A method's are among those kept. Each goes to the `mesh`, if any, before the next is made.
     """
     found: Parameters = {}
-    for name in model.shapes():
-        one = {name: kept[name]} if name in kept else model.initial_parameters(seed, [name])
-        found |= sharding.place_parameters(mesh, one) if mesh else one
+    for name in dict.fromkeys([*model.shapes(), *kept]):
+        if name != _STAMP:
+            one = {name: kept[name]} if name in kept else model.initial_parameters(seed, [name])
+            found |= sharding.place_parameters(mesh, one) if mesh else one
     return found
 
 
 def located(fields: Fields, *others: Fields) -> dict[str, Any]:
     """A run's fields, with its base where the first of `others` that has the same one has it."""
-    revision = fields.get("model.kind") == KIND and fields["model.revision"]
-    same = (each for each in others if each.get("model.kind") == KIND)
-    names = [each["model.name"] for each in same if each["model.revision"] == revision]
+    revision = names_base(fields) and fields["model.revision"]
+    names = [x["model.name"] for x in filter(names_base, others) if x["model.revision"] == revision]
     return dict(fields) | ({"model.name": names[0]} if names else {})

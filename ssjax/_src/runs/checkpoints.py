@@ -10,6 +10,7 @@ import fnmatch
 import functools
 import json
 import logging
+import math
 import re
 import time
 import zlib
@@ -25,11 +26,14 @@ from jax.sharding import Mesh
 
 from ssjax._src import cluster, files, sharding
 from ssjax._src.errors import RunError, UserError
-from ssjax._src.runs import migrate, pieces
+from ssjax._src.runs import migrate
 
 _logger = logging.getLogger("ssjax")
 # How TensorStore says that bytes are wrong or missing, as against out of reach.
 _BAD_BYTES = re.compile(r"^(DATA_LOSS|NOT_FOUND|OUT_OF_RANGE)|: Error decoding |ZSTD_decompress")
+# Bytes. Arrays pass through a host in pieces of this size, so that none holds a whole model.
+PIECE = 2**30
+_LEAST_SAVED_GB = 4
 
 
 class Damaged(UserError):
@@ -178,11 +182,11 @@ class Checkpoints:
 
     def save(self, progress: Progress, items: Mapping[str, Any]) -> None:
         """Returns once the step has been read back whole. Only then are older steps deleted."""
-        record = _sealed(progress, {name: pieces.checksum(tree) for name, tree in items.items()})
+        record = _sealed(progress, {name: checksum(tree) for name, tree in items.items()})
         options = ocp.CheckpointManagerOptions(
             enable_async_checkpointing=False, cleanup_tmp_directories=True
         )
-        ways = {name: pieces.saving(tree) for name, tree in items.items()}
+        ways = {name: _saving(tree) for name, tree in items.items()}
         ways["progress"] = ocp.JsonCheckpointHandler(), ocp.args.JsonSave(record)
         handlers: Any = {name: handler for name, (handler, _) in ways.items()}
         arguments = ocp.args.Composite(**{name: given for name, (_, given) in ways.items()})
@@ -270,7 +274,7 @@ class Checkpoints:
     def _read(self, step: int, name: str, like: Any, keep: Callable) -> Any:
         expected, path = self.checksums(step).get(name), self.folder / str(step) / name
         try:
-            item, found = pieces.read(_for_orbax(path), like, keep)
+            item, found = _read_item(_for_orbax(path), like, keep)
         except MemoryError:
             raise
         except Exception as error:  # Orbax raises a bare Exception for a truncated file.
@@ -318,3 +322,69 @@ class Checkpoints:
             "damaged, so it is left as it is. Mend the cause and run the command again, or move "
             "that folder away to do without it"
         )
+
+
+def checksum(tree: Any) -> int:
+    """It is the same on any mesh. For sharded arrays, all processes must call it together."""
+    value = 0
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        # An array keeps what the host has read of it, so the host reads a copy.
+        whole = sharding.to_host(leaf.copy()) if isinstance(leaf, jax.Array) else leaf
+        value = _with_array(value, path, whole)
+    return value
+
+
+def _with_array(value: int, path: Any, array: np.ndarray) -> int:
+    name = jax.tree_util.keystr(path, simple=True, separator="/")
+    return zlib.crc32(np.ascontiguousarray(array).data, zlib.crc32(name.encode(), value))
+
+
+def _saving(tree: Any) -> tuple[ocp.CheckpointHandler, ocp.args.CheckpointArgs]:
+    """How Orbax is to write an item. Each process writes its own shards of a device's arrays."""
+    leaves = jax.tree.leaves(tree)
+    if not any(isinstance(leaf, jax.Array) for leaf in leaves):
+        return ocp.StandardCheckpointHandler(), ocp.args.StandardSave(tree)
+    most = max(_LEAST_SAVED_GB, math.ceil(max(map(_bytes, leaves)) / 1e9))
+    handler = ocp.PyTreeCheckpointHandler(save_device_host_concurrent_gb=most)
+    return handler, ocp.args.PyTreeSave(tree)
+
+
+def _read_item(item: epath.Path, like: Any, keep: Callable) -> tuple[Any, int]:
+    """`keep` of each whole array in an item, and their checksum. It waits for no other process."""
+    leaves, structure = jax.tree.flatten_with_path(like)
+    kept, value = [], 0
+    for piece in _pieces([_bytes(leaf) for _, leaf in leaves]):
+        if len(piece) == len(leaves):
+            target = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), like)
+            found = ocp.StandardCheckpointHandler().restore(
+                item, args=ocp.args.StandardRestore(target)
+            )
+        else:
+            wanted = [
+                np.empty(x.shape, x.dtype) if number in piece else ocp.PLACEHOLDER
+                for number, (_, x) in enumerate(leaves)
+            ]
+            target = jax.tree.unflatten(structure, wanted)
+            as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), like)
+            found = ocp.PyTreeCheckpointHandler().restore(
+                item, args=ocp.args.PyTreeRestore(target, as_numpy)
+            )
+        arrays = jax.tree.leaves(found)
+        for number in piece:
+            value = _with_array(value, leaves[number][0], arrays[number])
+            kept.append(keep(arrays[number]))
+    return jax.tree.unflatten(structure, kept), value
+
+
+def _bytes(array: Any) -> int:
+    return math.prod(array.shape) * array.dtype.itemsize
+
+
+def _pieces(sizes: list[int]) -> Iterator[range]:
+    first, total = 0, 0
+    for number, size in enumerate(sizes):
+        if total and total + size > PIECE:
+            yield range(first, number)
+            first, total = number, 0
+        total += size
+    yield range(first, len(sizes))

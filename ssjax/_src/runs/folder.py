@@ -15,22 +15,21 @@ from ssjax._src.data.catalogue import other_corpus
 from ssjax._src.data.corpus import Corpus, describe_data, other_tokens
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.inference.runner import Trained
-from ssjax._src.inference.wrappers import as_trained
 from ssjax._src.measures.validation import logged_standings
+from ssjax._src.methods.opening import OpenMethod, as_decoded, open_method
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.runs import base, code, identity, migrate
-from ssjax._src.runs.checkpoints import Checkpoints, Damaged, Progress, require_usable
+from ssjax._src.runs.checkpoints import Checkpoints, Damaged, Progress, checksum, require_usable
 from ssjax._src.runs.logs import EVENTS, read_metrics
-from ssjax._src.runs.manifest import fault_in
-from ssjax._src.runs.pieces import checksum
-from ssjax._src.runs.teacher import TEACHER
+from ssjax._src.runs.manifest import describe_method, fault_in, may_wrap, method_shapes
 from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import DEFAULTS, build, changed, flatten
 from ssjax.config import Config
 
 EVALUATIONS = "evaluations"
 SEEN = "seen.npy"
+TEACHER = "teacher.safetensors"
 _MANIFEST = "run.json"
 _STATUS = "status.json"
 _STATUSES = ("running", "finished", "failed", "stopped")
@@ -168,6 +167,7 @@ class RunFolder:
         teacher: int | None,
         start: Origin | None,
         implied: Mapping[str, int] | None = None,
+        method: OpenMethod | None = None,
     ) -> None:
         """`teacher` is the checksum of the frozen model that the method uses, if any.
 
@@ -184,6 +184,7 @@ class RunFolder:
             "implied": dict(implied or {}),
             "output_length": max(corpus.output_length(corpus.split(n)) for n in corpus.loaders),
         }
+        manifest |= {"method": describe_method(method)} if method else {}
         files.write_json(self.path / _MANIFEST, manifest)
         self.manifest = manifest
 
@@ -337,7 +338,7 @@ class RunFolder:
     @property
     def _stored_shapes(self) -> dict[str, Parameters]:
         model = self.architecture
-        return {"parameters": base.stored(model, model.shapes())}
+        return {"parameters": base.stored(model, model.shapes() | method_shapes(self.manifest))}
 
     def progress(self, step: int) -> Progress:
         return self.checkpoints.progress(step) if step else Progress()
@@ -347,9 +348,19 @@ class RunFolder:
             return self.checkpoints.restore(step, like, mesh)
 
     def model(self, step: int, mesh: Mesh, corpus: Corpus | None = None) -> Trained:
-        """A pretrained model can read a `corpus` of another kind than it was tuned on."""
-        architecture = self._reading(describe_data(corpus) if corpus else self.manifest["data"])
-        return as_trained(Trained(architecture, self.parameters(step, mesh)), self.config)
+        return Trained(self.decoded(corpus), self.parameters(step, mesh))
+
+    def decoded(self, corpus: Corpus | None = None) -> Architecture:
+        """The model, with whatever its method puts around it at inference.
+
+        A pretrained one can read a `corpus` of another kind than it was tuned on.
+        """
+        model = self._reading(describe_data(corpus) if corpus else self.manifest["data"])
+        return as_decoded(self.config, model) if may_wrap(self.manifest) else model
+
+    @property
+    def is_only_sampled(self) -> bool:
+        return may_wrap(self.manifest) and bool(open_method(self.config).decode_outputs)
 
     @property
     def status(self) -> str:

@@ -24,7 +24,7 @@ def open_frozen(named: str, config: Config, role: str, trust_code: bool = False)
     folder, on_hub = RunFolder(named, trust_code), base.hub_name(named)
     if folder.exists():
         stored = folder.manifest["config"]
-        if stored["model.kind"] == KIND:
+        if base.names_base(stored):
             place = base.located(stored, flatten(config))["model.name"]
             folder.base = None if place == stored["model.name"] else place
         return folder

@@ -1,9 +1,13 @@
-"""The shape of a `run.json`."""
+"""The shape of a `run.json`, and what it says of the run's method."""
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
+import jax
 import msgspec
 
+from ssjax._src.methods.catalogue import KINDS
+from ssjax._src.methods.opening import OpenMethod
+from ssjax._src.models.architecture import Parameters
 from ssjax._src.settings.fields import DEFAULTS, is_option
 
 
@@ -17,6 +21,11 @@ class _Data(TypedDict):
     source_vocabulary: list[str] | None
 
 
+class _Method(TypedDict):
+    shapes: dict[str, list[int]]
+    wraps: bool
+
+
 class _Manifest(TypedDict):
     format_version: int
     config: dict[str, Any]
@@ -24,6 +33,24 @@ class _Manifest(TypedDict):
     teacher: int | None
     implied: dict[str, int]
     output_length: int
+    method: NotRequired[_Method]
+
+
+def describe_method(method: OpenMethod) -> _Method:
+    """Enough to read a checkpoint without running the method's code."""
+    return {"shapes": {n: [*x.shape] for n, x in method.shapes().items()}, "wraps": method.wraps}
+
+
+def method_shapes(manifest: dict[str, Any]) -> Parameters:
+    shapes = manifest.get("method", {}).get("shapes", {})
+    return {name: jax.ShapeDtypeStruct(tuple(shape), "float32") for name, shape in shapes.items()}
+
+
+def may_wrap(manifest: dict[str, Any]) -> bool:
+    """Whether inference must ask the method. To ask a built-in one takes no trust."""
+    if "method" in manifest:
+        return manifest["method"]["wraps"]
+    return manifest["config"].get("method.kind") in KINDS
 
 
 def fault_in(manifest: Any) -> str | None:

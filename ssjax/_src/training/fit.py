@@ -22,7 +22,6 @@ from ssjax._src.inference.runner import Runner, Trained
 from ssjax._src.runs import base
 from ssjax._src.settings.checks import check_fields
 from ssjax._src.training.plan import Plan
-from ssjax._src.training.step import State
 from ssjax.config import Config
 
 
@@ -67,14 +66,8 @@ def _longest_text(config: Config) -> Corpus:
 
 def trace_largest(plan: Plan) -> jax.stages.Traced:
     """The train step on the largest batch that the data can give."""
-    split, size = plan.corpus.split("train"), plan.config.train.batch_size
-    teacher = plan.teacher.architecture if plan.teacher else None
-    batches = plan.batches(split, teacher)
-    one = batches.assemble(split.rows[:1].padded(plan.corpus.length), np.zeros(1, int))
-    shapes = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct((plan.slots, 1, size, *x.shape[1:]), x.dtype), one
-    )
-    return plan.step(teacher).trace(batches.shapes[-1].capacity, shapes)
+    step = plan.step(plan.teacher.decoded() if plan.teacher else None)
+    return step.trace(plan.dispatches(step)[-1])
 
 
 def _trace_evaluation(plan: Plan) -> dict[str, jax.stages.Traced]:
@@ -105,7 +98,7 @@ def memory_needed(plan: Plan) -> dict[str, Any]:
     """Bytes on each device, in a train step and in evaluation."""
     parts = _parts("the step", trace_largest(plan))
     evaluation = max(sum(_parts(*each).values()) for each in _trace_evaluation(plan).items())
-    moments = sharding.parameter_shapes(plan.mesh, State.shapes(plan.architecture).moments)
+    moments = sharding.parameter_shapes(plan.mesh, plan.shapes.moments)
     held = sum(
         math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize
         for x in jax.tree.leaves(moments)

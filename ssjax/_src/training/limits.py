@@ -17,11 +17,11 @@ import numpy as np
 from jax.sharding import Mesh
 
 from ssjax._src.data.corpus import Corpus
-from ssjax._src.data.pretrained import KIND
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.methods.opening import OpenMethod, open_method
 from ssjax._src.models.architecture import Architecture
 from ssjax._src.models.catalogue import fewest_parameters
+from ssjax._src.runs.base import is_pretrained
 from ssjax._src.settings.fields import flatten
 from ssjax.config import Config
 
@@ -95,7 +95,7 @@ def check_positions(model: Architecture, corpus: Corpus, method: OpenMethod) -> 
 
 
 def check_weights(shapes: Mapping[str, Any]) -> None:
-    """For a user's model, whose size only its shapes can tell."""
+    """For a user's model or method, whose size only its shapes can tell."""
     size, room = 4 * sum(math.prod(x.shape) for x in shapes.values()), host_bytes()
     if size > room:
         raise UserError(
@@ -121,7 +121,7 @@ def needs(config: Config, corpus: Corpus, mesh: Mesh) -> Iterator[Need]:
     yield _of_state(config, corpus)
     train, settings = config.train, config.eval
     # A pretrained model has sizes of its own, which `check_pretrained` takes.
-    units = 1 if config.model.kind == KIND else config.model.width * config.model.layers
+    units = 1 if is_pretrained(config) else config.model.width * config.model.layers
     row = 4 * corpus.length
     number = 2 if train.precision == "bfloat16" else 4
     for field, count in open_method(config).held_sequences.items():
@@ -139,7 +139,7 @@ def needs(config: Config, corpus: Corpus, mesh: Mesh) -> Iterator[Need]:
     tokens = rows * int(corpus.split("train").rows.lengths.mean())
     yield Need(
         "a step",
-        "train.batch_size" + " model.width model.layers" * (config.model.kind != KIND),
+        "train.batch_size" + " model.width model.layers" * (not is_pretrained(config)),
         device=tokens * number * units,
         also=", or raise train.accumulate",
     )

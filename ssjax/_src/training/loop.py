@@ -20,10 +20,9 @@ from ssjax._src.errors import Preempted, RunError
 from ssjax._src.notices import each_warning_once
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.settings.fields import changed
-from ssjax._src.training.objective import Numbers
 from ssjax._src.training.oversights import require_options_taken, warn_of_idle_overrides
 from ssjax._src.training.plan import Plan
-from ssjax._src.training.step import compiled
+from ssjax._src.training.step import Numbers, compiled
 from ssjax._src.training.trainer import Trainer
 from ssjax.config import Config
 
@@ -185,13 +184,13 @@ def stretch(
     ahead = 0 if plan.slots == 1 and jax.default_backend() == "cpu" else _AHEAD
     while step < stop and not stopped:
         count = min(plan.slots, stop - step)
-        capacity, inputs = _inputs(runs, step, count)
+        inputs = _inputs(runs, step, count)
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), inputs[-1])
         if len(pending) > ahead:
             jax.block_until_ready(pending[-1 - ahead][0])
         compiling = time.perf_counter()
         with _COMPILING:
-            advance = compiled(runs[0].step, capacity, shapes)
+            advance = compiled(runs[0].step, shapes)
         began += time.perf_counter() - compiling
         states, losses = advance([run.state for run in runs], teachers, *inputs)
         for run, state in zip(runs, states, strict=True):
@@ -206,18 +205,17 @@ def stretch(
     return Stretch(by_run, time.perf_counter() - began, stopped)
 
 
-def _inputs(runs: Sequence[Trainer], step: int, count: int) -> tuple[int, tuple]:
-    """The capacity, and the count, numbers and batches of one dispatch, on the devices."""
+def _inputs(runs: Sequence[Trainer], step: int, count: int) -> tuple:
+    """The count, numbers and batches of one dispatch, on the devices."""
     mesh, front = runs[0].plan.mesh, (runs[0].plan.slots, len(runs))
     given = [run.numbers(step + slot) for slot in range(count) for run in runs]
     numbers = Numbers.zeros(front, given[0].knobs)
     jax.tree.map(lambda array, *values: np.put(array, range(len(values)), values), numbers, *given)
-    drawn = [next(run.batches) for _ in range(count) for run in runs]
-    batches = [batch for batch, _ in drawn]
+    batches = [next(run.batches) for _ in range(count) for run in runs]
     batches += batches[:1] * (front[0] * front[1] - len(batches))
     stacked = jax.tree.map(lambda *x: np.stack(x).reshape(*front, *x[0].shape), *batches)
     whole = sharding.place_local(sharding.replicated(mesh), (np.int32(count), numbers))
-    return drawn[0][1], (*whole, sharding.place_local(sharding.by_rows(mesh, 2), stacked))
+    return *whole, sharding.place_local(sharding.by_rows(mesh, 2), stacked)
 
 
 def _mark(runs: Sequence[Trainer], status: str) -> None:

@@ -11,30 +11,28 @@ import numpy as np
 from jax.sharding import Mesh
 
 from ssjax._src import files, sharding
-from ssjax._src.data.batches import Batches
+from ssjax._src.data.batches import Batch, Batches
 from ssjax._src.data.corpus import Corpus, Split, describe_data
-from ssjax._src.data.pretrained import KIND
 from ssjax._src.data.unseen import encoding_warnings
 from ssjax._src.errors import UserError, refuse_if
+from ssjax._src.inference.decoding import Decoding, decode
 from ssjax._src.measures.trial import try_measures
 from ssjax._src.measures.validation import check_measures
-from ssjax._src.methods.opening import OpenMethod, method_on, open_method
-from ssjax._src.models.architecture import LAYERED, Architecture
+from ssjax._src.methods.opening import OpenMethod, as_decoded, method_on, open_method
+from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.models.checks import check_model
 from ssjax._src.runs import base, leaks
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.frozen import open_frozen
 from ssjax._src.runs.identity import STARTS, effective
-from ssjax._src.runs.peers import require_peer
-from ssjax._src.runs.start import Start
+from ssjax._src.runs.peers import Start, require_peer
 from ssjax._src.settings import user_code
 from ssjax._src.settings.checks import check_fields
 from ssjax._src.settings.fields import DEFAULTS, build, changed, flatten, is_option
 from ssjax._src.training.limits import check_positions, check_pretrained, check_sizes, check_weights
-from ssjax._src.training.objective import Numbers, Objective
 from ssjax._src.training.oversights import horizon_warnings
-from ssjax._src.training.step import State, Step
+from ssjax._src.training.step import Numbers, Objective, State, Step, digest
 from ssjax.config import Config
 
 # Parameters times rows. Below it a step takes milliseconds, and a dispatch or a compilation costs
@@ -90,7 +88,9 @@ class Plan:
         method = method_on(config, corpus)  # It may refuse the data, which it is now safe to load.
         model = open_model(config, describe_data(corpus))
         check_positions(model, corpus, method)
-        if base.is_pretrained(config) and not compile_only:
+        for name in model.shapes().keys() & method.shapes().keys():
+            raise UserError(f"the model and the method both have a weight {name}; rename one")
+        if base.holds_base(model) and not compile_only:
             check_pretrained(config, model, mesh)
         return cls(config, corpus, model, mesh, implied)
 
@@ -98,28 +98,60 @@ class Plan:
         """A state, or its shapes, as a checkpoint holds it."""
         return state.items() | {"parameters": base.stored(self.architecture, state.parameters)}
 
+    @property
+    def shapes(self) -> State:
+        return State.shapes(self.architecture, self.method.shapes())
+
     @functools.cached_property
     def method(self) -> OpenMethod:
-        return method_on(self.config, self.corpus)
+        method = method_on(self.config, self.corpus)
+        if method.shares or not method.traced_fields:
+            return method
+        return dataclasses.replace(method, shares=self.is_traced(method))
+
+    def is_traced(self, method: OpenMethod) -> bool:
+        """Whether the step is the same program with all that is `traced` at its default."""
+        flat = flatten(self.config)
+        config = build({name: x for name, x in flat.items() if name not in method.traced_fields})
+        try:
+            usual = method_on(config, self.corpus)
+        except UserError:  # An option has no default, or one that the others rule out.
+            return False
+        if usual.read == method.read:
+            return True
+        teacher = self.architecture if "teacher" in method.needs else None
+        own, other = (
+            self._step(dataclasses.replace(each, shares=False), teacher) for each in (method, usual)
+        )
+        return all(
+            digest(own, shapes) and digest(own, shapes) == digest(other, shapes)
+            for shapes in self.dispatches(own)
+        )
+
+    @functools.cached_property
+    def decoded(self) -> Architecture:
+        """The model as validation reads it."""
+        return as_decoded(self.config, self.architecture)
 
     def check_code(self) -> None:
         """Tries a user's model, method and measures, so that a mistake in them writes nothing."""
         if not user_code.references(flatten(self.config)):
             return
-        check_weights(self.architecture.shapes())
+        shapes = self.shapes.parameters
+        check_weights(shapes)
         check_model(self.architecture, self.corpus)
-        split = self.corpus.split("train")
-        rows = np.zeros(1, np.int32)
-        batch = (
-            self.batches(split)
-            .assemble(split.rows[rows].padded(self.corpus.length), rows)
-            ._replace(rows=rows)
-        )
-        teacher = self.architecture if "teacher" in self.method.needs else None
-        loss = functools.partial(self.step(teacher).objective, capacity=self.corpus.length)
-        shapes = self.architecture.shapes()
+        batches, rows = self.batches(self.corpus.split("train")), np.zeros(1, np.int32)
+        batch = dataclasses.replace(batches.of_rows(rows, batches.shapes[-1]), rows=rows)
+        loss = self.step(self.architecture if "teacher" in self.method.needs else None).objective
         jax.eval_shape(loss, shapes, shapes, Numbers.zeros((), self.method.knobs(0)), batch)
-        try_measures(self.config, self.corpus, self.architecture, self.mesh)
+
+        def outputs(parameters: Parameters, keys: jax.Array) -> jax.Array:
+            model = self.decoded.decoder(parameters, batch.source, length=2)
+            return decode(keys, model, length=2, decoding=Decoding.of(self.config.eval))
+
+        if self.method.wraps:
+            jax.eval_shape(outputs, shapes, jax.random.split(jax.random.key(0), 1))
+        try_measures(self.config, self.corpus, self.decoded, self.mesh)
 
     def warnings(self, earlier_steps: int = 0) -> list[str]:
         """What is allowed, but probably not what was meant, in a run that follows earlier steps."""
@@ -180,12 +212,15 @@ class Plan:
 
     def step(self, teacher: Architecture | None) -> Step:
         """`teacher` is the frozen model's architecture, if the method has one."""
+        return self._step(self.method, teacher)
+
+    def _step(self, method: OpenMethod, teacher: Architecture | None) -> Step:
         optimizer, train = self.config.optimizer, self.config.train
         objective = Objective(
             architecture=self.architecture,
-            method=self.method,
+            method=method,
             teacher=teacher,
-            remat=train.remat and self.architecture.kind in LAYERED,
+            remat=train.remat and base.can_remat(self.architecture),
         )
         return Step(
             objective=objective,
@@ -197,8 +232,11 @@ class Plan:
         )
 
     def batches(self, split: Split, teacher: Architecture | None = None) -> Batches:
+        return self._batches(split, self.step(teacher).objective)
+
+    def _batches(self, split: Split, objective: Objective) -> Batches:
         config, size = self.config, self.config.train.batch_size
-        copies = sharding.copies(self.mesh, split=self.step(teacher).objective.stays_split)
+        copies = sharding.copies(self.mesh, split=objective.stays_split)
         return Batches(
             split=split,
             seed=config.seed,
@@ -206,10 +244,22 @@ class Plan:
             rows=sharding.local_rows(self.mesh, size).astype("int32"),
             length=self.corpus.length,
             groups=copies * config.train.accumulate,
-            tight=not self.is_small and self.method.follows_reference,
-            prompted=not self.is_small and base.is_pretrained(config),
-            with_arcs="oracle" in self.method.needs,
+            tight=not self.is_small and objective.method.follows_reference,
+            prompted=not self.is_small and base.packs_sources(self.architecture),
+            with_arcs="oracle" in objective.method.needs,
         )
+
+    def dispatches(self, step: Step) -> list[Batch]:
+        """The shapes of the batches that a run's step can be sent. The largest is last."""
+        batches = self._batches(self.corpus.split("train"), step.objective)
+        front = (self.slots, 1, batches.size)
+        return [
+            jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct((*front, *x.shape[1:]), x.dtype),
+                batches.of_rows(np.zeros(1, int), bounds),
+            )
+            for bounds in batches.shapes
+        ]
 
 
 def _resolved(config: Config) -> Config:
@@ -228,7 +278,7 @@ def _resolved(config: Config) -> Config:
 
 def _tokens_of(fields: Mapping[str, Any]) -> tuple:
     """What decides whose tokeniser a run has."""
-    if fields["model.kind"] == KIND:
+    if base.names_base(fields):
         return (
             fields["model.revision"],
             fields["data.prompt"],
@@ -239,17 +289,18 @@ def _tokens_of(fields: Mapping[str, Any]) -> tuple:
 
 def _check_fit(config: Config, corpus: Corpus, devices: int) -> None:
     """Checks that valid fields fit each other, the data and the number of devices."""
-    train, needs = config.train, open_method(config).needs
+    train, method = config.train, open_method(config)
     refuse_if(
-        "oracle" in needs and not corpus.exact,
+        "oracle" in method.needs and not corpus.exact,
         "this method needs an exact task, and real text has no oracle; use checkpoint targets",
     )
     refuse_if(
-        "teacher" in needs and not config.method.checkpoint,
+        "teacher" in method.needs and not config.method.checkpoint,
         "this method needs a frozen model; set method.checkpoint to a run folder",
     )
     refuse_if(
-        not train.steps and (config.model.kind != KIND or train.init_from or train.continue_from),
+        not train.steps
+        and (not base.is_pretrained(config) or train.init_from or train.continue_from),
         "train.steps must be above 0, unless it is to leave a pretrained model untuned",
     )
     refuse_if(

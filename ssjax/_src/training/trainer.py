@@ -12,24 +12,19 @@ from ssjax._src import cluster, sharding
 from ssjax._src.core.loss import Loss
 from ssjax._src.data.batches import Batch
 from ssjax._src.data.corpus import Split
-from ssjax._src.data.pretrained import KIND
 from ssjax._src.errors import DIVERGED, RunError, UserError
 from ssjax._src.inference.runner import Runner, Trained
 from ssjax._src.measures.validation import Standing, has_had, merit, selected, validate
 from ssjax._src.methods.seam import Sampler, Store
 from ssjax._src.runs import base, leaks
-from ssjax._src.runs.checkpoints import Damaged
+from ssjax._src.runs.checkpoints import Damaged, checksum
 from ssjax._src.runs.folder import SEEN, Origin, RunFolder
-from ssjax._src.runs.frozen import open_frozen
 from ssjax._src.runs.logs import Line, Logs, read_metrics
-from ssjax._src.runs.peers import as_teacher, kept_teacher, require_same_teacher
-from ssjax._src.runs.pieces import checksum
-from ssjax._src.runs.teacher import Teacher
-from ssjax._src.settings.fields import changed, flatten
+from ssjax._src.runs.peers import Teacher, as_teacher, resumed_teacher
+from ssjax._src.settings.fields import changed
 from ssjax._src.training.limits import check_positions
-from ssjax._src.training.objective import Numbers
 from ssjax._src.training.plan import Plan
-from ssjax._src.training.step import State, learning_rate
+from ssjax._src.training.step import Numbers, State, learning_rate
 
 _logger = logging.getLogger("ssjax")
 
@@ -52,9 +47,9 @@ class Trainer:
             stack.enter_context(folder.locked())
         cluster.wait_for_all("locked")
 
-        self._store: Store | None = None
-        if self.method.has("store"):
-            self._store = self.method.given.store(self._sampler())
+        self._store: Store | None = (
+            self.method.store(self._sampler()) if self.method.store else None
+        )
         damaged = self._resume()
         self.resumed_from = self._saved = self.progress.step
         self.batches = self._batches()
@@ -68,16 +63,10 @@ class Trainer:
             self._end_at_saved_step(logged)
 
     def _find_teacher(self) -> Teacher | None:
-        if "teacher" not in self.method.needs:
-            return None
-        if not self.folder.exists():
-            assert self.plan.teacher
-            return as_teacher(self.plan.teacher, self.plan.teacher.find_step("best"), self.folder)
-        teacher = kept_teacher(self.folder, self.config.method.checkpoint)
-        named = open_frozen(self.config.method.checkpoint, self.config, "method.checkpoint")
-        require_same_teacher(self.folder, teacher, named)
-        is_known = teacher.manifest["config"]["model.kind"] == KIND and named.exists()
-        return teacher.located(flatten(self.config), named.manifest["config"] if is_known else {})
+        if "teacher" in self.method.needs and self.folder.exists():
+            return resumed_teacher(self.folder, self.config)
+        named = self.plan.teacher
+        return as_teacher(named, named.find_step("best"), self.folder) if named else None
 
     def _open_for_writing(
         self, teacher: Teacher | None, damaged: dict[int, Damaged], stack: contextlib.ExitStack
@@ -98,7 +87,9 @@ class Trainer:
         if not is_new:
             folder.mark("running")
         expected = checksum(teacher.parameters) if teacher else None
-        folder.write(self.config, self.plan.corpus, expected, self._origin, self.plan.implied)
+        folder.write(
+            self.config, self.plan.corpus, expected, self._origin, self.plan.implied, self.method
+        )
         if is_new:
             folder.mark("running")
         has_list = (folder.path / SEEN).exists()
@@ -107,9 +98,7 @@ class Trainer:
             sources += [RunFolder(self.config.method.checkpoint)] if teacher else []
             leaks.record(folder, self.plan.corpus, sources)
         if teacher:
-            copy = Teacher.read(folder.path, folder.manifest["teacher"])
-            if not copy or copy.manifest != teacher.manifest:
-                teacher.write(folder.path)
+            teacher.keep_in(folder)
         for damaged_step, error in damaged.items():
             folder.checkpoints.set_aside(damaged_step, error)
         self._logs = Logs(folder.path, step, keeps)
@@ -129,35 +118,28 @@ class Trainer:
             self._logs.flush()
 
     def _sampler(self) -> Sampler:
-        others = self.method.others(self.teacher, self.plan.corpus)
+        corpus = self.plan.corpus
         return Sampler(
-            self._runner(self.plan.corpus.split("train")),
-            lambda: self._model,
-            others,
-            self.plan.corpus.length,
+            self._runner(corpus.split("train")),
+            lambda: Trained(self.plan.architecture, self.state.parameters),
+            self.method.others(self.teacher, corpus),
+            corpus.length,
         )
 
-    def _batches(self) -> Iterator[tuple[Batch, int]]:
-        """Those of the steps that are left, each with its capacity."""
+    def _batches(self) -> Iterator[Batch]:
+        """Those of the steps that are left."""
         split, store = self.plan.corpus.split("train"), self._store
-        if self.method.has("sequences") and not store:
-            tokens = self.method.given.sequences(self._sampler(), split.items, 0)
-            split = split.with_rows(tokens)
+        if self.method.sequences and not store:
+            split = split.with_rows(self.method.sequences(self._sampler(), split.items, 0))
         batches = self.plan.batches(split, self.step.objective.teacher)
         first, last = self.progress.step, self.config.train.steps
-        if not store:
-            return batches.between(self.earlier_steps + first, self.earlier_steps + last)
-
-        def drawn(step: int) -> tuple[Batch, int]:
-            tokens, items, numbers = (x[batches.rows] for x in store.draw(step, batches.size))
-            batch = batches.assemble(tokens, items)._replace(rows=numbers)
-            return batch, batches.shapes[-1].capacity
-
-        return map(drawn, range(first, last))
+        if store:
+            return (batches.of_sequences(*store.draw(k, batches.size)) for k in range(first, last))
+        return batches.between(self.earlier_steps + first, self.earlier_steps + last)
 
     def _resume(self) -> dict[int, Damaged]:
         """Takes up the newest whole step, and returns the damaged ones after it."""
-        checkpoints, like = self.folder.checkpoints, State.shapes(self.plan.architecture)
+        checkpoints, like = self.folder.checkpoints, self.plan.shapes
         self.progress, items, damaged = checkpoints.newest_whole(self._items(like), self.plan.mesh)
         if self.progress.step > self.config.train.steps:
             raise UserError(
@@ -170,11 +152,10 @@ class Trainer:
                 self.plan.start.require_same(self.folder)
             if self._store:
                 self._store.arrays = jax.tree.map(np.array, items["store"])
+            self.folder.complete(self.progress)
         else:
             state, self._origin = self._first_state()
         progress = self.progress
-        if items:
-            self.folder.complete(progress)
         if progress.step < self.config.train.steps:
             progress.best_step, progress.best_score = progress.regular_step, progress.regular_score
             # After damage that is usual: it gave way to a step that is about to be trained again.
@@ -191,16 +172,16 @@ class Trainer:
         model, start = self.plan.architecture, self.plan.start
         if not start:
             return self._state_of({"parameters": {}}), None
-        items = start.restore(self.plan.items(State.shapes(model)), self.plan.mesh)
+        like = self.plan.items(State.shapes(model))
+        items = start.restore(like, self.method.shapes(), self.config, self.plan.mesh)
         return self._state_of(items), start.origin
 
     def _state_of(self, items: dict[str, Any]) -> State:
         """From a checkpoint's items. What they lack is as it begins."""
-        model = self.plan.architecture
-        parameters = base.whole(model, items["parameters"], self.config.seed, self.plan.mesh)
-        if "moments" not in items:
-            return State.initial(model, parameters)
-        return State.of(items | {"parameters": parameters})
+        plan, seed, kept = self.plan, self.config.seed, items["parameters"]
+        drawn = {n: self.method.initial(seed, n) for n in self.method.shapes() if n not in kept}
+        parameters = base.whole(plan.architecture, kept | drawn, seed, plan.mesh)
+        return plan.shapes.filled(parameters, items.get("moments", {}))
 
     @property
     def earlier_steps(self) -> int:
@@ -216,10 +197,6 @@ class Trainer:
             seed=self.config.seed,
             batch_size=self.config.eval.batch_size,
         )
-
-    @property
-    def _model(self) -> Trained:
-        return Trained(self.plan.architecture, self.state.parameters)
 
     def numbers(self, step: int) -> Numbers:
         """Those of the update that follows `step` finished ones of this run."""
@@ -326,7 +303,8 @@ class Trainer:
         config = changed(self.config, {"eval.references": most})
         # A run that keeps an earlier default length keeps it here, so that its steps compare.
         limit = corpus.length if self.plan.implied else 0
-        scores = validate(runner, self._model, corpus, config, limit)
+        model = Trained(self.plan.decoded, self.state.parameters)
+        scores = validate(runner, model, corpus, config, limit)
         if not np.isfinite(next(iter(scores.values()))):
             raise self._diverged(f"the validation loss of step {self.progress.step} is not finite")
         progress, train = self.progress, self.config.train
