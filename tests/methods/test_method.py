@@ -1,9 +1,18 @@
+import re
+
+import jax
+import numpy as np
 import pytest
 
+from ssjax._src.methods import opening
+from ssjax._src.methods.catalogue import KINDS
 from ssjax._src.methods.opening import open_method
+from ssjax._src.methods.seam import Decoders
 from ssjax._src.settings.fields import build
 from ssjax._src.training.step import learning_rate
 from ssjax.config import Optimizer
+from tests.core import toys
+from tests.methods.corpora import opened
 
 
 def test_the_staircase_in_epochs_has_a_mean_of_seven_eighths_over_30_epochs():
@@ -42,3 +51,33 @@ def test_a_belief_reads_top_k_and_no_temperature_and_has_no_audit():
 def test_a_hard_pick_ignores_top_k():
     methods = [open_method(build({"method.feed": "coin_flip", "method.top_k": k})) for k in (0, 8)]
     assert methods[0] == methods[1] and methods[0].label == methods[1].label
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("standard", {"method.schedule.kind": "linear", "method.temperature.value": 0.3}),
+        *((kind, {}) for kind in KINDS if kind not in ("standard", "channel_teacher")),
+    ],
+)
+def test_what_a_built_in_method_calls_traced_is_not_in_its_program(kind, changes, monkeypatch):
+    monkeypatch.setattr(opening, "_sizes", lambda model: (5, 6))
+    monkeypatch.setattr(opening, "open_model", lambda config, data: None)
+    monkeypatch.setattr(opening, "describe_data", lambda corpus: None)
+    fields = {"method.feed": "soft_mix", "method.options.reward": "bleu"}
+    usual = opened(kind, fields=fields)
+    halved = {name: usual.read[name] / 2 for name in usual.traced_fields if not changes}
+    other = opened(kind, fields=fields | changes | halved)
+
+    def program(method):
+        def total(weights, own, knobs):
+            model, rows = toys.rnn(weights), toys.references([3, 2, 4, 1], 4)
+            batch = opening.Batch(rows, None, None, items=np.zeros(4, int))
+            keys, decoders = jax.random.split(toys.KEY, 4), Decoders(model=model, teacher=model)
+            return method.loss(keys, decoders, batch, knobs, own).total
+
+        traced = jax.jit(total).trace(toys.rnn_weights(), method.shapes(), method.knobs(0))
+        return re.sub("0x[0-9a-f]+", "", str(traced.jaxpr))
+
+    assert usual == other and usual.read != other.read
+    assert program(usual) == program(other)

@@ -107,7 +107,7 @@ def test_the_trainer_takes_optax_s_steps_on_the_plain_scan(tmp_path):
     weights = plan.architecture.initial_parameters(0)
     state = optimizer.init(weights)
     for index, logged in enumerate(losses(tmp_path)):
-        weights, state, value = update(weights, state, batches[index][0])
+        weights, state, value = update(weights, state, batches[index])
         assert logged == pytest.approx(float(value), abs=1e-5)
     for name, array in folder.parameters(3).items():
         np.testing.assert_allclose(array, weights[name], atol=2e-4)

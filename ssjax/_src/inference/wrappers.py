@@ -15,7 +15,7 @@ from ssjax._src.core.guard import guard
 from ssjax._src.errors import Undefined, UserError, refuse_if
 from ssjax._src.inference.runner import Trained
 from ssjax._src.models.architecture import Architecture, Parameters
-from ssjax.config import Config, Eval
+from ssjax.config import Eval
 
 NO_PROBABILITIES = (
     "the model was trained with backspaces or another way to take output back, so the "
@@ -137,15 +137,6 @@ def _checked(name: str, value: Any) -> Any:
     return float(value)
 
 
-def has_backspaces(config: Config) -> bool:
-    return config.method.kind == "backspace"
-
-
-def as_trained(model: Trained, config: Config) -> Trained:
-    """A model comes with its method around it already."""
-    return model
-
-
 def is_wrapped(model: Trained) -> bool:
     """Whether it has a guard or a noisy channel."""
     return isinstance(model.architecture, _Wrapped)
@@ -194,6 +185,10 @@ class Around:
     @property
     def is_only_sampled(self) -> bool:
         return False
+
+    @property
+    def name(self) -> str:
+        return self.inner.name
 
     @property
     def stays_split(self) -> bool:

@@ -62,8 +62,8 @@ class OpenMethod(Members):
 
     @functools.cached_property
     def _compiled_in(self) -> tuple:
-        free = {"method.checkpoint", *self.traced_fields * self.shares}
-        return (self.held, *(pair for pair in self.read.items() if pair[0] not in free))
+        free = ["method.checkpoint", *(self.traced_fields if self.shares else ())]
+        return self.held, tuple((name, x) for name, x in self.read.items() if name not in free)
 
     def __hash__(self) -> int:
         return hash(self._compiled_in)

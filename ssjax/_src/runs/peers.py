@@ -144,7 +144,8 @@ class Teacher:
             base.require_base(config.model.name, config.model.revision, where)
         model = open_model(config, self.manifest["data"])
         decoded = as_decoded(config, model) if may_wrap(self.manifest) else model
-        return Trained(decoded, base.whole(model, self.parameters, mesh=mesh))
+        kept = {name: self.parameters[name] for name in self.parameters.keys() & decoded.shapes()}
+        return Trained(decoded, base.whole(model, kept, mesh=mesh))
 
     def located(self, *others: base.Fields) -> "Teacher":
         """With its base where runs of these fields have it, if they have the same one."""

@@ -138,7 +138,7 @@ class Step:
         self, state: State, teacher: Parameters, now: Numbers, batch: Batch
     ) -> tuple[State, Loss]:
         """One AdamW update on the batch's mean loss a token. Only matrices decay."""
-        trained = {name: x for name, x in state.parameters.items() if name in state.moments.mu}  # type: ignore[operator]
+        trained = {name: x for name, x in state.parameters.items() if name in state.moments.mu}
         fixed = {name: x for name, x in state.parameters.items() if name not in trained}
         gradient, loss = sharding.on_rows(
             self._gradient, self.mesh, split=self.objective.stays_split, summed=True

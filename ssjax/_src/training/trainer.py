@@ -202,7 +202,7 @@ class Trainer:
         """Those of the update that follows `step` finished ones of this run."""
         in_all = self.earlier_steps + step
         rate = learning_rate(self.config.optimizer, in_all)
-        return Numbers(self.config.seed, in_all, rate, self.method.knobs(step))
+        return Numbers(self.config.seed, in_all, rate, dict(self.method.knobs(step)))
 
     @property
     def is_out_of_patience(self) -> bool:
@@ -309,7 +309,7 @@ class Trainer:
             raise self._diverged(f"the validation loss of step {self.progress.step} is not finite")
         progress, train = self.progress, self.config.train
         score = merit(scores, self.config, self.plan.corpus.source_kind)
-        name = selected(self.config, self.plan.corpus.source_kind)
+        name = selected(self.config, self.plan.corpus.source_kind, "nll" not in scores)
         self._scored = f"val {name}={scores[name]:.3f}"
         progress.best_step, progress.best_score = progress.regular_step, progress.regular_score
         now = Standing(score, self._epsilon(progress.step))
