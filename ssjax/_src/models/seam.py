@@ -1,7 +1,8 @@
 """The model seam: what a model offers the lab, and what the lab tells it."""
 
 import dataclasses
-from typing import Any, Protocol
+import functools
+from typing import Any, NamedTuple, Protocol, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +10,8 @@ from flax import nnx
 from jaxtyping import Array, Key
 
 from ssjax._src.core.decoder import Decoder
-from ssjax._src.errors import UserError
+from ssjax._src.core.soundness import nan_unless
+from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.models import encoders
 
 # Arrays by path, as in "network/layers/0/input/kernel". Checkpoints store these names.
@@ -17,7 +19,7 @@ Parameters = dict[str, Any]
 
 # The fields of the config's `model` that a context passes on.
 FIELDS = ("width", "layers", "heads", "dropout", "tie_embeddings", "modulation")
-# A model gets these only if its `reads` names them: any file may take `.name` of something else.
+# A model with no `reads` gets these only if it has a base.
 PRETRAINED_FIELDS = ("name", "revision", "lora_rank", "lora_alpha")
 ALL_FIELDS = FIELDS + PRETRAINED_FIELDS
 
@@ -80,12 +82,46 @@ class ModelContext:
         return encoder
 
 
+class Abilities(NamedTuple):
+    """What a model can do. It declares each as an attribute of its class, as in `can_remat = True`.
+
+    Attributes:
+        can_remat: `decoder` takes `remat`, under which a backward pass works each layer out again.
+        packs_sources: A text source is a prompt that takes up positions, and `decoder` takes
+            `source_capacity` and `shared_sources`, as `Architecture.decoder` describes them.
+        casts_weights: It is given its weights as they are stored, and casts each to
+            `context.precision` where it uses it, so as not to hold a wide copy.
+        stays_split: Its weights stay split among the devices that share them, at any size.
+        has_base: It tunes the published model in `model.name`, and reads text in its tokens.
+    """
+
+    can_remat: bool = False
+    packs_sources: bool = False
+    casts_weights: bool = False
+    stays_split: bool = False
+    has_base: bool = False
+
+    @classmethod
+    def of(cls, kind: Any) -> "Abilities":
+        return cls(*(bool(getattr(kind, name, False)) for name in cls._fields))
+
+    def options(
+        self, remat: bool = False, source_capacity: int | None = None, shared_sources: bool = False
+    ) -> dict[str, Any]:
+        """Those that the model's `decoder` takes."""
+        prompts = {"source_capacity": source_capacity, "shared_sources": shared_sources}
+        return ({"remat": remat} if self.can_remat else {}) | (
+            prompts if self.packs_sources else {}
+        )
+
+
 class Model(Protocol):
     """Named weights, and a `Decoder` for any values of them. It holds no weights itself.
 
     `model.kind` names the class, whose parameters other than `context` are `model.options`. It may
-    also have `trains(name) -> bool`, which is false for weights that stay as they start, and
-    `reads`, the names of the fields of `model` that it takes from its context.
+    also have `trains(name) -> bool`, which is false for weights that stay as they start; `reads`,
+    the names of the fields of `model` that it takes from its context; `max_positions`, the most
+    tokens that it can be fed in a row; and any of `Abilities`.
 
     A Flax module needs only `decoder(source, length, dropout_keys)`, and the lab adds the rest.
     """
@@ -114,6 +150,43 @@ def require_decoder(result: Any) -> Decoder:
     if not isinstance(result, Decoder):
         raise UserError(f"`decoder` must return an ssjax.Decoder, not {type(result).__name__}")
     return result
+
+
+def require_positions(limit: int, prompt: int, length: int) -> None:
+    if prompt - 1 + length > limit:
+        raise UserError(
+            f"a prompt of {prompt} tokens and {length} steps after it need {prompt - 1 + length} "
+            f"positions, and the model has {limit}; shorten the prompt, or take fewer steps "
+            "(max_length)"
+        )
+
+
+def limited(decoder: Decoder, length: int, passes: int = 0) -> Decoder:
+    """For a user's hands: past its cache or its positions, a model would give wrong numbers.
+
+    A step past `length` is NaN. A pass needs no cache, so it may have more positions, in `passes`.
+    """
+    most, inner = max(length, passes), cast(Any, decoder)
+
+    def require_within(steps: int) -> None:
+        way_out = "the model has no more positions" if passes else f"build it with length={steps}"
+        refuse_if(steps > most, f"this decoder holds {most} steps; {way_out}")
+
+    @functools.wraps(decoder.step, updated=())  # It takes `real` only if that does.
+    def step(state: Any, inputs: Array, position: Array, **real: Any) -> tuple[Any, Array]:
+        state, features = inner.step(state, inputs, position, **real)
+        return state, nan_unless(position < length, features)
+
+    def sequence(inputs: Array) -> Array:
+        require_within(inputs.shape[1])
+        return inner.sequence(inputs)
+
+    def packed(inputs: Array, packing: Any, states: Any) -> Array:
+        require_within(len(packing.mask))
+        return inner.packed(inputs, packing, states)
+
+    changes = {"sequence": inner.sequence and sequence, "packed": inner.packed and packed}
+    return dataclasses.replace(decoder, step=step, **changes)
 
 
 def blank_source(context: ModelContext, rows: int = 2) -> Array:
