@@ -8,7 +8,7 @@ from ssjax._src.data.tokenisers import Tokeniser
 from ssjax._src.evaluation.loaded import Run, load
 from ssjax._src.measures.seam import Measure
 from ssjax._src.measures.subject import Subject
-from ssjax._src.methods.features import forced_features
+from ssjax._src.methods.forced import forced_features
 from ssjax._src.methods.seam import Method, MethodContext
 from ssjax._src.models.seam import Model, ModelContext
 from ssjax._src.sweeps.sweep import sweep

@@ -20,7 +20,6 @@ from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.pretrained.export import model_files
 from ssjax._src.models.pretrained.model import is_adapter
 from ssjax._src.runs import code
-from ssjax._src.runs.base import holds_base
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.manifest import method_shapes
 from ssjax._src.settings import user_code
@@ -44,7 +43,7 @@ def export(
         {name: weights.pop(name) for name in method_shapes(folder.manifest)}
     )
     note = _note(folder, bool(of_method), wraps=model.architecture != architecture)
-    if holds_base(architecture):
+    if architecture.has_base:
         base = architecture.model.files.root
         if out.is_dir() and files.is_local(out) and base.samefile(str(out)):
             raise UserError(f"--out: {out} holds the model that the run tunes; name another folder")
@@ -58,7 +57,7 @@ def export(
     if of_method:
         further[f"{PREFIX}weights.safetensors"] = _safetensors(of_method)
     contents = itertools.chain(contents, further.items())
-    names = place(contents, out, overwrite=overwrite, is_base=holds_base(architecture))
+    names = place(contents, out, overwrite=overwrite, is_base=architecture.has_base)
     count = sum(array.size for array in weights.values())
     done = {"out": str(out), "step": step, "parameters": count, "files": names}
     return done | ({"note": note} if note else {})

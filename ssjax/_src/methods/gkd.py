@@ -12,8 +12,8 @@ from ssjax._src.core.rollout import Rollout, rollout
 from ssjax._src.core.search import sample_decode
 from ssjax._src.data.batches import Batch
 from ssjax._src.data.corpus import Corpus
-from ssjax._src.methods.along import FORCED
 from ssjax._src.methods.drawn_sequences import sum_in_parts, usual_tokens
+from ssjax._src.methods.forced import FORCED
 from ssjax._src.methods.seam import Decoders, Keys, Knobs, require_share
 
 Logits = Float[Array, "n vocab"]

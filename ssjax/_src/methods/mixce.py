@@ -7,7 +7,7 @@ from jaxtyping import Array
 from ssjax._src.core.entropy import smoothed, token_losses
 from ssjax._src.core.loss import Loss, teacher_forced_loss
 from ssjax._src.data.batches import Batch
-from ssjax._src.methods.along import present_reference
+from ssjax._src.methods.forced import present_reference
 from ssjax._src.methods.seam import Decoders, Keys, Knobs, MethodContext, require_share
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
-from ssjax._src.core.decoder import Decoder, first_inputs
+from ssjax._src.core.decoder import Decoder, first_features, vocabulary_size
 from ssjax._src.core.loss import Loss
 from ssjax._src.core.rollout import Rollout
 from ssjax._src.data.batches import Batch
@@ -88,10 +88,10 @@ class OpenMethod(Members):
         """The method with its share of a run's weights in it."""
         if not self.shapes():
             return self.given
-        graph, state, rest = nnx.split(self.given, nnx.Param, ...)
+        graph, state, *rest = nnx.split(self.given, nnx.Param, ...)
         paths = (path for path, _ in nnx.to_flat_state(state))
         values = {path: parameters[PREFIX + "/".join(map(str, path))] for path in paths}
-        return nnx.merge(graph, nnx.from_flat_state(values), rest)
+        return nnx.merge(graph, nnx.from_flat_state(values), *rest)
 
     def others(self, teacher: Trained | None, corpus: Corpus) -> dict[str, Any]:
         """What it `needs`, by name."""
@@ -226,13 +226,11 @@ def _built(kind: str, make: Any, arguments: dict[str, Any]) -> tuple[Any, NnxMod
 
 @functools.lru_cache(maxsize=32)
 def _sizes(model: Architecture) -> tuple[int, int]:
-    def first_step(parameters: Parameters) -> tuple[Array, Array]:
+    def logits_by_feature(parameters: Parameters) -> Array:
         decoder = model.decoder(parameters, blank_source(model), length=1)
-        _, features = decoder.step(decoder.state, first_inputs(decoder), jnp.int32(0))
-        return features, decoder.readout(features)
+        return jnp.zeros((first_features(decoder).shape[-1], vocabulary_size(decoder)))
 
-    features, logits = jax.eval_shape(first_step, model.shapes())
-    return features.shape[-1], logits.shape[-1]
+    return jax.eval_shape(logits_by_feature, model.shapes()).shape
 
 
 def as_decoded(config: Config, model: Architecture) -> Architecture:

@@ -18,8 +18,8 @@ from ssjax._src.data.batches import Batch
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import refuse_if
 from ssjax._src.measures import matching, rewards
-from ssjax._src.methods.along import FORCED
 from ssjax._src.methods.drawn_sequences import sum_in_parts, usual_tokens
+from ssjax._src.methods.forced import FORCED
 from ssjax._src.methods.seam import Decoders, Keys, Knobs
 from ssjax._src.settings import user_code
 

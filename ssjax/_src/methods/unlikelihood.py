@@ -8,7 +8,7 @@ from ssjax._src.core.entropy import smoothed, token_losses
 from ssjax._src.core.loss import Loss, teacher_forced_loss
 from ssjax._src.data.batches import Batch
 from ssjax._src.errors import refuse_if
-from ssjax._src.methods.along import present_reference
+from ssjax._src.methods.forced import present_reference
 from ssjax._src.methods.seam import Decoders, Keys, Knobs, MethodContext
 
 _FLOOR = 1e-5

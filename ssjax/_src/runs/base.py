@@ -17,7 +17,7 @@ from ssjax._src.data.corpus import Corpus
 from ssjax._src.data.pretrained import KIND
 from ssjax._src.data.prompts import reading_of
 from ssjax._src.errors import UserError, refuse_if
-from ssjax._src.models.architecture import LAYERED, Architecture, Parameters
+from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.pretrained.files import resolve
 from ssjax._src.models.pretrained.layout import read_layout
 from ssjax._src.settings.fields import DEFAULTS, changed
@@ -40,18 +40,6 @@ def is_pretrained(config: Config) -> bool:
 def names_base(fields: Fields) -> bool:
     """The same of a run's stored fields."""
     return fields.get("model.kind") == KIND
-
-
-def holds_base(model: Architecture) -> bool:
-    return model.kind == KIND
-
-
-def packs_sources(model: Architecture) -> bool:
-    return model.kind == KIND
-
-
-def can_remat(model: Architecture) -> bool:
-    return model.kind in LAYERED
 
 
 def hub_name(text: str) -> tuple[str, str] | None:
@@ -178,7 +166,7 @@ def stamp(revision: str) -> Parameters:
 
 def stored(model: Architecture, parameters: Parameters) -> Parameters:
     """What a checkpoint holds of these weights, or of their shapes."""
-    if not holds_base(model):  # Frozen weights of any other may have been drawn.
+    if not model.has_base:  # Frozen weights of any other may have been drawn.
         return parameters
     frozen = {name for name in model.shapes() if not model.trains(name)}
     return {name: x for name, x in parameters.items() if name not in frozen} | stamp(model.revision)

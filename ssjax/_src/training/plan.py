@@ -90,7 +90,7 @@ class Plan:
         check_positions(model, corpus, method)
         for name in model.shapes().keys() & method.shapes().keys():
             raise UserError(f"the model and the method both have a weight {name}; rename one")
-        if base.holds_base(model) and not compile_only:
+        if model.has_base and not compile_only:
             check_pretrained(config, model, mesh)
         return cls(config, corpus, model, mesh, implied)
 
@@ -220,7 +220,7 @@ class Plan:
             architecture=self.architecture,
             method=method,
             teacher=teacher,
-            remat=train.remat and base.can_remat(self.architecture),
+            remat=train.remat and self.architecture.can_remat,
         )
         return Step(
             objective=objective,
@@ -245,7 +245,7 @@ class Plan:
             length=self.corpus.length,
             groups=copies * config.train.accumulate,
             tight=not self.is_small and objective.method.follows_reference,
-            prompted=not self.is_small and base.packs_sources(self.architecture),
+            prompted=not self.is_small and self.architecture.packs_sources,
             with_arcs="oracle" in objective.method.needs,
         )
 
@@ -316,4 +316,4 @@ def _check_fit(config: Config, corpus: Corpus, devices: int) -> None:
         train.eval_every and "val" not in corpus.loaders,
         "the dataset has no val split to choose a checkpoint on; set train.eval_every=0",
     )
-    check_measures(config, corpus, bool(method.decode_outputs))
+    check_measures(config, corpus)

@@ -92,7 +92,7 @@ class Objective:
         """`parameters` are the model's and the method's, and `frozen` the teacher's."""
         length = batch.reference.shape[1] * self.method.stretch
         sizes: dict[str, Any] = {"length": length, "source_capacity": batch.source_capacity}
-        sizes |= {"shared_sources": True} if batch.shares_prompts else {}
+        sizes |= {"shared_sources": batch.shares_prompts}
         dropout_keys = stream_keys(now.seed, "dropout", now.step, batch.rows)
         model = self.architecture.decoder(
             parameters, batch.source, dropout_keys=dropout_keys, remat=self.remat, **sizes

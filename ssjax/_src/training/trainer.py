@@ -309,7 +309,7 @@ class Trainer:
             raise self._diverged(f"the validation loss of step {self.progress.step} is not finite")
         progress, train = self.progress, self.config.train
         score = merit(scores, self.config, self.plan.corpus.source_kind)
-        name = selected(self.config, self.plan.corpus.source_kind, "nll" not in scores)
+        name = selected(self.config, self.plan.corpus.source_kind)
         self._scored = f"val {name}={scores[name]:.3f}"
         progress.best_step, progress.best_score = progress.regular_step, progress.regular_score
         now = Standing(score, self._epsilon(progress.step))
