@@ -93,20 +93,19 @@ class Run:
         return self.plan.batches(self.plan.corpus.split("train"))
 
     def batch(self, step: int) -> Batch:
-        batch, capacity = self._batches[step]
-        return batch._replace(capacity=capacity)
+        return self._batches[step]
 
     def feed(self, batches: Iterable[Batch]) -> None:
         """The run takes these from now on, in place of its own."""
-        self._trainer.batches = ((x._replace(capacity=None), x.capacity or 0) for x in batches)
+        self._trainer.batches = iter(batches)
 
     def loss(self, epsilon: float) -> float:
         """On the first batch, with exact products and no update."""
         now, trainer = self._trainer.numbers(0), self._trainer
         now.knobs["epsilon"] = epsilon
-        objective = jax.jit(trainer.step.objective, static_argnums=4)
+        objective = jax.jit(trainer.step.objective)
         with jax.default_matmul_precision("highest"):
-            return float(objective(trainer.state.parameters, {}, now, *self._batches[0]).mean)
+            return float(objective(trainer.state.parameters, {}, now, self._batches[0]).mean)
 
     def round(self) -> Round:
         """Takes `train.log_every` steps through the trainer's own loop, input pipeline included."""

@@ -25,7 +25,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ssjax._src.data.examples import Conversation
-from ssjax._src.data.pretrained import Base, Pretrained
+from ssjax._src.data.pretrained import Base, BaseTokeniser
 from ssjax._src.data.prompts import Prompts
 from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax.config import Data
@@ -52,13 +52,13 @@ def turns(tokenizer: Any, messages: Messages) -> Iterator[tuple[list[int], list[
 
 def unequal_turns(template: str, chats: list[Messages], folder: pathlib.Path) -> int:
     """Ours must be all of their ids up to the answer's end token, after which they may go on."""
-    theirs = AutoTokenizer.from_pretrained(CHAT_MODEL)
+    theirs: Any = AutoTokenizer.from_pretrained(CHAT_MODEL)
     if template:
         theirs.chat_template = template
         theirs.add_tokens(sorted(set(_MARKER.findall(template))), special_tokens=True)
     theirs.save_pretrained(folder)
-    state = Base(str(folder), "", 0).state(Data(), "source", chat=True)
-    prompts, unequal = Prompts(CheckedTokeniser(Pretrained, state), chat=True), 0
+    state = Base(str(folder), "").state(Data(), "source", chat=True)
+    prompts, unequal = Prompts(CheckedTokeniser(BaseTokeniser, state), chat=True), 0
     for messages in chats:
         answers = prompts.answers(Conversation(messages))
         for answer, (prompt, whole) in zip(answers, turns(theirs, messages), strict=True):

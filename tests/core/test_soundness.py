@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ssjax
-from ssjax._src.methods.dagger import mixture
+from ssjax._src.methods.standard import mixture
 from tests.core import toys
 from tests.core.toys import END, KEY, PAD, START, A, B, run
 

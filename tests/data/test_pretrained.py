@@ -7,7 +7,7 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from ssjax._src.core.decoder import TokenRules
-from ssjax._src.data.pretrained import Pretrained
+from ssjax._src.data.pretrained import BaseTokeniser
 from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.errors import UserError
 from ssjax._src.settings.fields import parse_value
@@ -17,8 +17,8 @@ from tests.models.tiny import END, START, write_tiny
 def opened(folder, prompt="{source}\n", texts=(), **options):
     """With no prompt, it is for plain text."""
     kind = "source" if prompt else "none"
-    state = Pretrained.learn(texts, str(folder), prompt, kind, **options)
-    return CheckedTokeniser(Pretrained, state)
+    state = BaseTokeniser.learn(texts, str(folder), prompt, kind, **options)
+    return CheckedTokeniser(BaseTokeniser, state)
 
 
 def prompt_ids(tokeniser, source):
@@ -106,7 +106,7 @@ def test_the_state_of_an_earlier_release_keeps_its_ids(tmp_path):
     alone = write_spaced(tmp_path, "prepend")
     state = json.loads(opened(tmp_path, "{source}: ").state)
     keys = ("tokenizer", "start", "end", "lead", "prompt")
-    tokeniser = CheckedTokeniser(Pretrained, {key: state[key] for key in keys})
+    tokeniser = CheckedTokeniser(BaseTokeniser, {key: state[key] for key in keys})
     assert tokeniser.encode("it") == alone.encode("it").ids
     assert prompt_ids(tokeniser, " a\n") == alone.encode("a: ").ids
     assert tokeniser.rules == TokenRules()

@@ -10,9 +10,10 @@ from tokenizers import Tokenizer
 
 import ssjax as library
 from ssjax import lab, pretrained
+from ssjax._src.training import plan
 from tests.chats import CHATS, turns, write_chat_model, write_rows
-from tests.commands import ssjax
-from tests.tuning import tune
+from tests.commands import ssjax, updates
+from tests.tuning import config_of, tune
 
 POSITIONS = 128
 
@@ -123,3 +124,40 @@ def test_what_makes_no_sense_is_refused(model, data, tuned, arguments, complaint
         arguments = arguments.replace(name, str(path))
     done = ssjax("evaluate", *arguments.split())
     assert done.status == 2 and complaint in done.err
+
+
+def test_a_user_s_model_with_a_base_gets_its_tokens_and_its_chat_template(tmp_path, data, model):
+    (file := tmp_path / "mine.py").write_text(
+        "import jax.numpy as jnp, ssjax\nfrom flax import nnx\n\n"
+        "class Mine(nnx.Module):\n    has_base = True\n"
+        "    def __init__(self, context, rngs):\n"
+        "        self.table = nnx.Param(jnp.zeros((context.vocabulary,) * 2))\n"
+        "    def decoder(self, source, length, dropout_keys):\n"
+        "        return ssjax.Decoder(state=source[:, 0], embed=lambda x: self.table[x],\n"
+        "            step=lambda state, x, position: (state, x), readout=lambda x: x)\n"
+    )
+    assert tune(tmp_path / "run", data, model, model__kind=f"{file}:Mine").json
+    run = lab.load(tmp_path / "run", 0, trust_code=True)
+    # Two of its 259 equally likely ids end an answer.
+    expected = np.log(1 / 259) + np.log(2 / 259)
+    assert run.log_prob(turns("q"), "x") == pytest.approx([expected])
+
+
+def test_an_export_has_the_template_that_its_run_used(tmp_path, data, model):
+    assert tune(tmp_path / "run", data, model, data__chat_template="plain", data__max_length=0).json
+    lab.load(tmp_path / "run").export(tmp_path / "out")
+    scores = ssjax("evaluate", f"--model={tmp_path / 'out'}", f"--data={data}", "--only=nll").json
+    assert scores["nll"] == pytest.approx(
+        lab.load(tmp_path / "run").evaluate(only="nll")["nll"], rel=1e-4
+    )
+
+
+def test_turns_that_share_their_history_train_as_they_do_apart(tmp_path, data, model, monkeypatch):
+    fields = {"model__dropout": 0, "train__steps": 3, "model__lora_rank": 0}
+    assert tune(tmp_path / "apart", data, model, **fields).json
+    monkeypatch.setattr(plan, "_SMALL", 0)
+    large = plan.Plan.of(config_of(data, model, **fields))
+    assert large.batches(large.corpus.split("train"))[0].shares_prompts
+    assert tune(tmp_path / "shared", data, model, **fields).json
+    apart, shared = ([line["loss"] for line in updates(tmp_path / x)] for x in ("apart", "shared"))
+    assert shared == pytest.approx(apart, rel=1e-4)

@@ -7,7 +7,7 @@ from ssjax._src.data.batches import Batch
 from ssjax._src.data.corpus import Corpus, Split
 from ssjax._src.data.tokenisers import task_tokeniser
 from ssjax._src.data.vocabulary import Vocabulary
-from ssjax._src.methods.opening import method_on
+from ssjax._src.methods.building import method_on
 from ssjax._src.methods.seam import Decoders
 from ssjax._src.settings.fields import build
 

@@ -1,5 +1,5 @@
 from ssjax._src.measures.audit import Replay
-from ssjax._src.methods.opening import open_method
+from ssjax._src.methods.building import open_method
 from ssjax._src.settings.fields import build
 
 

@@ -10,7 +10,7 @@ from ssjax._src.data.batches import Batch
 from ssjax._src.inference.decoding import tempered_sample
 from ssjax._src.inference.wrappers import OnlySampled
 from ssjax._src.methods.backspace import typed
-from ssjax._src.methods.opening import open_method
+from ssjax._src.methods.building import open_method
 from ssjax._src.methods.seam import Decoders
 from ssjax._src.settings.fields import build
 from tests.core.cached import Cached

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ssjax._src.data.batches import Batch
+from ssjax._src.methods.building import open_method
 from ssjax._src.methods.channel_teacher import damaged
-from ssjax._src.methods.opening import open_method
 from ssjax._src.methods.seam import Decoders
 from ssjax._src.settings.fields import build
 from tests.core.cached import Cached

@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from ssjax._src.methods import opening
+from ssjax._src.methods import building
+from ssjax._src.methods.building import open_method
 from ssjax._src.methods.catalogue import KINDS
-from ssjax._src.methods.opening import open_method
 from ssjax._src.methods.seam import Decoders
 from ssjax._src.settings.fields import build
 from ssjax._src.training.step import learning_rate
@@ -61,9 +61,9 @@ def test_a_hard_pick_ignores_top_k():
     ],
 )
 def test_what_a_built_in_method_calls_traced_is_not_in_its_program(kind, changes, monkeypatch):
-    monkeypatch.setattr(opening, "_sizes", lambda model: (5, 6))
-    monkeypatch.setattr(opening, "open_model", lambda config, data: None)
-    monkeypatch.setattr(opening, "describe_data", lambda corpus: None)
+    monkeypatch.setattr(building, "_sizes", lambda model: (5, 6))
+    monkeypatch.setattr(building, "open_model", lambda config, data: None)
+    monkeypatch.setattr(building, "describe_data", lambda corpus: None)
     fields = {"method.feed": "soft_mix", "method.options.reward": "bleu"}
     usual = opened(kind, fields=fields)
     halved = {name: usual.read[name] / 2 for name in usual.traced_fields if not changes}
@@ -72,7 +72,7 @@ def test_what_a_built_in_method_calls_traced_is_not_in_its_program(kind, changes
     def program(method):
         def total(weights, own, knobs):
             model, rows = toys.rnn(weights), toys.references([3, 2, 4, 1], 4)
-            batch = opening.Batch(rows, None, None, items=np.zeros(4, int))
+            batch = building.Batch(rows, None, None, items=np.zeros(4, int))
             keys, decoders = jax.random.split(toys.KEY, 4), Decoders(model=model, teacher=model)
             return method.loss(keys, decoders, batch, knobs, own).total
 

@@ -11,7 +11,7 @@ import safetensors.numpy
 from ssjax import lab
 from ssjax._src.core.fast import chunks
 from ssjax._src.errors import UserError
-from ssjax._src.methods import multi_token, opening
+from ssjax._src.methods import building, multi_token
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import build
@@ -70,9 +70,9 @@ def distrust(monkeypatch):
 @pytest.mark.parametrize("chunk", [chunks.CHUNK, 30])
 def test_multi_token_s_loss_is_the_sum_over_heads_and_steps(monkeypatch, chunk):
     monkeypatch.setattr(chunks, "CHUNK", chunk)
-    monkeypatch.setattr(opening, "_sizes", lambda model: (5, 6))
+    monkeypatch.setattr(building, "_sizes", lambda model: (5, 6))
     config = build({"method.kind": "multi_token", "method.options.heads": 2})
-    method, random = opening.open_method(config, model=object), np.random.RandomState(0)
+    method, random = building.open_method(config, model=object), np.random.RandomState(0)
     own = {name: random.randn(*x.shape).astype("f") for name, x in method.shapes().items()}
 
     def head(k, x):
@@ -92,8 +92,8 @@ def test_multi_token_s_loss_is_the_sum_over_heads_and_steps(monkeypatch, chunk):
                 odds = np.exp((head(k - 1, state) if k else state) @ WEIGHTS["read"])
                 losses[k].append(np.log(odds[toys.END :].sum() / odds[label]))
 
-    keys, batch = jax.random.split(toys.KEY, 4), opening.Batch(REFERENCE, None, None, capacity=15)
-    decoders = opening.Decoders(model=toys.rnn(WEIGHTS))
+    keys, batch = jax.random.split(toys.KEY, 4), building.Batch(REFERENCE, None, None, capacity=15)
+    decoders = building.Decoders(model=toys.rnn(WEIGHTS))
     loss = toys.run(lambda: method.loss(keys, decoders, batch, {"weight": 0.3}, own))
     first, *further = ((sum(each), len(each)) for each in losses)
     toys.assert_close((loss.total, loss.tokens), (first[0] + 0.3 * sum(x for x, _ in further), 13))

@@ -6,7 +6,7 @@ import pytest
 
 from ssjax._src import sharding
 from ssjax._src.runs.folder import RunFolder
-from ssjax._src.runs.peers import teacher_of
+from ssjax._src.runs.lineage import teacher_of
 from tests.commands import newest_state, ssjax, train
 
 FORCED = {"method__feed": "teacher_forcing"}

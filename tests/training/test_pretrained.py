@@ -12,7 +12,7 @@ import safetensors.numpy
 from ssjax import lab
 from ssjax._src.models.flax_modules import compiled_once
 from ssjax._src.runs.folder import RunFolder
-from ssjax._src.runs.peers import as_teacher
+from ssjax._src.runs.lineage import as_teacher
 from ssjax._src.training import limits, plan
 from ssjax._src.training.fit import trace_largest
 from ssjax._src.training.plan import Plan

@@ -44,14 +44,14 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         raise UserError("--candidates is given twice; score one file at a time")
     from ssjax._src import files
     from ssjax._src.measures import matching
-    from ssjax._src.measures.given import score_given
+    from ssjax._src.measures.scoring import score_texts
     from ssjax._src.prepare.results import read_systems
     from ssjax.config import Eval
 
     references, (results,) = read_systems([flags.candidates], scoring.reading(flags))
     texts = list(results.values()), list(references.values())
     settings = Eval(**scoring.matching(flags))
-    scores = score_given(*texts, settings, translation=flags.translation).scores
+    scores = score_texts(*texts, settings, translation=flags.translation).scores
     del scores["estimates"]
     counts = {"scored": len(results), "without_candidate": results.missing}
     print(files.to_json(scores | matching.record(settings) | counts))

@@ -1,14 +1,13 @@
 """A model that can take a token back. Its backspace is the start token, which no text holds."""
 
 import dataclasses
-from typing import NoReturn
 
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from ssjax._src.core import loops
 from ssjax._src.core.decoder import USUAL_RULES, Decoder, Specials
-from ssjax._src.errors import Undefined, UserError, refuse_if
+from ssjax._src.errors import UserError, refuse_if
 
 # A token with a wrong one and a backspace before it takes this many steps.
 STRETCH = 3
@@ -36,28 +35,6 @@ def with_backspace(decoder: Decoder) -> Decoder:
 
     # It is trained to type any token as a mistake, and one end token.
     return dataclasses.replace(decoder, embed=embed, start=decoder.pad, rules=USUAL_RULES)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Surviving(Decoder):
-    """Stands for the text that survives. Only `typist`, which gives backspaces too, can step.
-
-    A text's probability is a sum over endless ways to type it, so whatever needs that is refused.
-    """
-
-    typist: Decoder
-
-    @classmethod
-    def of(cls, decoder: Decoder) -> "Surviving":
-        def refuse(*arguments: object) -> NoReturn:
-            raise Undefined(
-                "the model was trained with backspaces, and the probabilities of the text that "
-                "survives them cannot be computed"
-            )
-
-        parts = {"state": decoder.state, "embed": decoder.embed, "step": refuse, "readout": refuse}
-        ids = Specials.of(decoder)._asdict()
-        return cls(**parts, **ids, rules=decoder.rules, typist=with_backspace(decoder))
 
 
 def survivors(

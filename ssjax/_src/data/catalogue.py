@@ -6,12 +6,9 @@ from typing import Any
 
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.data.generated import generated_corpus
-from ssjax._src.data.pretrained import Base, Pretrained
-from ssjax._src.data.tokenisers import (
-    CheckedTokeniser,
-)
+from ssjax._src.data.pretrained import Base
 from ssjax._src.errors import refuse_if
-from ssjax.config import Config, Data
+from ssjax.config import Data
 
 
 def open_corpus(
@@ -37,13 +34,3 @@ def open_corpus(
 
 
 _shipped = functools.lru_cache(maxsize=4)(generated_corpus)
-
-
-def other_corpus(config: Config, kept: Mapping[str, Any]) -> Corpus | None:
-    from ssjax._src.data import stored
-
-    return stored.opened_for(config, kept)
-
-
-def base_tokeniser(data: Data, base: Base, source_kind: str, chat: bool) -> CheckedTokeniser:
-    return CheckedTokeniser(Pretrained, base.state(data, source_kind, chat=chat))

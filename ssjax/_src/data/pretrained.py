@@ -13,7 +13,6 @@ from ssjax._src.data.templates import ChatTemplate, find_template, shared_length
 from ssjax._src.errors import UserError, refuse_if
 from ssjax.config import Data
 
-KIND = "pretrained"
 _SOURCE = "{source}"
 _PROBES = ("a", "b", "it", "the", " a")  # Completions, to see how they begin.
 # A state that lacks a key has this value for it, as that of an earlier release does.
@@ -36,7 +35,6 @@ class Base(NamedTuple):
 
     folder: str
     revision: str
-    positions: int
 
     def state(
         self,
@@ -49,11 +47,13 @@ class Base(NamedTuple):
     ) -> dict[str, Any]:
         """`texts` are looked at for the names of special tokens. `where` names the first chat."""
         template = find_template(self.folder, data.chat_template) if chat else None
-        settings = data.prompt, source_kind, data.special_tokens, self.positions
-        return Pretrained.learn(texts, self.folder, *settings, template, where)
+        stated = read_file(self.folder, "config.json")
+        positions = stated.get("n_positions") or stated.get("max_position_embeddings")
+        settings = data.prompt, source_kind, data.special_tokens, positions or 0
+        return BaseTokeniser.learn(texts, self.folder, *settings, template, where)
 
 
-class Pretrained(HuggingFace):
+class BaseTokeniser(HuggingFace):
     """Besides `tokenizer`, `start` and `end`, the state has these keys.
 
     lead: The ids that the tokeniser puts before a text.
@@ -63,7 +63,7 @@ class Pretrained(HuggingFace):
     keeps_space: Whether a source keeps its outer white space.
     joined: Whether a completion goes without the space that the tokeniser puts before a text.
     gap: The space that ends the template, if it belongs to the completion's first token.
-    positions: The most tokens that the model reads.
+    positions: The most tokens that the model reads, or 0 if its files do not say.
     chat: What `find_template` gave, if prompts are conversations.
     """
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssjax._src.data.examples import Conversation, Example
-from ssjax._src.data.pretrained import Pretrained
+from ssjax._src.data.pretrained import BaseTokeniser
 from ssjax._src.data.rows import Rows
 from ssjax._src.data.templates import ChatTemplate
 from ssjax._src.data.tokenisers import CheckedTokeniser, placeholders
@@ -68,10 +68,10 @@ class Prompts:
     chat: bool = False
 
     @property
-    def base(self) -> Pretrained | None:
+    def base(self) -> BaseTokeniser | None:
         """The tokeniser, if it is a pretrained model's own."""
         own = self.tokeniser and self.tokeniser.own
-        return own if isinstance(own, Pretrained) else None
+        return own if isinstance(own, BaseTokeniser) else None
 
     @functools.cached_property
     def _chat(self) -> ChatTemplate:

@@ -16,7 +16,7 @@ from ssjax._src.data.corpus import Corpus, Split
 from ssjax._src.data.examples import Mapped
 from ssjax._src.data.items import source_texts, text_items, text_split
 from ssjax._src.data.prepared import Arrays, Prepared, Texts, example_keys, open_prepared
-from ssjax._src.data.pretrained import Base, Pretrained
+from ssjax._src.data.pretrained import Base, BaseTokeniser
 from ssjax._src.data.prompts import Prompts, reading_of
 from ssjax._src.data.rows import Rows
 from ssjax._src.data.templates import text_in_file
@@ -46,7 +46,7 @@ class _Dataset:
 
 def opened(data: Data, kept: Mapping[str, Any], base: Callable[[], Base] | None) -> Corpus:
     """As `open_corpus`."""
-    prepared, kind = open_prepared(data.path), Pretrained if base else find_tokeniser(data)[0]
+    prepared, kind = open_prepared(data.path), BaseTokeniser if base else find_tokeniser(data)[0]
     refuse_if(
         base and prepared.kind not in ("source", "none"),
         f"a pretrained model continues text, and the sources in {data.path} are "
@@ -70,12 +70,12 @@ def opened(data: Data, kept: Mapping[str, Any], base: Callable[[], Base] | None)
     return _corpus(dataset, states, bool(data.max_length and kept.get("cuts_texts")))
 
 
-def opened_for(config: Config, kept: Mapping[str, Any]) -> Corpus | None:
+def opened_for(config: Config, kept: Mapping[str, Any], *, has_base: bool) -> Corpus | None:
     """The dataset in `data.path`, read as the run that `kept` describes would read it, or None."""
     prepared, reading = open_prepared(config.data.path), kept.get("reading", {})
     if prepared.kind != kept["source_kind"] or prepared.has_conversations > ("chat" in reading):
         return None
-    tokenisers = [each for each in stored_tokenisers(config, kept) if each]
+    tokenisers = [each for each in stored_tokenisers(config, kept, has_base=has_base) if each]
     return stored_corpus(prepared, config.data, tokenisers, reading, fitted=kept["length"])
 
 
@@ -93,7 +93,7 @@ def _reading(dataset: _Dataset) -> dict[str, Any]:
     searched = prepared.splits if set(placeholders(data.prompt)) - {"source"} else ()
     rows = (row for name in searched for item in prepared.texts(name).columns or () for row in item)
     columns, chats = sorted({name for row in rows for name in row}), prepared.has_conversations
-    return reading_of(data, columns, conversations=chats, pretrained=dataset.kind is Pretrained)
+    return reading_of(data, columns, conversations=chats, pretrained=dataset.kind is BaseTokeniser)
 
 
 @functools.lru_cache(maxsize=8)

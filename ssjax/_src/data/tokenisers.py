@@ -13,7 +13,7 @@ from ssjax._src.core.decoder import USUAL_RULES, Specials, TokenRules
 from ssjax._src.data.bpe import Bpe
 from ssjax._src.data.characters import Characters
 from ssjax._src.data.hugging_face import HuggingFace
-from ssjax._src.data.pretrained import KIND, Pretrained
+from ssjax._src.data.pretrained import BaseTokeniser
 from ssjax._src.data.rows import Rows
 from ssjax._src.data.vocabulary import UNKNOWN, Vocabulary
 from ssjax._src.data.words import Words, rule_for
@@ -98,8 +98,8 @@ class CheckedTokeniser:
         self._require(all(isinstance(word, str) for word in words), "must decode ids to a str")
         reserved = sorted(others - self._text | {self.pad} & {self.size - 1})
         spell = None if kind is Words else own.decode
-        self.rules: TokenRules = own.rules if kind is Pretrained else USUAL_RULES
-        self.positions: int = own.positions if kind is Pretrained else 0
+        self.rules: TokenRules = own.rules if kind is BaseTokeniser else USUAL_RULES
+        self.positions: int = own.positions if kind is BaseTokeniser else 0
         if self.rules.inner_ends:
             self._text |= own.markers
         self.vocabulary = Vocabulary(words, Specials.of(self), reserved, spell, self.rules)
@@ -127,7 +127,7 @@ class CheckedTokeniser:
     @property
     def prompt(self) -> str | None:
         """The template in which a pretrained model reads its source."""
-        return self.own.template if self.kind is Pretrained else None
+        return self.own.template if self.kind is BaseTokeniser else None
 
     def reference(self, text: str) -> str:
         """A target as an output could be, so without markers that stand for its start and end."""
@@ -204,14 +204,14 @@ def find_tokeniser(data: Data) -> tuple[Any, dict[str, Any]]:
     return kind, {p.name: fields[p.name] for p in asked if p.name in fields}
 
 
-def tokeniser_fields(config: Config) -> dict[str, Any]:
+def tokeniser_fields(config: Config, *, has_base: bool = False) -> dict[str, Any]:
     """The fields under `data` that the data and its tokeniser read, under their full names.
 
     An exact task has words of its own, so it does not read `data.tokeniser`.
     """
     data = config.data
     read = ["path", "task", "train_size", "eval_size", "seed"]
-    if data.path and config.model.kind == KIND:
+    if data.path and has_base:
         read = ["path", "prompt", "special_tokens", "max_length", "memory_gb"]
         read += ["as_chat", "chat_template"]
     elif data.path:
@@ -255,7 +255,7 @@ def stored_vocabulary(data: Mapping[str, Any], side: str = "") -> Vocabulary:
 
 
 def stored_tokenisers(
-    config: Config, data: Mapping[str, Any]
+    config: Config, data: Mapping[str, Any], *, has_base: bool = False
 ) -> tuple[CheckedTokeniser, CheckedTokeniser | None]:
     """A run's tokenisers for targets and for sources, from its config and `describe_data`."""
     if not config.data.path:
@@ -265,7 +265,7 @@ def stored_tokenisers(
         words, stored = data[f"{side}vocabulary"], data.get(f"{side}tokeniser")
         if stored is None:
             return CheckedTokeniser(Words, {"rule": rule_for(data["source_kind"]), "words": words})
-        kind = Pretrained if config.model.kind == KIND else find_tokeniser(config.data)[0]
+        kind = BaseTokeniser if has_base else find_tokeniser(config.data)[0]
         tokeniser = CheckedTokeniser(kind, json.loads(stored["state"]))
         if tokeniser.names != stored_vocabulary(data, side).names:
             raise UserError(

@@ -4,7 +4,7 @@ import numpy as np
 
 from ssjax._src.data.corpus import Corpus, Split
 from ssjax._src.data.hugging_face import HuggingFace
-from ssjax._src.data.pretrained import Pretrained
+from ssjax._src.data.pretrained import BaseTokeniser
 from ssjax._src.data.tokenisers import CheckedTokeniser, is_notable, unit_of
 from ssjax._src.data.vocabulary import UNKNOWN
 from ssjax._src.data.words import Words
@@ -48,14 +48,14 @@ def _cut(corpus: Corpus) -> str:
 def _altered(corpus: Corpus) -> str:
     """Some published tokenisers fold case, accents or white space."""
     target = corpus.tokeniser
-    if target.kind not in (HuggingFace, Pretrained):
+    if target.kind not in (HuggingFace, BaseTokeniser):
         return ""
     captions = corpus.split("train").thinned(_TEXTS_TO_TRY).captions
     tried = [texts[0][:_CHARACTERS_TO_TRY] for texts in captions]
     back = (target.decode(target.encode(text)) for text in tried)
     if not (altered := [pair for pair in zip(tried, back, strict=True) if pair[0] != pair[1]]):
         return ""
-    is_own = target.kind is Pretrained
+    is_own = target.kind is BaseTokeniser
     name = "the model's tokeniser" if is_own else "data.tokeniser"
     return (
         f"{name} does not give back {len(altered):,} of the {len(tried):,} training "

@@ -20,7 +20,7 @@ from ssjax._src.data.unseen import left_out
 from ssjax._src.errors import refuse_if
 from ssjax._src.inference.decoding import Decoding
 from ssjax._src.inference.runner import ModelOrOracle, Oracle, Runner
-from ssjax._src.measures import catalogue, inputs, matching
+from ssjax._src.measures import catalogue, matching, table
 from ssjax._src.measures.outputs import validity
 from ssjax._src.measures.scoring import score
 from ssjax._src.measures.seam import Conditions, Measure
@@ -30,7 +30,7 @@ from ssjax._src.runs import base, identity, leaks
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import EVALUATIONS, RunFolder
 from ssjax._src.runs.frozen import Untuned, open_frozen
-from ssjax._src.runs.peers import require_peer
+from ssjax._src.runs.lineage import require_peer
 from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import changed
 from ssjax.config import Eval
@@ -129,7 +129,8 @@ class Evaluator:
             yield left_out(self.corpus, self.corpus.split(self.split), self.split)
 
     def conditions(self, decoding: Decoding) -> Conditions:
-        return conditions(self.folder.config, self.corpus, decoding, self.judge is not None)
+        folder, judged = self.folder, self.judge is not None
+        return conditions(folder.config, self.corpus, decoding, judged, folder.is_only_sampled)
 
     @functools.cached_property
     def further(self) -> dict[str, catalogue.Further]:
@@ -151,7 +152,7 @@ class Evaluator:
             catalogue.require_applicable(asked, on, "--only")
             keys = {*names, *catalogue.further_measures(f"{asked},{self.added}")}
         elif isinstance(self.folder, Untuned):
-            keys = {*inputs.LIKELIHOOD, *(inputs.OUTPUTS if on.source_kind != "none" else ())}
+            keys = {*table.LIKELIHOOD, *(table.OUTPUTS if on.source_kind != "none" else ())}
         else:
             return found
         keys |= {*user_code.entries(self.added), *(() if names else further)}

@@ -11,14 +11,15 @@ from etils import epath
 
 from ssjax._src import files, sharding
 from ssjax._src.data.hugging_face import load_tokeniser
+from ssjax._src.data.templates import PLAIN, own_templates
 from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.errors import UserError
 from ssjax._src.evaluation.placing import place
 from ssjax._src.inference.runner import Trained
-from ssjax._src.methods.opening import PREFIX
+from ssjax._src.methods.building import PREFIX
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.pretrained.export import model_files
-from ssjax._src.models.pretrained.model import is_adapter
+from ssjax._src.models.pretrained.model import PretrainedModel, is_adapter
 from ssjax._src.runs import code
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.manifest import method_shapes
@@ -43,7 +44,8 @@ def export(
         {name: weights.pop(name) for name in method_shapes(folder.manifest)}
     )
     note = _note(folder, bool(of_method), wraps=model.architecture != architecture)
-    if architecture.has_base:
+    # A user's model with a base has its own layout, which `transformers` would not know.
+    if is_published := isinstance(architecture.model, PretrainedModel):
         base = architecture.model.files.root
         if out.is_dir() and files.is_local(out) and base.samefile(str(out)):
             raise UserError(f"--out: {out} holds the model that the run tunes; name another folder")
@@ -57,7 +59,7 @@ def export(
     if of_method:
         further[f"{PREFIX}weights.safetensors"] = _safetensors(of_method)
     contents = itertools.chain(contents, further.items())
-    names = place(contents, out, overwrite=overwrite, is_base=architecture.has_base)
+    names = place(contents, out, overwrite=overwrite, is_base=is_published)
     count = sum(array.size for array in weights.values())
     done = {"out": str(out), "step": step, "parameters": count, "files": names}
     return done | ({"note": note} if note else {})
@@ -86,7 +88,8 @@ def _for_transformers(
 ) -> Iterator[tuple[str, bytes]]:
     """The tokeniser is the run's own copy, under a class that takes it exactly as it is."""
     yield from model_files(model, weights)
-    loaded = load_tokeniser(json.loads(tokeniser.state)["tokenizer"])
+    state = json.loads(tokeniser.state)
+    loaded, chat = load_tokeniser(state["tokenizer"]), state.get("chat")
     yield "tokenizer.json", loaded.to_str(pretty=True).encode()
     start, end = map(loaded.id_to_token, (tokeniser.start, tokeniser.end))
     stated = model.model.files.read_json("tokenizer_config.json")
@@ -99,13 +102,19 @@ def _for_transformers(
         # Otherwise `transformers` 4 adds `token_type_ids`, which GPT-2 embeds as words.
         "model_input_names": ["input_ids", "attention_mask"],
         "bos_token": settings.get("bos_token", start),
-        "eos_token": end,
+        "eos_token": chat["tokens"]["eos_token"] if chat else end,  # A template may write it.
         "pad_token": settings.get("pad_token") or end,
         "clean_up_tokenization_spaces": False,
     }
+    templates = {name: path.read_bytes() for name, path in model.model.files.templates().items()}
+    if chat and (used := chat["texts"]["default"]) != own_templates(
+        str(model.model.files.root)
+    ).get("default"):
+        lead = [str(loaded.id_to_token(token)) for token in state["lead"] * (used == PLAIN)]
+        templates = {"chat_template.jinja": "".join([*lead, used]).encode()}
+        settings.pop("chat_template", None)
     yield "tokenizer_config.json", _json(settings)
-    for name, path in model.model.files.templates().items():
-        yield name, path.read_bytes()
+    yield from templates.items()
 
 
 def _contents(

@@ -32,6 +32,7 @@ from ssjax._src.inference.wrappers import Wrapper
 from ssjax._src.measures.likelihood import MOST_UNPREDICTED
 from ssjax._src.models.seam import limited
 from ssjax._src.prepare.conversations import read_conversations
+from ssjax._src.runs.base import is_pretrained
 from ssjax._src.runs.folder import RunFolder
 
 _log = logging.getLogger("ssjax")
@@ -88,7 +89,8 @@ class Run:
         self._mesh = sharding.nearest_mesh(self.config.mesh.fsdp)
         self.source_kind = data["source_kind"]
         self._model = folder.model(step, self._mesh)
-        self.tokeniser, source = stored_tokenisers(self.config, data)
+        has_base = is_pretrained(self.config)
+        self.tokeniser, source = stored_tokenisers(self.config, data, has_base=has_base)
         prompts = Prompts(source, **data.get("reading", {})) if source else None
         has_arrays = data["source_shape"] and not source
         self._reader = PictureInputs(data) if has_arrays else TextInputs(prompts)

@@ -9,11 +9,10 @@ from ssjax._src.errors import refuse_if
 from ssjax._src.evaluation.evaluator import Evaluator
 from ssjax._src.inference.runner import Trained
 from ssjax._src.measures import ensembles
-from ssjax._src.measures.audit import Replay, audit
-from ssjax._src.measures.fed import EXAMPLES, fed_examples
-from ssjax._src.methods.opening import method_on
+from ssjax._src.measures.audit import EXAMPLES, Replay, audit, fed_examples
+from ssjax._src.methods.building import method_on
 from ssjax._src.methods.seam import Sampler
-from ssjax._src.runs.peers import teacher_of
+from ssjax._src.runs.lineage import teacher_of
 
 
 def audit_run(evaluator: Evaluator, step: int, epsilon: float | None = None) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """How outputs are made from a model: by a greedy or beam search, or by a draw."""
 
 import dataclasses
+import functools
 import logging
 import numbers
 import sys
@@ -8,8 +9,7 @@ from typing import Any
 
 from jaxtyping import Array, Int, Key
 
-from ssjax._src.core import backspace
-from ssjax._src.core.decoder import Decoder, Specials
+from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.search import beam_search, greedy_decode, sample_decode
 from ssjax._src.errors import UserError
 from ssjax._src.inference import wrappers
@@ -144,9 +144,8 @@ def decode(
     keys: Key[Array, " batch"], model: Decoder, *, length: int, decoding: Decoding
 ) -> Int[Array, "batch time"]:
     """A program for a `Runner`: each row's output."""
-    if isinstance(model, backspace.Surviving):
-        typed = decode(keys, model.typist, length=backspace.STRETCH * length, decoding=decoding)
-        return backspace.survivors(typed, Specials.of(model), length)
+    if isinstance(model, wrappers.OnlySampled):
+        return model.decode(keys, functools.partial(decode, decoding=decoding), length)
     if decoding.draws:
         options = {name: getattr(decoding, name) for name in _SAMPLING}
         return sample_decode(keys, model, length=length, **options).tokens
@@ -161,5 +160,8 @@ def tempered_sample(
     keys: Key[Array, " batch"], model: Decoder, temperatures: Array, *, length: int
 ) -> Int[Array, "batch time"]:
     """A program for a `Runner`. It serves every temperature, and at 1 draws the model as it is."""
+    if isinstance(model, wrappers.OnlySampled):
+        search = functools.partial(tempered_sample, temperatures=temperatures)
+        return model.decode(keys, search, length)
     tempered = dataclasses.replace(model, readout=lambda x: model.readout(x) / temperatures[0])
     return decode(keys, tempered, length=length, decoding=Decoding(temperature=1.0))

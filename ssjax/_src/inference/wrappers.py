@@ -15,7 +15,7 @@ from ssjax._src.core.guard import guard
 from ssjax._src.errors import Undefined, UserError, refuse_if
 from ssjax._src.inference.runner import Trained
 from ssjax._src.models.architecture import Architecture, Parameters
-from ssjax.config import Config, Eval
+from ssjax.config import Eval
 
 NO_PROBABILITIES = (
     "the model was trained with backspaces or another way to take output back, so the "
@@ -135,15 +135,6 @@ def _checked(name: str, value: Any) -> Any:
     if not (is_number and 0 <= float(value) <= sys.float_info.max):
         raise UserError(f"{name} must be a number of at least 0, such as 0.01; got {value!r}")
     return float(value)
-
-
-def has_backspaces(config: Config) -> bool:
-    return config.method.kind == "backspace"
-
-
-def as_trained(model: Trained, config: Config) -> Trained:
-    """A model comes with its method around it already."""
-    return model
 
 
 def is_wrapped(model: Trained) -> bool:

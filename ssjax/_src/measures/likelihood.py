@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from ssjax._src.core.backspace import Surviving
 from ssjax._src.core.guard import is_implausible
 from ssjax._src.data.corpus import spread_over
 from ssjax._src.data.rows import Rows
 from ssjax._src.data.vocabulary import UNKNOWN
 from ssjax._src.errors import Undefined
 from ssjax._src.inference import programs
+from ssjax._src.inference.wrappers import OnlySampled
 from ssjax._src.measures import table
 from ssjax._src.measures.subject import Subject
 
@@ -143,8 +143,8 @@ def _guard_rate(subject: Subject) -> float:
     return int(is_implausible(-losses, threshold, tokeniser.size).sum()) / max(fed.sum(), 1)
 
 
-def _typed_losses(keys: programs.Keys, model: Surviving, tokens: programs.Tokens) -> Any:
-    return programs.losses(keys, model.typist, tokens)
+def _typed_losses(keys: programs.Keys, model: OnlySampled, tokens: programs.Tokens) -> Any:
+    return programs.losses(keys, model.one_way, tokens)
 
 
 def typing_loss(subject: Subject) -> float:

@@ -14,14 +14,12 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from ssjax._src.core.backspace import require_spare_token
-from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Corpus, spread_over
 from ssjax._src.data.rows import Rows
 from ssjax._src.errors import Undefined, UserError, refuse_if
 from ssjax._src.inference.decoding import Decoding
 from ssjax._src.inference.runner import ModelOrOracle, Oracle, Runner, Trained
-from ssjax._src.inference.wrappers import Wrapper, as_trained, has_backspaces
+from ssjax._src.inference.wrappers import Wrapper, is_only_sampled
 from ssjax._src.measures import matching, table
 from ssjax._src.measures.catalogue import BUILT_IN, available, further_measures, require_applicable
 from ssjax._src.measures.likelihood import token_loss, typing_loss
@@ -69,19 +67,25 @@ def validate(
     subject = Subject(
         runner=runner,
         corpus=corpus,
-        model=as_trained(model, config),
+        model=model,
         judge=Oracle(corpus.tokeniser.size) if corpus.exact else None,
         decoding=dataclasses.replace(Decoding.of(config.eval), **lengths, wrapper=Wrapper()),
         settings=config.eval,
     )
-    first = _likelihood(config)
+    sampled = is_only_sampled(model)
+    first = "nll_bound" if sampled else "nll"
     # Checkpoints share their tokens, so these rank them even where the text has no likelihood.
     scores = {first: float((token_loss if first == "nll" else typing_loss)(subject))}
     if math.isfinite(scores[first]):
-        on, select = _conditions(config, corpus), selected(config, corpus.source_kind)
-        for key, measure in _measurable(config, corpus).items():
+        on = _conditions(config, corpus, sampled)
+        select = selected(config, corpus.source_kind, sampled)
+
+        def is_logged(key: str) -> bool:  # A chat's answers take long to write.
+            return not (key in table.OUTPUTS and select == first and "chat" in corpus.reading)
+
+        for key, measure in _measurable(config, on).items():
             try:
-                if key != first and (key == select or measure.validated(on)):
+                if key != first and (key == select or (measure.validated(on) and is_logged(key))):
                     scores[key] = read(measure, subject).value
             except Undefined as reason:
                 if key == select:
@@ -94,11 +98,9 @@ def validate(
     return scores
 
 
-def _likelihood(config: Config) -> str:
-    return "nll_bound" if has_backspaces(config) else "nll"
-
-
-def conditions(config: Config, corpus: Corpus, decoding: Decoding, judged: bool) -> Conditions:
+def conditions(
+    config: Config, corpus: Corpus, decoding: Decoding, judged: bool, only_sampled: bool
+) -> Conditions:
     """To its measures, a prefix that is continued is a source."""
     kind, exact = corpus.source_kind, corpus.exact
     refuse_if(
@@ -106,38 +108,35 @@ def conditions(config: Config, corpus: Corpus, decoding: Decoding, judged: bool)
         "prefix_tokens is for a dataset of plain text; leave it at 0",
     )
     kind = "source" if decoding.prefix_tokens else kind
-    return Conditions(
-        kind, exact, exact or judged, decoding.wrapper.guard > 0, has_backspaces(config)
-    )
+    return Conditions(kind, exact, exact or judged, decoding.wrapper.guard > 0, only_sampled)
 
 
-def _conditions(config: Config, corpus: Corpus) -> Conditions:
-    return conditions(config, corpus, Decoding(), judged=False)
+def _conditions(config: Config, corpus: Corpus, only_sampled: bool) -> Conditions:
+    return conditions(config, corpus, Decoding(), False, only_sampled)
 
 
 def _known(config: Config) -> dict[str, Measure]:
     return available(further_measures(config.eval.measures))
 
 
-def _measurable(config: Config, corpus: Corpus) -> dict[str, Measure]:
-    on = _conditions(config, corpus)
+def _measurable(config: Config, on: Conditions) -> dict[str, Measure]:
     return {key: each for key, each in _known(config).items() if each.applies(on)}
 
 
-def check_measures(config: Config, corpus: Corpus) -> None:
+def check_measures(config: Config, corpus: Corpus, only_sampled: bool) -> None:
     """Refuses measures, a way of decoding and a choice of checkpoint that do not fit the data."""
-    on = _conditions(config, corpus)
-    if on.backspaces:
-        require_spare_token(Specials.of(corpus.tokeniser))
+    on = _conditions(config, corpus, only_sampled)
     try:
         wrapper = Decoding.of(config.eval).wrapper
         wrapper.require_fit(backspaces=on.backspaces)
         matching.check(config.eval, corpus.source_kind)
     except UserError as error:
         raise UserError(f"eval: {error}") from None
-    in_evaluation = conditions(config, corpus, Decoding.of(config.eval), bool(config.eval.judge))
+    in_evaluation = conditions(
+        config, corpus, Decoding.of(config.eval), bool(config.eval.judge), only_sampled
+    )
     require_applicable(config.eval.measures, in_evaluation)
-    select, measures = selected(config, corpus.source_kind), _measurable(config, corpus)
+    select, measures = selected(config, corpus.source_kind, only_sampled), _measurable(config, on)
     known = _known(config)
     if config.train.eval_every and select in _FIXED and known[select] is not BUILT_IN[select]:
         raise UserError(
@@ -158,17 +157,17 @@ def check_measures(config: Config, corpus: Corpus) -> None:
     raise UserError(f"train.select={select} {fault}; choose from {ranking}")
 
 
-def selected(config: Config, source_kind: str) -> str:
+def selected(config: Config, source_kind: str, only_sampled: bool = False) -> str:
     """The key of the score that `train.select` stands for."""
     key = config.train.select
     if key == "auto":
         key = {"none": "nll", "source": "sacrebleu"}.get(source_kind, "cider")
-    return _likelihood(config) if key == "nll" else key
+    return "nll_bound" if only_sampled and key == "nll" else key
 
 
 def merit(scores: Mapping[str, float], config: Config, source_kind: str) -> float:
     """Higher for a better checkpoint."""
-    key = selected(config, source_kind)
+    key = selected(config, source_kind, "nll" not in scores)
     if not math.isfinite(scores[key]):
         raise UserError(
             f"train.select={key} is {scores[key]} on validation, so it cannot choose a checkpoint; "
@@ -183,8 +182,8 @@ def logged_standings(
     lines: Iterable[Mapping[str, Any]], config: Config, source_kind: str
 ) -> dict[int, Standing]:
     """By step, from the lines of a run's log. Those of updates have a `loss`."""
-    key = selected(config, source_kind)
-    scored = [line for line in lines if "loss" not in line and line.get(key) is not None]
+    key = functools.partial(selected, config, source_kind)
+    scored = [x for x in lines if "loss" not in x and x.get(key("nll" not in x)) is not None]
     return {
         line["step"]: Standing(merit(line, config, source_kind), line.get("epsilon", 1.0))
         for line in scored

@@ -37,7 +37,6 @@ BUILT_IN: dict[str, Any] = {
     "transformer": transformer.TransformerModel,
     "pretrained": PretrainedModel,
 }
-LAYERED = tuple(name for name, kind in BUILT_IN.items() if Abilities.of(kind).can_remat)
 # Weights. A smaller model is quicker to gather whole than to split at every product.
 _LARGE = 2**28
 

@@ -12,14 +12,15 @@ from jax.sharding import Mesh
 
 from ssjax._src import files, sharding
 from ssjax._src.data import tokenisers
-from ssjax._src.data.catalogue import Base, base_tokeniser, open_corpus
+from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.corpus import Corpus
-from ssjax._src.data.pretrained import KIND
+from ssjax._src.data.pretrained import Base, BaseTokeniser
 from ssjax._src.data.prompts import reading_of
 from ssjax._src.errors import UserError, refuse_if
-from ssjax._src.models.architecture import Architecture, Parameters
+from ssjax._src.models.architecture import BUILT_IN, Architecture, Parameters
+from ssjax._src.models.catalogue import abilities_of
 from ssjax._src.models.pretrained.files import resolve
-from ssjax._src.models.pretrained.layout import read_layout
+from ssjax._src.models.seam import Abilities
 from ssjax._src.settings.fields import DEFAULTS, changed
 from ssjax.config import Config
 
@@ -34,12 +35,15 @@ Fields = Mapping[str, Any]
 
 
 def is_pretrained(config: Config) -> bool:
-    return config.model.kind == KIND
+    """Whether its model declares that it has a base."""
+    return abilities_of(config).has_base
 
 
 def names_base(fields: Fields) -> bool:
-    """The same of a run's stored fields."""
-    return fields.get("model.kind") == KIND
+    """The same of a run's stored fields, with no user's code run. A base's revision is pinned."""
+    if kind := BUILT_IN.get(fields.get("model.kind", "")):
+        return Abilities.of(kind).has_base
+    return bool(fields.get("model.name") and fields.get("model.revision"))
 
 
 def hub_name(text: str) -> tuple[str, str] | None:
@@ -56,7 +60,7 @@ def place_of(text: str) -> str:
     return text if not text or (name and name[1]) else str(files.absolute(text))
 
 
-def has_base(fields: Fields, name: str) -> bool:
+def tunes(fields: Fields, name: str) -> bool:
     """Whether a run with these fields tunes the model of this name, or in this folder."""
     places = (name, str(files.absolute(name)))
     return names_base(fields) and fields.get("model.name") in places
@@ -72,7 +76,7 @@ def pinned(config: Config, earlier: Fields | None = None) -> Config:
         _require_own_tokeniser(config)
         is_folder = os.path.exists(os.path.expanduser(model.name))
         name = str(files.absolute(model.name)) if is_folder else model.name
-        if model.revision in UNPINNED and has_base(earlier, name):
+        if model.revision in UNPINNED and tunes(earlier, name):
             name, revision = earlier["model.name"], earlier["model.revision"]
             require_base(name, revision, "model.name")
         else:
@@ -103,7 +107,10 @@ def pinned_name(text: str, config: Config, earlier: str = "") -> str:
 
 def _require_own_tokeniser(config: Config) -> None:
     name, tokeniser = config.model.name, config.data.tokeniser
-    refuse_if(not name, "model.kind=pretrained needs model.name: OWNER/NAME, or a model's folder")
+    refuse_if(
+        not name,
+        f"model.kind={config.model.kind} needs model.name: OWNER/NAME, or a model's folder",
+    )
     refuse_if(
         tokeniser not in (DEFAULTS["data.tokeniser"], name),
         f"data.tokeniser={tokeniser} cannot be used with a pretrained model, which knows only its "
@@ -139,7 +146,8 @@ def without_data(config: Config, source_kind: str) -> Corpus:
     """A pretrained model's tokens and its way of reading a source, with no split."""
     data, is_plain = config.data, source_kind == "none"
     reading = {} if is_plain else reading_of(data, (), conversations=False, pretrained=True)
-    tokeniser = base_tokeniser(data, _base(config), source_kind, "chat" in reading)
+    state = _base(config).state(data, source_kind, chat="chat" in reading)
+    tokeniser = tokenisers.CheckedTokeniser(BaseTokeniser, state)
     return Corpus(
         vocabulary=tokeniser.vocabulary,
         learnt=tokeniser,
@@ -156,7 +164,7 @@ def without_data(config: Config, source_kind: str) -> Corpus:
 
 def _base(config: Config) -> Base:
     found = resolve(config.model.name, config.model.revision)
-    return Base(str(found.folder), found.revision, read_layout(found).positions)
+    return Base(str(found.folder), found.revision)
 
 
 def stamp(revision: str) -> Parameters:

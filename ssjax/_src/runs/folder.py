@@ -11,12 +11,11 @@ from etils import epath
 from jax.sharding import Mesh
 
 from ssjax._src import files
-from ssjax._src.data.catalogue import other_corpus
 from ssjax._src.data.corpus import Corpus, describe_data, other_tokens
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.inference.runner import Trained
 from ssjax._src.measures.validation import logged_standings
-from ssjax._src.methods.opening import OpenMethod, as_decoded, open_method
+from ssjax._src.methods.building import OpenMethod, as_decoded, open_method
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.runs import base, code, identity, migrate
@@ -212,13 +211,15 @@ class RunFolder:
     def any_corpus(self, path: str) -> Corpus:
         """The run's own dataset, or any other that its model can read."""
         from ssjax._src.data.prepared import open_prepared
+        from ssjax._src.data.stored import opened_for
 
         kept, prepared = self.manifest["data"], open_prepared(path)
-        if prepared.fingerprint == kept["fingerprint"]:
+        has_own_columns = kept.get("columns") in (None, prepared.columns_fingerprint)
+        if has_own_columns and prepared.fingerprint == kept["fingerprint"]:
             return self.corpus(path)
         refuse_if(not self.config.data.path, f"{self.path} knows only the words of its exact task")
         config = changed(self.config, {"data.path": path})
-        corpus = other_corpus(config, kept)
+        corpus = opened_for(config, kept, has_base=base.is_pretrained(config))
         if base.is_pretrained(config):
             unused = {"data.prompt": DEFAULTS["data.prompt"]} if prepared.has_conversations else {}
             return corpus or base.corpus_of(changed(config, unused))

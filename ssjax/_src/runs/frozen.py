@@ -8,7 +8,6 @@ from etils import epath
 
 from ssjax._src import files
 from ssjax._src.data.corpus import describe_data
-from ssjax._src.data.pretrained import KIND
 from ssjax._src.errors import UserError
 from ssjax._src.models.pretrained.files import resolve
 from ssjax._src.runs import base
@@ -49,7 +48,7 @@ class Untuned(RunFolder):
         try:
             fields = dict(fields) | {
                 "data.tokeniser": name,
-                "model.kind": KIND,
+                "model.kind": "pretrained",
                 "model.name": name,
                 "model.revision": resolve(name, revision).revision,
                 # An adapter starts with no effect, and lets the weights stay as they came.

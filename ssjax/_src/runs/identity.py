@@ -18,7 +18,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ssjax._src.errors import UserError
-from ssjax._src.measures import inputs, matching
+from ssjax._src.measures import matching, table
 from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import DEFAULTS, flatten, is_option
 from ssjax.config import Config, Eval
@@ -111,10 +111,8 @@ def _digest(content: Any) -> str:
 def effective(config: Config) -> dict[str, Any]:
     """The fields that the run's training or evaluation reads. A user's file is `NAME@DIGEST`."""
     from ssjax._src.data.tokenisers import tokeniser_fields
-    from ssjax._src.methods.opening import open_method
-    from ssjax._src.models.architecture import LAYERED
-    from ssjax._src.models.catalogue import model_fields
-    from ssjax._src.runs.base import is_pretrained
+    from ssjax._src.methods.building import open_method
+    from ssjax._src.models.catalogue import abilities_of, model_fields
 
     unused = {
         "sweep": True,
@@ -128,8 +126,13 @@ def effective(config: Config) -> dict[str, Any]:
     prefixes = tuple(f"{name}." for names, idle in unused.items() if idle for name in names.split())
     flat = flatten(config)
     read = {name: value for name, value in flat.items() if not f"{name}.".startswith(prefixes)}
-    read |= tokeniser_fields(config) | model_fields(config) | open_method(config).read
-    if is_pretrained(config) or (config.train.remat and config.model.kind in LAYERED):
+    can = abilities_of(config)
+    read |= (
+        tokeniser_fields(config, has_base=can.has_base)
+        | model_fields(config)
+        | open_method(config).read
+    )
+    if can.can_remat and (can.has_base or config.train.remat):
         read["train.remat"] = config.train.remat
     in_order = {name: read[name] for name in DEFAULTS if name in read} | read
     return user_code.rewritten(in_order, lambda code: code.identity)
@@ -191,10 +194,10 @@ def choosing(config: Config, source_kind: str) -> tuple[str, ...]:
     from ssjax._src.measures.validation import selected
 
     key = selected(config, source_kind)
-    if not config.train.eval_every or key in inputs.LIKELIHOOD:
+    if not config.train.eval_every or key in table.LIKELIHOOD:
         return ()
     further = ("eval.measures", "eval.samples", "eval.enumerate_limit")
-    return _DECODING if key in inputs.OUTPUTS else (*_DECODING, *further)
+    return _DECODING if key in table.OUTPUTS else (*_DECODING, *further)
 
 
 class Remedy(enum.Enum):
@@ -382,19 +385,19 @@ def unshared(a: Fields, b: Fields) -> dict[str, str]:
         return dict.fromkeys(a.keys() | b.keys(), "they were scored on different items")
     found: dict[str, str] = {}
     # An enumerated value reads no sample, and a limit that holds every reference is no handicap.
-    sampled = {key for key in inputs.SAMPLES if not (_is_exact(a, key) and _is_exact(b, key))}
+    sampled = {key for key in table.SAMPLES if not (_is_exact(a, key) and _is_exact(b, key))}
     limits = {each.get("below_references") and each.get("max_length") for each in (ours, theirs)}
     is_cut = any(each.get("cut_outputs") != 0 for each in (a, b))
-    limited = inputs.SAMPLED_TEXT | (inputs.OUTPUTS - {"cut_outputs"} if is_cut else set())
+    limited = table.SAMPLED_TEXT | (table.OUTPUTS - {"cut_outputs"} if is_cut else set())
     for cause, keys, holds in (
         ("the vocabularies differ", lost_to_vocabularies([a, b]), True),
-        ("eval.prefix_tokens differs", inputs.OUTPUTS, differ("prefix_tokens")),
-        ("eval.references differs", inputs.REFERENCES, differ("references")),
+        ("eval.prefix_tokens differs", table.OUTPUTS, differ("prefix_tokens")),
+        ("eval.references differs", table.REFERENCES, differ("references")),
         ("eval.samples differs", sampled, differ("samples")),
         ("the outputs' limits differ (max_length)", limited, len(limits) > 1),
-        ("only one side ignores case (lowercase)", inputs.CASE, differ("lowercase")),
-        ("words are cut differently (tokenize)", inputs.WORDS, differ("tokenize")),
-        ("the judges differ", inputs.JUDGE, differ("judge")),
+        ("only one side ignores case (lowercase)", table.CASE, differ("lowercase")),
+        ("words are cut differently (tokenize)", table.WORDS, differ("tokenize")),
+        ("the judges differ", table.JUDGE, differ("judge")),
     ):
         found = dict.fromkeys(keys if holds else (), cause) | found
     first, second = users_measures(a), users_measures(b)
@@ -417,7 +420,7 @@ def lost_to_vocabularies(scores: Collection[Fields]) -> frozenset[str]:
     if len({each[name] for each in records if each.get(name)}) <= 1:
         return frozenset()
     is_lossy = any(each.get("lost_text", 0) >= _NEGLIGIBLE_LOSS for each in scores)
-    return inputs.TOKENS | ({"bits_per_byte"} if is_lossy else set())
+    return table.TOKENS | ({"bits_per_byte"} if is_lossy else set())
 
 
 def users_measures(scores: Fields) -> dict[str, str]:

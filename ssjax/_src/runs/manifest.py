@@ -5,8 +5,8 @@ from typing import Any, NotRequired, TypedDict
 import jax
 import msgspec
 
+from ssjax._src.methods.building import OpenMethod
 from ssjax._src.methods.catalogue import KINDS
-from ssjax._src.methods.opening import OpenMethod
 from ssjax._src.models.architecture import Parameters
 from ssjax._src.settings.fields import DEFAULTS, is_option
 

@@ -17,7 +17,7 @@ from ssjax._src.errors import UserError
 from ssjax._src.runs import base, code, identity, migrate
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.identity import Fields, Identity
-from ssjax._src.settings.fields import DEFAULTS, build, changed
+from ssjax._src.settings.fields import DEFAULTS, changed
 from ssjax._src.training.plan import Plan
 from ssjax.config import Config
 
@@ -107,9 +107,8 @@ def _is_alike(config: Config, wanted: Fields, earlier: Fields) -> bool:
     """Whether a run that reads the fields `wanted` should have an earlier one's tokeniser."""
     if base.is_pretrained(config):
         revisions = (*base.UNPINNED, earlier.get("model.revision"))
-        return base.has_base(earlier, config.model.name) and config.model.revision in revisions
-    kind = build({name: x for name, x in earlier.items() if name == "model.kind"})
-    return not base.is_pretrained(kind) and _reads_alike(wanted, earlier)
+        return base.tunes(earlier, config.model.name) and config.model.revision in revisions
+    return not base.names_base(earlier) and _reads_alike(wanted, earlier)
 
 
 def _reads_alike(wanted: Fields, earlier: Fields) -> bool:

@@ -27,7 +27,6 @@ from ssjax._src.sweeps.jobs import Job, Training, began_with, unfinished
 from ssjax._src.sweeps.summary import judge_name, summarise
 from ssjax._src.training.loop import train_together
 from ssjax._src.training.plan import Plan
-from ssjax._src.training.step import State
 from ssjax._src.training.trainer import Trainer
 
 _logger = logging.getLogger("ssjax")
@@ -106,7 +105,7 @@ def _finish(group: Sequence[Job]) -> _Errors:
 
 
 def _is_whole(start: Training) -> bool:
-    items = start.plan.items(State.shapes(start.plan.architecture))
+    items = start.plan.items(start.plan.shapes)
     try:
         start.folder.checkpoints.verify(start.plan.config.train.steps, items)
     except Damaged:
@@ -195,7 +194,8 @@ def _complete(job: Job) -> None:
     if not job.result():
         return
     corpus, config, old = job.run.plan.corpus, job.config, files.read_json(job.result_file)
-    on = conditions(config, corpus, Decoding.of(config.eval), bool(job.wanted.judge))
+    judged, only_sampled = bool(job.wanted.judge), bool(job.run.plan.method.decode_outputs)
+    on = conditions(config, corpus, Decoding.of(config.eval), judged, only_sampled)
     known = {*old["scores"], *old["scores"].get("caveats", {})}
     due = catalogue.evaluated(catalogue.further_measures(config.eval.measures), on)
     lacking = [measure.key for measure in due if measure.key not in known]

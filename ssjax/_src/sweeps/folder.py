@@ -12,7 +12,7 @@ from ssjax._src import files
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.measures.catalogue import available, further_measures
 from ssjax._src.reports import ownership, results
-from ssjax._src.reports.measures import COMPARED
+from ssjax._src.reports.quantities import COMPARED
 from ssjax._src.runs import migrate
 from ssjax._src.sweeps import summary
 from ssjax._src.sweeps.grid import Arm
@@ -132,7 +132,7 @@ def data_name(config: Config) -> str:
 def _describe_data(plan: Plan) -> dict[str, Any]:
     used = ["train", *["val"] * bool(plan.config.train.eval_every), plan.config.sweep.split]
     splits = {name: plan.corpus.split(name) for name in used}
-    sizes = {name: {"items": len(s.ids), "texts": len(s.tokens)} for name, s in splits.items()}
+    sizes = {name: {"items": len(s.ids), "texts": len(s.encoded)} for name, s in splits.items()}
     return {"name": data_name(plan.config), "sizes": sizes}
 
 

@@ -7,12 +7,12 @@ from etils import epath
 
 from ssjax._src.errors import UserError
 from ssjax._src.reports import results
-from ssjax._src.reports.measures import Result
+from ssjax._src.reports.quantities import Result
 from ssjax._src.runs import identity
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.identity import BASELINE, NO_AUDIT, Difference, Identity, model_name
-from ssjax._src.runs.peers import kept_teacher
+from ssjax._src.runs.lineage import kept_teacher
 from ssjax._src.sweeps.grid import Arm
 from ssjax._src.training.plan import Plan
 from ssjax.config import Config

@@ -11,7 +11,7 @@ from PIL import Image
 from ssjax._src.data.corpus import Corpus, spread_over
 from ssjax._src.evaluation.evaluator import Evaluator, evaluate
 from ssjax._src.evaluation.replay import examples_of_run
-from ssjax._src.methods.opening import method_on
+from ssjax._src.methods.building import method_on
 from ssjax._src.prepare.images import load_image
 from ssjax._src.runs import identity, migrate
 from ssjax._src.runs.identity import model_name

@@ -18,7 +18,7 @@ from jax.sharding import Mesh
 
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError, refuse_if
-from ssjax._src.methods.opening import OpenMethod, open_method
+from ssjax._src.methods.building import OpenMethod, open_method
 from ssjax._src.models.architecture import Architecture
 from ssjax._src.models.catalogue import fewest_parameters
 from ssjax._src.runs.base import is_pretrained

@@ -9,8 +9,8 @@ from typing import Any
 
 from ssjax._src.errors import UserError
 from ssjax._src.inference.decoding import Decoding
+from ssjax._src.methods.building import constructor_of_method
 from ssjax._src.methods.catalogue import KINDS
-from ssjax._src.methods.opening import constructor_of_method
 from ssjax._src.models.architecture import constructor_of
 from ssjax._src.runs.identity import effective
 from ssjax._src.settings.fields import DEFAULTS, flatten, is_option

@@ -18,9 +18,8 @@ from ssjax._src.data.templates import require_unedited
 from ssjax._src.data.unseen import encoding_warnings
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.inference.decoding import Decoding, decode
-from ssjax._src.measures.trial import try_measures
-from ssjax._src.measures.validation import check_measures
-from ssjax._src.methods.opening import OpenMethod, as_decoded, method_on, open_method
+from ssjax._src.measures.validation import check_measures, try_measures
+from ssjax._src.methods.building import OpenMethod, as_decoded, method_on, open_method
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.models.checks import check_model
@@ -28,7 +27,7 @@ from ssjax._src.runs import base, leaks
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.frozen import open_frozen
 from ssjax._src.runs.identity import STARTS, effective
-from ssjax._src.runs.peers import Start, require_peer
+from ssjax._src.runs.lineage import Start, require_peer
 from ssjax._src.settings import user_code
 from ssjax._src.settings.checks import check_fields
 from ssjax._src.settings.fields import DEFAULTS, build, changed, flatten, is_option
@@ -250,6 +249,7 @@ class Plan:
             groups=copies * config.train.accumulate,
             tight=not self.is_small and objective.method.follows_reference,
             prompted=not self.is_small and self.architecture.packs_sources,
+            shares_prompts=split.groups is not None and not config.model.dropout,
             with_arcs="oracle" in objective.method.needs,
         )
 
@@ -282,13 +282,8 @@ def _resolved(config: Config) -> Config:
 
 def _tokens_of(fields: Mapping[str, Any]) -> tuple:
     """What decides whose tokeniser a run has."""
-    if base.names_base(fields):
-        return (
-            fields["model.revision"],
-            fields["data.prompt"],
-            fields.get("data.chat_template", "auto"),
-        )
-    return (fields.get("data.tokeniser"),)
+    names = ("model.revision", "data.prompt", "data.chat_template") * base.names_base(fields)
+    return tuple(fields.get(name, DEFAULTS[name]) for name in ("data.tokeniser", *names))
 
 
 def _check_fit(config: Config, corpus: Corpus, devices: int) -> None:
@@ -320,4 +315,4 @@ def _check_fit(config: Config, corpus: Corpus, devices: int) -> None:
         train.eval_every and "val" not in corpus.loaders,
         "the dataset has no val split to choose a checkpoint on; set train.eval_every=0",
     )
-    check_measures(config, corpus)
+    check_measures(config, corpus, bool(method.decode_outputs))

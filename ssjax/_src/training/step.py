@@ -21,7 +21,7 @@ from ssjax._src.core.decoder import Specials, retold
 from ssjax._src.core.loss import Loss
 from ssjax._src.core.randomness import stream_keys
 from ssjax._src.data.batches import Batch
-from ssjax._src.methods.opening import OpenMethod
+from ssjax._src.methods.building import OpenMethod
 from ssjax._src.methods.seam import Decoders
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax._src.tasks.oracle import oracle

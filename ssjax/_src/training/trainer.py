@@ -19,8 +19,8 @@ from ssjax._src.methods.seam import Sampler, Store
 from ssjax._src.runs import base, leaks
 from ssjax._src.runs.checkpoints import Damaged, checksum
 from ssjax._src.runs.folder import SEEN, Origin, RunFolder
+from ssjax._src.runs.lineage import Teacher, as_teacher, resumed_teacher
 from ssjax._src.runs.logs import Line, Logs, read_metrics
-from ssjax._src.runs.peers import Teacher, as_teacher, resumed_teacher
 from ssjax._src.settings.fields import changed
 from ssjax._src.training.limits import check_positions
 from ssjax._src.training.plan import Plan
@@ -309,7 +309,7 @@ class Trainer:
             raise self._diverged(f"the validation loss of step {self.progress.step} is not finite")
         progress, train = self.progress, self.config.train
         score = merit(scores, self.config, self.plan.corpus.source_kind)
-        name = selected(self.config, self.plan.corpus.source_kind)
+        name = selected(self.config, self.plan.corpus.source_kind, "nll" not in scores)
         self._scored = f"val {name}={scores[name]:.3f}"
         progress.best_step, progress.best_score = progress.regular_step, progress.regular_score
         now = Standing(score, self._epsilon(progress.step))

@@ -30,7 +30,7 @@ class Pretrained:
     frozen: Parameters
     revision: str
     _architecture: Architecture
-    _tokeniser: pretrained.Pretrained
+    _tokeniser: pretrained.BaseTokeniser
 
     def prompts(self, texts: Sequence[str]) -> Int[np.ndarray, "batch places"]:
         """The ids of each text in the template, with the start token if the tokeniser adds one."""
@@ -107,8 +107,8 @@ def load(
         f"precision must be float32 or bfloat16, got {precision!r}",
     )
     files = resolve(str(name), revision)
-    state = pretrained.Pretrained.learn((), str(files.folder), prompt, "source")
-    tokeniser = pretrained.Pretrained(state)
+    state = pretrained.BaseTokeniser.learn((), str(files.folder), prompt, "source")
+    tokeniser = pretrained.BaseTokeniser(state)
     architecture = Architecture(
         kind="pretrained",
         name=files.name,

@@ -20,7 +20,7 @@ from ssjax._src.data.corpus import Corpus, describe_data, other_tokens
 from ssjax._src.errors import UserError
 from ssjax._src.inference.runner import Trained
 from ssjax._src.inference.wrappers import NO_PROBABILITIES
-from ssjax._src.methods.opening import as_decoded
+from ssjax._src.methods.building import as_decoded
 from ssjax._src.models.architecture import Parameters
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.runs import base, code, identity, leaks, migrate

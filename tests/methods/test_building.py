@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 import ssjax as library
+from ssjax._src.methods.building import open_method
 from ssjax._src.methods.catalogue import SHORT_NAMES
-from ssjax._src.methods.opening import open_method
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.identity import effective
 from ssjax._src.settings.fields import build
