@@ -12,7 +12,7 @@ from huggingface_hub import constants
 
 from ssjax._src.data.prepared import example_keys, open_prepared
 from ssjax._src.errors import UserError
-from ssjax._src.prepare.whole import prepare_whole
+from ssjax._src.prepare.preparation import prepare_whole
 from tests.prepare.samples import parquet, run, turns, write
 
 RELEASED = pathlib.Path(__file__).parents[1] / "compatibility/format1/text"

@@ -172,7 +172,7 @@ def test_rows_of_one_source_become_one_item(here, flag, keys, form):
     texts = open_prepared("out").texts("train")
     assert (texts.sources, texts.captions) == (["one", "two"], [["eins", "Eins"], ["zwei"]])
     references = read_references(form, Layout(pairs=True))
-    assert list(references.items()) == [("one", ["eins", "Eins"]), ("two", ["zwei"])]
+    assert {i.id: i.targets for i in references} == {"one": ["eins", "Eins"], "two": ["zwei"]}
 
 
 def test_multi30k_prepares_from_its_gzip_files(real_data):

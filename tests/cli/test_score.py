@@ -7,9 +7,8 @@ import sacrebleu
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ssjax._src.prepare.items import Item
 from ssjax._src.prepare.readers.columns import Layout
-from ssjax._src.prepare.results import Reading, References, read_results, read_systems
+from ssjax._src.prepare.results import Reading, read_systems
 from tests.prepare import samples
 from tests.prepare.samples import run, write
 
@@ -69,14 +68,14 @@ def test_in_a_subset_a_system_still_answers_for_what_the_other_has(tmp_path):
 @pytest.mark.parametrize(
     ("candidates", "message"),
     [
-        (_results({100: "a", "x.jpg": "b"}), "entry 2: image_id 'x.jpg' has a candidate already"),
-        (_results({100: "a", 5: "b", 6: "c"}), "entry 2: image_id 5 has no reference (2 of 3"),
-        (_results({True: "a"}), "image_id must be an integer or a name"),
-        (_results({100: ["a", "b"]}), "the caption must be text"),
-        ('[{"image_id": 100, "text": "a"}]', 'entry 1: no "caption"'),
-        ('["a cat"]', "entry 1: expected an object"),
-        ('{"100": "a cat"}', 'no "image_id"'),
-        (samples.as_coco(REFERENCES), "is it the references file?"),
+        (_results({100: "a", "x.jpg": "b"}), "entry 2: 'x.jpg' has a candidate already"),
+        (_results({100: "a", 5: "b", 6: "c"}), "entry 2: '5' has no reference (2 of 3"),
+        (_results({True: "a"}), "got `bool` - at `$.image_id`"),
+        (_results({100: ["a", "b"]}), "got `array` - at `$.caption`"),
+        ('[{"image_id": 100, "text": "a"}]', "entry 1: Object missing required field `caption`"),
+        ('["a cat"]', "entry 1: Expected `object`"),
+        ('{"100": "a cat"}', "field `image_id`"),
+        (samples.as_coco(REFERENCES), "COCO results look like"),
         ("[]", "holds no results"),
         ('[{"image_id": 100,', "not valid JSON"),
         ("a cat\na dog\n", "--translation takes one sentence a line"),
@@ -88,9 +87,11 @@ def test_faulty_results_are_refused_with_their_cause(score, candidates, message)
 
 @given(st.dictionaries(st.integers(0, 5), _TEXTS, min_size=1))
 def test_results_round_trip(tmp_path_factory, candidates):
-    references = References([Item(f"{n}.jpg", ["a cat"], "", number=n) for n in range(6)])
-    path = write(tmp_path_factory.getbasetemp() / "results.json", _results(candidates))
-    assert read_results(path, references) == {f"{n}.jpg": text for n, text in candidates.items()}
+    folder = tmp_path_factory.getbasetemp()
+    references = write(folder / "six.json", json.dumps([{"id": n, "text": "a"} for n in range(6)]))
+    path = write(folder / "results.json", _results(candidates))
+    _, (found,) = read_systems([path], Reading([references], Layout(), subset=True))
+    assert found == {str(n): text for n, text in candidates.items()}
 
 
 @pytest.mark.parametrize(
@@ -274,11 +275,11 @@ def test_a_sentence_like_a_header_is_a_line_of_text(score):
 @pytest.mark.parametrize(
     ("candidates", "message"),
     [
-        ("x y\nu v\nx y\nw\n", "has 4 lines, and the references have 3 different sources"),
-        ("x y\nu v\n", "has 2 lines"),
-        ("mr,output\nd,x\n", "line 2: the source 'd' has no reference"),
-        ("mr,output\n1,x\n", "the source '1' has no reference"),
-        ("mr,output\nc,x\nc,y\n", "the source 'c' has several candidates"),
+        ("x y\nu v\nx y\nw\n", "has 4 lines and the list of different sources"),
+        ("x y\nu v\n", "candidates has 2;"),
+        ("mr,output\nd,x\n", "line 2: 'd' has no reference"),
+        ("mr,output\n1,x\n", "'1' has no reference"),
+        ("mr,output\nc,x\nc,y\n", "'c' has a candidate already"),
         ("mr,target,mine\nc,u v,x\n", "choose them with --candidate_column"),
     ],
 )

@@ -159,7 +159,7 @@ def test_flagged_references_are_left_out_with_a_warning(folder, caplog):
         coco["annotations"][index][flag] = True
     coco["annotations"][0]["is_rejected"] = False
     references = read_references(write(folder / "f", json.dumps(coco)), Layout())
-    assert dict(references) == {"x.jpg": CAPTIONS["x.jpg"][:1], "y.jpg": CAPTIONS["y.jpg"]}
+    assert [item.targets for item in references] == [CAPTIONS["x.jpg"][:1], CAPTIONS["y.jpg"], []]
     assert "skipped 3 caption(s), flagged" in caplog.text
     results = json.dumps([{"image_id": n, "caption": "a bird"} for n in (100, 101, 102)])
     outcome = samples.run("score", references=folder / "f", candidates=write(folder / "r", results))

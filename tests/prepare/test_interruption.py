@@ -10,9 +10,10 @@ import pytest
 
 from ssjax._src.data.prepared import open_prepared
 from ssjax._src.errors import UserError
-from ssjax._src.prepare import staging
+from ssjax._src.prepare import writer
+from ssjax._src.prepare.images import Pictures
 from ssjax._src.prepare.items import Item
-from ssjax._src.prepare.preparation import Pictures, prepare
+from ssjax._src.prepare.preparation import prepare
 from ssjax._src.prepare.readers.folders import PictureFolders
 from tests.prepare.samples import MeanColour, contents, write_pictures
 
@@ -89,13 +90,13 @@ def test_an_interrupted_replacement_keeps_the_old_dataset(folder):
 
 _KILLED_AT_A_RENAME = """
 import itertools, os, shutil, signal, sys
-from ssjax._src.prepare import staging
+from ssjax._src.prepare import writer
 renames = itertools.count(1)
 def hook(event, arguments):
     if event == "os.rename" and next(renames) == {number}:
         os.kill(os.getpid(), signal.SIGKILL)
 sys.addaudithook(hook)
-with staging.staged("{folder}/out", overwrite=True, keep_cache=False) as stage:
+with writer.staged("{folder}/out", overwrite=True, keep_cache=False) as stage:
     shutil.copytree("{folder}/new", stage.dataset, dirs_exist_ok=True)
 """
 
@@ -111,12 +112,12 @@ def test_a_kill_at_any_rename_leaves_the_old_dataset_or_the_new(folder, number, 
             open_prepared(str(folder / "out"))
         # The next attempt puts the old dataset back, and then wants leave to replace it.
         with pytest.raises(UserError, match="--overwrite"):
-            staging.staged(str(folder / "out"), overwrite=False, keep_cache=False).__enter__()
+            writer.staged(str(folder / "out"), overwrite=False, keep_cache=False).__enter__()
     assert _levels(folder) == [10 * scale * n for n in range(7)]
 
 
 def test_two_preparations_do_not_share_a_destination(folder):
-    first = staging.staged(str(folder / "out"), overwrite=False, keep_cache=False)
+    first = writer.staged(str(folder / "out"), overwrite=False, keep_cache=False)
     with first, pytest.raises(UserError, match="another `ssjax prepare` is writing"):
         extract(folder, MeanColour())
 

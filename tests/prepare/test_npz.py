@@ -9,13 +9,14 @@ from hypothesis.extra import numpy as arrays
 
 from ssjax._src.errors import UserError
 from ssjax._src.prepare.items import Item, Skipped
-from ssjax._src.prepare.readers.npz import FeatureFile
+from ssjax._src.prepare.readers.folders import FeatureFile
 
 
 def _read(path, items):
     file = FeatureFile(str(path))
     file.select(items, Skipped())
-    return {item.id: array for item, array in file}
+    found = zip(file.load(path, Skipped()), file.arrays(), strict=True)
+    return {item.id: array for (item, _), array in found}
 
 
 def _items(*names):

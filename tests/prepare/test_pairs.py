@@ -64,7 +64,9 @@ def test_a_column_that_may_be_part_of_the_prompt_is_named_or_ignored(
     content = form([{column: "Read this with care.", **others, "output": "mice"}])
     with pytest.raises(UserError, match=f"--ignore_columns={column}$"):
         pairs(content, **layout)
-    assert pairs(content, ignored=(column,), **layout) == {next(iter(others.values())): ["mice"]}
+    assert pairs(content, ignore_columns=(column,), **layout) == {
+        next(iter(others.values())): ["mice"]
+    }
 
 
 def test_answers_to_different_questions_are_not_references_of_one(pairs, texts):
@@ -110,7 +112,7 @@ def test_a_system_turn_is_not_dropped_unasked(pairs):
     layout = {"id_column": "m[1].content", "target_column": "m[2].content"}
     with pytest.raises(UserError, match="--ignore_columns=system"):
         pairs(records, **layout)
-    assert pairs(records, ignored=("system",), **layout) == {TALK[0]: [TALK[1]]}
+    assert pairs(records, ignore_columns=("system",), **layout) == {TALK[0]: [TALK[1]]}
 
 
 def test_later_answers_are_neither_captions_nor_plain_text(tmp_path, texts):

@@ -18,23 +18,17 @@ from ssjax._src.errors import UserError
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
-    absl_flags.DEFINE_multi_string(
-        "references",
-        None,
+    references = (
         "Any caption file that `ssjax prepare` reads. With --translation, a table of sources and "
-        "references, or a file of one sentence a line; repeat the flag for further references.",
-        flag_values=flags,
+        "references, or a file of one sentence a line; repeat the flag for further references."
     )
-    absl_flags.DEFINE_string(
-        "candidates",
-        None,
+    candidates = (
         'COCO results JSON: [{"image_id": 7, "caption": "a cat"}, ...]. With --translation, one '
         "sentence a line, a table of sources and outputs, or such JSON whose image_id is the "
-        "item's number from 1.",
-        flag_values=flags,
+        "item's number from 1."
     )
-    scoring.define_reading(flags)
-    scoring.define_matching(flags)
+    own: scoring.Table = {"references": (tuple, references), "candidates": (str, candidates)}
+    scoring.define(flags, own | scoring.READING | scoring.MATCHING)
 
 
 def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
@@ -51,7 +45,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     references, (results,) = read_systems([flags.candidates], scoring.reading(flags))
     texts = list(results.values()), list(references.values())
     settings = Eval(**scoring.matching(flags))
-    scores = score_given(*texts, settings, translation=flags.translation).scores
+    scores = score_given(*texts, settings, translation=bool(flags.translation)).scores
     del scores["estimates"]
     counts = {"scored": len(results), "without_candidate": results.missing}
     print(files.to_json(scores | matching.record(settings) | counts))

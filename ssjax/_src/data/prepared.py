@@ -43,20 +43,16 @@ def texts_name(split: str) -> str:
     return f"texts-{split}.json"
 
 
-def checksum(array: bytes) -> bytes:
-    """The four bytes that the manifest keeps for each item's array, and for each block of text."""
-    return google_crc32c.value(array).to_bytes(4)
+def checksum(data: bytes) -> str:
+    """The eight digits that the manifest keeps for each item's array, and each block of text."""
+    return f"{google_crc32c.value(data):08x}"
 
 
 def fingerprint_of(
-    kind: str,
-    shape: Sequence[int],
-    dtype: str | None,
-    text_hashes: dict[str, str],
-    array_hashes: Sequence[str],
+    kind: str, shape: Sequence[int], dtype: str | None, texts: dict[str, str], arrays: list[str]
 ) -> str:
-    content = [kind, shape, dtype, text_hashes, array_hashes]
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+    """From each split's hash of its `texts` and of its `arrays`."""
+    return hashlib.sha256(json.dumps([kind, shape, dtype, texts, arrays]).encode()).hexdigest()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,7 +109,7 @@ class Blocks(msgspec.Struct):
 
     Attributes:
       starts: The first item of each block, and then the number of items.
-      places: For each member of `Texts`, each block's offset, size and `checksum` in hexadecimal.
+      places: For each member of `Texts`, each block's offset, size and `checksum`.
     """
 
     starts: list[int]
@@ -148,7 +144,7 @@ class _Member(Sequence[Any]):
         with files.absolute(self._path).open("rb") as file:
             file.seek(offset)
             data: Any = file.read(size)
-        if checksum(data).hex() != expected:
+        if checksum(data) != expected:
             raise _changed(self._path)
         return msgspec.json.decode(b"[%b]" % data, type=self._type)
 
@@ -160,7 +156,7 @@ class Arrays:
     """
 
     def __init__(
-        self, path: str, length: int, shape: tuple[int, ...], dtype: str, checksums: bytes | None
+        self, path: str, length: int, shape: tuple[int, ...], dtype: str, checksums: str | None
     ) -> None:
         self._path, self._length, self._checksums = path, length, checksums
         self.shape, self.dtype = shape, np.dtype(dtype)
@@ -197,7 +193,7 @@ class Arrays:
             for index, record in zip(part, self._read(part), strict=True):
                 # The writer puts the array's bytes last, so a record needs no parsing.
                 head, array = record[:-size], record[-size:]
-                expected = self._checksums and self._checksums[4 * index : 4 * index + 4]
+                expected = self._checksums and self._checksums[8 * index : 8 * index + 8]
                 if not head or (self._checksums is not None and checksum(array) != expected):
                     raise _changed(self._path)
                 yield head, array
@@ -245,12 +241,14 @@ class Prepared:
     fingerprint: str
     backbone: dict[str, Any] | None
     text_hashes: dict[str, str]
-    checksums: dict[str, bytes] = dataclasses.field(repr=False)
-    overlap: dict[str, int]
-    has_conversations: bool
-    prompt_columns: tuple[str, ...]
-    columns_fingerprint: str | None
-    blocks: dict[str, Blocks] = dataclasses.field(repr=False)
+    file_sizes: dict[str, int]
+    # Version 1 has none of the rest, or only the first two.
+    checksums: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
+    overlap: dict[str, int] = dataclasses.field(default_factory=dict)
+    has_conversations: bool = False
+    prompt_columns: tuple[str, ...] = ()
+    columns_fingerprint: str | None = None
+    blocks: dict[str, Blocks] = dataclasses.field(default_factory=dict, repr=False)
 
     def texts(self, split: str) -> Texts:
         """The text of `split`. That of a large one is read, and checked, only as it is used."""
@@ -268,7 +266,8 @@ class Prepared:
     def arrays(self, split: str) -> Arrays:
         """Gives access to the features or pictures of `split`."""
         self._require(split)
-        return self._arrays(split, self._known_checksums.get(split))
+        known = self.checksums or self._computed_checksums
+        return self._arrays(split, known.get(split, "") if known else None)
 
     def check_arrays(self) -> None:
         """Reads a few items of each split, so that a replaced file is refused before any work."""
@@ -276,10 +275,8 @@ class Prepared:
             self.arrays(split).take(_a_few_of(count))
 
     @functools.cached_property
-    def _known_checksums(self) -> dict[str, bytes]:
+    def _computed_checksums(self) -> dict[str, str]:
         """A dataset without checksums has only its fingerprint, a hash of all splits together."""
-        if self.checksums:
-            return self.checksums
         unchecked = {split: self._arrays(split, None) for split in self.splits}
         if sum(arrays.nbytes for arrays in unchecked.values()) > _BYTES_TO_HASH:
             self._check_ids(unchecked)
@@ -291,7 +288,7 @@ class Prepared:
                 whole.update(array)
                 each.append(checksum(array))
             hashes.append(whole.hexdigest())
-            checksums[split] = b"".join(each)
+            checksums[split] = "".join(each)
         found = fingerprint_of(self.kind, self.shape, self.dtype, self.text_hashes, hashes)
         if found != self.fingerprint:
             raise _changed(f"an array file in {self.path}")
@@ -308,7 +305,7 @@ class Prepared:
             "the same pictures would go unnoticed; `ssjax prepare` now records checksums"
         )
 
-    def _arrays(self, split: str, checksums: bytes | None) -> Arrays:
+    def _arrays(self, split: str, checksums: str | None) -> Arrays:
         if self.dtype is None:
             raise ValueError("a dataset of text has no arrays")
         file = files.absolute(self.path) / records_name(split)
@@ -322,20 +319,13 @@ class Prepared:
 def open_prepared(path: str) -> Prepared:
     """Opens the folder that `ssjax prepare --out` named, having checked that it is whole."""
     folder = files.resolved(path)
-    if not folder.exists():
-        raise UserError(f"{path} does not exist; `ssjax prepare --out={path}` makes a dataset")
     if not (folder.is_dir() and (folder / MANIFEST).exists()):
-        raise UserError(
-            f"{path} is not a prepared dataset: it has no {MANIFEST}; make one with `ssjax prepare`"
-        )
+        fault = f"is not a prepared dataset: it has no {MANIFEST}" * folder.exists()
+        raise UserError(f"{path} {fault or 'does not exist'}; `ssjax prepare` makes a dataset")
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if (version := manifest["format_version"]) <= FORMAT_VERSION:
-            manifest = _upgraded(manifest) if version == 1 else manifest
-            sizes, joined = dict(manifest["file_sizes"]), manifest["checksums"]
-            checksums = {s: bytes.fromhex(joined[s]) for s in joined and manifest["splits"]}
-            fields = manifest | {"path": str(folder), "checksums": checksums}
-            prepared = msgspec.convert(fields, Prepared)
+            prepared = msgspec.convert(manifest | {"path": str(folder)}, Prepared)
     except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
         raise UserError(f"{folder / MANIFEST} is damaged ({error!r}); {_AGAIN}") from None
     if version > FORMAT_VERSION:
@@ -343,16 +333,10 @@ def open_prepared(path: str) -> Prepared:
             f"{path} has format version {version}, and this ssjax reads up to {FORMAT_VERSION}; "
             "upgrade ssjax, or prepare the dataset again"
         )
-    for name, size in sizes.items():
+    for name, size in prepared.file_sizes.items():
         if files.size(folder / name) != size:
             raise UserError(f"{path} is not whole: {name} is missing or has another size; {_AGAIN}")
     return prepared
-
-
-def _upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 had no conversations, columns or blocks, and at first no checksums or overlap."""
-    new = {"has_conversations": False, "prompt_columns": [], "columns_fingerprint": None}
-    return new | {"blocks": {}, "checksums": {}, "overlap": {}} | manifest
 
 
 def _a_few_of(count: int) -> list[int]:

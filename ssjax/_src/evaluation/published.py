@@ -50,7 +50,7 @@ def as_dataset(given: Mapping[str, Any], **reading: Any) -> Iterator[str | None]
     if not named.keys() - {"data"}:
         yield named.get("data")
         return
-    from ssjax._src.prepare.whole import prepare_whole
+    from ssjax._src.prepare.preparation import prepare_whole
 
     with tempfile.TemporaryDirectory(prefix="ssjax-") as folder:
         prepare_whole(out := os.path.join(folder, "data"), **named, **reading)

@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 
 from ssjax._src.data.examples import Conversation
-from ssjax._src.errors import UserError
-from ssjax._src.prepare.items import checked_text
-from ssjax._src.prepare.readers.columns import are_turns, layout_of, listing, normalise, unpacked
+from ssjax._src.errors import UserError, refuse_if
+from ssjax._src.prepare.items import Item, checked_split, checked_text, composed
+from ssjax._src.prepare.readers import columns
+from ssjax._src.prepare.readers.columns import Layout, are_turns, choose, normalise, unpacked
 from ssjax._src.prepare.readers.records import read_records
 from ssjax._src.prepare.readers.text import InputFile
 
@@ -32,28 +33,82 @@ class _Function(msgspec.Struct):
 
 def read_conversations(path: str, *, answered: bool) -> list[Conversation]:
     """Every conversation of a file, which may also be just one list of messages."""
-    records = read_records(InputFile(path), layout_of("chats"))
-    found = [conversation_of(fields, where, answered=answered) for where, fields, _ in records]
-    if not found:
-        raise UserError(f"{path} holds no conversations")
+    records = read_records(InputFile(path), Layout(chats=True))
+    found = [conversation_of(fields, where, answered=answered) for where, fields in records]
+    refuse_if(not found, f"{path} holds no conversations")
     return found
 
 
 def conversation_of(value: Any, where: str, *, answered: bool) -> Conversation:
     """From a list of messages, or a row in any layout. If `answered`, the assistant must speak."""
     row = dict(value) if isinstance(value, dict) else {"messages": value}
-    return take_conversation(row, where, answered=answered)
+    return _take(row, where, answered=answered)
 
 
-def first_role(value: Any) -> str | None:
+def _first_role(value: Any) -> str | None:
     """Who speaks first, if `value` is or spells a list of messages."""
     first = turns[0] if are_turns(turns := unpacked(value)) else {}
     return _ROLES.get((first.get("role") or first.get("from") or "").strip().lower())
 
 
-def holds_conversation(row: dict[str, Any]) -> bool:
-    """Whether a field with a name that conversations have holds messages."""
-    return any(first_role(row[key]) for key in row if normalise(key) in _HISTORY + _ANSWER)
+def is_conversation(where: str, fields: dict[str, Any], layout: Layout) -> bool:
+    """Whether a record is one, and the layout does not ask for a text from it."""
+    if layout.chats or layout.target_column:
+        return layout.chats or any(
+            _first_role(fields.get(k)) for k in _named(where, fields, layout)
+        )
+    row = {name: value for name, value in fields.items() if not layout.ignores(name)}
+    if not columns.are_named([*row], layout):
+        return columns.fitted([*row], layout).chats or any(map(are_turns, row.values()))
+    is_text = layout.text and columns.matches([*row], "", "text")
+    return not is_text and any(
+        _first_role(row[k]) for k in row if normalise(k) in _HISTORY + _ANSWER
+    )
+
+
+def item_of(where: str, fields: dict[str, Any], layout: Layout) -> Item:
+    """The example of a record that `is_conversation`. Flags may name its prompt and its answer."""
+    source, target = _named(where, fields, layout)
+    row = {k: fields[k] for k in fields if k not in (source, target) and not layout.ignores(k)}
+    if target:
+        is_whole = not source and _first_role(fields[target]) in ("system", "user")
+        row = {k: v for k, v in row.items() if k == "prompt" or not _first_role(v)}
+        row["messages" if is_whole else "completion"] = fields[target]
+    # A path to the first question says nothing that the conversation does not.
+    if source and (target or not any(are_turns(row.get(key)) for key in layout.in_paths)):
+        row["prompt"] = fields[source]
+    split = None
+    for index in choose([*row], "split", layout.split_column, where, layout):
+        value = row.pop(key := [*row][index])
+        split = checked_split(value, where, key) if layout.has_splits else None
+    answers = answers_of(chat := _take(row, where, answered=True))
+    item = Item("", [a["content"] for a in answers], where, split, None, _source(chat), [row], chat)
+    is_flagged = any(each.get("weight") == 0 or each.get("train") is False for each in answers)
+    if is_flagged and not layout.keep_rejected:
+        item.reject()
+    return item
+
+
+def _named(where: str, fields: dict[str, Any], layout: Layout) -> list[str]:
+    """The fields that flags name as the source and the target. Each is empty if there is none."""
+    names, flags = [*fields], {"source": layout.id_column, "target": layout.target_column}
+    return [names[choose(names, r, c, where, layout)[0]] if c else "" for r, c in flags.items()]
+
+
+def require_history(item: Item, fields: dict[str, Any], layout: Layout) -> None:
+    """Refuses an answer that paths take from a conversation without the turns before it."""
+    chats = (fields[key] for key in fields if key in layout.in_paths and are_turns(fields[key]))
+    turns = [_message(turn, item.where) for chat in chats for turn in chat]
+    said = [composed(turn["content"]) if turn["role"] == "assistant" else None for turn in turns]
+    ends = [said.index(text) if text in said else len(said) for text in item.targets if text]
+    for turn in turns[: max(ends, default=0)]:
+        is_system = turn["role"] == "system"
+        if not ((is_system and layout.ignores("system")) or turn["content"].strip() in item.id):
+            raise UserError(
+                f"{item.where}: the row is a conversation, and the source lacks a turn "
+                "before its target; read it whole with --chats and no column flags"
+                + (", or leave the turn out with --ignore_columns=system" if is_system else "")
+            )
 
 
 def refuse_media(row: dict[str, Any], where: str) -> None:
@@ -66,7 +121,7 @@ def refuse_media(row: dict[str, Any], where: str) -> None:
             )
 
 
-def take_conversation(row: dict[str, Any], where: str, *, answered: bool) -> Conversation:
+def _take(row: dict[str, Any], where: str, *, answered: bool) -> Conversation:
     """As `conversation_of`. It removes from `row` the fields that it reads."""
     refuse_media(row, where)
     names, keys = list(row), {normalise(key): key for key in row if row[key] not in (None, "")}
@@ -80,7 +135,7 @@ def take_conversation(row: dict[str, Any], where: str, *, answered: bool) -> Con
     # A prompt may be a bare text, and its answer is in another field.
     is_prompt = keys.keys().isdisjoint(_HISTORY[:-1])
     is_named = not keys.keys().isdisjoint(_HISTORY + _ANSWER)
-    unnamed = [] if is_named else [name for name, key in keys.items() if first_role(row[key])]
+    unnamed = [] if is_named else [name for name, key in keys.items() if _first_role(row[key])]
     history = take(unnamed if len(unnamed) == 1 else _HISTORY)
     messages = messages_of(history, "user" if is_prompt else None)
     if is_prompt or not messages or messages[-1]["role"] != "assistant":
@@ -91,7 +146,7 @@ def take_conversation(row: dict[str, Any], where: str, *, answered: bool) -> Con
         )
         if not (messages or is_whole):
             raise UserError(
-                f"{where}: no conversation among {listing(names)}; put a list of messages in "
+                f"{where}: no conversation among {columns.listing(names)}; put a list of messages in "
                 '"messages", or read sources and targets with --pairs'
             )
         messages = answer if is_whole else messages + answer
@@ -107,7 +162,7 @@ def answers_of(conversation: Conversation) -> list[dict[str, Any]]:
     return [message for message in conversation.messages if message["role"] == "assistant"]
 
 
-def source_of(conversation: Conversation) -> str:
+def _source(conversation: Conversation) -> str:
     """What a conversation is known by: its messages before the last answer, as one text.
 
     A lone question stands for itself, so that it is the same example as a pair with that source.
@@ -127,7 +182,7 @@ def _listed(value: Any, role: str | None, where: str) -> list[Any]:
     """A list, from its JSON or its one member. With a `role`, other text is a message of that."""
     parsed = unpacked(value)
     members = [parsed] if isinstance(parsed, dict) else parsed
-    if role and isinstance(value, str) and not first_role(members):
+    if role and isinstance(value, str) and not _first_role(members):
         return [{"role": role, "content": value}]
     if not isinstance(members, list | None):
         raise UserError(f"{where}: expected a list in JSON, found {value!r:.60}")
@@ -181,16 +236,13 @@ def _call(call: Any, where: str) -> dict[str, Any]:
             f"({error}), found {call!r:.80}"
         ) from None
     others = {k: v for k, v in call.items() if k not in ("name", "arguments") and v is not None}
-    return others | {
-        "type": "function",
-        "function": {"name": function.name, "arguments": arguments},
-    }
+    called = {"name": function.name, "arguments": arguments}
+    return others | {"type": "function", "function": called}
 
 
 def _tool(tool: Any, where: str) -> dict[str, Any]:
     schema = tool.get("function", tool) if isinstance(tool := unpacked(tool), dict) else None
     if not isinstance(schema, dict) or "name" not in schema:
         raise UserError(f'{where}: a tool must be a schema with a "name", found {tool!r:.80}')
-    return (
-        tool if schema is not tool and "type" in tool else {"type": "function", "function": schema}
-    )
+    is_wrapped = schema is not tool and "type" in tool
+    return tool if is_wrapped else {"type": "function", "function": schema}

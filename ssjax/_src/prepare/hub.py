@@ -13,7 +13,7 @@ from huggingface_hub import errors
 from ssjax._src.data.hugging_face import hub_fault
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.prepare import conversations
-from ssjax._src.prepare.examples import examples_of, is_conversation, rows_of
+from ssjax._src.prepare.examples import examples_of, rows_of
 from ssjax._src.prepare.items import SPLIT_NAMES, SPLITS, Item
 from ssjax._src.prepare.readers import columns, unread
 from ssjax._src.prepare.readers.columns import Layout, Record
@@ -35,7 +35,7 @@ def read_dataset(name: str, layout: Layout) -> Iterator[Item]:
     for split, own in paths.items():
         first, records = peek(_records(name, own, layout))
         if split == "train" and first:
-            layout = _recognised(first, layout)
+            layout = _recognised(*first, layout)
         rows = unread.checked(rows_of(records, layout), name, layout)
         # "train" is also the Hub's name for data that has no splits.
         yield from examples_of(rows, name, layout, split if len(paths) > 1 else None)
@@ -43,16 +43,20 @@ def read_dataset(name: str, layout: Layout) -> Iterator[Item]:
 
 def _records(name: str, paths: dict[str, str], layout: Layout) -> Iterator[Record]:
     for remote, local in paths.items():
-        for record in read_records(InputFile(local), layout):
-            yield record._replace(where=record.where.replace(local, f"{name}, {remote}"))
+        for where, fields in read_records(InputFile(local), layout):
+            yield where.replace(local, f"{name}, {remote}"), fields
 
 
-def _recognised(first: Record, layout: Layout) -> Layout:
+def _recognised(where: str, fields: dict[str, Any], layout: Layout) -> Layout:
     """The layout of pairs, which finds conversations too, unless the row is plain text."""
-    row = {name: value for name, value in first.fields.items() if not layout.ignores(name)}
-    conversations.refuse_media(row, first.where)
+    row = {name: value for name, value in fields.items() if not layout.ignores(name)}
+    conversations.refuse_media(row, where)
     names, text = list(row), dataclasses.replace(layout, pairs=False, text=True)
-    if layout.id_column or layout.prompt_columns or is_conversation(first, layout):
+    if (
+        layout.id_column
+        or layout.prompt_columns
+        or conversations.is_conversation(where, fields, layout)
+    ):
         return layout
     # Beside a `text`, a `source` says where it came from.
     targets = [names[index] for index in columns.matches(names, "target", layout.target_column)]
@@ -94,10 +98,8 @@ def _chosen(listed: list[str], repository: str, config: str) -> dict[str, list[s
     refuse_if(config not in configs, f"--dataset: choose one of {choices}")
     found: dict[str, list[str]] = {split: [] for split in SPLITS}
     for split, own in configs[config].items():
-        if split.startswith("partial-"):
-            raise UserError(
-                f"the Hub has only the first part of {repository} as Parquet; {_BY_HAND}"
-            )
+        complaint = f"the Hub has only the first part of {repository} as Parquet; {_BY_HAND}"
+        refuse_if(split.startswith("partial-"), complaint)
         if split in SPLIT_NAMES:
             found[SPLIT_NAMES[split]] += own
         else:

@@ -24,6 +24,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 REJECTED = "flagged as bad"
+_HALF = "holds half a Unicode character; remove it"
 
 _log = logging.getLogger("ssjax")
 
@@ -61,11 +62,7 @@ class Item(msgspec.Struct, array_like=True, gc=False):
 
 
 class Spool:
-    """Items in a temporary file, so that any number can be gone through again, a pass at a time.
-
-    Attributes:
-      splits: Each item's split.
-    """
+    """Items in a temporary file, to go through a pass at a time. Memory has only their `splits`."""
 
     def __init__(self, items: Iterable[Item]) -> None:
         self._file = file = tempfile.TemporaryFile(buffering=2**20)  # noqa: SIM115
@@ -76,7 +73,7 @@ class Spool:
             try:
                 file.write(encode(item) + b"\n")
             except UnicodeEncodeError:
-                raise _half_character(item.where, "row") from None
+                raise UserError(f"{item.where}: the row {_HALF}") from None
             self.splits.append(item.split)
 
     def __len__(self) -> int:
@@ -89,11 +86,6 @@ class Spool:
     def at(self, index: int) -> Item:
         """Reads up to one item, for a message."""
         return next(itertools.islice(self, index, None))
-
-
-def _is_answered(item: Item) -> bool:
-    messages = item.conversation.messages if item.conversation else []
-    return any(item.targets) or any("tool_calls" in message for message in messages)
 
 
 def composed(text: str) -> str:
@@ -119,12 +111,8 @@ def checked_text(value: object, where: str, what: str, *, strip: bool = True) ->
     try:
         text.encode()
     except UnicodeEncodeError:
-        raise _half_character(where, what) from None
+        raise UserError(f"{where}: the {what} {_HALF}") from None
     return text
-
-
-def _half_character(where: str, what: str) -> UserError:
-    return UserError(f"{where}: the {what} holds half a Unicode character; remove it")
 
 
 def checked_split(value: object, where: str, column: str) -> str | None:
@@ -176,23 +164,19 @@ class Skipped:
     """
 
     def __init__(self, noun: str = "caption", *, subset: bool = False) -> None:
-        self._noun, self._subset = noun, subset
+        self._noun, self.subset = noun, subset
         self.counts: collections.Counter[str] = collections.Counter()
         self.names: dict[str, list[str]] = collections.defaultdict(list)
-        self._absent: collections.Counter[str | None] = collections.Counter()
+        self._lost: collections.Counter[str | None] = collections.Counter()
         self._faults: collections.Counter[str | None] = collections.Counter()
 
     def add(self, item: Item, reason: str, *, count: int | None = None, fault: bool = True) -> None:
-        """Records `count` targets of `item`, by default all. A chosen subset is no `fault`."""
+        """Records `count` targets of `item`, by default all. What was asked for is no `fault`."""
         count = len(item.targets) if count is None else count
         self.counts[reason] += count
+        self._lost[item.split] += count * (reason != REJECTED)
         self._faults[item.split] += count * fault
         self.names[reason].append(f"{item.id:.80} ({item.where})".strip())
-
-    def add_absent(self, item: Item, reason: str) -> None:
-        """Records an item whose picture or features were not found."""
-        self.add(item, reason, fault=not self._subset)
-        self._absent[item.split] += len(item.targets) * self._subset
 
     def without_blanks(self, items: Iterable[Item]) -> Iterator[Item]:
         """Drops empty and rejected targets, then items with none, no name or an empty source."""
@@ -200,7 +184,9 @@ class Skipped:
             if item.rejected:
                 self.add(item, REJECTED, count=item.rejected, fault=False)
             # A conversation is whole or nothing, and a turn that calls a tool may have no text.
-            if "" in item.targets and not (item.conversation and _is_answered(item)):
+            turns = item.conversation.messages if item.conversation else ()
+            is_whole = turns and (any(item.targets) or any("tool_calls" in turn for turn in turns))
+            if "" in item.targets and not is_whole:
                 self.add(item, "empty", count=item.targets.count(""))
                 item.columns = list(itertools.compress(item.columns, item.targets))
                 item.targets = list(filter(None, item.targets))
@@ -230,10 +216,9 @@ class Skipped:
     def refuse_if_most(self, kept: Iterable[Item], advice: str) -> None:
         """Raises if faults cost most of the targets, or most of those of one split."""
         left: collections.Counter[str | None] = collections.Counter()
-        for item in kept if self._faults.total() or self._absent.total() else ():
+        for item in kept if self._faults.total() else ():
             left[item.split] += len(item.targets)
-        # A subset may be small, but not empty.
-        scopes = {"": (self._faults.total() + (0 if left else self._absent.total()), left.total())}
+        scopes = {"": (self._faults.total(), left.total())}
         scopes |= {f"{split} ": (self._faults[split], left[split]) for split in SPLITS}
         for scope, (lost, usable) in scopes.items():
             if lost > usable:
@@ -245,7 +230,7 @@ class Skipped:
         for line in self.summary():
             _log.warning(line)
         for split in ("val", "test"):
-            if lost := self._faults[split] + self._absent[split]:
+            if lost := self._lost[split]:
                 _log.warning(
                     f"the {split} split lost {lost:,} {self._noun}(s), so its scores "
                     "are not comparable with scores on the whole split"

@@ -1,31 +1,31 @@
-"""A system's outputs, each paired with its references."""
+"""A system's outputs, each paired with its references.
+
+An item is a picture, a source of a table, or else a line or row, whose id is its number from 1.
+"""
 
 import dataclasses
 import itertools
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from ssjax._src.errors import UserError
+import msgspec
+
+from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.prepare.examples import rows_of
 from ssjax._src.prepare.items import Item, Skipped, checked_text, composed, merge
 from ssjax._src.prepare.readers import columns, folders, unread
 from ssjax._src.prepare.readers.columns import Layout
-from ssjax._src.prepare.readers.records import json_entries, looks_like_json, read_records
+from ssjax._src.prepare.readers.records import json_entries, looks_like_json, name_of, read_records
 from ssjax._src.prepare.readers.tables import table_like
-from ssjax._src.prepare.readers.text import InputFile, aligned, checked_lines
+from ssjax._src.prepare.readers.text import InputFile, aligned
 
 _SHAPE = 'COCO results look like [{"image_id": 7, "caption": "a cat"}, ...]'
 # A sentence may begin with a bracket too, but not with an object's key and its colon.
 _RECORDS = re.compile(r"""(?:\s|(?://|```).*+|\[)*+\{(?:\s|//.*+)*+["'][^"'\n]*["']\s*:""")
-_KEY = re.compile(r'"([^"\n]{1,80})"\s*:')
 _DELIMITED = re.compile(r"\.[ct]sv(\.gz)?$", re.IGNORECASE)
-# Never `target` or `translation` beside other columns: a table may hold the references too.
-_OUTPUT = re.compile("(output|prediction|pred|hypothesis|hyp|candidate|generation|generated)s?")
-
-_log = logging.getLogger("ssjax")
 
 
 class Reading(NamedTuple):
@@ -46,53 +46,136 @@ class Outputs(dict[str, str]):
     missing: int
 
 
-class References(Mapping[str, list[str]]):
-    """References by id. Iteration gives each item once; look-up also takes its number.
-
-    A results file may also name the `unscored` items, which only `resolve` knows.
-    """
-
-    def __init__(self, items: Sequence[Item], unscored: Sequence[Item] = ()) -> None:
-        self._targets = {item.id: item.targets for item in items}
-        known = [*unscored, *items]
-        self._names = {item.id for item in known}
-        self._numbered = {str(item.number): item.id for item in known if item.number is not None}
-
-    def resolve(self, image_id: int | str) -> str | None:
-        """The key of the item that a results file calls `image_id`, or None."""
-        name = str(image_id).strip()
-        by_name, by_number = name if name in self._names else None, self._numbered.get(name)
-        return (by_name or by_number) if isinstance(image_id, str) else (by_number or by_name)
-
-    def __getitem__(self, image_id: int | str) -> list[str]:
-        return self._targets[self.resolve(image_id) or str(image_id)]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._targets)
-
-    def __len__(self) -> int:
-        return len(self._targets)
+class _Result(msgspec.Struct):
+    image_id: int | float | str
+    caption: str | None
 
 
-def read_references(path: str, layout: Layout) -> References:
-    """Reads references for scoring. Empty and flagged ones are left out, with a warning."""
+def read_systems(
+    paths: Sequence[str], reading: Reading
+) -> tuple[dict[str, list[str]], list[Outputs]]:
+    """The references, and each file's candidates by their key there. A missing one is empty."""
+    items, tables = _references(paths, reading)
+    found = [_candidates(path, items, tables, reading) for path in paths]
+    # A blank line is an empty text, as in sacreBLEU, but for last ones that are blank everywhere.
+    while items and not any([*items[-1].targets, *(side.get(items[-1].id) for side in found)]):
+        items.pop()
+    known = {item.id: item.targets for item in items if item.targets}
+    keys = [key for key in known if not reading.subset or any(key in side for side in found)]
+    refuse_if(not keys, f"{paths[0]} has no candidate for any item that has references")
+    systems = [Outputs({key: side.get(key, "") for key in keys}) for side in found]
+    for path, side, outputs in zip(paths, found, systems, strict=True):
+        outputs.missing = sum(key not in side for key in known)
+        if empty := [key for key in keys if key not in side]:
+            logging.getLogger("ssjax").warning(
+                f"{path} has no candidate for {len(empty):,} of {len(keys):,} items, which are "
+                f"scored as empty; the first is {empty[0]!r:.80}"
+                + ("" if reading.subset else ". If the references cover more, give --subset")
+            )
+    return {key: known[key] for key in keys}, systems
+
+
+def read_references(path: str, layout: Layout) -> list[Item]:
+    """Pictures or sources, less their empty and flagged references, which may leave one none."""
     rows = _rows(path, layout)
     unread.refuse_mixed(rows, path, layout)
-    items = merge(rows)
+    items, skipped = merge(rows), Skipped(layout.noun)
     for item in items:
         if not item.id and any(item.targets):
-            lacks = "has no source" if layout.pairs else "names no picture"
-            raise UserError(f"{item.where}: the reference {lacks}; fill it in")
-    rejected = [item for item in items if item.rejected and not any(item.targets)]
-    skipped = Skipped(layout.noun)
-    items = list(skipped.without_blanks(items))
-    skipped.refuse_if_most(items, "check that the right column holds the references")
-    if not items:
-        raise UserError(f"{path} holds no {layout.noun}s")
+            raise UserError(f"{item.where}: the reference has no picture or source; fill it in")
+    kept = list(skipped.without_blanks(items))
+    skipped.refuse_if_most(kept, "check that the right column holds the references")
+    refuse_if(not kept, f"{path} holds no {layout.noun}s")
     skipped.log()
-    if rejected:
-        _log.warning(f"{len(rejected):,} item(s) have only flagged references and are not scored")
-    return References(items, rejected)
+    return kept + [item for item in items if item.rejected and not item.targets]
+
+
+def _references(paths: Sequence[str], reading: Reading) -> tuple[list[Item], list[list[Item]]]:
+    """The items, and the rows of those files that are tables with one item a row."""
+    layout, streams, tables = reading.layout, [], []
+    if layout.pictures:
+        return read_references(reading.references[0], layout), []
+    files = [(path, _unless_table(path, layout)) for path in reading.references]
+    if not all(file for _, file in files) and not _is_by_row(paths, reading):
+        refuse_if(any(file for _, file in files), "give all references as lines, or all as tables")
+        items = merge(item for path, _ in files for item in read_references(path, layout))
+        return [msgspec.structs.replace(item, number=n) for n, item in enumerate(items, 1)], []
+    for path, file in files:
+        if file:
+            streams.append((path, _lines(file, layout, layout.target_flag)))
+        else:
+            tables.append(_column(path, layout))
+            each = itertools.zip_longest(*(row.targets or [""] for row in tables[-1]))
+            streams += [(path, list(stream)) for stream in each]
+    rows = enumerate(zip(*aligned(streams), strict=True), 1)
+    return [Item(str(n), [t for t in row if t is not None], "") for n, row in rows], tables
+
+
+def _candidates(
+    path: str, items: list[Item], tables: list[list[Item]], reading: Reading
+) -> dict[str, str]:
+    """By the id of their item, from results JSON, a table or lines."""
+    layout, column = reading.layout, reading.candidate_column
+    has_sources = items[0].source is not None
+    if not column:
+        file = InputFile(path, layout.encoding)
+        names = _header(file, layout) if has_sources and not layout.lines else []
+        is_results = not layout.lines and _RECORDS.match(file.head) and "image_id" in file.head
+        if names and "image_id" not in names:
+            column = _output_column(names, path, layout)
+        elif layout.pictures or is_results:
+            return _matched(_results(file, items), items)
+    if column and has_sources:
+        # An output may be repeated on each of its source's rows, as beside several references.
+        rows = _rows(path, _of_candidates(layout, column))
+        return _matched([*{(row.id, _only(row)): row for row in rows}.values()], items)
+    if column:
+        rows = _column(path, _of_candidates(layout, column))
+        for table in tables:
+            _require_same_order(rows, table, path)
+    lines = [*map(_only, rows)] if column else _lines(file, layout, "--candidate_column")
+    what = "the list of different sources in " * has_sources + reading.references[0]
+    lines, _ = aligned([(path, lines), (what, ["".join(item.targets) for item in items])])
+    return {item.id: line for item, line in zip(items, lines, strict=False)}
+
+
+def _results(file: InputFile, items: list[Item]) -> list[Item]:
+    """The entries of COCO's results JSON, whose `image_id` is an item's id or its number."""
+    if not looks_like_json(file.head):
+        raise UserError(f"{file.path}: {_SHAPE}, and --translation takes one sentence a line")
+    ids, rows = {item.id for item in items}, []
+    numbered = {str(item.number): item.id for item in items if item.number is not None}
+    for where, entry in json_entries(file):
+        try:
+            result = msgspec.convert(entry, _Result)
+        except msgspec.ValidationError as error:
+            raise UserError(f"{where}: {error}; {_SHAPE}") from None
+        name = name_of(result.image_id, where)
+        key = name if isinstance(result.image_id, str) and name in ids else numbered.get(name, name)
+        rows.append(Item(key, [composed(checked_text(result.caption, where, "caption"))], where))
+    refuse_if(not rows, f"{file.path} holds no results; {_SHAPE}")
+    return rows
+
+
+def _matched(rows: list[Item], items: list[Item]) -> dict[str, str]:
+    """Each row's text by its id, which must be that of an item and of no other row."""
+    ids, seen = {item.id for item in items}, dict[str, Item]()
+    if unknown := [row for row in rows if row.id not in ids]:
+        raise UserError(
+            f"{unknown[0].where}: {unknown[0].id!r:.120} has no reference ({len(unknown):,} of "
+            f"{len(rows):,} have none); the references are for the likes of {items[0].id!r:.120}"
+        )
+    for row in rows:
+        if (other := seen.setdefault(row.id, row)) is not row:
+            raise UserError(
+                f"{row.where}: {row.id!r:.120} has a candidate already, at {other.where}; keep one"
+            )
+    return {row.id: _only(row) for row in rows}
+
+
+def _only(row: Item) -> str:
+    refuse_if(len(set(row.targets)) > 1, f"{row.where}: the row has several candidates; keep one")
+    return next(iter(row.targets), "")
 
 
 def _rows(path: str, layout: Layout) -> list[Item]:
@@ -101,59 +184,35 @@ def _rows(path: str, layout: Layout) -> list[Item]:
     if layout.pictures and os.path.isdir(os.path.expanduser(path)):
         return list(folders.read_folder(path, layout))
     rows = list(rows_of(read_records(InputFile(path, layout.encoding), layout), layout))
-    if not rows:
-        raise UserError(f"{path} holds no {layout.noun}s")
+    refuse_if(not rows, f"{path} holds no {layout.noun}s")
     for row in rows:
         if row.conversation:
             raise UserError(
                 f"{row.where}: the row is a conversation; name one answer by a path, as in "
                 f"{layout.target_flag}='messages[-1].content'"
             )
-        row.targets = [checked_text(text, row.where, "target") for text in row.targets]
+        row.targets = [text.strip() for text in row.targets]
         row.id = composed(row.id.strip()) if layout.pairs else row.id
     return rows
+
+
+def _column(path: str, layout: Layout) -> list[Item]:
+    """Each row's texts in one column, whatever their source."""
+    return _rows(path, dataclasses.replace(layout, id_column=None, pairs=False, text=True))
 
 
 def _of_candidates(layout: Layout, column: str) -> Layout:
     return dataclasses.replace(layout, target_column=column, target_flag="--candidate_column")
 
 
-def read_systems(paths: Sequence[str], reading: Reading) -> tuple[References, list[Outputs]]:
-    """The references, and each file's candidates by their key there. A missing one is empty."""
-    layout = reading.layout
-    if not layout.pairs:
-        known = read_references(reading.references[0], layout)
-        found = [read_results(path, known, encoding=layout.encoding) for path in paths]
-    else:
-        texts = [_unless_table(path, layout) for path in reading.references]
-        is_by_source = None in texts and not _is_by_row(paths, reading)
-        known, found = (_with_tables if is_by_source else _with_lines)(paths, reading, texts)
-    keys = [key for key in known if not reading.subset or any(key in side for side in found)]
-    if not keys:
-        raise UserError(f"{paths[0]} has no candidate for any item that has references")
-    systems = [Outputs({key: side.get(key, "") for key in keys}) for side in found]
-    for path, side, outputs in zip(paths, found, systems, strict=True):
-        outputs.missing = sum(key not in side for key in known)
-        if empty := [key for key in keys if key not in side]:
-            _log.warning(
-                f"{path} has no candidate for {len(empty):,} of {len(keys):,} items, which are "
-                f"scored as empty; the first is {empty[0]!r:.80}"
-                + ("" if reading.subset else ". If the references cover more, give --subset")
-            )
-    return References([Item(key, known[key], "") for key in keys]), systems
-
-
-def read_results(
-    path: str, references: References, *, encoding: str | None = None
-) -> dict[str, str]:
-    """Returns the candidates in COCO's results JSON, by their key in `references`."""
-    file = InputFile(path, encoding)
-    if file.is_parquet or not looks_like_json(file.head):
+def _lines(file: InputFile, layout: Layout, flag: str) -> list[str]:
+    is_table = _DELIMITED.search(file.path) or _RECORDS.match(file.head) or table_like(file.head)
+    if file.is_parquet or (is_table and not layout.lines):
         raise UserError(
-            f"{path} is not a list of results: it begins {file.head.strip()[:40]!r}; {_SHAPE}, and "
-            "--translation takes one sentence a line"
+            f"{file.path} looks like a table or like records; name its column with {flag} (and its "
+            "sources, if it has any, with --source_column), or read whole lines with --lines"
         )
-    return _by_id(file, references)
+    return [composed(line) for line in file.checked_lines()]
 
 
 def _unless_table(path: str, layout: Layout) -> InputFile | None:
@@ -165,9 +224,28 @@ def _unless_table(path: str, layout: Layout) -> InputFile | None:
     return None if file.is_parquet or (is_table and not layout.lines) else file
 
 
-def _column(path: str, layout: Layout) -> list[Item]:
-    """Each row's texts in one column, whatever their source."""
-    return _rows(path, dataclasses.replace(layout, id_column=None, pairs=False, text=True))
+def _header(file: InputFile, layout: Layout) -> list[str]:
+    """The names of a table's columns or a record's fields, if one of them is the source's.
+
+    Any sentence might pass for a header, so only a file named as a table may have a title above it.
+    """
+    head = file.head[:100_000].lstrip()
+    if _RECORDS.match(head):
+        rows = [list(dict.fromkeys(re.findall(r'"([^"\n]{1,80})"\s*:', head)))]
+    else:
+        lines = head.split("\n")[: 50 if _DELIMITED.search(file.path) else 1]
+        rows = [[cell.strip(' "') for cell in re.split("[\t|;,]", line)] for line in lines]
+    named = (r for r in rows if columns.matches(layout.visible(r), "source", layout.id_column))
+    return next(([*filter(None, row)] for row in named if any(row[1:])), [])
+
+
+def _output_column(names: Sequence[str], path: str, layout: Layout) -> str:
+    sources = columns.matches(names, "source", layout.id_column)
+    others = [name for index, name in enumerate(names) if index not in sources]
+    found = [others[index] for index in columns.matches(others, "candidate")] or others
+    complaint = f"{path}: cannot tell the outputs among {columns.listing(names)}"
+    refuse_if(len(found) != 1, f"{complaint}; choose them with --candidate_column")
+    return found[0]
 
 
 def _is_by_row(paths: Sequence[str], reading: Reading) -> bool:
@@ -185,75 +263,6 @@ def _is_by_row(paths: Sequence[str], reading: Reading) -> bool:
     return len({source for source, *_ in rows if source}) < len(rows)
 
 
-def _header(file: InputFile, layout: Layout) -> list[str]:
-    """The names of a table's columns or a record's fields, if one of them is the source's.
-
-    Any sentence might pass for a header, so only a file named as a table may have a title above it.
-    """
-    head = file.head[:100_000].lstrip()
-    if _RECORDS.match(head):
-        rows = [list(dict.fromkeys(_KEY.findall(head)))]
-    else:
-        lines = head.split("\n")[: 50 if _DELIMITED.search(file.path) else 1]
-        rows = [[cell.strip(' "') for cell in re.split("[\t|;,]", line)] for line in lines]
-    named = (r for r in rows if columns.matches(layout.visible(r), "source", layout.id_column))
-    return next(([*filter(None, row)] for row in named if any(row[1:])), [])
-
-
-def _lines(file: InputFile, layout: Layout, flag: str) -> list[str]:
-    path, text = file.path, file.head
-    if not layout.lines and (_DELIMITED.search(path) or _RECORDS.match(text) or table_like(text)):
-        raise UserError(
-            f"{path} looks like a table or like records; name its column with {flag} (and its "
-            "sources, if it has any, with --source_column), or read whole lines with --lines"
-        )
-    return [composed(line) for line in checked_lines(file)]
-
-
-def _with_lines(
-    paths: Sequence[str], reading: Reading, texts: Sequence[InputFile | None]
-) -> tuple[References, list[dict[str, str]]]:
-    """An id is a line's or row's number, from 1. A blank is an empty reference, as in sacreBLEU.
-
-    Only the last lines are not counted, and only where they are blank in every file.
-    """
-    first, layout = reading.references[0], reading.layout
-    streams, tables = [], []
-    for path, text in zip(reading.references, texts, strict=True):
-        if text is None:
-            tables.append(_column(path, layout))
-            each = itertools.zip_longest(*(row.targets or [""] for row in tables[-1]))
-            streams += [(path, list(stream)) for stream in each]
-        else:
-            streams.append((path, _lines(text, layout, layout.target_flag)))
-    items = [
-        Item(str(n), [text for text in row if text is not None], f"{first}, line {n}")
-        for n, row in enumerate(zip(*aligned(streams), strict=True), 1)
-    ]
-    found = [_for_lines(path, items, tables, reading) for path in paths]
-    while items and not any([*items[-1].targets, *(side.get(items[-1].id) for side in found)]):
-        items.pop()
-    return References(items), found
-
-
-def _for_lines(
-    path: str, items: Sequence[Item], tables: Sequence[list[Item]], reading: Reading
-) -> dict[str, str]:
-    layout = reading.layout
-    if reading.candidate_column:
-        rows = _column(path, _of_candidates(layout, reading.candidate_column))
-        for table in tables:
-            _require_same_order(rows, table, path)
-        lines = list(map(_only, rows))
-    elif _is_results(file := InputFile(path, layout.encoding), layout):
-        return _by_id(file, References(items))
-    else:
-        lines = _lines(file, layout, "--candidate_column")
-    joined = ["".join(item.targets) for item in items]
-    lines, _ = aligned([(path, lines), (reading.references[0], joined)])
-    return {str(n): line for n, line in enumerate(lines, 1)}
-
-
 def _require_same_order(rows: Sequence[Item], table: Sequence[Item], path: str) -> None:
     """Rows are paired by their place, which a column of both files can show to be wrong."""
     for name in sorted(rows[0].columns[0].keys() & table[0].columns[0].keys()):
@@ -263,124 +272,3 @@ def _require_same_order(rows: Sequence[Item], table: Sequence[Item], path: str) 
                 f"{path} has its {name!r} in another order than the references; pair the rows by "
                 f"it with --source_column={name}, or by their place with --ignore_columns={name}"
             )
-
-
-def _is_results(file: InputFile, layout: Layout) -> bool:
-    head = file.head[:100_000]
-    return not layout.lines and bool(_RECORDS.match(head)) and "image_id" in head
-
-
-def _only(row: Item) -> str:
-    if len(set(row.targets)) > 1:
-        raise UserError(f"{row.where}: the row has several candidates; keep one")
-    return next(iter(row.targets), "")
-
-
-def _with_tables(
-    paths: Sequence[str], reading: Reading, texts: Sequence[InputFile | None]
-) -> tuple[References, list[dict[str, str]]]:
-    """An id is a source. Items are numbered from 1, in the order in which they first appear."""
-    by_source: dict[str, list[str]] = {}
-    for path, text in zip(reading.references, texts, strict=True):
-        if text is not None:
-            raise UserError(
-                f"{path} is read as lines, and another file of references as a table; give all "
-                "of them in one form"
-            )
-        for source, references in read_references(path, reading.layout).items():
-            by_source.setdefault(source, []).extend(references)
-    numbered = enumerate(by_source.items(), 1)
-    known = References([Item(source, each, "", number=n) for n, (source, each) in numbered])
-    return known, [_for_sources(path, known, reading) for path in paths]
-
-
-def _for_sources(path: str, references: References, reading: Reading) -> dict[str, str]:
-    if reading.candidate_column:
-        return _by_source(path, references, reading.layout, reading.candidate_column)
-    if (file := InputFile(path, reading.layout.encoding)).is_parquet:
-        raise UserError(f"{path}: name its column of outputs with --candidate_column")
-    names = _header(file, reading.layout)
-    if names and "image_id" not in names and not reading.layout.lines:
-        column = _output_column(names, path, reading.layout)
-        return _by_source(path, references, reading.layout, column)
-    if _is_results(file, reading.layout):
-        return _by_id(file, references)
-    lines = _lines(file, reading.layout, "--candidate_column")
-    if len(lines) < len(references) or any(lines[len(references) :]):
-        raise UserError(
-            f"{path} has {len(lines):,} lines, and the references have {len(references):,} "
-            "different sources; give one line for each, in the order in which they first appear, "
-            "or a table, whose columns --source_column and --candidate_column can name"
-        )
-    return dict(zip(references, lines, strict=False))
-
-
-def _output_column(names: Sequence[str], path: str, layout: Layout) -> str:
-    sources = columns.matches(names, "source", layout.id_column)
-    others = [name for index, name in enumerate(names) if index not in sources]
-    found = [name for name in others if _OUTPUT.fullmatch(columns.normalise(name))] or others
-    if len(found) != 1:
-        raise UserError(
-            f"{path}: cannot tell the outputs among {columns.listing(names)}; choose them with "
-            "--candidate_column"
-        )
-    return found[0]
-
-
-def _by_source(path: str, references: References, layout: Layout, column: str) -> dict[str, str]:
-    """An output may be repeated on each of its source's rows, as beside several references."""
-    sources, candidates = set(references), dict[str, str]()
-    for item in _rows(path, _of_candidates(layout, column)):
-        source, text = item.id, _only(item)
-        if source not in sources:
-            raise UserError(
-                f"{item.where}: the source {source!r:.120} has no reference; the references' "
-                f"sources look like {next(iter(references))!r:.120}"
-            )
-        if candidates.setdefault(source, text) != text:
-            raise UserError(
-                f"{item.where}: the source {source!r:.120} has several candidates; keep one"
-            )
-    return candidates
-
-
-def _by_id(file: InputFile, references: References) -> dict[str, str]:
-    if not (entries := list(json_entries(file))):
-        raise UserError(f"{file.path} holds no results; {_SHAPE}")
-    candidates: dict[str, str] = {}
-    places: dict[str, str] = {}
-    unknown = []
-    for where, entry in entries:
-        image_id, caption = _fields(entry, where)
-        if (key := references.resolve(image_id)) is None:
-            unknown.append((where, image_id))
-        elif key in places:
-            raise UserError(
-                f"{where}: image_id {image_id!r:.80} has a candidate already, at {places[key]}; "
-                "keep one for each"
-            )
-        else:
-            candidates[key], places[key] = caption, where
-    if unknown:
-        where, image_id = unknown[0]
-        raise UserError(
-            f"{where}: image_id {image_id!r:.80} has no reference ({len(unknown):,} of "
-            f"{len(entries):,} results have none); the references' ids look like "
-            f"{next(iter(references))!r:.80}"
-        )
-    return candidates
-
-
-def _fields(entry: Any, where: str) -> tuple[int | str, str]:
-    if not isinstance(entry, dict):
-        raise UserError(f"{where}: expected an object, found {entry!r:.60}; {_SHAPE}")
-    for key in ("image_id", "caption"):
-        if key not in entry:
-            hint = "is it the references file? " if "annotations" in entry else ""
-            raise UserError(f'{where}: no "{key}" among {list(entry)!r:.100}; {hint}{_SHAPE}')
-    image_id = entry["image_id"]
-    if isinstance(image_id, float) and image_id.is_integer():
-        image_id = int(image_id)  # pandas writes a column of integers so once it has had a gap.
-    if type(image_id) not in (int, str):
-        raise UserError(f"{where}: image_id must be an integer or a name, found {image_id!r:.60}")
-    return image_id, composed(checked_text(entry["caption"], where, "caption"))

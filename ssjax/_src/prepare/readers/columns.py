@@ -8,7 +8,7 @@ import json
 import re
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ssjax._src.errors import UserError, refuse_if
 
@@ -29,21 +29,18 @@ ROLES = {
         r"conversations",
     ),
     "conversation": (r"messages", r"conversations?", r"prompt", r"chosen"),
+    # Never `target` or `translation`: a table of outputs may hold the references too.
+    "candidate": (r"(output|prediction|pred|hypothesis|hyp|candidate|generation|generated)s?",),
     "split": (r"split",),
     "image": (r".*",),  # Among the fields that TFDS knows to be pictures.
     "number": (r"(image|coco)id",),
-    "counter": (r"(caption|comment|sentence|sent)?(number|num|no|index|idx|id)|",),
+    "counter": (r"(caption|comment|sentence|sent)?(number|num|no|index|idx|id)|\d*",),
 }
 EXTENSIONS = ("jpg", "jpeg", "jfif", "png", "gif", "bmp", "webp", "tif", "tiff", "ppm", "avif")
 _PICTURE = re.compile(rf"\.({'|'.join(EXTENSIONS)})$|\S#\d+$", re.IGNORECASE)
 
-
-class Record(NamedTuple):
-    """A row of any file. `roles` are its fields by role, if more than their names has told them."""
-
-    where: str
-    fields: dict[str, Any]
-    roles: dict[str, list[str]] | None = None
+# A row of any file: its file and line, and its cells by name.
+Record = tuple[str, dict[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +52,7 @@ class Layout:
       text: The rows hold a target and nothing that it depends on.
       chats: The rows are conversations. With none of these three, they are pictures' captions.
       separator: What parts a table's columns, if it was named. A space stands for any white space.
-      ignored: The names of columns to pass over.
+      ignore_columns: The names of columns to pass over.
       prompt_columns: Those that the model is given besides the source.
       lines: A file with no column named for it is prose, whatever it looks like.
       documents: What one text of prose is: "lines", "paragraphs" or "files".
@@ -72,8 +69,8 @@ class Layout:
     text: bool = False
     chats: bool = False
     separator: str | None = None
-    ignored: tuple[str, ...] = ()
-    prompt_columns: tuple[str, ...] = ()
+    ignore_columns: Sequence[str] = ()
+    prompt_columns: Sequence[str] = ()
     lines: bool = False
     documents: str = "lines"
     has_splits: bool = True
@@ -95,7 +92,7 @@ class Layout:
 
     @functools.cached_property
     def _ignored_starts(self) -> tuple[str, ...]:
-        return tuple(f"{name.strip()}.".lower() for name in self.ignored)
+        return tuple(f"{name.strip()}.".lower() for name in self.ignore_columns)
 
     def visible(self, names: Sequence[str]) -> Sequence[str]:
         """`names`, with one that suggests no role in the place of each that is ignored."""
@@ -127,32 +124,19 @@ class Layout:
     def advice(self) -> str:
         return f"name the columns with {' and '.join(map(self.flag, self.needed))}"
 
-    def as_chats(self) -> "Layout":
-        return dataclasses.replace(self, pairs=False, text=False, chats=True)
 
-
-def layout_of(
-    kind: str,
-    *,
-    source_column: str | None = None,
-    ignore_columns: Sequence[str] = (),
-    prompt_columns: Sequence[str] = (),
-    documents: str | None = None,
-    **fields: Any,
-) -> Layout:
+def layout_of(kind: str, source_column: str | None = None, **fields: Any) -> Layout:
     """From the flags for reading. `kind` is "captions", "pairs", "text" or "chats"."""
-    for flag, value in {"documents": documents, "lines": fields.get("lines")}.items():
-        refuse_if(value and kind != "text", f"--{flag} needs --text")
-        for other in ("target_column", "split_column", "separator"):
-            refuse_if(value and fields.get(other), f"--{flag} and --{other} cannot be combined")
-    refuse_if(documents and fields.get("lines"), "--documents and --lines cannot be combined")
+    given = {name: value for name, value in fields.items() if value or value is False}
+    for flag in filter(given.get, ("documents", "lines")):
+        refuse_if(kind != "text", f"--{flag} needs --text")
+        for other in {"documents", "target_column", "split_column", "separator"} - {flag}:
+            refuse_if(other in given, f"--{flag} and --{other} cannot be combined")
     refuse_if(source_column and kind not in ("pairs", "chats"), "--source_column needs --pairs")
-    refuse_if(prompt_columns and kind != "pairs", "--prompt_columns needs --pairs")
-    if documents:
-        fields |= {"documents": documents, "lines": True}
+    refuse_if("prompt_columns" in given and kind != "pairs", "--prompt_columns needs --pairs")
     if kind != "captions":
-        fields |= {kind: True, "id_column": source_column, "target_flag": "--target_column"}
-    return Layout(ignored=tuple(ignore_columns), prompt_columns=tuple(prompt_columns), **fields)
+        given |= {kind: True, "id_column": source_column, "target_flag": "--target_column"}
+    return Layout(**given | {"lines": given.get("lines") or "documents" in given})
 
 
 @functools.lru_cache(4096)
@@ -213,7 +197,7 @@ def fitted(names: Sequence[str], layout: Layout) -> Layout:
         return pairs
     is_open = layout.pairs and not layout.target_column and not are_named(names, layout)
     has_chats = {"messages", "conversation", "conversations", "chosen"} & set(map(normalise, names))
-    return layout.as_chats() if is_open and has_chats else layout
+    return dataclasses.replace(layout, pairs=False, chats=True) if is_open and has_chats else layout
 
 
 def choose(
@@ -238,37 +222,29 @@ def choose(
     return found
 
 
-def find_roles(
-    names: Sequence[str], where: str, layout: Layout, kinds: Sequence[str] = ()
-) -> dict[str, list[int]]:
-    """The columns of each role, a source's under "id". `kinds` are roles that the cells suggest.
+def find_roles(names: Sequence[str], where: str, layout: Layout) -> dict[str, list[str]]:
+    """The names of each role's columns. A source's are under "id", and a conversation's "target".
 
     A source that is an instruction has its input or context as a second column.
     """
-    roles, names, layout = {}, layout.visible(names), fitted(names, layout)
-    for role, given in (layout.needed | {"split": layout.split_column}).items():
-        held = [i for i, kind in enumerate(kinds) if kind == role]
-        by_name = not kinds or given is not None or (role == "target" and len(held) > 1)
-        roles[role] = choose(names, role, given, where, layout) if by_name else held
-    ids = roles.get("source", roles.get("id", []))
-    targets = roles.get("conversation", roles.get("target", []))
-    if not all(map(roles.get, layout.needed)) or len(ids) > 1 or set(ids) & set(targets):
+    shown, layout = layout.visible(names), fitted(names, layout)
+    *ids, targets = (choose(shown, role, c, where, layout) for role, c in layout.needed.items())
+    if not all([*ids, targets]) or (ids and ids[0][0] in targets):
         sought = " and the ".join(layout.needed).replace("target", layout.noun)
         raise UserError(
-            f"{where}: cannot tell the {sought} among "
-            f"{listing(names) if any(names) else 'the columns'}; {layout.advice}"
+            f"{where}: cannot tell the {sought} among {listing(shown)}; {layout.advice}"
         )
-    if layout.pairs and not layout.id_column and normalise(names[ids[0]]) == "instruction":
-        further = matches(names, "", "input") or matches(names, "", "context")
-        ids += [i for i in further if i not in targets and names[i] not in layout.prompt_columns]
-    counters = [i for i, kind in enumerate(kinds) if kind == "counter"]
-    return {
-        "id": ids,
+    first = ids[0] if ids else []
+    if layout.pairs and not layout.id_column and normalise(names[first[0]]) == "instruction":
+        further = matches(shown, "", "input") or matches(shown, "", "context")
+        first += [i for i in further if i not in targets and names[i] not in layout.prompt_columns]
+    roles = {
+        "id": first,
         "target": targets,
-        "split": roles["split"],
-        "number": matches(names, "number") if layout.pictures and not kinds else [],
-        "counter": counters if kinds else matches(names, "counter"),
+        "split": choose(shown, "split", layout.split_column, where, layout),
+        "number": matches(shown, "number") if layout.pictures else [],
     }
+    return {role: [names[index] for index in indices] for role, indices in roles.items()}
 
 
 def listing(names: Sequence[str]) -> str:

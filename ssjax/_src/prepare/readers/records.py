@@ -1,7 +1,7 @@
 """The rows of a file, whatever its format: JSON and JSON lines, COCO's, Parquet, or a table."""
 
 import collections
-import dataclasses
+import functools
 import itertools
 import json
 import os
@@ -15,17 +15,16 @@ import numpy as np
 from ssjax._src.errors import UserError
 from ssjax._src.prepare.items import checked_text
 from ssjax._src.prepare.readers import columns
-from ssjax._src.prepare.readers.columns import Layout, Record
+from ssjax._src.prepare.readers.columns import Layout, Record, are_turns, matches
 from ssjax._src.prepare.readers.tables import read_table
 from ssjax._src.prepare.readers.text import InputFile, check_expansion, progress
 
 MAX_DEPTH = 64
 _FILLED = re.compile(r"\S")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_NAMED = {"id": ["file_name"], "target": ["caption"], "split": [], "number": []}
 _COCO_FLAGS = ("split", "is_rejected", "is_precanned")
 # What COCO says of every picture. Kept for each caption, it would be most of the dataset.
-_COCO_FIELDS = {"id", "width", "height", "license", "coco_url", "flickr_url", "date_captured"}
+_COCO_FIELDS = {"width", "height", "license", "coco_url", "flickr_url", "date_captured"}
 
 Entries = Iterable[tuple[str, Any]]
 
@@ -52,7 +51,7 @@ def json_entries(file: InputFile) -> Iterator[tuple[str, Any]]:
     values = _values(file)
     first = list(itertools.islice(values, 2))
     line, text, start, top = first[0]
-    if len(first) > 1 or not isinstance(top, list) or columns.are_turns(top):
+    if len(first) > 1 or not isinstance(top, list) or are_turns(top):
         for line, _, _, value in itertools.chain(first, values):
             yield f"{file.path}, line {line}", value
         return
@@ -71,16 +70,6 @@ def name_of(value: Any, where: str, what: str = "id") -> str:
     return (
         str(value) if type(value) is int else checked_text(value, where, what, strip=what == "id")
     )
-
-
-def field(entry: Any, key: str, where: str, layout: Layout) -> Any:
-    """The value of a field that an object must have."""
-    if key not in (fields := _fields(entry, where, layout)):
-        raise UserError(
-            f'{where}: no "{key}" among {columns.listing(list(fields))}; name the text with '
-            f"{layout.target_flag}, by a path such as 'notes[].body' if it is nested"
-        )
-    return fields[key]
 
 
 def _next(text: str, start: int) -> int:
@@ -136,19 +125,17 @@ def _json_records(file: InputFile, layout: Layout) -> Iterator[Record]:
     path, entries = file.path, json_entries(file)
     first = list(itertools.islice(entries, 2))
     if len(first) == 1 and isinstance(top := first[0][1], dict):
-        key, step, inner = (layout.target_column or "").partition("[].")
-        if step and not columns.matches(list(top), "id", layout.id_column):
-            name = layout.id_column and layout.id_column.removeprefix(key + step)
-            within = dataclasses.replace(layout, id_column=name, target_column=inner)
-            return with_roles(_records(_members(_search(key, top), path, "entry"), within), within)
+        key, step, _ = (layout.target_column or "").partition("[].")
+        if step and not matches(list(top), "id", layout.id_column):
+            return _records(_members(_search(key, top), path, "entry"), layout, key + step)
         if "annotations" in top and (layout.pictures or layout.text):
             return _coco(top, path, layout)
         if isinstance(top.get("images"), list) and layout.pictures:
             return _records(_members(top["images"], path, "image"), layout)
         if top and all(map(columns.is_picture_name, top)):
-            return (Record(path, {"file_name": n, "caption": top[n]}, _NAMED) for n in top)
+            return ((path, {"file_name": name, "caption": top[name]}) for name in top)
         lists = [key for key, value in top.items() if isinstance(value, list) and value]
-        lists = [k for k in lists if _fits(top[k][0], layout) and not columns.are_turns(top[k])]
+        lists = [k for k in lists if _fits(top[k][0], layout) and not are_turns(top[k])]
         if lists and not _fits(top, layout):
             if len(lists) > 1:
                 raise UserError(
@@ -160,25 +147,34 @@ def _json_records(file: InputFile, layout: Layout) -> Iterator[Record]:
 
 
 def _coco(top: dict[str, Any], path: str, layout: Layout) -> Iterator[Record]:
+    """Each annotation's caption, with its picture's name and any further fields of the picture."""
+    name, caption = layout.id_column or "file_name", layout.target_column or "caption"
+    is_further = functools.cache(
+        lambda k: not (k in _COCO_FIELDS or matches([k], "id") or matches([k], "target"))
+    )
     pictures: dict[str, dict[str, Any]] = {}
-    for where, image in _members(top.get("images", []), path, "image"):
+    for where, image in _records(_members(top.get("images", []), path, "image"), layout):
         key = name_of(field(image, "id", where, layout), where)
-        name = layout.id_column and field(image, layout.id_column, where, layout)
-        fields = {name: value for name, value in image.items() if name not in _COCO_FIELDS}
-        fields["file_name"] = name or image.get("file_name", image.get("filename")) or key
-        fields["split"] = fields.pop(layout.split_column or "split", None)
-        other = pictures.setdefault(key, fields)
-        if any(other[name] != fields[name] for name in ("file_name", "split")):
-            raise UserError(f"{where}: id {key} is also that of {other['file_name']}; change one")
-    roles = {"id": ["file_name"] * layout.pictures, "target": ["caption"], "number": ["image_id"]}
-    roles["split"] = [] if layout.ignores("split") else ["split"]
-    for where, annotation in _members(top["annotations"], path, "annotation"):
-        key = name_of(field(annotation, "image_id", where, layout), where)
-        fields = {name: annotation[name] for name in _COCO_FLAGS if annotation.get(name)}
-        fields["caption"] = field(annotation, layout.target_column or "caption", where, layout)
-        yield Record(
-            where, pictures.get(key, {"file_name": key}) | fields | {"image_id": key}, roles
+        own = field(image, name, where, layout) if layout.id_column else image.get("file_name")
+        fields = {k: image[k] for k in filter(is_further, image)}
+        fields[name] = own or image.get("filename") or key
+        if (other := pictures.setdefault(key, fields)) != fields:
+            raise UserError(f"{where}: id {key} is also that of {other[name]}; change one")
+    for where, note in _records(_members(top["annotations"], path, "annotation"), layout):
+        key = name_of(field(note, "image_id", where, layout), where)
+        fields = {flag: note[flag] for flag in _COCO_FLAGS if note.get(flag)}
+        fields |= {caption: field(note, caption, where, layout), "image_id": key}
+        yield where, pictures.get(key, {name: key}) | fields
+
+
+def field(fields: dict[str, Any], key: str, where: str, layout: Layout) -> Any:
+    """The value of a field that an object must have."""
+    if key not in fields:
+        raise UserError(
+            f'{where}: no "{key}" among {columns.listing(list(fields))}; name the text with '
+            f"{layout.target_flag}, by a path such as 'notes[].body' if it is nested"
         )
+    return fields[key]
 
 
 def _parquet_rows(file: InputFile) -> Entries:
@@ -224,44 +220,26 @@ def _search(path: str, value: Any) -> Any:
         raise UserError(f"the column {path} is neither a name nor a path: {error}") from None
 
 
-def _fields(entry: Any, where: str, layout: Layout) -> dict[str, Any]:
-    if layout.text and isinstance(entry, str):
-        return {"text": entry}
-    if not layout.pictures and columns.are_turns(entry):
-        return {"messages": entry}
-    if not isinstance(entry, dict):
-        raise UserError(f"{where}: expected an object with a {layout.noun}, found {entry!r:.60}")
-    if layout.pairs and isinstance(entry.get("translation"), dict):
-        entry |= entry.pop("translation")  # Hugging Face's layout for parallel text.
-    for path in layout.paths:
-        if (
-            not columns.matches(list(entry), "", path)
-            and (value := _search(path, entry)) is not None
-        ):
-            entry[path] = value
-    return entry
-
-
-def _records(entries: Entries, layout: Layout) -> Iterator[Record]:
-    return (Record(where, _fields(entry, where, layout)) for where, entry in entries)
+def _records(entries: Entries, layout: Layout, within: str = "") -> Iterator[Record]:
+    """Makes objects of entries, and adds the fields that paths name. Those may start `within`."""
+    for where, entry in entries:
+        if layout.text and isinstance(entry, str):
+            entry = {"text": entry}
+        elif not layout.pictures and are_turns(entry):
+            entry = {"messages": entry}
+        elif not isinstance(entry, dict):
+            raise UserError(f"{where}: expected an object, found {entry!r:.60}")
+        if layout.pairs and isinstance(entry.get("translation"), dict):
+            entry |= entry.pop("translation")  # Hugging Face's layout for parallel text.
+        for path in layout.paths:
+            value = (
+                None if matches([*entry], "", path) else _search(path.removeprefix(within), entry)
+            )
+            entry |= {} if value is None else {path: value}
+        yield where, entry
 
 
 def _fits(value: Any, layout: Layout) -> bool:
-    names = list(_fields(value, "", layout)) if isinstance(value, dict) else []
+    """Whether `value` is an object with the fields that are needed."""
+    names = [*next(_records([("", value)], layout))[1]] if isinstance(value, dict) else []
     return columns.are_named(names, columns.fitted(names, layout))
-
-
-def with_roles(records: Iterable[Record], layout: Layout) -> Iterator[Record]:
-    """Gives roles, by the names of their fields, to the records that have none."""
-    known: dict[tuple[str, ...], dict[str, list[str]]] = {}
-    given = layout.target_column
-    for where, fields, roles in records:
-        if roles is None and (roles := known.get(keys := tuple(fields))) is None:
-            # In Karpathy's files, `filepath` is the picture's folder.
-            names = [key for key in keys if key != "filepath" or "filename" not in fields]
-            has_target = (given or "").isdecimal() or columns.matches(names, "target", given)
-            if known and not has_target:
-                names.append(given or "target")  # A later record may lack its target.
-            found = columns.find_roles(names, where, layout)
-            roles = known[keys] = {role: [names[i] for i in at] for role, at in found.items()}
-        yield Record(where, fields, roles)

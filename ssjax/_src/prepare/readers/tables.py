@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import csv
-import dataclasses
 import itertools
 import logging
 import re
@@ -25,17 +24,18 @@ _COLUMN_NAME = re.compile(r"([^\W\d][\w.-]+( [\w.-]+)?)?", re.ASCII)
 _FILE_NAME = re.compile(r"\s*\S+\.[a-zA-Z]\w{1,4}\s*")
 _TOKEN_SUFFIX = re.compile(r"(\.\w+)(?:#[\w-]+)+#\d+$|#\d+$")
 _SPACED_NAME = re.compile(r"^ *((?=\S*(?:\d|\.\w))[^\s,;|]++)(?: ++(?![,;|])|$)", re.MULTILINE)
-_COUNTER_AND_CAPTION = re.compile(r"\s*(\d+)\s+(.*)", re.DOTALL)
+_COUNTED = re.compile(r"\s*(\d+)(\s.*)?", re.DOTALL)
 # CMUdict's form. It numbers a word's further pronunciations, and has two kinds of comment.
 _ARPABET = re.compile(
     r"^(\S+?)(?:\(\d+\))?((?:[ \t]+[A-Z]{1,2}[012]?)+)(?: +#.*| *)$", re.MULTILINE
 )
 _COMMENT = re.compile(r"^;;;.*", re.MULTILINE)
+# The name that a column gets, if most of its cells pass the test and no earlier one.
 _KINDS: dict[str, Callable[[str], object]] = {
-    "id": is_picture_name,
-    "counter": re.compile(r"[-+\d.,]+$").match,
+    "image": is_picture_name,
+    "number": re.compile(r"[-+\d.,]+$").match,
     "split": lambda cell: cell.lower() in SPLIT_NAMES,
-    "target": bool,
+    "caption": bool,
 }
 
 _log = logging.getLogger("ssjax")
@@ -54,51 +54,48 @@ class Row(NamedTuple):
 
 
 class _Header(NamedTuple):
-    """A table's structure. It begins at `line`, which holds the `names` if `is_named`."""
+    """A table's form. Its rows begin at `line`, below the row of `names` if it `is_named`."""
 
     separator: str
     line: int
     names: list[str]
-    roles: dict[str, list[int]]
     is_named: bool = False
 
 
 def read_table(text: str, path: str, layout: Layout) -> Iterator[Record]:
     """Yields one record a row. A column with no name of its own is known by its number."""
     lines, header = _with_header(text, path, layout)
-    names = [name.strip() for name in header.names]
-    labels = [n if n and n not in names[:i] else str(i + 1) for i, n in enumerate(names)]
-    roles = {role: [labels[i] for i in each] for role, each in header.roles.items()}
+    names = [name.strip() or str(number) for number, name in enumerate(header.names, 1)]
+    roles = find_roles(names, f"{path}, line {header.line - header.is_named}", layout)
+    names = [str(i + 1) if name in names[:i] else name for i, name in enumerate(names)]
     rows = _rows(lines, header, path)
-    _pass_over([row for row in rows if row.line < header.line], header, path)
-    # A text's target may itself be a list, so only a column's name can say that it holds several.
-    several = [
-        name
-        for name in roles["target"]
-        if layout.pictures or columns.normalise(name) in ("refs", "references")
-    ]
-    lowered = [name.lower() for name in names]
-    for row in rows:
-        # Files joined end to end repeat their header.
-        is_header = any(names) and [c.strip().lower() for c in row.cells[: len(names)]] == lowered
-        if row.line < header.line + header.is_named or is_header:
+    above = list(itertools.takewhile(lambda row: row.line < header.line, rows))
+    _pass_over(above[: len(above) - header.is_named], header, path)
+    # Files that were joined end to end repeat their header.
+    repeated = [_lowered(row) for row in above[-1:] if row.width == len(names)]
+    for row in rows[len(above) :]:
+        if _lowered(row) in repeated:
             continue
         where = f"{path}, line {row.line}"
-        cells = _with_caption_from_counter(_fit(row, header, where, layout), header)
-        fields: dict[str, Any] = dict(zip(labels, map(str.strip, cells), strict=True))
+        fields: dict[str, Any] = _cells(row, names, roles, header.separator, where, layout)
         for name in (*roles["id"], *roles["number"]) if layout.pictures else ():
             bare = _TOKEN_SUFFIX.sub(r"\1", fields[name])
-            bare = bare if not any(names) or "." in bare else fields[name]
+            bare = bare if not header.is_named or "." in bare else fields[name]
             fields[name] = _WHOLE_NUMBER.sub(r"\1", bare)
-        for name in several:
-            value = columns.unpacked(fields[name])
-            if isinstance(value, list) and set(map(type, value)) == {str}:
-                fields[name] = value
+        targets = roles["target"]
         # A row need not fill each of `caption_1`, `caption_2` and so on.
-        if len(targets := roles["target"]) > 1:
-            kept = [name for name in targets if fields[name]] or targets[:1]
-            fields |= {name: [] for name in targets if name not in kept}
-        yield Record(where, fields, roles)
+        filled = [name for name in targets if fields[name]] or targets[:1]
+        for name in targets:
+            # A text's target may itself be a list, so only a name can say that it is several.
+            may_be_list = layout.pictures or columns.normalise(name) in ("refs", "references")
+            value = columns.unpacked(fields[name]) if may_be_list else None
+            is_list = isinstance(value, list) and set(map(type, value)) == {str}
+            fields[name] = value if is_list else fields[name] if name in filled else []
+        yield where, fields
+
+
+def _lowered(row: Row) -> list[str]:
+    return [cell.strip().lower() for cell in row.cells[: row.width]]
 
 
 def table_like(text: str) -> Row | None:
@@ -108,7 +105,7 @@ def table_like(text: str) -> Row | None:
     """
     lines = [line.strip() for line in text[:100_000].split("\n")]
     for separator in SEPARATORS:
-        head = first_rows(lines, separator)
+        head = _first_rows(lines, separator)
         for width, count in collections.Counter(len(row.cells) for row in head).most_common(1):
             first, *body = (row for row in head if len(row.cells) == width)
             # A title, or a separator left unquoted, gives a few rows another width.
@@ -128,7 +125,7 @@ def table_like(text: str) -> Row | None:
     return None
 
 
-def first_rows(lines: Sequence[str], separator: str) -> list[Row]:
+def _first_rows(lines: Sequence[str], separator: str) -> list[Row]:
     """As many rows as could come before a header and show a table's form."""
     return list(itertools.islice(_scan(lines, separator), _ROWS_SEARCHED))
 
@@ -170,7 +167,7 @@ def _csv_row(lines: Sequence[str], start: int, separator: str) -> tuple[list[str
 
 def _rows(lines: Sequence[str], header: _Header, path: str) -> list[Row]:
     """The rows that are not blank, having decided what the file means by a quote."""
-    separator = header.separator
+    separator, start = header.separator, header.line - header.is_named
     rows = list(_scan(lines, separator))
     if separator in ",;":
         for row in rows:
@@ -182,7 +179,7 @@ def _rows(lines: Sequence[str], header: _Header, path: str) -> list[Row]:
     elif any(row.quoted for row in rows):
         # Files of tabs or bars often come from a plain `join`, which escapes nothing.
         plain = list(_scan(lines, separator, quoting=False))
-        table, plain_table = ([r for r in each if r.line >= header.line] for each in (rows, plain))
+        table, plain_table = ([r for r in each if r.line >= start] for each in (rows, plain))
         widths, plain_widths = ({len(r.cells) for r in each} for each in (table, plain_table))
         is_csv = len(widths) == 1 < len(plain_widths) or _is_from_a_writer(table, separator)
         if not is_csv or any(_swallows_rows(row, separator) for row in rows):
@@ -223,36 +220,29 @@ def _swallows_rows(row: Row, separator: str) -> bool:
 
 def _with_header(text: str, path: str, layout: Layout) -> tuple[list[str], _Header]:
     """The lines, with a separator of one character in the place of any other, and the header."""
-    separators = layout.separator or SEPARATORS
+    first, separators = text.strip().partition("\n")[0], layout.separator or SEPARATORS
+    may_be_spaced = layout.pictures and not layout.separator and "\t" not in text
     if layout.separator and layout.separator not in set(SEPARATORS):
         text, separators = _separated(text, layout), _OTHER_SEPARATOR
-    elif not layout.separator and "\t" not in text and re.match(r"\s*[^\s,;|]+#\d+ ", text):
+    elif may_be_spaced and re.match(r"[^\s,;|]+#\d+ ", first):
         text = _SPACED_NAME.sub("\\1\t", text)
     lines = text.split("\n")
-    if header := _find_header(lines, path, layout, separators):
+    if header := _find_header(lines, layout, separators):
         return lines, header
-    first, has_two = text.strip().partition("\n")[0], len(layout.needed) == 2
-    if separators == _OTHER_SEPARATOR and first.count(separators) == 1 and has_two:
-        in_order = dataclasses.replace(
-            layout, id_column=layout.id_column or "1", target_column=layout.target_column or "2"
-        )
-        return lines, _Header(separators, 1, ["", ""], find_roles(["", ""], path, in_order))
-    spaced, count = _SPACED_NAME.subn("\\1\t", text)
-    if layout.pictures and count == len(re.findall(r"\S.*", text)) and "\t" not in text:
-        roles = find_roles(["", ""], path, layout, kinds=["id", "target"])
-        return spaced.split("\n"), _Header("\t", 1, ["", ""], roles)
-    first = first.replace(_OTHER_SEPARATOR, layout.separator or "")
-    if has_two and not any(s in first for s in layout.separator or SEPARATORS):
-        raise UserError(
-            f"{path}: expected a header or a row with two columns, found {first[:80]!r}; name what "
-            "parts them with --separator, as in --separator=space or --separator=' OUT: '"
-        )
-    two = "source,target" if layout.pairs else "image,caption"
-    expected = two if has_two else "text" if layout.text else "messages"
+    usual = [*layout.needed] if not layout.pictures else ["image", "caption"]
+    if separators == _OTHER_SEPARATOR and text.strip().partition("\n")[0].count(
+        separators
+    ) == 1 < len(usual):
+        return lines, _Header(separators, 1, usual)
+    spaced, count = _SPACED_NAME.subn("\\1\t", text if may_be_spaced else "")
+    if count == len(re.findall(r"\S.*", text)):
+        return spaced.split("\n"), _Header("\t", 1, usual)
     raise UserError(
-        f'{path}: expected a header such as "{expected}", found {first[:80]!r}; {layout.advice}, '
-        "by number if there is no header. --separator names another separator"
-        + (", and --lines reads whole lines" if layout.text else "")
+        f'{path}: expected a header such as "{",".join(usual)}", found {first[:80]!r}; '
+        f"{layout.advice}, by number if there is no header. Name another separator as in "
+        "--separator=space or --separator=' OUT: '"
+        + ", or read whole lines with --lines"
+        * layout.text
     )
 
 
@@ -268,54 +258,57 @@ def _separated(text: str, layout: Layout) -> str:
     return "\n".join(_OTHER_SEPARATOR.join(line.split(None, width - 1)) for line in lines)
 
 
-def _find_header(lines: list[str], path: str, layout: Layout, separators: str) -> _Header | None:
+def _find_header(lines: list[str], layout: Layout, separators: str) -> _Header | None:
     """Recognises the columns by their names, or failing that by what they hold."""
-    heads = {separator: first_rows(lines, separator) for separator in separators}
+    heads = {separator: _first_rows(lines, separator) for separator in separators}
     candidates = ((row, s) for s, rows in heads.items() for row in rows)
     for row, separator in sorted(candidates, key=lambda c: (c[0].line, len(c[0].cells) == 1)):
-        names = row.cells[: row.width]
+        names, rows = row.cells[: row.width], heads[separator]
         if any(map(is_picture_name, names)):
-            rows = heads[separator]
-            below = rows[rows.index(row) :]
             # A title such as "Captions, from a.jpg" does not set the separator.
-            is_most = sum(any(map(is_picture_name, r.cells)) for r in below) * 2 >= len(below)
-            if layout.pictures and len(names) > 1 and is_most:
-                return _by_content(rows, rows.index(row), separator, path, layout)
+            below = [any(map(is_picture_name, r.cells)) for r in rows[rows.index(row) :]]
+            if layout.pictures and len(names) > 1 and 2 * sum(below) >= len(below):
+                return _by_content(rows, rows.index(row), separator, layout)
         elif max(map(len, names)) < 1000:
             fitted = columns.fitted(names, layout)
             if len(names) >= len(fitted.needed) and columns.are_named(names, fitted):
-                roles = find_roles(names, f"{path}, line {row.line}", layout)
-                return _Header(separator, row.line, names, roles, is_named=True)
+                return _Header(separator, row.line + 1, names, is_named=True)
     if all((given or "").isdecimal() for given in layout.needed.values()):
         for least, (separator, rows) in itertools.product((2, len(layout.needed)), heads.items()):
             if rows and all(len(row.cells) >= least for row in rows):
-                names = [""] * rows[0].width
-                return _Header(separator, 1, names, find_roles(names, path, layout))
+                return _Header(separator, 1, [""] * rows[0].width)
     return None
 
 
-def _by_content(rows: list[Row], first: int, separator: str, path: str, layout: Layout) -> _Header:
-    """One column of picture names and one of text; others hold numbers or split names."""
+def _by_content(rows: list[Row], first: int, separator: str, layout: Layout) -> _Header:
+    """Names the one column of pictures, of text or of splits, where no flag has chosen one."""
     body = rows[first:]
     # Unquoted separators in captions widen some rows, so the usual width is the table's.
     widths = sorted(row.width for row in body if row.width > 1)
     width = widths[-1] if separator == "\t" else widths[(len(widths) - 1) // 2]
     kinds = [_kind([r.cells[i].strip() for r in body if i < len(r.cells)]) for i in range(width)]
     # The first pictures may have an extension that `is_picture_name` does not know.
-    while first and rows[first - 1].width >= width and "id" in kinds:
-        if not _FILE_NAME.fullmatch(rows[first - 1].cells[kinds.index("id")]):
+    while first and rows[first - 1].width >= width and "image" in kinds:
+        if not _FILE_NAME.fullmatch(rows[first - 1].cells[kinds.index("image")]):
             break
         first -= 1
-    above, line = rows[first - 1], rows[first].line
+    above = rows[first - 1]
     names = above.cells[:width] if first and above.width == width else [""] * width
-    kinds = ["counter" if layout.ignores(n) else kind for n, kind in zip(names, kinds, strict=True)]
-    return _Header(separator, line, names, find_roles(names, f"{path}, line {line}", layout, kinds))
+    kinds = ["" if layout.ignores(n) else kind for n, kind in zip(names, kinds, strict=True)]
+    named = {
+        "image": layout.id_column,
+        "caption": layout.target_column,
+        "split": layout.split_column,
+    }
+    for kind in (kind for kind, given in named.items() if not given and kinds.count(kind) == 1):
+        names[kinds.index(kind)] = kind
+    return _Header(separator, rows[first].line, names)
 
 
 def _kind(cells: list[str]) -> str:
     filled = list(filter(None, cells))
     shares = {kind: sum(bool(test(cell)) for cell in filled) for kind, test in _KINDS.items()}
-    return next((kind for kind, count in shares.items() if 2 * count > len(filled)), "blank")
+    return next((kind for kind, count in shares.items() if 2 * count > len(filled)), "")
 
 
 def _pass_over(above: list[Row], header: _Header, path: str) -> None:
@@ -323,43 +316,47 @@ def _pass_over(above: list[Row], header: _Header, path: str) -> None:
     full = [row for row in above if sum(map(bool, row.cells)) >= max(len(header.names), 2)]
     if len(full) > _MOST_TITLES:
         raise UserError(
-            f"{path}: the table seems to begin at line {header.line}, but {len(full)} rows above "
+            f"{path}: the table seems to begin at line {header.line - header.is_named}, but {len(full)} rows above "
             "it have as many cells; remove them, or put a header on the first line"
         )
     for line, cells, _ in above:
         _log.warning(f"{path}, line {line}: taken for a title or header: {cells[:5]!r:.100}")
 
 
-def _fit(row: Row, header: _Header, where: str, layout: Layout) -> list[str]:
-    """Returns one cell a column, mending a row only where one reading is possible."""
-    roles, width = header.roles, len(header.names)
-    cells = row.cells[: max(width, row.width)]
-    target, extra = roles["target"][0], len(cells) - width
-    separator = layout.separator or header.separator
-    if extra == 0:
-        return cells
-    if extra > 0:
-        parts = cells[target : target + extra + 1]
-        known = {target, *roles["id"], *roles["split"], *roles["number"], *roles["counter"]}
-        is_prose = layout.pictures or (layout.text and not roles["id"])
-        if is_prose and len(known) == width and not row.quoted and _is_one_sentence(parts):
-            return [*cells[:target], separator.join(parts), *cells[target + extra + 1 :]]
-    elif extra == -1 and target == len(cells) and target - 1 in roles["counter"]:
-        if _COUNTER_AND_CAPTION.fullmatch(cells[-1]) or cells[-1].strip().isdecimal():
-            return [*cells, ""]
-    elif any(is_picture_name(cells[i]) for i in roles["id"] if i < len(cells)):
-        lacks_only_the_caption = len(cells) == 1
-        lacks_only_later_cells = len(cells) > max([target, *roles["split"]]) and (
-            len(roles["target"]) > 1 or target < len(cells) - 1 or target <= 1
+def _cells(
+    row: Row,
+    names: list[str],
+    roles: dict[str, list[str]],
+    separator: str,
+    where: str,
+    layout: Layout,
+) -> dict[str, str]:
+    """One cell a column. A row is mended only where one reading is possible."""
+    cells, target = row.cells[: max(len(names), row.width)], names.index(roles["target"][0])
+    extra, separator = len(cells) - len(names), layout.separator or separator
+    if extra > 0 and not row.quoted and _is_one_sentence(parts := cells[target:][: extra + 1]):
+        read = [name for role in roles.values() for name in role]
+        is_plain = all(name in read or columns.matches([name], "counter") for name in names)
+        if is_plain and (layout.pictures or (layout.text and not roles["id"])):
+            cells[target : target + extra + 1] = [separator.join(parts)]
+    elif extra < 0 and layout.pictures and is_picture_name(cells[0]):
+        # A row may stop before or after its caption, but a missing cell must not shift another.
+        has_split = all(names.index(name) < len(cells) for name in roles["split"])
+        is_counted = extra == -1 and target == len(cells) and _COUNTED.fullmatch(cells[-1])
+        is_in_place = target in (1, *range(len(cells) - 1)) or len(roles["target"]) > 1
+        if len(cells) == 1 or is_counted or (has_split and is_in_place):
+            cells += [""] * -extra
+    if len(cells) != len(names):
+        raise UserError(
+            f"{where}: expected {len(names)} columns ({columns.listing(names)}), found {len(cells)}; "
+            f"mend the line, or in CSV put a cell that holds {separator!r} or a line break in quotes"
         )
-        if lacks_only_the_caption or lacks_only_later_cells:
-            return cells + [""] * -extra
-    expected = separator.join(name.strip() for name in header.names)
-    advice = f"put a cell that holds {separator!r} or a line break in quotes"
-    raise UserError(
-        f"{where}: expected {width} columns{f' ({expected!r})' if any(header.names) else ''}, found"
-        f" {len(cells)}; {advice if separator in set(SEPARATORS) else 'mend or remove the line'}"
-    )
+    # A row of Kaggle's Flickr30k lacks the bar after its number. A spreadsheet may have padded it.
+    is_lost = layout.pictures and not cells[target].strip()
+    for index in columns.matches(names, "counter") if is_lost else ():
+        if names[index] not in roles["id"] and (match := _COUNTED.fullmatch(cells[index])):
+            cells[index], cells[target] = match[1], cells[target] + (match[2] or "")
+    return dict(zip(names, map(str.strip, cells), strict=True))
 
 
 def _is_one_sentence(parts: list[str]) -> bool:
@@ -369,17 +366,3 @@ def _is_one_sentence(parts: list[str]) -> bool:
         or (before[-1:].isdecimal() and re.match(r"\d{3}\b", after))
         for before, after in itertools.pairwise(parts)
     )
-
-
-def _with_caption_from_counter(cells: list[str], header: _Header) -> list[str]:
-    """Mends a row that lacks the separator after its caption's number, as in Kaggle's Flickr30k.
-
-    A spreadsheet pads such a row and can move its columns, so this looks at every counter.
-    """
-    target = header.roles["target"][0]
-    for index in [] if cells[target].strip() else header.roles["counter"]:
-        match = _COUNTER_AND_CAPTION.fullmatch(cells[index])
-        if match and index not in header.roles["id"]:
-            cells[index], cells[target] = match.groups()
-            break
-    return cells

@@ -61,8 +61,7 @@ class InputFile:
     def __init__(self, path: str, encoding: str | None = None, *, may_be_empty: bool = False):
         start, self.data = peek(_bytes(path))
         self.path, self.is_parquet = path, (start or b"").startswith(_PARQUET)
-        self._start = start or b""
-        self._encoding, self._may_be_empty = encoding, may_be_empty
+        self._start, self._encoding, self._may_be_empty = start or b"", encoding, may_be_empty
         head, self.blocks = ("", self._text()) if self.is_parquet else peek(self._text())
         self.head = head or ""
 
@@ -70,6 +69,10 @@ class InputFile:
         """Every line, blank ones included."""
         for block in self.blocks:
             yield from block.removesuffix("\n").split("\n")
+
+    def checked_lines(self) -> list[str]:
+        lines = enumerate(self.lines(), 1)
+        return [checked_text(line, f"{self.path}, line {n}", "line") for n, line in lines]
 
     def _text(self) -> Iterator[str]:
         decoder, line, end, is_blank = self._decoder(), 1, "", not self._may_be_empty
@@ -172,13 +175,7 @@ def _too_long(where: str) -> UserError:
 
 def read_lines(path: str, encoding: str | None = None) -> list[str]:
     """Returns every line, blank ones included, without outer white space."""
-    return checked_lines(InputFile(path, encoding))
-
-
-def checked_lines(file: InputFile) -> list[str]:
-    """As `read_lines`, for a file that is open."""
-    lines = enumerate(file.lines(), 1)
-    return [checked_text(line, f"{file.path}, line {n}", "line") for n, line in lines]
+    return InputFile(path, encoding).checked_lines()
 
 
 def aligned(files: Sequence[tuple[str, list[str]]]) -> list[list[str]]:

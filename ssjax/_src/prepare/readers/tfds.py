@@ -18,7 +18,7 @@ from google.protobuf.message import DecodeError
 from tensorflow_datasets.proto import tf_example_pb2
 
 from ssjax._src import files
-from ssjax._src.errors import UserError
+from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.prepare.items import SPLIT_NAMES, Item, Skipped, checked_text, composed, merge
 from ssjax._src.prepare.readers import columns, unread
 from ssjax._src.prepare.readers.columns import Layout
@@ -66,7 +66,7 @@ class TfdsDataset:
         """Reads the text of every split that is train, restval, val or test."""
         rows: list[Item] = []
         for split in self._info.splits:
-            found = [item for item, _ in self._examples(split)] if split in SPLIT_NAMES else []
+            found = [item for item, _ in self._examples(split)]
             if any(any(item.targets) for item in found):
                 rows += found
             else:
@@ -79,41 +79,33 @@ class TfdsDataset:
 
     def select(self, items: Sequence[Item], skipped: Skipped) -> list[Item]:
         """Every example has a picture."""
+        self._wanted = {item.id: item for item in items}
         return list(items)
 
-    def read(self, items: Sequence[Item]) -> Iterator[tuple[Item, bytes]]:
-        """Yields each of `items` once, with its encoded picture."""
-        wanted = {item.id: item for item in items}
+    def read(self) -> Iterator[tuple[Item, bytes]]:
+        """Yields each selected item once, with its encoded picture."""
         pictures: dict[str, int] = {}
-        for split in (split for split in self._info.splits if split in SPLIT_NAMES):
-            for row, fields in self._examples(split):
-                if row.id not in wanted:
-                    continue
-                values = _values(fields, self._picture)
-                if len(values) > 1:
-                    raise UserError(f"{row.where} has several pictures; ssjax takes one")
-                data = values[0] if values else b""
-                if row.id not in pictures:
-                    pictures[row.id] = hash(data)
-                    yield wanted[row.id], data
-                elif pictures[row.id] != hash(data):
-                    raise UserError(
-                        f"{row.where}: another picture is also called {row.id}; name a field "
-                        "that tells them apart with --id_column"
-                    )
+        rows = (row for split in self._info.splits for row in self._examples(split))
+        for row, fields in (pair for pair in rows if pair[0].id in self._wanted):
+            data, *others = _values(fields, self._picture) or [b""]
+            refuse_if(others, f"{row.where} has several pictures; ssjax takes one")
+            if row.id not in pictures:
+                yield self._wanted[row.id], data
+            if pictures.setdefault(row.id, hash(data)) != hash(data):
+                raise UserError(
+                    f"{row.where}: another picture is also called {row.id}; name a field that "
+                    "tells them apart with --id_column"
+                )
 
     def _field(self, names: list[str], role: str, given: str | None) -> str:
         found = columns.choose(names, role, given, self._name, self._layout)
-        if len(found) != 1:
-            raise UserError(
-                f"{self._name}: cannot tell the {role} among {columns.listing(names)}; "
-                f"name its field with {self._layout.flag(role)}"
-            )
+        complaint = f"{self._name}: cannot tell the {role} among {columns.listing(names)}"
+        refuse_if(len(found) != 1, f"{complaint}; name its field with {self._layout.flag(role)}")
         return names[found[0]]
 
     def _examples(self, split: str) -> Iterator[tuple[Item, Mapping[str, Any]]]:
         noun = "caption" if self.has_pictures else "target"
-        for index, record in enumerate(self._records(split), 1):
+        for index, record in enumerate(self._records(split) if split in SPLIT_NAMES else (), 1):
             where = f"{self._name}, {split} example {index}"
             try:
                 fields = tf_example_pb2.Example.FromString(record).features.feature
@@ -167,11 +159,8 @@ def _find_folder(name: str, data_dir: str | None) -> epath.Path:
             f"--tfds={name}: no such dataset in {root}; name the folder that holds it with "
             "--data_dir (ssjax downloads nothing: build it first with `tfds build`)"
         )
-    configs = sorted({folder.parent.name for folder in folders})
-    if len(configs) > 1:
-        raise UserError(
-            f"--tfds={name}: choose one of {', '.join(f'{dataset}/{c}' for c in configs)}"
-        )
+    configs = sorted({f"{dataset}/{folder.parent.name}" for folder in folders})
+    refuse_if(len(configs) > 1, f"--tfds={name}: choose one of {', '.join(configs)}")
     return max(folders, key=lambda folder: [int(part) for part in folder.name.split(".")])
 
 

@@ -28,8 +28,8 @@ _PROVENANCE = re.compile(
 )
 _WORD = re.compile(r"(?<!\w)[^\W\d_]{2,}\b")
 
-# For each column, how many of its cells have each trait that `_traits` names.
-_Survey = dict[str, collections.Counter[str]]
+# How many of a column's cells have each trait that `_traits` names.
+_Traits = collections.Counter[str]
 
 
 def checked(rows: Iterable[Item], path: str, layout: Layout) -> Iterator[Item]:
@@ -37,7 +37,7 @@ def checked(rows: Iterable[Item], path: str, layout: Layout) -> Iterator[Item]:
 
     Refuses to go on without a column that the targets may depend on.
     """
-    survey: _Survey = collections.defaultdict(collections.Counter)
+    survey: dict[str, _Traits] = collections.defaultdict(collections.Counter)
     spool = Spool(_surveyed(rows, survey, layout))
     split = None if any(spool.splits) else _split_column(survey, path, layout)
     first = next(iter(spool), None)
@@ -52,9 +52,15 @@ def checked(rows: Iterable[Item], path: str, layout: Layout) -> Iterator[Item]:
                 row.columns[0].pop(split, None)
             yield row
 
-    for name, traits in survey.items():
-        if first and name != split and name.partition(".")[0] not in layout.prompt_columns:
-            _refuse_if_prompt(name, traits, first, marked(), path, layout)
+    if layout.pictures and any(map(_is_prompt_name, survey)):
+        refuse_mixed(list(marked()), path, layout)
+    for name, traits in () if layout.pictures else survey.items():
+        is_read = name == split or name.partition(".")[0] in layout.prompt_columns
+        if first and not is_read and (how := _if_prompt(name, traits, first, marked(), layout)):
+            raise UserError(
+                f"{path}: the column {name!r} could be part of the prompt, and is not read; {how}, "
+                f"or leave it out with --ignore_columns={name}"
+            )
     # KTO's conversations and prompts have a `label`, which is false for an answer to be avoided.
     is_kto = first and (first.conversation or "prompt" in first.columns[0])
     names = [] if layout.keep_rejected else ["kto_tag", "label"] if is_kto else ["kto_tag"]
@@ -69,30 +75,24 @@ def refuse_mixed(rows: list[Item], path: str, layout: Layout) -> None:
     """Refuses to make the answers to different questions the references of one item."""
     for name in {name: None for row in rows for name, _ in _cells(row, layout)}:
         if _is_prompt_name(name) and _parts_an_item(name, rows, layout):
-            raise _mixed(name, path)
-
-
-def _mixed(name: str, path: str) -> UserError:
-    return UserError(
-        f"{path}: rows that differ in {name!r} would become the references of one item; "
-        f"if that is right, give --ignore_columns={name}"
-    )
+            raise UserError(
+                f"{path}: rows that differ in {name!r} would become the references of one item; "
+                f"if that is right, give --ignore_columns={name}"
+            )
 
 
 def _cells(row: Item, layout: Layout) -> Iterator[tuple[str, Any]]:
     """Those that are not empty. The fields of an object are named as `meta.split` is."""
     for key, cell in row.columns[0].items():
-        inner = (
-            [(f"{key}.{k}", v) for k, v in cell.items()] if type(cell) is dict else [(key, cell)]
-        )
-        for name, value in inner:
+        inner = {f"{key}.{k}": v for k, v in cell.items()} if type(cell) is dict else {key: cell}
+        for name, value in inner.items():
             value = value.strip() if isinstance(value, str) else value
             is_read = layout.in_paths and layout.in_paths.issuperset(name.split("."))
             if value not in (None, "", []) and not (is_read or layout.ignores(name)):
                 yield name, value
 
 
-def _surveyed(rows: Iterable[Item], survey: _Survey, layout: Layout) -> Iterator[Item]:
+def _surveyed(rows: Iterable[Item], survey: dict[str, _Traits], layout: Layout) -> Iterator[Item]:
     for row in rows:
         for name, value in _cells(row, layout):
             traits = survey[name]
@@ -125,20 +125,17 @@ def _traits(value: Any, row: Item) -> Iterator[str]:
             yield "prose"
 
 
-def _is_yes_or_no(traits: collections.Counter[str]) -> bool:
+def _is_yes_or_no(traits: _Traits) -> bool:
     return traits["yes"] + traits["no"] == traits["filled"]
 
 
-def _split_column(survey: _Survey, path: str, layout: Layout) -> str | None:
+def _split_column(survey: dict[str, _Traits], path: str, layout: Layout) -> str | None:
     """The column that marks rows as held out, whatever it is called."""
     found = [
         name
-        for name, traits in survey.items()
-        if traits["held"]
-        and (
-            2 * (traits["held"] + traits["train"]) > traits["filled"]
-            or _SPLIT_COLUMN.fullmatch(normalise(name))
-        )
+        for name, n in survey.items()
+        if n["held"]
+        if 2 * (n["held"] + n["train"]) > n["filled"] or _SPLIT_COLUMN.fullmatch(normalise(name))
     ]
     if len(found) > 1 and layout.has_splits:
         raise UserError(
@@ -153,36 +150,23 @@ def _split_column(survey: _Survey, path: str, layout: Layout) -> str | None:
     return found[0] if found else None
 
 
-def _refuse_if_prompt(
-    name: str,
-    traits: collections.Counter[str],
-    first: Item,
-    rows: Iterable[Item],
-    path: str,
-    layout: Layout,
-) -> None:
+def _if_prompt(
+    name: str, traits: _Traits, first: Item, rows: Iterable[Item], layout: Layout
+) -> str:
+    """How to have a column read, if it could be part of the prompt, and otherwise nothing."""
     could_be = traits["new"] and _is_prompt_name(name)
     if first.conversation:
-        how = "put it in the messages"
-    elif first.source is not None:
-        how = f"name it with --source_column, keep it for data.prompt with --prompt_columns={name}"
-        # Dolly sorts its instructions into categories, and some into two.
-        is_label = name == "category" and "instruction" in first.columns[0]
-        is_origin = name.isdecimal() or _PROVENANCE.fullmatch(normalise(name.rpartition(".")[2]))
-        if traits["new"] and 2 * traits["words"] > traits["filled"] and not (is_label or is_origin):
-            is_prose = layout.id_column is None and 2 * traits["prose"] > traits["filled"]
-            could_be = could_be or is_prose or _parts_an_item(name, rows, layout)
-    elif layout.text:
-        could_be, how = could_be and layout.target_column is None, "read the file with --pairs"
-    elif could_be and _parts_an_item(name, rows, layout):
-        raise _mixed(name, path)
-    else:
-        return
-    if could_be:
-        raise UserError(
-            f"{path}: the column {name!r} could be part of the prompt, and is not read; {how}, or "
-            f"leave it out with --ignore_columns={name}"
-        )
+        return "put it in the messages" if could_be else ""
+    if first.source is None:
+        return "read the file with --pairs" if could_be and not layout.target_column else ""
+    # Dolly sorts its instructions into categories, and some into two.
+    is_label = name == "category" and "instruction" in first.columns[0]
+    is_origin = name.isdecimal() or _PROVENANCE.fullmatch(normalise(name.rpartition(".")[2]))
+    if traits["new"] and 2 * traits["words"] > traits["filled"] and not (is_label or is_origin):
+        is_prose = layout.id_column is None and 2 * traits["prose"] > traits["filled"]
+        could_be = could_be or is_prose or _parts_an_item(name, rows, layout)
+    how = f"name it with --source_column, keep it for data.prompt with --prompt_columns={name}"
+    return how if could_be else ""
 
 
 def _is_prompt_name(name: str) -> bool:
