@@ -19,6 +19,7 @@ from ssjax._src.data.prepared import Arrays, Prepared, Texts, example_keys, open
 from ssjax._src.data.pretrained import Base, Pretrained
 from ssjax._src.data.prompts import Prompts, reading_of
 from ssjax._src.data.rows import Rows
+from ssjax._src.data.templates import text_in_file
 from ssjax._src.data.tokenisers import (
     BUILT_IN,
     CheckedTokeniser,
@@ -36,7 +37,7 @@ from ssjax.config import Config, Data
 class _Dataset:
     """A dataset under the config's fields. It keys the caches, so that runs share their work."""
 
-    fingerprint: str
+    fingerprints: tuple
     fields: tuple
     kind: Any
     prepared: Prepared = dataclasses.field(compare=False)
@@ -51,8 +52,11 @@ def opened(data: Data, kept: Mapping[str, Any], base: Callable[[], Base] | None)
         f"a pretrained model continues text, and the sources in {data.path} are "
         + prepared.kind.replace("image", "pictures"),
     )
-    fields = dataclasses.astuple(data)
-    dataset = _Dataset(prepared.fingerprint, fields, kind, prepared, dataclasses.replace(data))
+    fields, known_by = (
+        dataclasses.astuple(data),
+        (prepared.fingerprint, prepared.columns_fingerprint),
+    )
+    dataset = _Dataset(known_by, fields, kind, prepared, dataclasses.replace(data))
     # A run keeps no state for `words`.
     states = tuple(kept[x]["state"] for x in ("tokeniser", "source_tokeniser") if x in kept)
     was = json.loads(states[0]).get("special_tokens", "auto") if base and states else None
@@ -61,7 +65,8 @@ def opened(data: Data, kept: Mapping[str, Any], base: Callable[[], Base] | None)
         _reading(dataset),
     )
     if not (states and is_same and was in (None, data.special_tokens)):
-        states = _of_base(dataset, base()) if base else _learnt(dataset)
+        template = text_in_file(data.chat_template)  # So that an edit misses the cache.
+        states = _of_base(dataset, base(), template) if base else _learnt(dataset)
     return _corpus(dataset, states, bool(data.max_length and kept.get("cuts_texts")))
 
 
@@ -92,7 +97,7 @@ def _reading(dataset: _Dataset) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=8)
-def _of_base(dataset: _Dataset, base: Base) -> tuple[str, ...]:
+def _of_base(dataset: _Dataset, base: Base, template: str) -> tuple[str, ...]:
     """As JSON, the state of the targets' tokeniser, and then of the sources' if they are text."""
     prepared, is_chat = dataset.prepared, "chat" in _reading(dataset)
     texts = prepared.texts("train" if "train" in prepared.splits else next(iter(prepared.splits)))
@@ -215,6 +220,7 @@ def stored_corpus(
         or min(length, window or length)
         or (load("train").rows.width if "train" in names else 1),
         fingerprint=prepared.fingerprint,
+        columns=prepared.columns_fingerprint,
         exact=False,
         loaders={name: functools.partial(load, name) for name in names},
         backbone=prepared.backbone,
