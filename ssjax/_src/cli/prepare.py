@@ -20,7 +20,7 @@ import functools
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from absl import flags as absl_flags
 
@@ -28,6 +28,9 @@ from ssjax._src.cli import scoring
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.prepare.items import SPLITS, Item, merge
 from ssjax._src.prepare.readers.columns import Layout, layout_of
+
+if TYPE_CHECKING:
+    from ssjax._src.prepare.images import PictureStore
 
 _TABLES, _HELD_OUT = ("captions", "pairs", "chats", "text"), SPLITS[1:]
 _INPUTS = (*_TABLES, "source", "dataset", "tfds")
@@ -130,10 +133,8 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         from ssjax._src.prepare.readers.tfds import TfdsDataset
 
         dataset = TfdsDataset(flags.tfds, flags.data_dir, layout, flags.image_column)
-        if not dataset.has_pictures and scoring.given(
-            flags, ("features", "backbone", "image_size")
-        ):
-            raise UserError(f"{flags.tfds} is read as text, so it takes no picture flags")
+        asked = scoring.given(flags, ("features", "backbone", "image_size"))
+        refuse_if(asked and not dataset.has_pictures, f"{flags.tfds} is text; give no picture flag")
         given, items = _arrays(flags, dataset) if dataset.has_pictures else None, dataset.items()
     elif flags.dataset:
         from ssjax._src.prepare.hub import read_dataset
@@ -147,7 +148,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         _with_lists(flags, items),
         given,
         flags.out,
-        shares={s: flags[f"{s}_share"].value for s in _HELD_OUT if flags[f"{s}_share"].present},
+        shares={s: share for s in _HELD_OUT if (share := flags[f"{s}_share"].value) is not None},
         seed=flags.split_seed,
         prompt_columns=layout.prompt_columns,
         **scoring.given(flags, ("overwrite", "subset", "keep_overlap")),
@@ -224,7 +225,7 @@ def _with_lists(flags: absl_flags.FlagValues, items: Iterable[Item]) -> Iterable
     return items
 
 
-def _arrays(flags: absl_flags.FlagValues, store: Any = None) -> Any:
+def _arrays(flags: absl_flags.FlagValues, store: "PictureStore | None" = None) -> Any:
     """The features or pictures that go with captions. The `store` is by default --images."""
     from ssjax._src.prepare.images import Extractor, Pictures
     from ssjax._src.prepare.readers.folders import FeatureFile, PictureFolders

@@ -53,17 +53,15 @@ def _first_role(value: Any) -> str | None:
 
 def is_conversation(where: str, fields: dict[str, Any], layout: Layout) -> bool:
     """Whether a record is one, and the layout does not ask for a text from it."""
-    if layout.chats or layout.target_column:
-        return layout.chats or any(
-            _first_role(fields.get(k)) for k in _named(where, fields, layout)
-        )
+    if layout.chats:
+        return True
+    if layout.target_column:
+        return any(_first_role(fields.get(name)) for name in _named(where, fields, layout))
     row = {name: value for name, value in fields.items() if not layout.ignores(name)}
     if not columns.are_named([*row], layout):
         return columns.fitted([*row], layout).chats or any(map(are_turns, row.values()))
-    is_text = layout.text and columns.matches([*row], "", "text")
-    return not is_text and any(
-        _first_role(row[k]) for k in row if normalise(k) in _HISTORY + _ANSWER
-    )
+    has_turns = any(_first_role(row[key]) for key in row if normalise(key) in _HISTORY + _ANSWER)
+    return has_turns and not (layout.text and columns.matches([*row], "", "text"))
 
 
 def item_of(where: str, fields: dict[str, Any], layout: Layout) -> Item:
@@ -141,13 +139,12 @@ def _take(row: dict[str, Any], where: str, *, answered: bool) -> Conversation:
     if is_prompt or not messages or messages[-1]["role"] != "assistant":
         answer = messages_of(take(_ANSWER), "assistant")
         # A `chosen` answer often comes with its prompt.
-        is_whole = (
-            answer and answer[0]["role"] != "assistant" and all(m in answer for m in messages)
-        )
+        is_asked = answer and answer[0]["role"] != "assistant"
+        is_whole = is_asked and all(message in answer for message in messages)
         if not (messages or is_whole):
             raise UserError(
-                f"{where}: no conversation among {columns.listing(names)}; put a list of messages in "
-                '"messages", or read sources and targets with --pairs'
+                f"{where}: no conversation among {columns.listing(names)}; put a list of messages "
+                'in "messages", or read sources and targets with --pairs'
             )
         messages = answer if is_whole else messages + answer
     if messages[0]["role"] != "system" and (system := take(["system", "systemprompt"])):

@@ -17,6 +17,8 @@ from ssjax._src.prepare.readers.records import field, looks_like_json, name_of, 
 from ssjax._src.prepare.readers.tables import table_like
 from ssjax._src.prepare.readers.text import InputFile, documents, peek
 
+_log = logging.getLogger("ssjax")
+
 
 def read_examples(path: str, layout: Layout, split: str | None = None) -> Iterator[Item]:
     """Yields a file's or a folder's examples. `split` is the one that it was given as."""
@@ -40,9 +42,7 @@ def examples_of(
     if layout.pictures or (first and first.source is not None and not first.conversation):
         rows = merge(rows, layout.prompt_columns)
         if layout.text:
-            logging.getLogger("ssjax").info(
-                f"{path} has prompts and completions, so it is read as pairs"
-            )
+            _log.info(f"{path} has prompts and completions, so it is read as pairs")
     else:
         rows = _numbered(rows, f"{split}:" if split else "")
     is_empty = True
@@ -67,6 +67,7 @@ def rows_of(records: Iterable[Record], layout: Layout) -> Iterator[Item]:
             flag = "--text" if layout.text else "--prompt_columns"
             raise UserError(f"{first[0]}: the row is a conversation; give --chats, not {flag}")
         yield from (conversations.item_of(*record, layout) for record in records)
+        return
     known: dict[tuple[str, ...], dict[str, list[str]]] = {}
     given = layout.target_column
     for where, fields in records:
@@ -100,10 +101,8 @@ def _is_prose(file: InputFile, layout: Layout) -> bool:
     named = re.search(r"\.([ct]sv|jsonl?)(\.\w+)?$", file.path, re.IGNORECASE)
     header = re.match(r'\s*[\w"]*([,;|\t][\w"]*)+\n', head)
     has_header = header and columns.are_named(re.split(r"[,;|\t]", header[0]), layout)
-    flagged = (
-        layout.target_column or layout.split_column or layout.separator or layout.ignore_columns
-    )
-    if flagged or named or has_header or (looks_like_json(file.head) and '":' in head):
+    flags = layout.target_column, layout.split_column, layout.separator, layout.ignore_columns
+    if any(flags) or named or has_header or (looks_like_json(file.head) and '":' in head):
         return False
     if first := table_like(file.head):
         raise UserError(

@@ -52,11 +52,8 @@ def _recognised(where: str, fields: dict[str, Any], layout: Layout) -> Layout:
     row = {name: value for name, value in fields.items() if not layout.ignores(name)}
     conversations.refuse_media(row, where)
     names, text = list(row), dataclasses.replace(layout, pairs=False, text=True)
-    if (
-        layout.id_column
-        or layout.prompt_columns
-        or conversations.is_conversation(where, fields, layout)
-    ):
+    is_chat = conversations.is_conversation(where, fields, layout)
+    if layout.id_column or layout.prompt_columns or is_chat:
         return layout
     # Beside a `text`, a `source` says where it came from.
     targets = [names[index] for index in columns.matches(names, "target", layout.target_column)]

@@ -124,7 +124,7 @@ class Pictures:
         extractor = self._load_extractor()
         self._places = _resumed(cache, extractor)
         for batch in self._decoding(extractor):
-            pixels = {}
+            pixels: dict[str, np.ndarray] = {}
             for item, key, decoding in batch:
                 if decoding and isinstance(decoding.exception(), DamagedPicture):
                     skipped.add(item, "damaged picture")
@@ -179,7 +179,7 @@ def _resumed(cache: pathlib.Path, extractor: Extractor) -> dict[str, tuple[pathl
         shutil.rmtree(cache, ignore_errors=True)
         cache.mkdir()
         np.save(cache / "probe.npy", probe)
-    places = {}
+    places: dict[str, tuple[pathlib.Path, int]] = {}
     for path in cache.glob("*.npz"):
         try:
             places |= {key: (path, n) for n, key in enumerate(_read_batch(path)["keys"].tolist())}

@@ -81,7 +81,7 @@ class Spool:
 
     def __iter__(self) -> Iterator[Item]:
         self._file.seek(0)
-        return map(msgspec.json.Decoder(Item).decode, self._file)
+        yield from map(msgspec.json.Decoder(Item).decode, self._file)
 
     def at(self, index: int) -> Item:
         """Reads up to one item, for a message."""

@@ -95,16 +95,11 @@ class _Split:
     """
 
     def __init__(
-        self,
-        folder: pathlib.Path,
-        name: str,
-        kind: str,
-        for_tfds: bool,
-        stack: contextlib.ExitStack,
+        self, folder: pathlib.Path, name: str, kind: str, tfds: bool, stack: contextlib.ExitStack
     ) -> None:
         enter, records = stack.enter_context, folder / prepared.records_name(name)
         self._path, self._kind = folder / prepared.texts_name(name), kind
-        self._records = enter(_records(records)) if for_tfds else None
+        self._records = enter(_records(records)) if tfds else None
         self._scratch = {key: enter(tempfile.TemporaryFile(dir=folder)) for key in _MEMBERS}  # noqa: SIM115
         self._places: dict[str, list[tuple[int, int, str]]] = {}
         self._items, self._characters, self._has_columns = list[Item](), 0, False

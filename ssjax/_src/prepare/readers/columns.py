@@ -34,7 +34,7 @@ ROLES = {
     "split": (r"split",),
     "image": (r".*",),  # Among the fields that TFDS knows to be pictures.
     "number": (r"(image|coco)id",),
-    "counter": (r"(caption|comment|sentence|sent)?(number|num|no|index|idx|id)|\d*",),
+    "counter": (r"(caption|comment|sentence|sent)?(number|num|no|index|idx|id)",),
 }
 EXTENSIONS = ("jpg", "jpeg", "jfif", "png", "gif", "bmp", "webp", "tif", "tiff", "ppm", "avif")
 _PICTURE = re.compile(rf"\.({'|'.join(EXTENSIONS)})$|\S#\d+$", re.IGNORECASE)
@@ -127,7 +127,7 @@ class Layout:
 
 def layout_of(kind: str, source_column: str | None = None, **fields: Any) -> Layout:
     """From the flags for reading. `kind` is "captions", "pairs", "text" or "chats"."""
-    given = {name: value for name, value in fields.items() if value or value is False}
+    given: dict[str, Any] = {k: v for k, v in fields.items() if v or v is False}
     for flag in filter(given.get, ("documents", "lines")):
         refuse_if(kind != "text", f"--{flag} needs --text")
         for other in {"documents", "target_column", "split_column", "separator"} - {flag}:
@@ -136,7 +136,9 @@ def layout_of(kind: str, source_column: str | None = None, **fields: Any) -> Lay
     refuse_if("prompt_columns" in given and kind != "pairs", "--prompt_columns needs --pairs")
     if kind != "captions":
         given |= {kind: True, "id_column": source_column, "target_flag": "--target_column"}
-    return Layout(**given | {"lines": given.get("lines") or "documents" in given})
+    if "documents" in given:
+        given["lines"] = True
+    return Layout(**given)
 
 
 @functools.lru_cache(4096)
@@ -231,9 +233,8 @@ def find_roles(names: Sequence[str], where: str, layout: Layout) -> dict[str, li
     *ids, targets = (choose(shown, role, c, where, layout) for role, c in layout.needed.items())
     if not all([*ids, targets]) or (ids and ids[0][0] in targets):
         sought = " and the ".join(layout.needed).replace("target", layout.noun)
-        raise UserError(
-            f"{where}: cannot tell the {sought} among {listing(shown)}; {layout.advice}"
-        )
+        complaint = f"{where}: cannot tell the {sought} among {listing(shown)}"
+        raise UserError(f"{complaint}; {layout.advice}")
     first = ids[0] if ids else []
     if layout.pairs and not layout.id_column and normalise(names[first[0]]) == "instruction":
         further = matches(shown, "", "input") or matches(shown, "", "context")

@@ -232,10 +232,9 @@ def _records(entries: Entries, layout: Layout, within: str = "") -> Iterator[Rec
         if layout.pairs and isinstance(entry.get("translation"), dict):
             entry |= entry.pop("translation")  # Hugging Face's layout for parallel text.
         for path in layout.paths:
-            value = (
-                None if matches([*entry], "", path) else _search(path.removeprefix(within), entry)
-            )
-            entry |= {} if value is None else {path: value}
+            is_name = matches([*entry], "", path)
+            if not is_name and (value := _search(path.removeprefix(within), entry)) is not None:
+                entry[path] = value
         yield where, entry
 
 

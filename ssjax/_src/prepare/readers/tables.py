@@ -54,7 +54,7 @@ class Row(NamedTuple):
 
 
 class _Header(NamedTuple):
-    """A table's form. Its rows begin at `line`, below the row of `names` if it `is_named`."""
+    """A table's form. It begins at `line`, which holds the `names` if `is_named`."""
 
     separator: str
     line: int
@@ -66,32 +66,39 @@ def read_table(text: str, path: str, layout: Layout) -> Iterator[Record]:
     """Yields one record a row. A column with no name of its own is known by its number."""
     lines, header = _with_header(text, path, layout)
     names = [name.strip() or str(number) for number, name in enumerate(header.names, 1)]
-    roles = find_roles(names, f"{path}, line {header.line - header.is_named}", layout)
+    roles = find_roles(names, f"{path}, line {header.line}", layout)
     names = [str(i + 1) if name in names[:i] else name for i, name in enumerate(names)]
     rows = _rows(lines, header, path)
-    above = list(itertools.takewhile(lambda row: row.line < header.line, rows))
-    _pass_over(above[: len(above) - header.is_named], header, path)
+    start = sum(row.line < header.line for row in rows)
+    _pass_over(rows[:start], header, path)
+    start += header.is_named
     # Files that were joined end to end repeat their header.
-    repeated = [_lowered(row) for row in above[-1:] if row.width == len(names)]
-    for row in rows[len(above) :]:
-        if _lowered(row) in repeated:
-            continue
-        where = f"{path}, line {row.line}"
-        fields: dict[str, Any] = _cells(row, names, roles, header.separator, where, layout)
+    repeated = _lowered(rows[start - 1]) if start and rows[start - 1].width == len(names) else None
+    separator, targets = layout.separator or header.separator, roles["target"]
+    for row in (row for row in rows[start:] if _lowered(row) != repeated):
+        where, cells = f"{path}, line {row.line}", _mended(row, names, roles, separator, layout)
+        if len(cells) != len(names):
+            raise UserError(
+                f"{where}: expected {len(names)} columns ({columns.listing(names)}), found "
+                f"{len(cells)}; mend the line, or in CSV quote a cell that holds {separator!r}"
+            )
+        fields: dict[str, Any] = dict(zip(names, map(str.strip, cells), strict=True))
         for name in (*roles["id"], *roles["number"]) if layout.pictures else ():
             bare = _TOKEN_SUFFIX.sub(r"\1", fields[name])
             bare = bare if not header.is_named or "." in bare else fields[name]
             fields[name] = _WHOLE_NUMBER.sub(r"\1", bare)
-        targets = roles["target"]
         # A row need not fill each of `caption_1`, `caption_2` and so on.
         filled = [name for name in targets if fields[name]] or targets[:1]
         for name in targets:
-            # A text's target may itself be a list, so only a name can say that it is several.
-            may_be_list = layout.pictures or columns.normalise(name) in ("refs", "references")
-            value = columns.unpacked(fields[name]) if may_be_list else None
-            is_list = isinstance(value, list) and set(map(type, value)) == {str}
-            fields[name] = value if is_list else fields[name] if name in filled else []
+            fields[name] = _one_or_several(name, fields[name], layout) if name in filled else []
         yield where, fields
+
+
+def _one_or_several(name: str, cell: str, layout: Layout) -> str | list[str]:
+    """A text's target may itself be a list, so there only a name can say that it is several."""
+    may_be_list = layout.pictures or columns.normalise(name) in ("refs", "references")
+    value = columns.unpacked(cell) if may_be_list else cell
+    return value if isinstance(value, list) and set(map(type, value)) == {str} else cell
 
 
 def _lowered(row: Row) -> list[str]:
@@ -167,7 +174,7 @@ def _csv_row(lines: Sequence[str], start: int, separator: str) -> tuple[list[str
 
 def _rows(lines: Sequence[str], header: _Header, path: str) -> list[Row]:
     """The rows that are not blank, having decided what the file means by a quote."""
-    separator, start = header.separator, header.line - header.is_named
+    separator, start = header.separator, header.line
     rows = list(_scan(lines, separator))
     if separator in ",;":
         for row in rows:
@@ -229,10 +236,9 @@ def _with_header(text: str, path: str, layout: Layout) -> tuple[list[str], _Head
     lines = text.split("\n")
     if header := _find_header(lines, layout, separators):
         return lines, header
-    usual = [*layout.needed] if not layout.pictures else ["image", "caption"]
-    if separators == _OTHER_SEPARATOR and text.strip().partition("\n")[0].count(
-        separators
-    ) == 1 < len(usual):
+    usual = ["image", "caption"] if layout.pictures else [*layout.needed]
+    width = len(text.strip().partition("\n")[0].split(_OTHER_SEPARATOR))
+    if separators == _OTHER_SEPARATOR and width == len(usual) == 2:
         return lines, _Header(separators, 1, usual)
     spaced, count = _SPACED_NAME.subn("\\1\t", text if may_be_spaced else "")
     if count == len(re.findall(r"\S.*", text)):
@@ -241,8 +247,7 @@ def _with_header(text: str, path: str, layout: Layout) -> tuple[list[str], _Head
         f'{path}: expected a header such as "{",".join(usual)}", found {first[:80]!r}; '
         f"{layout.advice}, by number if there is no header. Name another separator as in "
         "--separator=space or --separator=' OUT: '"
-        + ", or read whole lines with --lines"
-        * layout.text
+        + (", or read whole lines with --lines" if layout.text else "")
     )
 
 
@@ -272,7 +277,7 @@ def _find_header(lines: list[str], layout: Layout, separators: str) -> _Header |
         elif max(map(len, names)) < 1000:
             fitted = columns.fitted(names, layout)
             if len(names) >= len(fitted.needed) and columns.are_named(names, fitted):
-                return _Header(separator, row.line + 1, names, is_named=True)
+                return _Header(separator, row.line, names, is_named=True)
     if all((given or "").isdecimal() for given in layout.needed.values()):
         for least, (separator, rows) in itertools.product((2, len(layout.needed)), heads.items()):
             if rows and all(len(row.cells) >= least for row in rows):
@@ -295,13 +300,14 @@ def _by_content(rows: list[Row], first: int, separator: str, layout: Layout) -> 
     above = rows[first - 1]
     names = above.cells[:width] if first and above.width == width else [""] * width
     kinds = ["" if layout.ignores(n) else kind for n, kind in zip(names, kinds, strict=True)]
-    named = {
-        "image": layout.id_column,
-        "caption": layout.target_column,
-        "split": layout.split_column,
-    }
-    for kind in (kind for kind, given in named.items() if not given and kinds.count(kind) == 1):
-        names[kinds.index(kind)] = kind
+    flags = [layout.id_column, layout.target_column, layout.split_column]
+    for kind, given in zip(("image", "caption", "split"), flags, strict=True):
+        if not given and kinds.count(kind) == 1:
+            names[kinds.index(kind)] = kind
+    for index in (index for index, kind in enumerate(kinds) if kind == "number"):
+        # Only a header that names the captions too is believed about COCO's numbers.
+        is_unknown = not names[index].strip() or columns.matches([names[index]], "number")
+        names[index] = "number" if is_unknown and names[index] not in flags else names[index]
     return _Header(separator, rows[first].line, names)
 
 
@@ -316,47 +322,40 @@ def _pass_over(above: list[Row], header: _Header, path: str) -> None:
     full = [row for row in above if sum(map(bool, row.cells)) >= max(len(header.names), 2)]
     if len(full) > _MOST_TITLES:
         raise UserError(
-            f"{path}: the table seems to begin at line {header.line - header.is_named}, but {len(full)} rows above "
+            f"{path}: the table seems to begin at line {header.line}, but {len(full)} rows above "
             "it have as many cells; remove them, or put a header on the first line"
         )
     for line, cells, _ in above:
         _log.warning(f"{path}, line {line}: taken for a title or header: {cells[:5]!r:.100}")
 
 
-def _cells(
-    row: Row,
-    names: list[str],
-    roles: dict[str, list[str]],
-    separator: str,
-    where: str,
-    layout: Layout,
-) -> dict[str, str]:
-    """One cell a column. A row is mended only where one reading is possible."""
+def _mended(
+    row: Row, names: list[str], roles: dict[str, list[str]], separator: str, layout: Layout
+) -> list[str]:
+    """The row's cells. Too many or too few are mended only where one reading is possible."""
     cells, target = row.cells[: max(len(names), row.width)], names.index(roles["target"][0])
-    extra, separator = len(cells) - len(names), layout.separator or separator
-    if extra > 0 and not row.quoted and _is_one_sentence(parts := cells[target:][: extra + 1]):
-        read = [name for role in roles.values() for name in role]
-        is_plain = all(name in read or columns.matches([name], "counter") for name in names)
-        if is_plain and (layout.pictures or (layout.text and not roles["id"])):
+    if not (extra := len(cells) - len(names)) and cells[target].strip():
+        return cells
+    counters = columns.matches(names, "counter")
+    if extra > 0:
+        read = {*itertools.chain(*roles.values()), *(names[index] for index in counters)}
+        is_prose = layout.pictures or (layout.text and not roles["id"])
+        is_only_text = all(name in read or name.isdecimal() for name in names)
+        parts = cells[target : target + extra + 1]
+        if is_prose and is_only_text and not row.quoted and _is_one_sentence(parts):
             cells[target : target + extra + 1] = [separator.join(parts)]
-    elif extra < 0 and layout.pictures and is_picture_name(cells[0]):
-        # A row may stop before or after its caption, but a missing cell must not shift another.
-        has_split = all(names.index(name) < len(cells) for name in roles["split"])
-        is_counted = extra == -1 and target == len(cells) and _COUNTED.fullmatch(cells[-1])
-        is_in_place = target in (1, *range(len(cells) - 1)) or len(roles["target"]) > 1
-        if len(cells) == 1 or is_counted or (has_split and is_in_place):
-            cells += [""] * -extra
-    if len(cells) != len(names):
-        raise UserError(
-            f"{where}: expected {len(names)} columns ({columns.listing(names)}), found {len(cells)}; "
-            f"mend the line, or in CSV put a cell that holds {separator!r} or a line break in quotes"
-        )
+        return cells
+    padded = cells + [""] * -extra
     # A row of Kaggle's Flickr30k lacks the bar after its number. A spreadsheet may have padded it.
-    is_lost = layout.pictures and not cells[target].strip()
-    for index in columns.matches(names, "counter") if is_lost else ():
-        if names[index] not in roles["id"] and (match := _COUNTED.fullmatch(cells[index])):
-            cells[index], cells[target] = match[1], cells[target] + (match[2] or "")
-    return dict(zip(names, map(str.strip, cells), strict=True))
+    for index in counters if layout.pictures and extra >= -1 and not padded[target].strip() else ():
+        if names[index] not in roles["id"] and (match := _COUNTED.fullmatch(padded[index])):
+            padded[index], padded[target] = match.groups("")
+            return padded
+    # A picture's row may stop before its caption or after it, if no cell can have been shifted.
+    last = max(names.index(name) for name in (names[target], *roles["split"]))
+    is_in_place = target < len(cells) - 1 or target <= 1 or len(roles["target"]) > 1
+    is_cut = len(cells) == 1 or (last < len(cells) and is_in_place)
+    return padded if is_cut and layout.pictures and any(map(is_picture_name, cells)) else cells
 
 
 def _is_one_sentence(parts: list[str]) -> bool:

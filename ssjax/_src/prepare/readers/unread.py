@@ -56,7 +56,7 @@ def checked(rows: Iterable[Item], path: str, layout: Layout) -> Iterator[Item]:
         refuse_mixed(list(marked()), path, layout)
     for name, traits in () if layout.pictures else survey.items():
         is_read = name == split or name.partition(".")[0] in layout.prompt_columns
-        if first and not is_read and (how := _if_prompt(name, traits, first, marked(), layout)):
+        if first and not is_read and (how := _way_in(name, traits, first, marked(), layout)):
             raise UserError(
                 f"{path}: the column {name!r} could be part of the prompt, and is not read; {how}, "
                 f"or leave it out with --ignore_columns={name}"
@@ -150,9 +150,7 @@ def _split_column(survey: dict[str, _Traits], path: str, layout: Layout) -> str 
     return found[0] if found else None
 
 
-def _if_prompt(
-    name: str, traits: _Traits, first: Item, rows: Iterable[Item], layout: Layout
-) -> str:
+def _way_in(name: str, traits: _Traits, first: Item, rows: Iterable[Item], layout: Layout) -> str:
     """How to have a column read, if it could be part of the prompt, and otherwise nothing."""
     could_be = traits["new"] and _is_prompt_name(name)
     if first.conversation:
