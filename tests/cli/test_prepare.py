@@ -3,8 +3,9 @@ import os
 
 import pytest
 
+from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.prepared import open_prepared
-from ssjax._src.data.stored import stored_corpus
+from ssjax.config import Data
 from tests.prepare import samples
 from tests.prepare.samples import CAPTIONS, MeanColour, as_csv, contents, ids_by_split, run, write
 
@@ -144,7 +145,7 @@ def test_the_vocabulary_holds_training_words_only(here):
     rows = "x.jpg,a heron,train\ny.jpg,a chef,val\nz.jpg,a skater,test\n"
     write(here / "c.csv", "image,caption,split\n" + rows)
     prepare(captions="c.csv", features="f.npz")
-    words = stored_corpus("out", min_count=1, max_length=5, memory_gb=1).vocabulary.words
+    words = open_corpus(Data(path="out", min_count=1)).vocabulary.words
     assert {"heron", "chef", "skater"}.intersection(words) == {"heron"}
 
 

@@ -12,13 +12,14 @@ import pytest
 
 from ssjax._src import files
 from ssjax._src.data import prepared as reader
+from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.examples import Conversation
 from ssjax._src.data.prepared import open_prepared
-from ssjax._src.data.stored import stored_corpus
 from ssjax._src.errors import UserError
 from ssjax._src.prepare import writer
 from ssjax._src.prepare.items import Item
 from ssjax._src.prepare.writer import write_dataset
+from ssjax.config import Data
 
 FEATURES = np.arange(18, dtype=np.float16).reshape(3, 2, 3)
 PIXELS = np.arange(36, dtype=np.uint8).reshape(3, 2, 2, 3)
@@ -128,8 +129,8 @@ def test_a_large_split_is_read_and_checked_a_block_at_a_time(tmp_path, monkeypat
         large.texts("train").sources[6]
 
 
-def _open(folder, memory_gb=1):
-    return stored_corpus(str(folder), min_count=1, max_length=5, memory_gb=memory_gb)
+def _open(folder, memory_gb=1, min_count=1):
+    return open_corpus(Data(path=str(folder), min_count=min_count, memory_gb=memory_gb))
 
 
 def _replace_arrays(folder, other, split="train", other_split="train"):
@@ -160,7 +161,7 @@ def test_other_arrays_of_the_same_size_are_refused_before_and_after_opening(
     with pytest.raises(UserError, match="has changed since it was prepared"):
         opened.split("train").sources(np.arange(3))
     with pytest.raises(UserError, match="has changed since it was prepared"):
-        _open(ours, memory_gb)
+        _open(ours, memory_gb, min_count=2)  # Equal settings would share the open corpus.
 
 
 @pytest.mark.parametrize("is_large", [False, True])
@@ -174,7 +175,7 @@ def test_a_released_dataset_opens_and_is_refused_with_another_split_s_arrays(
     assert ("too large to check whole" in caplog.text) == is_large
     _replace_arrays(folder, folder, "test", "val")
     with pytest.raises(UserError, match="has changed since it was prepared"):
-        _open(folder)
+        _open(folder, min_count=2)
 
 
 @pytest.mark.parametrize("has_checksums", [True, False])

@@ -211,6 +211,8 @@ def test_another_encoding_is_refused_until_it_is_named(read):
         ("just some words\n", "expected a header"),
         ("100 | a cat\n101 | a dog\n", "by number if there is no header"),
         (b"PK\x03\x04...", "save the sheet as CSV"),
+        ("image,notes,caption\nx.jpg,2 cats\n", "line 2: expected 3 columns"),
+        ('{"images": [{"filename": "x.jpg", "sentences": [{"tokens": ["a"]}]}]}', 'no "raw"'),
         ('image,caption\nx.jpg,"a cat\ny.jpg,a dog\n', "line 2: a quote opens"),
         ('image,caption\nx.jpg,"a cat\ny.jpg,a dog"\n', "line 2: a quote opens"),
         ("image,caption\nx.jpg,a cat,train\n", "line 2: expected 2 columns"),

@@ -2,12 +2,12 @@
 
 import csv
 import json
-import types
 
 import pytest
 
+from ssjax._src.data.prompts import Prompts
 from ssjax._src.errors import UserError
-from ssjax._src.evaluation.inputs import Reader
+from ssjax._src.evaluation.inputs import TextInputs
 from tests.prepare.samples import examples, parquet, table, write
 
 BY_NUMBER = {"id_column": "1", "target_column": "2"}
@@ -40,11 +40,8 @@ def test_strings_in_json_and_parquet_keep_their_white_space(pairs, texts):
     assert texts([{"text": "  pass\n"}, {"text": " \n"}]) == ["  pass\n", ""]
 
 
-def test_a_new_input_reaches_the_tokeniser_as_written(monkeypatch):
-    monkeypatch.setattr("ssjax._src.evaluation.inputs.unknown_warning", lambda *_: None)
-    data = {"source_kind": "source", "source_shape": [9], "backbone": None}
-    reader = Reader(data, types.SimpleNamespace(prompt="{source}", source_rows=list))
-    assert reader.sources(reader.listed(" if x:\n"), None)(0) == " if x:\n"
+def test_a_new_input_is_taken_as_written():
+    assert TextInputs(Prompts()).listed(" if x:\n") == [" if x:\n"]
 
 
 @pytest.mark.parametrize(

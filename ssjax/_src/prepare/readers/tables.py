@@ -355,7 +355,8 @@ def _mended(
     last = max(names.index(name) for name in (names[target], *roles["split"]))
     is_in_place = target < len(cells) - 1 or target <= 1 or len(roles["target"]) > 1
     is_cut = len(cells) == 1 or (last < len(cells) and is_in_place)
-    return padded if is_cut and layout.pictures and any(map(is_picture_name, cells)) else cells
+    has_picture = layout.pictures and is_picture_name(padded[names.index(roles["id"][0])])
+    return padded if is_cut and has_picture else cells
 
 
 def _is_one_sentence(parts: list[str]) -> bool:
