@@ -158,8 +158,11 @@ def test_other_arrays_of_the_same_size_are_refused_before_and_after_opening(
         _forget_checksums(ours)
     opened = _open(ours, memory_gb)
     _replace_arrays(ours, other)
-    with pytest.raises(UserError, match="has changed since it was prepared"):
-        opened.split("train").sources(np.arange(3))
+    if memory_gb:  # They were loaded on opening.
+        np.testing.assert_array_equal(opened.split("train").sources(np.arange(3)), FEATURES)
+    else:
+        with pytest.raises(UserError, match="has changed since it was prepared"):
+            opened.split("train").sources(np.arange(3))
     with pytest.raises(UserError, match="has changed since it was prepared"):
         _open(ours, memory_gb, min_count=2)  # Equal settings would share the open corpus.
 
