@@ -61,7 +61,7 @@ _FLAGS: scoring.Table = {
     },
     **{f"{s}_list": (str, f"The pictures of the {s} split, one name a line.") for s in SPLITS},
     "keep_overlap": (
-        bool,
+        bool | None,
         "Keep the training examples that are also held out; reports then say so. By default they "
         "are left out, or refused if they are most of a split. --nokeep_overlap never refuses.",
     ),

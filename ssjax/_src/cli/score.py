@@ -45,7 +45,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     references, (results,) = read_systems([flags.candidates], scoring.reading(flags))
     texts = list(results.values()), list(references.values())
     settings = Eval(**scoring.matching(flags))
-    scores = score_given(*texts, settings, translation=bool(flags.translation)).scores
+    scores = score_given(*texts, settings, translation=flags.translation).scores
     del scores["estimates"]
     counts = {"scored": len(results), "without_candidate": results.missing}
     print(files.to_json(scores | matching.record(settings) | counts))

@@ -11,16 +11,17 @@ if TYPE_CHECKING:
     from ssjax._src.prepare.results import Reading
 
 # Each flag's type and help. A `list` has commas, and a `tuple` is a flag that may be repeated.
-Table = dict[str, tuple[type, str]]
-_DEFINERS: dict[type, Any] = {
+Table = dict[str, tuple[Any, str]]
+_DEFINERS: dict[Any, Any] = {
     str: absl_flags.DEFINE_string,
     bool: absl_flags.DEFINE_bool,
+    bool | None: absl_flags.DEFINE_bool,
     float: absl_flags.DEFINE_float,
     list: absl_flags.DEFINE_list,
     tuple: absl_flags.DEFINE_multi_string,
 }
 MATCHING: Table = {
-    "lowercase": (bool, "Ignore case in sacreBLEU, chrF, the error rates and exact match."),
+    "lowercase": (bool | None, "Ignore case in sacreBLEU, chrF, the error rates and exact match."),
     "tokenize": (
         str,
         "sacreBLEU's tokeniser, such as 13a, intl, zh, char or none. Any but 13a also cuts the "
@@ -47,9 +48,10 @@ _SEPARATORS = {"space": " ", "tab": "\t", "\\t": "\t"}
 
 
 def define(flags: absl_flags.FlagValues, table: Table) -> None:
-    """A flag that is not given is None."""
     for name, (kind, description) in table.items():
-        _DEFINERS[kind](name, None, description, flag_values=flags)
+        _DEFINERS[kind](
+            name, kind() if kind in (bool, list) else None, description, flag_values=flags
+        )
 
 
 def given(flags: absl_flags.FlagValues, names: Iterable[str]) -> dict[str, Any]:
@@ -79,11 +81,11 @@ def reading(flags: absl_flags.FlagValues) -> "Reading":
     from ssjax._src.prepare.readers.columns import Layout
     from ssjax._src.prepare.results import Reading
 
-    pairs = bool(flags.translation)
+    pairs = flags.translation
     for name in given(flags, ("source_column", "candidate_column", "lowercase", "lines")):
         refuse_if(not pairs, f"--{name} has no effect without --translation")
     refuse_if(pairs and flags.id_column, "--id_column has no effect here; give --source_column")
     refuse_if(flags.references[1:] and not pairs, "only --translation takes several --references")
     first = flags.source_column or flags.id_column
     layout = Layout(first, flags.caption_column, pairs=pairs, **given(flags, TABLES))
-    return Reading(flags.references, layout, flags.candidate_column, bool(flags.subset))
+    return Reading(flags.references, layout, flags.candidate_column, flags.subset)
