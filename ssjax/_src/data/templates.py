@@ -203,7 +203,9 @@ class _Renderer:
             finally:
                 if not answer:  # After an interruption, the next answer would be this one's.
                     self._process = self._close()
-            return json.loads(answer or f'{{"fault": "it runs for over {_SECONDS} seconds"}}')
+            return json.loads(
+                answer or f'{{"fault": "it runs for over {_SECONDS} seconds"}}'
+            )
 
 
 def _close(process: subprocess.Popen) -> None:
