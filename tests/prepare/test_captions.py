@@ -159,7 +159,7 @@ def test_flagged_references_are_left_out_with_a_warning(folder, caplog):
         coco["annotations"][index][flag] = True
     coco["annotations"][0]["is_rejected"] = False
     references = read_references(write(folder / "f", json.dumps(coco)), Layout())
-    assert dict(references) == {"x.jpg": CAPTIONS["x.jpg"][:1], "y.jpg": CAPTIONS["y.jpg"]}
+    assert [item.targets for item in references] == [CAPTIONS["x.jpg"][:1], CAPTIONS["y.jpg"], []]
     assert "skipped 3 caption(s), flagged" in caplog.text
     results = json.dumps([{"image_id": n, "caption": "a bird"} for n in (100, 101, 102)])
     outcome = samples.run("score", references=folder / "f", candidates=write(folder / "r", results))
@@ -211,6 +211,8 @@ def test_another_encoding_is_refused_until_it_is_named(read):
         ("just some words\n", "expected a header"),
         ("100 | a cat\n101 | a dog\n", "by number if there is no header"),
         (b"PK\x03\x04...", "save the sheet as CSV"),
+        ("image,notes,caption\nx.jpg,2 cats\n", "line 2: expected 3 columns"),
+        ('{"images": [{"filename": "x.jpg", "sentences": [{"tokens": ["a"]}]}]}', 'no "raw"'),
         ('image,caption\nx.jpg,"a cat\ny.jpg,a dog\n', "line 2: a quote opens"),
         ('image,caption\nx.jpg,"a cat\ny.jpg,a dog"\n', "line 2: a quote opens"),
         ("image,caption\nx.jpg,a cat,train\n", "line 2: expected 2 columns"),

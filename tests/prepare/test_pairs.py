@@ -2,12 +2,12 @@
 
 import csv
 import json
-import types
 
 import pytest
 
+from ssjax._src.data.prompts import Prompts
 from ssjax._src.errors import UserError
-from ssjax._src.evaluation.inputs import Reader
+from ssjax._src.evaluation.inputs import TextInputs
 from tests.prepare.samples import examples, parquet, table, write
 
 BY_NUMBER = {"id_column": "1", "target_column": "2"}
@@ -40,11 +40,8 @@ def test_strings_in_json_and_parquet_keep_their_white_space(pairs, texts):
     assert texts([{"text": "  pass\n"}, {"text": " \n"}]) == ["  pass\n", ""]
 
 
-def test_a_new_input_reaches_the_tokeniser_as_written(monkeypatch):
-    monkeypatch.setattr("ssjax._src.evaluation.inputs.unknown_warning", lambda *_: None)
-    data = {"source_kind": "source", "source_shape": [9], "backbone": None}
-    reader = Reader(data, types.SimpleNamespace(prompt="{source}", source_rows=list))
-    assert reader.sources(reader.listed(" if x:\n"), None)(0) == " if x:\n"
+def test_a_new_input_is_taken_as_written():
+    assert TextInputs(Prompts()).listed(" if x:\n") == [" if x:\n"]
 
 
 @pytest.mark.parametrize(
@@ -64,7 +61,9 @@ def test_a_column_that_may_be_part_of_the_prompt_is_named_or_ignored(
     content = form([{column: "Read this with care.", **others, "output": "mice"}])
     with pytest.raises(UserError, match=f"--ignore_columns={column}$"):
         pairs(content, **layout)
-    assert pairs(content, ignored=(column,), **layout) == {next(iter(others.values())): ["mice"]}
+    assert pairs(content, ignore_columns=(column,), **layout) == {
+        next(iter(others.values())): ["mice"]
+    }
 
 
 def test_answers_to_different_questions_are_not_references_of_one(pairs, texts):
@@ -110,7 +109,7 @@ def test_a_system_turn_is_not_dropped_unasked(pairs):
     layout = {"id_column": "m[1].content", "target_column": "m[2].content"}
     with pytest.raises(UserError, match="--ignore_columns=system"):
         pairs(records, **layout)
-    assert pairs(records, ignored=("system",), **layout) == {TALK[0]: [TALK[1]]}
+    assert pairs(records, ignore_columns=("system",), **layout) == {TALK[0]: [TALK[1]]}
 
 
 def test_later_answers_are_neither_captions_nor_plain_text(tmp_path, texts):
