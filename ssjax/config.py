@@ -186,8 +186,8 @@ class Dagger:
 class Method:
     kind: str = _field(
         "standard",
-        "standard is the method that the other fields under method describe. Your own is "
-        "FILE.py:NAME.",
+        "standard is the method that the other fields under method describe. Others are built in, "
+        "such as gkd and multi_token, or your own as FILE.py:NAME.",
     )
     options: dict[str, Any] = field(
         default_factory=dict,

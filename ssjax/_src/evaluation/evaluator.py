@@ -160,7 +160,7 @@ class Evaluator:
 
 
 @dataclasses.dataclass(frozen=True)
-class Outputs:
+class Decoded:
     """One text an item, and on an exact task whether the task allows it."""
 
     texts: list[str]
@@ -174,7 +174,7 @@ class Evaluation:
     scores: dict[str, Any]
     items: dict[str, np.ndarray]
     labels: dict[str, dict[str, Any]]
-    outputs: Outputs
+    outputs: Decoded
 
 
 def evaluate(
@@ -216,9 +216,9 @@ def evaluate(
             settings=settings,
         )
         scored = score(shown.measures(), subject)
-    outputs = Outputs([], None)
+    outputs = Decoded([], None)
     if (is_run and not evaluator.only) or "output_rows" in vars(subject):
-        outputs = Outputs(list(subject.outputs), subject.once(validity) if corpus.exact else None)
+        outputs = Decoded(list(subject.outputs), subject.once(validity) if corpus.exact else None)
     named = evaluator.folder.config.model
     scores = {
         **({} if is_run else {"model": named.name, "revision": named.revision}),
