@@ -18,23 +18,17 @@ from ssjax._src.errors import UserError
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
-    absl_flags.DEFINE_multi_string(
-        "references",
-        None,
+    references = (
         "Any caption file that `ssjax prepare` reads. With --translation, a table of sources and "
-        "references, or a file of one sentence a line; repeat the flag for further references.",
-        flag_values=flags,
+        "references, or a file of one sentence a line; repeat the flag for further references."
     )
-    absl_flags.DEFINE_string(
-        "candidates",
-        None,
+    candidates = (
         'COCO results JSON: [{"image_id": 7, "caption": "a cat"}, ...]. With --translation, one '
         "sentence a line, a table of sources and outputs, or such JSON whose image_id is the "
-        "item's number from 1.",
-        flag_values=flags,
+        "item's number from 1."
     )
-    scoring.define_reading(flags)
-    scoring.define_matching(flags)
+    own: scoring.Table = {"references": (tuple, references), "candidates": (str, candidates)}
+    scoring.define(flags, own | scoring.READING | scoring.MATCHING)
 
 
 def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
@@ -44,14 +38,14 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         raise UserError("--candidates is given twice; score one file at a time")
     from ssjax._src import files
     from ssjax._src.measures import matching
-    from ssjax._src.measures.given import score_given
+    from ssjax._src.measures.scoring import score_texts
     from ssjax._src.prepare.results import read_systems
     from ssjax.config import Eval
 
     references, (results,) = read_systems([flags.candidates], scoring.reading(flags))
     texts = list(results.values()), list(references.values())
     settings = Eval(**scoring.matching(flags))
-    scores = score_given(*texts, settings, translation=flags.translation).scores
+    scores = score_texts(*texts, settings, translation=flags.translation).scores
     del scores["estimates"]
     counts = {"scored": len(results), "without_candidate": results.missing}
     print(files.to_json(scores | matching.record(settings) | counts))

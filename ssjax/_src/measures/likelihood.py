@@ -11,7 +11,6 @@ from rapidfuzz.distance import Levenshtein
 
 from ssjax._src.core import loops
 from ssjax._src.core.arguments import admit
-from ssjax._src.core.backspace import Surviving
 from ssjax._src.core.choices import Toss, choose_token, toss_coins
 from ssjax._src.core.decoder import Decoder, first_inputs
 from ssjax._src.core.fast.selective import step_and_read
@@ -23,6 +22,7 @@ from ssjax._src.data.rows import Rows
 from ssjax._src.data.vocabulary import UNKNOWN
 from ssjax._src.errors import Undefined
 from ssjax._src.inference import programs
+from ssjax._src.inference.wrappers import OnlySampled
 from ssjax._src.measures import table
 from ssjax._src.measures.subject import Subject
 
@@ -149,8 +149,8 @@ def _guard_rate(subject: Subject) -> float:
     return int(is_implausible(-losses, threshold, tokeniser.size).sum()) / max(fed.sum(), 1)
 
 
-def _typed_losses(keys: programs.Keys, model: Surviving, tokens: programs.Tokens) -> Any:
-    return programs.losses(keys, model.typist, tokens)
+def _typed_losses(keys: programs.Keys, model: OnlySampled, tokens: programs.Tokens) -> Any:
+    return programs.losses(keys, model.one_way, tokens)
 
 
 def typing_loss(subject: Subject) -> float:
