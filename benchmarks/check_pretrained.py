@@ -25,7 +25,7 @@ import transformers
 import ssjax
 from ssjax import pretrained
 from ssjax._src.core.decoder import features_along
-from ssjax._src.models.pretrained.export import write_model
+from ssjax._src.evaluation.hub_layout import write_model
 from ssjax._src.models.pretrained.tensors import stored_name
 
 TESTS = pathlib.Path(__file__).parents[1] / "tests/models"

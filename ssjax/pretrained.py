@@ -1,5 +1,5 @@
 """A pretrained language model as a `Decoder`, for your own training loop."""
 
-from ssjax._src.models.pretrained.standalone import Pretrained, load
+from ssjax._src.models.standalone import Pretrained, load
 
 __all__ = ["Pretrained", "load"]

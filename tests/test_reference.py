@@ -33,7 +33,12 @@ def entries(module):
         if not callable(value):
             yield name, []
         elif name in HANDED_OVER or getattr(value, "_is_protocol", False):
-            members = {n: x for n, x in vars(value).items() if not n.startswith("_")}
+            members = {
+                n: x
+                for kind in value.__mro__
+                for n, x in vars(kind).items()
+                if not n.startswith("_")
+            }
             methods = {n: x for n, x in members.items() if inspect.isfunction(x)}
             declared = inspect.get_annotations(value)
             yield name, [n for n in {*members, *declared} - {*methods} if not n.startswith("_")]

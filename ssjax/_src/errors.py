@@ -1,4 +1,8 @@
-"""The ways of ending early that the commands report without a traceback."""
+"""What the commands report without a traceback: the ways of ending early, and warnings."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
 
 # How the message begins by which a report knows a run that diverged from one that merely failed.
 DIVERGED = "training diverged"
@@ -38,3 +42,21 @@ def out_of_memory(error: BaseException) -> RunError | None:
 def refuse_if(fault: object, complaint: str) -> None:
     if fault:
         raise UserError(complaint)
+
+
+@contextlib.contextmanager
+def each_warning_once() -> Iterator[None]:
+    """It also decorates a function."""
+    logger, given = logging.getLogger("ssjax"), set[str]()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        text = record.getMessage()
+        is_repeat = record.levelno == logging.WARNING and text in given
+        given.add(text)
+        return not is_repeat
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)

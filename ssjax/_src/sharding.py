@@ -5,6 +5,7 @@ no loop holds a collective. Or the weights stay *split*: the devices that share 
 rows, and the compiler divides each product among them.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -142,3 +143,18 @@ def to_host(tree: Any) -> Any:
         return np.array(multihost_utils.process_allgather(array, tiled=True))
 
     return jax.tree.map(fetch, tree)
+
+
+def quick_options(mesh: Mesh) -> dict[str, Any]:
+    return _for_cpu() if mesh.devices.flat[0].platform == "cpu" else {}
+
+
+@functools.cache
+def _for_cpu() -> dict[str, Any]:
+    # XLA's earlier code generator compiles in half the time. Not every version has it.
+    options = {"xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda x: x, compiler_options=options).lower(0).compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options

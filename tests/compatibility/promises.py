@@ -4,11 +4,10 @@ import dataclasses
 import importlib
 import inspect
 
-from absl import flags
-
 import ssjax
 import ssjax.config
 from ssjax import lab, pretrained
+from ssjax._src.cli import options
 
 
 def _exports():
@@ -49,6 +48,5 @@ def fields(section=None, prefix=""):
 
 
 def flag_defaults(command):
-    values = flags.FlagValues()
-    importlib.import_module(f"ssjax._src.cli.{command}").define_flags(values)
+    values = options.define(importlib.import_module(f"ssjax._src.cli.{command}").FLAGS)
     return {name: repr(values[name].default) for name in sorted(values)}

@@ -12,10 +12,10 @@ import subprocess
 import sys
 
 import pytest
-from absl import flags
 
 import ssjax
 from ssjax import lab, pretrained
+from ssjax._src.cli import options
 from ssjax._src.cli.main import COMMANDS
 from ssjax._src.core.loss import Loss
 from ssjax._src.core.rollout import Rollout
@@ -30,8 +30,7 @@ NAMES = {g: PINNED["names"].get(g, []) + ADDED.get(g, []) for g in PINNED["names
 
 
 def flags_of(command):
-    values = flags.FlagValues()
-    importlib.import_module(f"ssjax._src.cli.{command}").define_flags(values)
+    values = options.define(importlib.import_module(f"ssjax._src.cli.{command}").FLAGS)
     return sorted(values)
 
 

@@ -9,8 +9,8 @@ import safetensors.numpy
 from tokenizers import Tokenizer
 
 from ssjax import lab
+from ssjax._src.evaluation import hub_layout
 from ssjax._src.inference import programs
-from ssjax._src.models.pretrained import export
 from tests.commands import ssjax
 from tests.models.tiny import END, write_tiny
 from tests.tuning import edit, measure_only, tune, write_base, write_pairs
@@ -127,7 +127,7 @@ def test_evaluation_multiplies_at_the_highest_precision_unless_told_otherwise(tu
 def test_an_export_as_a_base_is_the_tuned_model(tmp_path, tuned, data, base, monkeypatch):
     out = tmp_path / "model"
     assert "model.safetensors" in lab.load(tuned, 0).export(out)["files"]
-    monkeypatch.setattr(export, "FILE_BYTES", 10_000)
+    monkeypatch.setattr(hub_layout, "FILE_BYTES", 10_000)
     assert ssjax("export", f"--workdir={tuned}", f"--out={out}", "--overwrite").json
     assert not (out / "model.safetensors").exists()
     ways = json.loads((out / "generation_config.json").read_text())

@@ -7,7 +7,7 @@ import pytest
 
 import ssjax
 from ssjax._src.core.decoder import Specials, TokenRules, next_token_log_probs, retold
-from ssjax._src.core.fast.packing import Packing
+from ssjax._src.core.packing import Packing
 from ssjax._src.models.architecture import Architecture
 from ssjax._src.models.flax_modules import compiled_once
 from tests.core import toys

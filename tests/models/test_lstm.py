@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from ssjax._src.core.fast.packing import Packing
+from ssjax._src.core.packing import Packing
 from ssjax._src.models.lstm import LSTM
 from tests.core.toys import assert_close, run
 

@@ -16,7 +16,7 @@ from ssjax._src.core.fast.products import times
 from ssjax._src.errors import UserError
 from ssjax._src.models import stack
 from ssjax._src.models.flax_modules import compiled_once
-from ssjax._src.models.pretrained import decoding, sharing
+from ssjax._src.models.pretrained import decoding
 from tests.models.tiny import COMPLETIONS, PROMPTS, SAMPLED, VARIANTS, trained_looking, write_tiny
 
 # `benchmarks/check_pretrained.py --record` wrote these, with each row alone and no padding.
@@ -97,7 +97,7 @@ def test_scanned_layers_and_chunked_prompts_change_no_logit(model, monkeypatch, 
 def test_each_distinct_beginning_of_the_prompts_takes_one_slot():
     tokens = np.random.default_rng(0).integers(2, size=(5, 12))
     real = np.arange(5)[:, None] < np.arange(12) % 6
-    packing = sharing.shared_packing(tokens, real, tokens.size)
+    packing = decoding.shared_packing(tokens, real, tokens.size)
     beginnings = [tuple(tokens[: t + 1, row]) for t, row in np.argwhere(real)]
     slots = np.asarray(packing.sources)[real].tolist()
     assert packing.mask.sum() == len(set(beginnings)) < len(beginnings)

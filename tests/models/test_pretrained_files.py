@@ -11,8 +11,8 @@ from huggingface_hub import errors
 from ssjax import pretrained
 from ssjax._src.data.hugging_face import HuggingFace
 from ssjax._src.errors import UserError
+from ssjax._src.evaluation import hub_layout
 from ssjax._src.models.architecture import Architecture
-from ssjax._src.models.pretrained import export
 from ssjax._src.models.pretrained.files import resolve
 from ssjax._src.models.pretrained.layout import read_layout
 from tests.models.tiny import VARIANTS, trained_looking, write_tiny
@@ -119,13 +119,13 @@ def test_a_stored_head_is_used_whatever_the_flag_says(tmp_path, head):
         del expected["unembed/weight"]
     folder = restate(rewrite(write_tiny(tmp_path, "qwen2"), change), tie_word_embeddings=True)
     np.testing.assert_equal(weights_of(folder), expected)
-    written = dict(export.model_files(architecture_of(folder, lora_rank=0), expected))
+    written = dict(hub_layout.model_files(architecture_of(folder, lora_rank=0), expected))
     assert json.loads(written["config.json"])["tie_word_embeddings"] == (head != "its own")
 
 
 def test_an_export_states_its_rotary_embedding_as_transformers_4_reads_it_too(tmp_path):
     folder = write_tiny(tmp_path, **VARIANTS["llama3"])
-    written = dict(export.model_files(architecture_of(folder, lora_rank=0), weights_of(folder)))
+    written = dict(hub_layout.model_files(architecture_of(folder, lora_rank=0), weights_of(folder)))
     config = json.loads(written["config.json"])
     assert (config["rope_theta"], config["rope_scaling"]["factor"]) == (50, 8)
 
@@ -173,12 +173,12 @@ def test_a_name_that_cannot_be_on_the_hub_is_not_sent_there(name):
 def test_an_export_in_many_files_holds_each_projection_with_its_adapter_merged(
     tmp_path, family, monkeypatch
 ):
-    monkeypatch.setattr(export, "FILE_BYTES", 10_000)
+    monkeypatch.setattr(hub_layout, "FILE_BYTES", 10_000)
     model = architecture_of(write_tiny(tmp_path / "base", family), lora_rank=2, lora_alpha=6.0)
     base = model.initial_parameters(0)
     adapter = trained_looking({name: x for name, x in base.items() if model.trains(name)})
     (out := tmp_path / "out").mkdir()
-    export.write_model(model, base | adapter, out)
+    hub_layout.write_model(model, base | adapter, out)
     files = resolve(str(out)).weights()
     assert len(files) > 2
     merged = weights_of(out)

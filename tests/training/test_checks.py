@@ -2,8 +2,7 @@ import importlib
 
 import pytest
 
-from ssjax._src.settings.checks import check_fields
-from ssjax._src.settings.fields import load_config, shipped_configs
+from ssjax._src.settings.fields import check_fields, load_config, shipped_configs
 from ssjax._src.training import step
 from tests.commands import flags, ssjax, train
 

@@ -9,20 +9,18 @@ Example:
 
 from collections.abc import Sequence
 
-from absl import flags as absl_flags
-
 from ssjax._src.cli import options
 
+FLAGS: options.FlagTable = {
+    **options.CHECKPOINT,
+    **options.EVALUATION,
+    "split": (["val", "test"], "By default val."),
+    "epsilon": (float, "Replay at this epsilon, not at the checkpoint's last one.", None, 0, 1),
+}
 
-def define_flags(flags: absl_flags.FlagValues) -> None:
-    options.define_checkpoint(flags, "best (on validation), latest, or a step")
-    options.define_evaluation(flags, "val")
-    description = "Replay at this epsilon, not at the one of the checkpoint's last update."
-    absl_flags.DEFINE_float("epsilon", None, description, 0, 1, flag_values=flags)
 
-
-def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
-    workdir, wanted = options.workdir(flags), options.step(flags)
+def run(flags: options.Flags, inputs: Sequence[str]) -> None:
+    workdir, wanted = options.required(flags, "workdir"), options.step(flags)
     from ssjax._src import files
     from ssjax._src.evaluation.evaluator import Evaluator
     from ssjax._src.evaluation.replay import audit_run

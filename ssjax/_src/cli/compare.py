@@ -10,36 +10,35 @@ Example:
 
 from collections.abc import Sequence
 
-from absl import flags as absl_flags
-
-from ssjax._src.cli import decoding, options, scoring
+from ssjax._src.cli import options, scoring
 from ssjax._src.errors import UserError, refuse_if
 
 TAKES_INPUTS = True
 _FOR_OUTPUTS = ("references", *scoring.READING)
 
 
-def define_flags(flags: absl_flags.FlagValues) -> None:
-    options.define_evaluation(flags, "test")
-    options.define_trust(flags)
-    decoding.define_flags(flags)
-    description = "Further measures of both runs, built in or FILE.py:NAME, with commas between."
-    absl_flags.DEFINE_multi_string("measures", [], description, flag_values=flags)
-    description = (
+FLAGS: options.FlagTable = {
+    **options.EVALUATION,
+    **options.TRUST,
+    **options.DECODING,
+    **options.MEASURES,
+    "references": (
+        tuple,
         "Makes A and B files of outputs. They and this file are read as `ssjax score` reads them. "
-        "With --translation, repeat the flag for further references."
-    )
-    absl_flags.DEFINE_multi_string("references", [], description, flag_values=flags)
-    scoring.define_reading(flags)
-    scoring.define_matching(flags)
+        "With --translation, repeat the flag for further references.",
+        [],
+    ),
+    **scoring.READING,
+    **scoring.MATCHING,
+}
 
 
-def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
+def run(flags: options.Flags, inputs: Sequence[str]) -> None:
     _check(flags, inputs)
     from ssjax._src.sweeps import compare
     from ssjax.config import Eval
 
-    matching = scoring.matching(flags)
+    matching = options.given(flags, scoring.MATCHING)
     if flags.references:
         print(compare.outputs(inputs, scoring.reading(flags), Eval(**matching)))
         return
@@ -50,10 +49,14 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
     folders = [RunFolder(path, trust_code=flags.trust_code) for path in inputs]
     evaluation = {"data": flags.data, "judge": flags.judge, "measures": ",".join(flags.measures)}
     evaluation |= matching
-    print(compare.runs(folders, flags.split or "test", decoding.given(flags), **evaluation))
+    print(
+        compare.runs(
+            folders, flags.split or "test", options.given(flags, options.DECODING), **evaluation
+        )
+    )
 
 
-def _check(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
+def _check(flags: options.Flags, inputs: Sequence[str]) -> None:
     from ssjax._src import files
 
     refuse_if(

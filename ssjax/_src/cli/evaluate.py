@@ -15,43 +15,35 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from absl import flags as absl_flags
-
-from ssjax._src.cli import decoding, options, prepare, published, scoring
+from ssjax._src.cli import options, prepare, published, scoring
 from ssjax._src.errors import refuse_if
 
 _FILES = {"text": "plain text", "pairs": "sources and targets", "chats": "conversations"}
 
 
-def define_flags(flags: absl_flags.FlagValues) -> None:
-    options.define_checkpoint(flags, "best (on validation), latest, all, or a step")
-    options.define_evaluation(flags, "test, or with --follow, val", ", or any other dataset")
-    published.define_flags(flags)
-    decoding.define_flags(flags)
-    scoring.define_matching(flags)
-    for name, kind in _FILES.items():
-        absl_flags.DEFINE_string(name, None, f"A file of {kind}, scored whole.", flag_values=flags)
-    prepare.define_reading_flags(flags)
-    description = "Further measures, built in or FILE.py:NAME, with commas between them."
-    absl_flags.DEFINE_multi_string("measures", [], description, flag_values=flags)
-    absl_flags.DEFINE_multi_string("only", [], "Just these measures, by key.", flag_values=flags)
-    description = "Score at most so many items, spread evenly over the data."
-    absl_flags.DEFINE_integer("items", None, description, 1, flag_values=flags)
-    description = "On plain text: continue so many of each text's tokens, and score the rest."
-    absl_flags.DEFINE_integer("prefix_tokens", None, description, 0, flag_values=flags)
-    description = "With --model, on plain text: the tokens in a window, by default 1,023."
-    absl_flags.DEFINE_integer("window", None, description, 2, 100_000, flag_values=flags)
-    description = "An empty folder for the scores and the outputs, in place of the run's."
-    absl_flags.DEFINE_string("out", None, description, flag_values=flags)
-    absl_flags.DEFINE_bool(
-        "follow", False, "Score each checkpoint of a live run, until it ends.", flag_values=flags
-    )
-    absl_flags.DEFINE_float(
-        "patience", 1800, "With --follow: seconds to wait for a silent run.", 0, flag_values=flags
-    )
+FLAGS: options.FlagTable = {
+    **options.CHECKPOINT,
+    **published.FLAGS,
+    "step": (str, "best (on validation), latest, all, or a number. 0 is a model untuned.", "best"),
+    **options.EVALUATION,
+    "split": (["val", "test"], "By default test, or with --follow, val."),
+    "data": (str, "The run's dataset, if it has moved, or any other dataset."),
+    **{name: (str, f"A file of {kind}, scored whole.") for name, kind in _FILES.items()},
+    **prepare.READING,
+    **options.MEASURES,
+    "only": (tuple, "Just these measures, by key.", []),
+    "items": (int, "Score at most so many items, spread evenly over the data.", None, 1),
+    **options.DECODING,
+    **scoring.MATCHING,
+    "prefix_tokens": (int, "On plain text: continue so many of each text's tokens.", None, 0),
+    "window": (int, "With --model, on plain text: the tokens in a window.", None, 2, 100_000),
+    "out": (str, "An empty folder for the scores and the outputs, in place of the run's."),
+    "follow": (bool, "Score each checkpoint of a live run, until it ends."),
+    "patience": (float, "With --follow: seconds to wait for a silent run.", 1800, 0),
+}
 
 
-def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
+def run(flags: options.Flags, inputs: Sequence[str]) -> None:
     published.check(flags)
     wanted, given = options.step(flags, "all"), {n: flags[n].value for n in ("data", *_FILES)}
     refuse_if(
@@ -80,7 +72,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
 
 
 def _scores(
-    flags: absl_flags.FlagValues, data: str | None, split: str, wanted: str
+    flags: options.Flags, data: str | None, split: str, wanted: str
 ) -> Iterator[dict[str, Any]]:
     from ssjax._src import files
     from ssjax._src.evaluation.evaluator import Evaluator, evaluate_each
@@ -92,7 +84,7 @@ def _scores(
             out.exists() and (not out.is_dir() or any(out.iterdir())), f"--out: {out} is not empty"
         )
     folder = published.open_folder(flags, data)
-    overrides = decoding.given(flags) | {"prefix_tokens": flags.prefix_tokens}
+    overrides = options.given(flags, [*options.DECODING, "prefix_tokens"])
     open_evaluator = functools.partial(
         Evaluator.open,
         folder,
@@ -103,7 +95,7 @@ def _scores(
         measures=",".join(flags.measures),
         only=",".join(flags.only),
         items=flags.items or 0,
-        **scoring.matching(flags),
+        **options.given(flags, scoring.MATCHING),
     )
     if flags.follow:
         return follow(

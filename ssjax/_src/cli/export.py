@@ -12,26 +12,21 @@ Example:
 import json
 from collections.abc import Sequence
 
-from absl import flags as absl_flags
-
 from ssjax._src.cli import options
-from ssjax._src.errors import UserError
+
+FLAGS: options.FlagTable = {
+    **options.CHECKPOINT,
+    "out": (str, "The folder to write into."),
+    "overwrite": (bool, "Replace an export of another model in --out. A run that tunes it stops."),
+}
 
 
-def define_flags(flags: absl_flags.FlagValues) -> None:
-    options.define_checkpoint(flags, "best (on validation), latest, or a step")
-    absl_flags.DEFINE_string("out", None, "The folder to write into.", flag_values=flags)
-    description = "Replace an export of another model in --out. A run that tunes it then stops."
-    absl_flags.DEFINE_bool("overwrite", False, description, flag_values=flags)
-
-
-def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
-    workdir, step = options.workdir(flags), options.step(flags)
-    if not flags.out:
-        raise UserError("--out is required: the folder to write into")
+def run(flags: options.Flags, inputs: Sequence[str]) -> None:
+    workdir, step = options.required(flags, "workdir"), options.step(flags)
+    out = options.required(flags, "out")
     from ssjax._src.evaluation.loaded import load
     from ssjax._src.training import runtime
 
     runtime.set_up()
     loaded = load(workdir, step, trust_code=flags.trust_code, base=flags.base)
-    print(json.dumps(loaded.export(flags.out, overwrite=flags.overwrite)))
+    print(json.dumps(loaded.export(out, overwrite=flags.overwrite)))

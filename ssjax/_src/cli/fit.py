@@ -9,19 +9,16 @@ Example:
 import json
 from collections.abc import Sequence
 
-from absl import flags as absl_flags
-
 from ssjax._src.cli import options
 from ssjax._src.settings.fields import changed
 
+FLAGS: options.FlagTable = {
+    **options.CONFIG,
+    "topology": (str, "A TPU generation and its chips, such as v6e:2x4 or v5p:2x2x2.", "v5e:2x2"),
+}
 
-def define_flags(flags: absl_flags.FlagValues) -> None:
-    options.define_config(flags)
-    description = "A TPU generation and its grid of chips, such as v6e:2x4 or v5p:2x2x2."
-    absl_flags.DEFINE_string("topology", "v5e:2x2", description, flag_values=flags)
 
-
-def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
+def run(flags: options.Flags, inputs: Sequence[str]) -> None:
     import jax
 
     from ssjax._src.training.fit import memory_needed, plan_for_topology

@@ -4,8 +4,9 @@ An INPUT is a picture or a folder of pictures. For a run on text, it is a senten
 one on each line. A run on plain text needs none, and continues any that it is given. An exact task
 with no source takes none. A chat model takes a sentence as the user's turn, or whole conversations
 in --chats. Where data.prompt names columns, a sentence is a JSON object that has them.
- Prints one JSON object an output, with `input` and `caption`, and with
---samples also `sample`. A blank sentence to translate gets an empty `caption`.
+
+Prints one JSON object an output, with `input` and `caption`, and with --samples also `sample`. A
+blank sentence to translate gets an empty `caption`.
 
 Example:
   ssjax generate --workdir=runs/mine holiday.jpg more_pictures/
@@ -18,31 +19,24 @@ import itertools
 import json
 from collections.abc import Sequence
 
-from absl import flags as absl_flags
-
-from ssjax._src.cli import decoding, options, published
+from ssjax._src.cli import options, published
 from ssjax._src.errors import refuse_if
 
 TAKES_INPUTS = True
 
 
-def define_flags(flags: absl_flags.FlagValues) -> None:
-    options.define_checkpoint(flags, "best (on validation), latest, or a step")
-    published.define_flags(flags)
-    decoding.define_flags(flags)
-    description = "A file of conversations. Each gets its next answer, or its last one anew."
-    absl_flags.DEFINE_string("chats", None, description, flag_values=flags)
-    description = "Draw this many outputs for each input, in place of a search."
-    absl_flags.DEFINE_integer("samples", None, description, 1, 10**7, flag_values=flags)
-    description = "The seed of the draws, by default the run's."
-    absl_flags.DEFINE_integer("seed", None, description, flag_values=flags)
-    description = (
-        "The model that made the run's features, if they came from a file or it has moved."
-    )
-    absl_flags.DEFINE_string("backbone", None, description, flag_values=flags)
+FLAGS: options.FlagTable = {
+    **options.CHECKPOINT,
+    **published.FLAGS,
+    **options.DECODING,
+    "chats": (str, "A file of conversations. Each gets its next answer, or its last one anew."),
+    "samples": (int, "Draw so many outputs for each input, in place of a search.", None, 1, 10**7),
+    "seed": (int, "The seed of the draws, by default the run's."),
+    "backbone": (str, "What made the run's features, if they came from a file or it has moved."),
+}
 
 
-def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
+def run(flags: options.Flags, inputs: Sequence[str]) -> None:
     published.check(flags)
     refuse_if(flags.chats and inputs, "give either --chats or inputs")
     step = options.step(flags)
@@ -58,7 +52,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         samples=flags.samples,
         seed=flags.seed,
         backbone=flags.backbone,
-        **decoding.given(flags),
+        **options.given(flags, options.DECODING),
     )
     shown = [getattr(each, "messages", each) for each in names] or [None]
     places = itertools.product(shown, range(flags.samples or 1))

@@ -1,7 +1,7 @@
 """The `ssjax` command: finds the subcommand, parses its flags and turns errors into statuses.
 
 A subcommand is a module of this package with a docstring (its help, with an example),
-`define_flags(flags)` and `run(flags, inputs)`. It imports heavy libraries inside `run`.
+a table of `FLAGS` and `run(flags, inputs)`. It imports heavy libraries inside `run`.
 It defines `TAKES_INPUTS` if it has positional arguments.
 """
 
@@ -21,8 +21,7 @@ from types import ModuleType
 from absl import flags as absl_flags
 
 from ssjax._src.cli import options
-from ssjax._src.errors import Preempted, RunError, UserError
-from ssjax._src.notices import each_warning_once
+from ssjax._src.errors import Preempted, RunError, UserError, each_warning_once
 from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import DECLARED
 
@@ -62,7 +61,7 @@ def _entry(head: str, meaning: str) -> str:
     return f"  {head}\n{textwrap.indent(textwrap.fill(meaning, 90), ' ' * 6)}"
 
 
-def _command_help(module: ModuleType, flags: absl_flags.FlagValues) -> Iterator[str]:
+def _command_help(module: ModuleType, flags: options.Flags) -> Iterator[str]:
     yield f"{(module.__doc__ or '').strip()}\n\nFlags:"
     for flag in map(flags.__getitem__, flags):
         default = "" if flag.default in (None, "", []) else f" (default: {flag.default})"
@@ -97,7 +96,7 @@ def _dispatch(argv: Sequence[str]) -> None:
 
 
 def _run(module: ModuleType, arguments: Sequence[str]) -> None:
-    module.define_flags(flags := absl_flags.FlagValues())
+    flags = options.define(module.FLAGS)
     if "config" in flags and {"--helpfields", "--help=fields"}.intersection(arguments):
         print(*_fields_help(), sep="\n")
     elif _HELP.intersection(arguments):

@@ -1,64 +1,112 @@
-"""Flags that several commands share."""
+"""Flags as tables, those that several commands share, and the parsing of a command line."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from absl import flags as absl_flags
 
-from ssjax._src.errors import UserError
+from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.settings.fields import DEFAULTS, load_config, parse_value, require_field
 from ssjax.config import Config
 
+Flags = absl_flags.FlagValues
+# By name: a flag's kind, its help, and perhaps its default and its bounds. The kind is a type, or a
+# list of choices. A `list` has commas, and a `tuple` is a flag that may be repeated.
+FlagTable = dict[str, tuple[Any, ...]]
+_DEFINERS: dict[Any, Any] = {
+    str: absl_flags.DEFINE_string,
+    bool: absl_flags.DEFINE_bool,
+    int: absl_flags.DEFINE_integer,
+    float: absl_flags.DEFINE_float,
+    list: absl_flags.DEFINE_list,
+    tuple: absl_flags.DEFINE_multi_string,
+}
 _OVERRIDE = re.compile(r"--?(no)?config\.([^=]*)(?:=(.*))?", re.DOTALL)
+_SEPARATORS = {"space": " ", "tab": "\t", "\\t": "\t"}
+
+CONFIG: FlagTable = {
+    "config": (
+        str,
+        "A config file, or a shipped one's name. --config.a.b=1 sets a field.",
+        "scenes",
+    )
+}
+TRUST: FlagTable = {
+    "trust_code": (bool, "Execute a run folder's copy of the model, method or other code it used.")
+}
+CHECKPOINT: FlagTable = {
+    "workdir": (str, "A run's folder."),
+    "step": (str, "best (on validation), latest, or a number. 0 is a model untuned.", "best"),
+    "base": (str, "The folder of the pretrained model that the run tunes, if it has moved."),
+    **TRUST,
+}
+EVALUATION: FlagTable = {
+    "split": (["val", "test"], "By default test."),
+    "data": (str, "The run's dataset, if it has moved."),
+    "judge": (
+        str,
+        "On real text, the model that stands for the truth: a teacher-forced run's folder, or a "
+        "pretrained model's folder or OWNER/NAME[@REVISION].",
+    ),
+}
+MEASURES: FlagTable = {
+    "measures": (tuple, "Further measures, built in or FILE.py:NAME, with commas between.", [])
+}
+DECODING: FlagTable = {
+    "beams": (int, "The beam width, by default the run's eval.beams. 1 is greedy.", None, 1, 1024),
+    "length_penalty": (float, "Rank the beams by log-probability / tokens**this."),
+    "temperature": (float, "Draw the outputs, with the logits divided by this. 0 is greedy."),
+    "top_k": (int, "Draw each token from this many of the likeliest. 0 keeps all."),
+    "top_p": (float, "Draw each token from the fewest that hold this share of the mass."),
+    "max_length": (int, "The most tokens in an output, with its end. 0 fits the data."),
+    "guard": (
+        float,
+        "Feed the model its belief in place of a token whose probability is below this / the "
+        "vocabulary's size. Try 0.01. 0 turns the run's guard off.",
+    ),
+    "guard_top_k": (int, "The guard's belief blends this many of the likeliest tokens. 0 is all."),
+    "noisy_channel": (float, "Allow for this chance that a fed token is another. Try 0.01."),
+    "channel_insertion": (float, "Allow for this chance that a fed token was inserted."),
+    "channel_deletion": (float, "Allow for this chance that a token was left out."),
+    "channel_hypotheses": (int, "The noisy channel keeps this many guesses at the true prefix."),
+}
 
 
-def define_workdir(flags: absl_flags.FlagValues, description: str) -> None:
-    absl_flags.DEFINE_string("workdir", None, description, flag_values=flags)
+def define(table: FlagTable) -> Flags:
+    """A kind that is another flag's name makes an alias of that."""
+    flags = Flags()
+    for name, (kind, description, *more) in table.items():
+        default, *bounds = more or [kind() if kind in (bool, list) else None]
+        if isinstance(kind, str):
+            absl_flags.DEFINE_alias(name, kind, flag_values=flags)
+        elif isinstance(kind, list):
+            absl_flags.DEFINE_enum(name, default, kind, description, flags)
+        else:
+            _DEFINERS[kind](name, default, description, *bounds, flag_values=flags)
+    return flags
 
 
-def workdir(flags: absl_flags.FlagValues) -> str:
-    if not flags.workdir:
-        raise UserError(f"--workdir is required: {flags['workdir'].help.lower().rstrip('.')}")
-    return flags.workdir
+def given(flags: Flags, names: Iterable[str]) -> dict[str, Any]:
+    """Those of the flags that are on the command line, with a separator's name resolved."""
+    values = {name: flags[name].value for name in names if flags[name].present}
+    if (separator := values.get("separator")) is not None:
+        refuse_if(not separator, "--separator is empty; a space is --separator=space")
+        values["separator"] = _SEPARATORS.get(separator, separator)
+    return values
 
 
-def define_checkpoint(flags: absl_flags.FlagValues, steps: str) -> None:
-    define_workdir(flags, "A run's folder.")
-    description = f"The checkpoint: {steps}. Step 0 is a pretrained model before any tuning."
-    absl_flags.DEFINE_string("step", "best", description, flag_values=flags)
-    description = "The folder of the pretrained model that the run tunes, if it has moved."
-    absl_flags.DEFINE_string("base", None, description, flag_values=flags)
-    define_trust(flags)
+def required(flags: Flags, name: str) -> str:
+    flag = flags[name]
+    refuse_if(not flag.value, f"--{name} is required: {flag.help.lower().rstrip('.')}")
+    return str(flag.value)
 
 
-def define_trust(flags: absl_flags.FlagValues) -> None:
-    description = "Execute a run folder's copy of the model, method or other code that it used."
-    absl_flags.DEFINE_bool("trust_code", False, description, flag_values=flags)
-
-
-def step(flags: absl_flags.FlagValues, *words: str) -> str:
+def step(flags: Flags, *words: str) -> str:
     words = ("best", "latest", *words)
     if flags.step not in words and not flags.step.isdecimal():
         raise UserError(f"--step={flags.step}: give {', '.join(words)} or a number")
     return flags.step
-
-
-def define_evaluation(flags: absl_flags.FlagValues, split: str, data: str = "") -> None:
-    description = f"By default {split}."
-    absl_flags.DEFINE_enum("split", None, ["val", "test"], description, flag_values=flags)
-    description = f"The run's dataset, if it has moved{data}."
-    absl_flags.DEFINE_string("data", None, description, flag_values=flags)
-    description = (
-        "On real text, the model that stands for the truth: a teacher-forced run's folder, or a "
-        "pretrained model's folder or OWNER/NAME[@REVISION]."
-    )
-    absl_flags.DEFINE_string("judge", None, description, flag_values=flags)
-
-
-def define_config(flags: absl_flags.FlagValues) -> None:
-    description = "A config file, or a shipped config's name. --config.a.b=value sets a field."
-    absl_flags.DEFINE_string("config", "scenes", description, flag_values=flags)
 
 
 class Settings(NamedTuple):
@@ -69,7 +117,7 @@ class Settings(NamedTuple):
     overrides: dict[str, Any]
 
 
-def parse(flags: absl_flags.FlagValues, arguments: Sequence[str]) -> list[str]:
+def parse(flags: Flags, arguments: Sequence[str]) -> list[str]:
     """Returns the positional arguments. `flags.config`, if there is one, becomes a `Settings`."""
     ours, overrides, rest = ["ssjax"], {}, list(arguments)
     while rest:

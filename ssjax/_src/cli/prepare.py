@@ -16,15 +16,12 @@ Prints the number of examples and targets (`captions`) in each split, and of tar
 training example that is also held out is left out of training, and counted.
 """
 
-import functools
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from absl import flags as absl_flags
-
-from ssjax._src.cli import scoring
+from ssjax._src.cli import options, scoring
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.prepare.items import SPLITS, Item, merge
 from ssjax._src.prepare.readers.columns import Layout, layout_of
@@ -34,7 +31,7 @@ if TYPE_CHECKING:
 
 _TABLES, _HELD_OUT = ("captions", "pairs", "chats", "text"), SPLITS[1:]
 _INPUTS = (*_TABLES, "source", "dataset", "tfds")
-_FLAGS: scoring.Table = {
+_OWN: options.FlagTable = {
     "out": (str, "The folder to write."),
     "overwrite": (bool, "Replace a dataset in --out."),
     "captions": (str, "A caption file in JSON, Parquet or a table, or a folder of .txt files."),
@@ -61,21 +58,31 @@ _FLAGS: scoring.Table = {
     },
     **{f"{s}_list": (str, f"The pictures of the {s} split, one name a line.") for s in SPLITS},
     "keep_overlap": (
-        bool | None,
+        bool,
         "Keep the training examples that are also held out; reports then say so. By default they "
         "are left out, or refused if they are most of a split. --nokeep_overlap never refuses.",
+        None,
     ),
     "keep_rejected": (bool, "Train on targets flagged as bad, as by `label: false`."),
     "id_column": (str, "The picture's column: a name, a number from 1, or a path such as a[0].b."),
     "split_column": (str, "The column that says train, val or test."),
     "image_column": (str, "The field of the pictures in a TFDS dataset."),
+    "image_size": (int, "The side of stored pictures, in pixels.", 64, 1, 1024),
+    "grid": (int, "Pool the backbone's patches to grid x grid vectors.", 2, 1),
+    "split_seed": (int, "The seed of drawn splits.", 0, 0),
 }
-_READING: scoring.Table = {
+READING: options.FlagTable = {
     "source_column": (str, "The column of the sources: a name, a number from 1, or a path."),
     "target_column": (str, "The column of the outputs, plain text or captions, named likewise."),
     "prompt_columns": (list, "Columns for data.prompt. Rows that differ in them stay apart."),
+    "caption_column": ("target_column", ""),
+    "documents": (
+        ["lines", "paragraphs", "files"],
+        "What one text is. By default a line for `prepare`, and a file for `evaluate`.",
+    ),
     **scoring.TABLES,
 }
+FLAGS = _OWN | READING
 # A flag on the left has no effect without one of the flags on the right.
 _NEEDS = {
     **{f"{split}_{name}": (name,) for split in _HELD_OUT for name in (*_TABLES, "source")},
@@ -97,43 +104,25 @@ _CONFLICTS = {
 }
 
 
-def define_flags(flags: absl_flags.FlagValues) -> None:
-    scoring.define(flags, _FLAGS)
-    integer = functools.partial(absl_flags.DEFINE_integer, flag_values=flags)
-    integer("image_size", 64, "The side of stored pictures, in pixels.", 1, 1024)
-    integer("grid", 2, "Pool the backbone's patches to grid x grid vectors.", 1)
-    integer("split_seed", 0, "The seed of drawn splits.", 0)
-    define_reading_flags(flags)
+def reading_options(flags: options.Flags) -> dict[str, Any]:
+    return options.given(flags, READING.keys() - {"caption_column"})
 
 
-def define_reading_flags(flags: absl_flags.FlagValues) -> None:
-    """The flags that say how a file of text, pairs or conversations is read."""
-    scoring.define(flags, _READING)
-    absl_flags.DEFINE_alias("caption_column", "target_column", flag_values=flags)
-    description = "What one text is. By default a line for `prepare`, and a file for `evaluate`."
-    absl_flags.DEFINE_enum("documents", None, ["lines", "paragraphs", "files"], description, flags)
-
-
-def reading_options(flags: absl_flags.FlagValues) -> dict[str, Any]:
-    """Those flags of `define_reading_flags` that were given, by name."""
-    return scoring.given(flags, [*_READING, "documents"])
-
-
-def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
+def run(flags: options.Flags, inputs: Sequence[str]) -> None:
     _check(flags)
     from ssjax._src.prepare import preparation, writer
 
     writer.check_destination(flags.out, overwrite=flags.overwrite)
     has_sources = flags.dataset or flags.source_column or flags.prompt_columns
     kind = next((n for n in _TABLES if flags[n].value), "pairs" if has_sources else "captions")
-    own = scoring.given(flags, ("id_column", "split_column", "keep_rejected"))
+    own = options.given(flags, ("id_column", "split_column", "keep_rejected"))
     layout = layout_of(kind, **own, **reading_options(flags))
     items: Iterable[Item]
     if flags.tfds:
         from ssjax._src.prepare.readers.tfds import TfdsDataset
 
         dataset = TfdsDataset(flags.tfds, flags.data_dir, layout, flags.image_column)
-        asked = scoring.given(flags, ("features", "backbone", "image_size"))
+        asked = options.given(flags, ("features", "backbone", "image_size"))
         refuse_if(asked and not dataset.has_pictures, f"{flags.tfds} is text; give no picture flag")
         given, items = _arrays(flags, dataset) if dataset.has_pictures else None, dataset.items()
     elif flags.dataset:
@@ -151,12 +140,12 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
         shares={s: share for s in _HELD_OUT if (share := flags[f"{s}_share"].value) is not None},
         seed=flags.split_seed,
         prompt_columns=layout.prompt_columns,
-        **scoring.given(flags, ("overwrite", "subset", "keep_overlap")),
+        **options.given(flags, ("overwrite", "subset", "keep_overlap")),
     )
     print(json.dumps(counts))
 
 
-def _check(flags: absl_flags.FlagValues) -> None:
+def _check(flags: options.Flags) -> None:
     present = {name for name in flags if flags[name].present}
     for name in sorted(present):
         value = flags[name].value
@@ -176,13 +165,13 @@ def _check(flags: absl_flags.FlagValues) -> None:
             raise UserError(f"--{name} and --{other} cannot be combined; leave one out")
 
 
-def _files(flags: absl_flags.FlagValues, name: str) -> dict[str | None, str]:
+def _files(flags: options.Flags, name: str) -> dict[str | None, str]:
     """The files of `--name`, `--val_name` and `--test_name` by split; a lone file has none."""
     held_out: Any = {split: path for split in _HELD_OUT if (path := flags[f"{split}_{name}"].value)}
     return {"train" if held_out else None: flags[name].value, **held_out}
 
 
-def _read_files(flags: absl_flags.FlagValues, name: str, layout: Layout) -> Iterator[Item]:
+def _read_files(flags: options.Flags, name: str, layout: Layout) -> Iterator[Item]:
     from ssjax._src.prepare.examples import read_examples
     from ssjax._src.prepare.readers.text import read_aligned
 
@@ -202,14 +191,14 @@ def _beside(path: str) -> str:
     return path if os.path.isdir(path) else os.path.dirname(path) or "."
 
 
-def _home(flags: absl_flags.FlagValues, path: str) -> str:
+def _home(flags: options.Flags, path: str) -> str:
     """The caption file's folder, if pictures are looked for there."""
     home = os.path.realpath(_beside(path))
     searched = [os.path.realpath(os.path.expanduser(folder)) for folder in flags.images or [home]]
     return home if flags.captions and not flags.features and home in searched else ""
 
 
-def _with_lists(flags: absl_flags.FlagValues, items: Iterable[Item]) -> Iterable[Item]:
+def _with_lists(flags: options.Flags, items: Iterable[Item]) -> Iterable[Item]:
     """The items, with the splits that lists of names give them."""
     from ssjax._src.prepare import splits
 
@@ -217,7 +206,7 @@ def _with_lists(flags: absl_flags.FlagValues, items: Iterable[Item]) -> Iterable
     if not (lists or flags.captions):
         return items
     items, named = list(items), bool(lists)
-    drawn = scoring.given(flags, ("val_share", "test_share", "split_seed"))
+    drawn = options.given(flags, ("val_share", "test_share", "split_seed"))
     if not (named or drawn or any(item.split for item in items)):
         lists = splits.lists_beside(flags.captions, items)
     if lists and items:
@@ -225,7 +214,7 @@ def _with_lists(flags: absl_flags.FlagValues, items: Iterable[Item]) -> Iterable
     return items
 
 
-def _arrays(flags: absl_flags.FlagValues, store: "PictureStore | None" = None) -> Any:
+def _arrays(flags: options.Flags, store: "PictureStore | None" = None) -> Any:
     """The features or pictures that go with captions. The `store` is by default --images."""
     from ssjax._src.prepare.images import Extractor, Pictures
     from ssjax._src.prepare.readers.folders import FeatureFile, PictureFolders

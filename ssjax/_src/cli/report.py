@@ -10,20 +10,16 @@ Example:
 
 from collections.abc import Sequence
 
-from absl import flags as absl_flags
+from ssjax._src.cli import options
 
-from ssjax._src.errors import UserError
-
-
-def define_flags(flags: absl_flags.FlagValues) -> None:
-    absl_flags.DEFINE_string("workdir", None, "A sweep's folder or archive.", flag_values=flags)
-    description = "A Markdown file whose <!-- ssjax: ... --> blocks get this sweep's tables."
-    absl_flags.DEFINE_string("page", None, description, flag_values=flags)
+FLAGS: options.FlagTable = {
+    "workdir": (str, "A sweep's folder or archive."),
+    "page": (str, "A Markdown file whose <!-- ssjax: ... --> blocks get this sweep's tables."),
+}
 
 
-def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
-    if not flags.workdir:
-        raise UserError("--workdir is required: the folder of a sweep")
+def run(flags: options.Flags, inputs: Sequence[str]) -> None:
+    workdir = options.required(flags, "workdir")
     from ssjax._src.reports.report import write_report
 
-    print(write_report(flags.workdir, flags.page))
+    print(write_report(workdir, flags.page))

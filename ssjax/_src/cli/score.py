@@ -11,27 +11,27 @@ the number of items that were scored, and the number with no candidate, which ar
 
 from collections.abc import Sequence
 
-from absl import flags as absl_flags
-
-from ssjax._src.cli import scoring
+from ssjax._src.cli import options, scoring
 from ssjax._src.errors import UserError
 
-
-def define_flags(flags: absl_flags.FlagValues) -> None:
-    references = (
+FLAGS: options.FlagTable = {
+    "references": (
+        tuple,
         "Any caption file that `ssjax prepare` reads. With --translation, a table of sources and "
-        "references, or a file of one sentence a line; repeat the flag for further references."
-    )
-    candidates = (
+        "references, or a file of one sentence a line; repeat the flag for further references.",
+    ),
+    "candidates": (
+        str,
         'COCO results JSON: [{"image_id": 7, "caption": "a cat"}, ...]. With --translation, one '
         "sentence a line, a table of sources and outputs, or such JSON whose image_id is the "
-        "item's number from 1."
-    )
-    own: scoring.Table = {"references": (tuple, references), "candidates": (str, candidates)}
-    scoring.define(flags, own | scoring.READING | scoring.MATCHING)
+        "item's number from 1.",
+    ),
+    **scoring.READING,
+    **scoring.MATCHING,
+}
 
 
-def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
+def run(flags: options.Flags, inputs: Sequence[str]) -> None:
     if not (flags.references and all(flags.references) and flags.candidates):
         raise UserError("give --references and --candidates, each the path of a file")
     if flags["candidates"].present > 1:
@@ -44,7 +44,7 @@ def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
 
     references, (results,) = read_systems([flags.candidates], scoring.reading(flags))
     texts = list(results.values()), list(references.values())
-    settings = Eval(**scoring.matching(flags))
+    settings = Eval(**options.given(flags, scoring.MATCHING))
     scores = score_texts(*texts, settings, translation=flags.translation).scores
     del scores["estimates"]
     counts = {"scored": len(results), "without_candidate": results.missing}

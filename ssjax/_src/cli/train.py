@@ -8,26 +8,21 @@ Example:
 
 from collections.abc import Sequence
 
-from absl import flags as absl_flags
-
 from ssjax._src.cli import options
 from ssjax._src.errors import UserError
 
-
-def define_flags(flags: absl_flags.FlagValues) -> None:
-    options.define_config(flags)
-    options.define_workdir(flags, "The run's folder.")
-    description = "Join the processes of a Slurm, MPI or TPU job."
-    absl_flags.DEFINE_bool("distributed", False, description, flag_values=flags)
-    description = "Or join by hand: process 0's HOST:PORT."
-    absl_flags.DEFINE_string("coordinator", None, description, flag_values=flags)
-    for name, description in (("num_processes", "how many"), ("process_id", "which, from 0")):
-        description = f"With --coordinator: {description}."
-        absl_flags.DEFINE_integer(name, None, description, flag_values=flags)
+FLAGS: options.FlagTable = {
+    **options.CONFIG,
+    "workdir": (str, "The run's folder."),
+    "distributed": (bool, "Join the processes of a Slurm, MPI or TPU job."),
+    "coordinator": (str, "Or join by hand: process 0's HOST:PORT."),
+    "num_processes": (int, "With --coordinator: how many."),
+    "process_id": (int, "With --coordinator: which, from 0."),
+}
 
 
-def run(flags: absl_flags.FlagValues, inputs: Sequence[str]) -> None:
-    workdir = options.workdir(flags)
+def run(flags: options.Flags, inputs: Sequence[str]) -> None:
+    workdir = options.required(flags, "workdir")
     by_hand = flags.coordinator, flags.num_processes, flags.process_id
     if by_hand != (None, None, None):
         if None in by_hand:

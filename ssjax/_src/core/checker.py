@@ -17,7 +17,7 @@ from ssjax._src.core.decoder import (
     first_inputs,
     step_real_rows,
 )
-from ssjax._src.core.fast.packing import Packing
+from ssjax._src.core.packing import Packing
 from ssjax._src.core.search import beam_search
 from ssjax._src.core.soundness import require_count
 from ssjax._src.errors import UserError

@@ -9,9 +9,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ssjax._src.core.blends import blend_of, shortlist
 from ssjax._src.core.decoder import Decoder, vocabulary_size
-from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.fast.products import times
 from ssjax._src.core.feeds import Feed, is_discrete
+from ssjax._src.core.packing import Packing
 from ssjax._src.core.randomness import position_keys
 from ssjax._src.errors import UserError
 

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ssjax._src.core import loops
-from ssjax._src.core.fast.packing import Packing
+from ssjax._src.core.packing import Packing
 from ssjax._src.core.soundness import Sound, is_integer, is_known, require
 from ssjax._src.errors import UserError
 

@@ -23,13 +23,13 @@ from ssjax._src.core.choices import (
     scored_positions,
     toss_coins,
 )
+from ssjax._src.core.choose_first import believing_features, choose_first
 from ssjax._src.core.decoder import Decoder, by_row, causal_pass, shift_right, vocabulary_size
+from ssjax._src.core.deferral import blended_features, blended_losses, keeps_logits
 from ssjax._src.core.entropy import distribution_losses, smoothed, token_losses
-from ssjax._src.core.fast.choose_first import believing_features, choose_first
 from ssjax._src.core.fast.chunks import map_logits, sum_logits
-from ssjax._src.core.fast.deferral import blended_features, blended_losses, keeps_logits
-from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.feeds import Feed, is_belief, is_discrete, require_discrete
+from ssjax._src.core.packing import Packing
 from ssjax._src.core.randomness import draw, position_keys
 from ssjax._src.core.soundness import (
     Sound,

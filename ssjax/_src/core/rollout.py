@@ -19,8 +19,8 @@ from ssjax._src.core.decoder import (
     shift_right,
 )
 from ssjax._src.core.fast.chunks import map_logits
-from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.feeds import Feed, require_discrete
+from ssjax._src.core.packing import Packing
 from ssjax._src.core.soundness import nan_unless
 
 # From some tosses and their steps' features to anything worth keeping, and the next inputs.

@@ -10,23 +10,18 @@ import safetensors.numpy
 from etils import epath
 
 from ssjax._src import files, sharding
-from ssjax._src.data.hugging_face import load_tokeniser
-from ssjax._src.data.templates import PLAIN, own_templates
 from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.errors import UserError
+from ssjax._src.evaluation.hub_layout import model_files, tokeniser_files
 from ssjax._src.evaluation.placing import place
 from ssjax._src.inference.runner import Trained
 from ssjax._src.methods.building import PREFIX
-from ssjax._src.models.architecture import Architecture, Parameters
-from ssjax._src.models.pretrained.export import model_files
+from ssjax._src.models.architecture import Parameters
 from ssjax._src.models.pretrained.model import PretrainedModel, is_adapter
 from ssjax._src.runs import code
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.manifest import method_shapes
 from ssjax._src.settings import user_code
-
-# Settings of the base's own class of tokeniser, which the exported tokenizer.json does not need.
-_OF_CLASS = ("auto_map", "add_bos_token", "add_eos_token", "add_prefix_space")
 
 
 def export(
@@ -45,12 +40,15 @@ def export(
     )
     note = _note(folder, bool(of_method), wraps=model.architecture != architecture)
     # A user's model with a base has its own layout, which `transformers` would not know.
+    contents: Iterator[tuple[str, bytes]]
     if is_published := isinstance(architecture.model, PretrainedModel):
         base = architecture.model.files.root
         if out.is_dir() and files.is_local(out) and base.samefile(str(out)):
             raise UserError(f"--out: {out} holds the model that the run tunes; name another folder")
         assert tokenisers["target"]
-        contents = _for_transformers(architecture, weights, tokenisers["target"])
+        contents = itertools.chain(
+            model_files(architecture, weights), tokeniser_files(architecture, tokenisers["target"])
+        )
         weights = {name: x for name, x in weights.items() if not is_adapter(name)}
     else:
         contents = iter(_contents(folder, step, sharding.to_host(weights), tokenisers, out).items())
@@ -81,40 +79,6 @@ def _note(folder: RunFolder, has_weights: bool, *, wraps: bool) -> str:
 
 def _safetensors(weights: Parameters) -> bytes:
     return safetensors.numpy.save({name: x.copy("C") for name, x in weights.items()})
-
-
-def _for_transformers(
-    model: Architecture, weights: Parameters, tokeniser: CheckedTokeniser
-) -> Iterator[tuple[str, bytes]]:
-    """The tokeniser is the run's own copy, under a class that takes it exactly as it is."""
-    yield from model_files(model, weights)
-    state = json.loads(tokeniser.state)
-    loaded, chat = load_tokeniser(state["tokenizer"]), state.get("chat")
-    yield "tokenizer.json", loaded.to_str(pretty=True).encode()
-    start, end = map(loaded.id_to_token, (tokeniser.start, tokeniser.end))
-    stated = model.model.files.read_json("tokenizer_config.json")
-    settings = {name: value for name, value in stated.items() if name not in _OF_CLASS}
-    # `transformers` 5 writes a list here, at which 4 fails. Both read the older name.
-    if isinstance(settings.get("extra_special_tokens"), list):
-        settings["additional_special_tokens"] = settings.pop("extra_special_tokens")
-    settings |= {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        # Otherwise `transformers` 4 adds `token_type_ids`, which GPT-2 embeds as words.
-        "model_input_names": ["input_ids", "attention_mask"],
-        "bos_token": settings.get("bos_token", start),
-        "eos_token": chat["tokens"]["eos_token"] if chat else end,  # A template may write it.
-        "pad_token": settings.get("pad_token") or end,
-        "clean_up_tokenization_spaces": False,
-    }
-    templates = {name: path.read_bytes() for name, path in model.model.files.templates().items()}
-    if chat and (used := chat["texts"]["default"]) != own_templates(
-        str(model.model.files.root)
-    ).get("default"):
-        lead = [str(loaded.id_to_token(token)) for token in state["lead"] * (used == PLAIN)]
-        templates = {"chat_template.jinja": "".join([*lead, used]).encode()}
-        settings.pop("chat_template", None)
-    yield "tokenizer_config.json", _json(settings)
-    yield from templates.items()
 
 
 def _contents(

@@ -13,7 +13,6 @@ import numpy as np
 from jax.sharding import Mesh
 
 from ssjax._src import sharding
-from ssjax._src.compiling import quick_options
 from ssjax._src.core.decoder import Specials, TokenRules, retold
 from ssjax._src.core.fast.products import BEST
 from ssjax._src.core.randomness import stream_keys
@@ -21,6 +20,7 @@ from ssjax._src.data.corpus import Split
 from ssjax._src.data.rows import Rows
 from ssjax._src.errors import UserError
 from ssjax._src.models.architecture import Architecture, Parameters
+from ssjax._src.sharding import quick_options
 from ssjax._src.tasks.oracle import oracle
 
 # Weights. For such a model, filling a batch with copies costs more than compiling for its size.

@@ -12,7 +12,7 @@ from ssjax._src.data.rows import Rows
 from ssjax._src.inference import programs
 from ssjax._src.inference.runner import Oracle, Runner
 from ssjax._src.measures.seam import Estimate
-from ssjax._src.measures.subject import Subject
+from ssjax._src.measures.subject import Subject, draw
 
 _BLOCKS = 32
 _SHORT = 256  # Tokens. No sequence up to this length is cut to save padding.
@@ -95,7 +95,7 @@ def of_truth(subject: Subject) -> Ensemble:
 
 def sample_of_truth(subject: Subject) -> Ensemble:
     if subject.corpus.exact:
-        return of_draws(subject, *subject.draw(Oracle(subject.tokeniser.size)))
+        return of_draws(subject, *draw(subject, Oracle(subject.tokeniser.size)))
     return references(subject.runner, subject.settings.samples)
 
 

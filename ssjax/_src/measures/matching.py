@@ -8,7 +8,6 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import regex
 
 from ssjax._src.data.treebank import tokenise
 from ssjax._src.errors import UserError
@@ -62,6 +61,8 @@ def _tokenize_for(references: Sequence[Sequence[str]]) -> str:
     if all(map(str.isascii, texts)):
         return USUAL
     texts = texts[:: -(-len(texts) // _TEXTS_TO_TRY)]
+    import regex  # Text in ASCII needs none of it.
+
     letters = regex.findall(r"[\p{L}\p{M}]", "".join(texts))
     if _share(_NO_SPACES, letters) > _IN_PHRASES:
         return "char"
@@ -145,5 +146,7 @@ def script_caveat(split: Callable[[str], list[str]], tokenize: str, *sides: Sequ
 
 def _share(pattern: str, words: Sequence[str]) -> float:
     """Of these words' characters, the share in words that hold the pattern."""
+    import regex
+
     found = filter(regex.compile(pattern).search, words)
     return sum(map(len, found)) / max(sum(map(len, words)), 1)

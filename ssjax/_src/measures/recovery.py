@@ -17,7 +17,7 @@ from ssjax._src.measures import table
 from ssjax._src.measures.ensembles import Ensemble, of_draws, sample_of_model, sample_of_truth
 from ssjax._src.measures.likelihood import require_text
 from ssjax._src.measures.seam import Estimate, Measure
-from ssjax._src.measures.subject import Subject
+from ssjax._src.measures.subject import Subject, draw
 from ssjax._src.measures.table import CORRUPTIONS, DISTANCES
 from ssjax._src.tasks.channel import Channel, posterior
 
@@ -208,7 +208,7 @@ def _own(subject: Subject, samples: Ensemble) -> ByDistance:
 
 def _divergences(subject: Subject) -> _ByKind:
     """Every kind. A model that never slips has no values for its own slips, and a count of 0."""
-    hot = of_draws(subject, *subject.draw(subject.model, HOT))
+    hot = of_draws(subject, *draw(subject, subject.model, HOT))
     return subject.once(_at_one_place)[1] | {
         "mixed": _mixed(subject),
         "own": _own(subject, subject.once(sample_of_model)),

@@ -130,20 +130,9 @@ class Subject(TextSubject):
         """The text that is decoded for each item."""
         return self._texts(self.output_rows)
 
-    def draw(self, model: ModelOrOracle, temperature: float = 1.0) -> tuple[np.ndarray, Rows]:
-        """The items and the tokens of `eval.samples` draws, which are spread evenly over the items.
-
-        An exact task's are set against its truth, so they have its length.
-        """
-        count = self.settings.samples
-        items = spread_over(len(self.ids), count)
-        limits = np.full(count, self.corpus.length) if self.corpus.exact else self.limits[items]
-        heat = np.full(count, temperature, np.float32)
-        return items, self.runner.generate(tempered_sample, model, items, limits, heat)
-
     @functools.cached_property
     def drawn(self) -> tuple[np.ndarray, Rows]:
-        return self.draw(self.model)
+        return draw(self, self.model)
 
     @functools.cached_property
     def samples(self) -> tuple[str, ...]:
@@ -199,6 +188,22 @@ def sources_of(split: Split, items: np.ndarray, kind: str) -> tuple[str, ...] | 
 
 def columns_of(split: Split, items: np.ndarray) -> tuple[Mapping[str, Any], ...]:
     return tuple(types.MappingProxyType(split.columns[i] if split.columns else {}) for i in items)
+
+
+def draw(
+    subject: Subject, model: ModelOrOracle, temperature: float = 1.0
+) -> tuple[np.ndarray, Rows]:
+    """The items and the tokens of `eval.samples` draws, which are spread evenly over the items.
+
+    An exact task's are set against its truth, so they have its length.
+    """
+    count = subject.settings.samples
+    items = spread_over(len(subject.ids), count)
+    limits = (
+        np.full(count, subject.corpus.length) if subject.corpus.exact else subject.limits[items]
+    )
+    heat = np.full(count, temperature, np.float32)
+    return items, subject.runner.generate(tempered_sample, model, items, limits, heat)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from ssjax._src.core.fast.packing import Packing
+from ssjax._src.core.packing import Packing
 from ssjax._src.errors import UserError
 
 ByHead = Float[Array, "n heads depth"]

@@ -11,7 +11,6 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Key
 
-from ssjax._src.compiling import quick_options
 from ssjax._src.core.decoder import Decoder, first_inputs
 from ssjax._src.core.randomness import stream_keys
 from ssjax._src.errors import UserError
@@ -23,6 +22,7 @@ from ssjax._src.models.seam import (
     require_decoder,
 )
 from ssjax._src.settings import user_code
+from ssjax._src.sharding import quick_options
 
 
 def compiled_once(function: Callable, **options: Any) -> Callable:

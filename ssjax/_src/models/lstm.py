@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.fast.products import times
 from ssjax._src.core.fast.selective import on_real_rows
+from ssjax._src.core.packing import Packing
 
 
 class LSTMState(NamedTuple):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
 
-from ssjax._src.core.fast.packing import Packing
+from ssjax._src.core.packing import Packing
 from ssjax._src.errors import UserError
 from ssjax._src.models.attention import Attention, require_heads
 from ssjax._src.models.dropout import Drop, Dropout

@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
-from ssjax._src.core.fast.packing import Packing
+from ssjax._src.core.packing import Packing
 from ssjax._src.models.attention import Attention, attend_in_pass, attend_in_step, require_heads
 from ssjax._src.models.dropout import Drop, Dropout
 from ssjax._src.models.encoders import Encoded

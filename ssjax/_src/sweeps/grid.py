@@ -15,8 +15,7 @@ from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.methods.building import open_method
 from ssjax._src.methods.catalogue import KINDS, SHORT_NAMES, fields_of_short_name
 from ssjax._src.runs.identity import effective
-from ssjax._src.settings.checks import check_fields
-from ssjax._src.settings.fields import changed, flatten, is_option, parse_value
+from ssjax._src.settings.fields import changed, check_fields, flatten, is_option, parse_value
 from ssjax._src.settings.user_code import Reference
 from ssjax.config import Config
 

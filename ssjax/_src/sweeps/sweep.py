@@ -13,11 +13,9 @@ from typing import Any
 from etils import epath
 
 from ssjax._src import files
-from ssjax._src.errors import RunError, UserError
-from ssjax._src.notices import each_warning_once
+from ssjax._src.errors import RunError, UserError, each_warning_once
 from ssjax._src.reports.report import write_report
-from ssjax._src.settings.checks import check_fields
-from ssjax._src.settings.fields import changed
+from ssjax._src.settings.fields import changed, check_fields
 from ssjax._src.sweeps import execution, folder
 from ssjax._src.sweeps.grid import MAX_RUNS, Grid
 from ssjax._src.sweeps.jobs import shard

@@ -20,7 +20,7 @@ from ssjax._src.inference import programs
 from ssjax._src.inference.decoding import Decoding, decode
 from ssjax._src.inference.runner import Runner, Trained
 from ssjax._src.runs import base
-from ssjax._src.settings.checks import check_fields
+from ssjax._src.settings.fields import check_fields
 from ssjax._src.training.plan import Plan
 from ssjax.config import Config
 

@@ -16,8 +16,7 @@ from etils import epath
 
 from ssjax._src import cluster, sharding
 from ssjax._src.core.loss import Loss
-from ssjax._src.errors import Preempted, RunError
-from ssjax._src.notices import each_warning_once
+from ssjax._src.errors import Preempted, RunError, each_warning_once
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.settings.fields import changed
 from ssjax._src.training.oversights import require_options_taken, warn_of_idle_overrides

@@ -29,8 +29,7 @@ from ssjax._src.runs.frozen import open_frozen
 from ssjax._src.runs.identity import STARTS, effective
 from ssjax._src.runs.lineage import Start, require_peer
 from ssjax._src.settings import user_code
-from ssjax._src.settings.checks import check_fields
-from ssjax._src.settings.fields import DEFAULTS, build, changed, flatten, is_option
+from ssjax._src.settings.fields import DEFAULTS, build, changed, check_fields, flatten, is_option
 from ssjax._src.training.limits import check_positions, check_pretrained, check_sizes, check_weights
 from ssjax._src.training.oversights import horizon_warnings
 from ssjax._src.training.step import Numbers, Objective, State, Step, digest

@@ -16,7 +16,6 @@ import optax
 from jax.sharding import Mesh
 
 from ssjax._src import sharding
-from ssjax._src.compiling import quick_options
 from ssjax._src.core.decoder import Specials, retold
 from ssjax._src.core.loss import Loss
 from ssjax._src.core.randomness import stream_keys
@@ -24,6 +23,7 @@ from ssjax._src.data.batches import Batch
 from ssjax._src.methods.building import OpenMethod
 from ssjax._src.methods.seam import Decoders
 from ssjax._src.models.architecture import Architecture, Parameters
+from ssjax._src.sharding import quick_options
 from ssjax._src.tasks.oracle import oracle
 from ssjax.config import Optimizer
 

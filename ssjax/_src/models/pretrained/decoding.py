@@ -5,6 +5,7 @@ is the input of step 0. So every step and every slot of a pass is of one kind, a
 does no more for the prompt than make its keys and values.
 """
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable
@@ -12,17 +13,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Int, Shaped
 
 from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.fast.chunks import if_any, map_chunks
-from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.fast.products import times
 from ssjax._src.core.fast.selective import on_real_rows
+from ssjax._src.core.packing import Packing
 from ssjax._src.models.attention import Memory, attend_in_pass, attend_in_step
 from ssjax._src.models.dropout import Dropout
 from ssjax._src.models.pretrained.layers import PRODUCT, Network, PretrainedLayer, rotation
-from ssjax._src.models.pretrained.sharing import shared_packing, unshared_tokens
 from ssjax._src.models.stack import Stack
 
 CHUNK = 384  # Tokens: enough for a product to run near its best rate on a CPU.
@@ -146,3 +146,39 @@ def _pack_prompts(
         return map_chunks(function, counted, chunks)
 
     return packing, in_chunks
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class SharedPacking(Packing):
+    """Runs once what begins several prompts, whose keys and values are the same there.
+
+    `mask` is true where a position has a slot of its own. Each reads the one in `sources`."""
+
+    sources: Int[Array, "time batch"]
+
+    def unpack(self, values: Shaped[Array, "slots ..."]) -> Shaped[Array, "time batch ..."]:
+        return values.at[self.sources].get(mode="fill", fill_value=0)
+
+    def in_shared_rows(self) -> None:
+        """A row's own slots are only part of what it attends to."""
+
+
+def shared_packing(
+    tokens: Int[Array, "time batch"], real: Bool[Array, "time batch"], slots: int
+) -> SharedPacking:
+    """A position reads the slot of the first row that has the same tokens up to it."""
+    times, rows = jnp.arange(len(real)), jnp.arange(real.shape[1])
+    alike = (tokens[:, :, None] == tokens[:, None]) & real[:, :, None] & real[:, None]
+    common = jnp.where(alike, len(real), times[:, None, None]).min(0)
+    owners = jnp.where(common > times[:, None, None], rows, rows[:, None]).min(-1)
+    own = real & (owners == rows)
+    (origin,) = jnp.nonzero(own.reshape(-1), size=slots, fill_value=own.size)
+    places = jnp.where(own, jnp.cumsum(own).reshape(own.shape) - 1, slots)
+    return SharedPacking(own, origin, places.reshape(-1), jnp.take_along_axis(places, owners, 1))
+
+
+def unshared_tokens(tokens: Int[Array, "batch time"], real: Bool[Array, "batch time"]) -> Array:
+    """The real tokens, less the beginning that each row has in common with the row before it."""
+    alike = (tokens[1:] == tokens[:-1]) & real[1:] & real[:-1]
+    return real.sum() - alike.cumprod(1).sum()

@@ -18,8 +18,8 @@ from ssjax._src.core.choices import Choice, Toss, pack_tosses
 from ssjax._src.core.decoder import Decoder, by_row, features_after, first_inputs, step_real_rows
 from ssjax._src.core.fast.chunks import map_logits
 from ssjax._src.core.fast.closures import tap, with_frozen_closure
-from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.fast.selective import read_rows
+from ssjax._src.core.packing import Packing
 from ssjax._src.core.rollout import parallel_passes
 
 

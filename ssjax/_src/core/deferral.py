@@ -17,6 +17,7 @@ from jaxtyping import Array, Float
 
 from ssjax._src.core import loops
 from ssjax._src.core.choices import Toss, pack_tosses
+from ssjax._src.core.choose_first import next_inputs
 from ssjax._src.core.decoder import (
     Decoder,
     features_after,
@@ -25,11 +26,10 @@ from ssjax._src.core.decoder import (
     vocabulary_size,
 )
 from ssjax._src.core.fast import chunks
-from ssjax._src.core.fast.choose_first import next_inputs
 from ssjax._src.core.fast.closures import hoist, tap, with_frozen_closure
-from ssjax._src.core.fast.packing import Packing
 from ssjax._src.core.fast.products import times
 from ssjax._src.core.fast.selective import on_real_rows
+from ssjax._src.core.packing import Packing
 from ssjax._src.core.rollout import parallel_passes, scan
 
 

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from ssjax._src.data.hugging_face import load_tokeniser
+from ssjax._src.data.templates import PLAIN, own_templates
+from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.models.architecture import Architecture
 from ssjax._src.models.pretrained.files import GENERATION, INDEX, WEIGHTS
 from ssjax._src.models.pretrained.model import PretrainedModel, is_adapter
@@ -16,6 +19,8 @@ from ssjax._src.models.pretrained.tensors import is_flipped, stored_name
 from ssjax._src.models.seam import Parameters
 
 FILE_BYTES = 2**31  # One file's tensors are in memory at a time.
+# Settings of the base's own class of tokeniser, which the exported tokenizer.json does not need.
+_OF_CLASS = ("auto_map", "add_bos_token", "add_eos_token", "add_prefix_space")
 
 
 def write_model(architecture: Architecture, parameters: Parameters, out: pathlib.Path) -> None:
@@ -49,6 +54,39 @@ def model_files(architecture: Architecture, parameters: Parameters) -> Iterator[
         yield INDEX, _json({"metadata": {"total_size": total}, "weight_map": places})
     yield "config.json", _json(_config(model))
     yield GENERATION, _json(_generation(architecture))
+
+
+def tokeniser_files(
+    model: Architecture, tokeniser: CheckedTokeniser
+) -> Iterator[tuple[str, bytes]]:
+    """The tokeniser is the run's own copy, under a class that takes it exactly as it is."""
+    state = json.loads(tokeniser.state)
+    loaded, chat = load_tokeniser(state["tokenizer"]), state.get("chat")
+    yield "tokenizer.json", loaded.to_str(pretty=True).encode()
+    start, end = map(loaded.id_to_token, (tokeniser.start, tokeniser.end))
+    stated = model.model.files.read_json("tokenizer_config.json")
+    settings = {name: value for name, value in stated.items() if name not in _OF_CLASS}
+    # `transformers` 5 writes a list here, at which 4 fails. Both read the older name.
+    if isinstance(settings.get("extra_special_tokens"), list):
+        settings["additional_special_tokens"] = settings.pop("extra_special_tokens")
+    settings |= {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        # Otherwise `transformers` 4 adds `token_type_ids`, which GPT-2 embeds as words.
+        "model_input_names": ["input_ids", "attention_mask"],
+        "bos_token": settings.get("bos_token", start),
+        "eos_token": chat["tokens"]["eos_token"] if chat else end,  # A template may write it.
+        "pad_token": settings.get("pad_token") or end,
+        "clean_up_tokenization_spaces": False,
+    }
+    templates = {name: path.read_bytes() for name, path in model.model.files.templates().items()}
+    if chat and (used := chat["texts"]["default"]) != own_templates(
+        str(model.model.files.root)
+    ).get("default"):
+        lead = [str(loaded.id_to_token(token)) for token in state["lead"] * (used == PLAIN)]
+        templates = {"chat_template.jinja": "".join([*lead, used]).encode()}
+        settings.pop("chat_template", None)
+    yield "tokenizer_config.json", _json(settings)
+    yield from templates.items()
 
 
 def _config(model: PretrainedModel) -> dict[str, Any]:
