@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from rapidfuzz.distance import Levenshtein
 
 from ssjax._src.core import loops
 from ssjax._src.core.arguments import admit
@@ -115,6 +114,7 @@ def _bits_and_bytes(subject: Subject) -> np.ndarray:
 
 def _edited(subject: Subject, plain: Callable[[str], str] = str) -> float:
     """The byte edits from the references' tokens back to their text, as a share of its bytes."""
+    from rapidfuzz.distance import Levenshtein
 
     def spelt(text: str) -> bytes:  # No text holds this byte, so `<unk>` is near no word.
         return b"\xff".join(plain(part).encode() for part in text.split(UNKNOWN))

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from rapidfuzz.distance import LCSseq, Levenshtein
 
 from ssjax._src.data.treebank import tokenise
 from ssjax._src.errors import Undefined
@@ -72,6 +71,8 @@ def bleu_counts(candidate: Caption, references: Sequence[Caption]) -> list[int]:
 
 def _rouge_l(candidate: Caption, references: list[Caption]) -> float:
     """The F-measure of the best precision and the best recall, taken separately (Lin 2004)."""
+    from rapidfuzz.distance import LCSseq
+
     shared = [(LCSseq.similarity(candidate.tokens, r.tokens), len(r.tokens)) for r in references]
     longest = max(common for common, _ in shared)
     if not longest:
@@ -205,6 +206,8 @@ def _edits(subject: TextSubject, units: Callable[[str], Sequence[str]] = str.str
     The units are characters by default. A blank reference counts only if the item has no other,
     since it is near any short output.
     """
+    from rapidfuzz.distance import Levenshtein
+
     rows = []
     for candidate, texts in zip(*subject.once(_matched), strict=True):
         ours, references = units(candidate), [*filter(None, map(units, texts))] or [""]
