@@ -26,7 +26,7 @@ def test_windows_hold_each_token_once_after_the_token_before(data):
         token for text in TEXTS for token in (*tokeniser.encode(text), tokeniser.end)
     ]
     assert split.items.tolist() == [0, 0, 0, 1, 2, 2, 2, 3, 3]
-    batch = Batches(split=corpus.split("train"), seed=0, size=9, rows=np.arange(9))[0][0]
+    batch = Batches(split=corpus.split("train"), seed=0, size=9, rows=np.arange(9))[0]
     before = [tokeniser.decode([source - 1]) if source else "^" for source in batch.source]
     found = {x + tokeniser.decode(row) for x, row in zip(before, batch.reference, strict=True)}
     assert found == {"^abcd", "defgh", "hij", "^kl", "^mnop", "pqrst", "t", "^uvwx", "xyza"}

@@ -156,7 +156,7 @@ def test_maps_are_told_apart_where_tokens_decode_alike(configure):
         ("self.size - 1", "self.size", "`start` and `end` below `size`"),
         ("range(len(letters) + 1)", "range(self.size)", "not its padding, start or end"),
         ("range(len(letters) + 1)", "[True] * self.size", "some ids below `size`"),
-        ("for x in text]", "for x in text] + [self.end]", "'ab' with the id 6"),
+        ("for x in text]", "for x in text] + [self.end]", "'x' with the id 4"),
     ],
 )
 def test_a_tokeniser_that_breaks_the_protocol_is_refused(configure, old, new, complaint):

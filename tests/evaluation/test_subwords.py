@@ -7,7 +7,7 @@ import pytest
 import tokenizers
 
 from ssjax import lab
-from ssjax._src.data import stored
+from ssjax._src.data import catalogue, stored
 from ssjax._src.data.bpe import Bpe
 from ssjax._src.data.corpus import describe_data
 from ssjax._src.data.unseen import encoding_warnings

@@ -193,7 +193,7 @@ def test_a_user_s_model_is_given_what_it_declares(configure):
     weights = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), model.shapes())
     assert run(state(4), weights).tolist() == [1, 7, 1, 1]
     with pytest.raises(UserError, match="need 7 positions, and the model has 6"):
-        jax.eval_shape(state(5), weights)
+        jax.eval_shape(state(7), weights)
 
 
 def test_frozen_weights_are_named_by_the_module(configure):
@@ -272,9 +272,7 @@ def test_a_model_that_would_give_wrong_numbers_or_none_is_refused_by_name(config
 
 @pytest.mark.parametrize("is_masked", [True, False])
 def test_a_model_must_ignore_the_padding_of_a_text_source(configure, is_masked):
-    text = dataclasses.replace(
-        SPLIT, sources=np.array([[3, 2, 0], [4, 3, 2], [2, 0, 0]]).__getitem__
-    )
+    text = dataclasses.replace(SPLIT, prompts=Rows.of([[3, 2], [4, 3, 2], [2]], 0))
     corpus = dataclasses.replace(CORPUS, loaders={"train": lambda: text})
     data = DATA | {"source_kind": "source", "source_shape": [5], "source_vocabulary": ["a", "b"]}
     pooled = f"jnp.ones(4) * source.mean(1, keepdims=True, where=(source > 0) | {not is_masked})"
