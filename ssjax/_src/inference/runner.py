@@ -76,10 +76,10 @@ class Runner:
         needed = steps if "length" in options else (inputs[0] != self.split.specials.pad).sum(1)
         self.require_room(models, items, needed)
         parts, order = [], []
-        for rows, _, width in self._groups(models, items, steps, fixed=True):
+        for rows, _, width, sent in self._groups(models, items, steps, fixed=True):
             own = rows if numbers is None else numbers[rows]
             given = [x[rows] for x in inputs]
-            parts.append(self._run(program, models, items[rows], own, width, given, options))
+            parts.append(self._run(program, models, items[rows], own, width, given, options, sent))
             order.append(rows)
         return jax.tree.map(lambda *x: np.concatenate(x)[np.argsort(np.concatenate(order))], *parts)
 
@@ -115,9 +115,9 @@ class Runner:
         self.require_room(models, items, tokens.lengths)
         places = Rows.end_to_end(np.arange(tokens.lengths.sum()), tokens.lengths, 0)
         parts, order = [], []
-        for rows, length, width in self._groups(models, items, tokens.lengths, widest=widest):
+        for rows, length, width, sent in self._groups(models, items, tokens.lengths, widest=widest):
             given = [tokens[rows].padded(length)]
-            found = self._run(program, models, items[rows], rows, width, given, options)
+            found = self._run(program, models, items[rows], rows, width, given, options, sent)
             real = np.arange(length) < tokens.lengths[rows, None]
             parts.append(jax.tree.map(operator.itemgetter(real), found))
             order.append(places[rows].tokens())
@@ -141,10 +141,10 @@ class Runner:
         fitted = np.minimum(limits, np.maximum(self.rooms([model], items), 1))
         parts, order = [], []
         steps = fitted if searches else np.minimum(limits, fitted.max())
-        for rows, length, width in self._groups([model], items, steps, fixed=True):
+        for rows, length, width, sent in self._groups([model], items, steps, fixed=True):
             own, given = rows if numbers is None else numbers[rows], [x[rows] for x in inputs]
             sized = options | {"length": length}
-            found = self._run(program, [model], items[rows], own, width, given, sized)
+            found = self._run(program, [model], items[rows], own, width, given, sized, sent)
             parts.append(Rows.unpadded(found, self.split.specials.pad).cut(fitted[rows]))
             order.append(rows)
         ids, lengths = map(
@@ -182,22 +182,27 @@ class Runner:
         *,
         fixed: bool = False,
         widest: int = 0,
-    ) -> Iterator[tuple[np.ndarray, int, int]]:
-        """Rows that share a program, with its steps and its width of prompts.
+    ) -> Iterator[tuple[np.ndarray, int, int, tuple[int, int]]]:
+        """Rows that share a program, its steps and its width of prompts, and how far the call is.
 
         A row gets just its `steps` if those are `fixed`, and otherwise up to `widest`.
         """
         sources, prompts, large = self._source_lengths(items), self.split.prompts, _is_large(models)
-        widths = _on_ladder(sources, 128, 1 if prompts is None else prompts.width)
+        widths = _on_ladder(sources, 128, 2, 1 if prompts is None else prompts.width)
         if large and not fixed:
             widest = min(widest, max(steps.max(), 1) + -steps.max() % 16)
-        shapes = np.stack([steps if fixed else _on_ladder(steps, 16, widest), widths], 1)
+        shapes = np.stack([steps if fixed else _on_ladder(steps, 16, 3, widest), widths], 1)
         shapes = _fewer_shapes(shapes, fixed=fixed) if large else shapes
+        done = 0
         for length, width in np.unique(shapes, axis=0).tolist():
             (rows,) = np.nonzero((shapes == (length, width)).all(1))
             # A batch's rows then end together: sources of one length tend to have like outputs.
             by = steps if not fixed else sources if large else np.zeros_like(steps)
-            yield rows[np.argsort(by[rows], kind="stable")], length, width
+            if large:  # Attention to a long row costs more than a program of its own.
+                width = min(width, _rounded(sources[rows].max()))
+                length = length if fixed else min(length, _rounded(steps[rows].max()))
+            yield rows[np.argsort(by[rows], kind="stable")], length, width, (done, len(items))
+            done += len(rows)
 
     def _run(
         self,
@@ -208,6 +213,7 @@ class Runner:
         width: int,
         inputs: Sequence[np.ndarray],
         options: dict[str, Any],
+        sent: tuple[int, int],
     ) -> Any:
         length = options.get("length") or inputs[0].shape[1]
         size = self.rows_at_once(models, len(items), max(length, width // 2))
@@ -228,7 +234,7 @@ class Runner:
             results.append(run((weights, seed), batch))
             jax.block_until_ready(results[-3:-2])  # A large split must not queue up in memory.
             if self.on_batch:
-                self.on_batch(min(first + size, len(items)), len(items))
+                self.on_batch(sent[0] + min(first + size, len(items)), sent[1])
         return jax.tree.map(lambda *x: np.concatenate(x)[: len(items)], *sharding.to_host(results))
 
     def rows_at_once(self, models: Sequence[ModelOrOracle], rows: int, length: int) -> int:
@@ -262,10 +268,15 @@ def _count(weights: list[Parameters]) -> int:
     return sum(x.size for x in jax.tree.leaves(weights))
 
 
-def _on_ladder(lengths: np.ndarray, lowest: int, top: int) -> np.ndarray:
-    """Each length, rounded up to `lowest` times a power of 3, or to `top`."""
-    ladder = np.minimum(lowest * 3 ** np.arange(16), top)
+def _on_ladder(lengths: np.ndarray, lowest: int, factor: int, top: int) -> np.ndarray:
+    """Each length, rounded up to `lowest` times a power of `factor`, or to `top`."""
+    ladder = np.minimum(lowest * factor ** np.arange(20), top)
     return ladder[np.searchsorted(ladder, lengths)]
+
+
+def _rounded(length: int) -> int:
+    """Up to the next multiple of 128, but never so low as to give short rows further programs."""
+    return max(int(length + -length % 128), 256)
 
 
 def _fewer_shapes(shapes: np.ndarray, *, fixed: bool) -> np.ndarray:
@@ -275,14 +286,18 @@ def _fewer_shapes(shapes: np.ndarray, *, fixed: bool) -> np.ndarray:
             shapes, axis=0, return_inverse=True, return_counts=True
         )
         joined = np.maximum(distinct[:, None], distinct)
-        # A prompt's padding is mostly skipped.
-        added = counts[:, None] * ((joined - distinct[:, None]) @ [1, 0.25])
+        added = counts[:, None] * (_work(joined) - _work(distinct[:, None]))
         is_barred = np.eye(len(counts), dtype=bool) | fixed & (distinct[:, :1] != distinct[:, 0])
         costs = np.where(is_barred, np.inf, added + added.T)
         if costs.min() >= _TOKENS_A_COMPILATION:
             return shapes
         pair = np.unravel_index(costs.argmin(), costs.shape)
         shapes = np.where(np.isin(owners, pair).reshape(-1, 1), joined[pair], shapes)
+
+
+def _work(shapes: np.ndarray) -> np.ndarray:
+    """That of a row, in tokens. A prompt's padding is skipped in all but its attention."""
+    return shapes @ [1, 0.25] + shapes.sum(-1) ** 2 / 2048
 
 
 def _even_batch(rows: int, most: int) -> int:

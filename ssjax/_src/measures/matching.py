@@ -8,7 +8,6 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
-
 from ssjax._src.data.treebank import tokenise
 from ssjax._src.errors import UserError
 from ssjax._src.measures.seam import TextSubject
