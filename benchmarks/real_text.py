@@ -7,6 +7,9 @@ taken. `ids` compares each answer and its prompt with `apply_chat_template`: und
 template, and under those that TRL ships, for which the tokeniser is given their markers. `nll`
 compares the answers' likelihood, and `windows` the perplexity of the text's first 50,000
 characters. It prints JSON, and exits with 1 if a check fails.
+
+The chat model's tokeniser is its published tokenizer.json. `AutoTokenizer` in `transformers` 5
+builds another for it, which cuts white space before a digit differently.
 """
 
 import argparse
@@ -22,12 +25,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 from ssjax._src.data.examples import Conversation
 from ssjax._src.data.pretrained import Base, BaseTokeniser
 from ssjax._src.data.prompts import Prompts
 from ssjax._src.data.tokenisers import CheckedTokeniser
+from ssjax._src.models.pretrained.files import resolve
 from ssjax.config import Data
 
 CHAT_MODEL, TEXT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
@@ -52,11 +56,13 @@ def turns(tokenizer: Any, messages: Messages) -> Iterator[tuple[list[int], list[
 
 def unequal_turns(template: str, chats: list[Messages], folder: pathlib.Path) -> int:
     """Ours must be all of their ids up to the answer's end token, after which they may go on."""
-    theirs: Any = AutoTokenizer.from_pretrained(CHAT_MODEL)
+    theirs: Any = PreTrainedTokenizerFast.from_pretrained(CHAT_MODEL)
     if template:
         theirs.chat_template = template
         theirs.add_tokens(sorted(set(_MARKER.findall(template))), special_tokens=True)
-    theirs.save_pretrained(folder)
+        theirs.save_pretrained(folder)
+    else:
+        folder = resolve(CHAT_MODEL).folder
     state = Base(str(folder), "").state(Data(), "source", chat=True)
     prompts, unequal = Prompts(CheckedTokeniser(BaseTokeniser, state), chat=True), 0
     for messages in chats:
@@ -78,7 +84,7 @@ def our_nll(model: str, flag: str) -> float:
 def chat_nll(chats: list[Messages], folder: pathlib.Path) -> dict[str, float]:
     """This template rewrites no turn, so `transformers` reads each conversation in one row."""
     (file := folder / "chats.json").write_text(json.dumps([{"messages": x} for x in chats]))
-    tokenizer = AutoTokenizer.from_pretrained(CHAT_MODEL)
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(CHAT_MODEL)
     model = AutoModelForCausalLM.from_pretrained(CHAT_MODEL, dtype=torch.float32)
     total, count = 0.0, 0
     for messages in chats:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import tqdm
 
 from ssjax._src.core.decoder import Specials
 from ssjax._src.data import documents
@@ -113,7 +114,8 @@ def _learnt(dataset: _Dataset) -> tuple[str, ...]:
     prepared, data, kind, found = dataset.prepared, dataset.data, dataset.kind, []
     fields = find_tokeniser(data)[1] | {"source_kind": prepared.kind}
     for texts in _sides(prepared.kind, prepared.texts("train"), _reading(dataset)):
-        learn = functools.partial(kind.learn, texts if kind in BUILT_IN.values() else list(texts))
+        shown = tqdm.tqdm(texts, "learning tokens", mininterval=2, delay=2, unit=" texts")
+        learn = functools.partial(kind.learn, shown if kind in BUILT_IN.values() else list(texts))
         found.append(CheckedTokeniser(kind, user_code.call(learn, {}, **fields)))
     if found[0].ordinary.tolist() == [found[0].unknown]:
         refuse_if(
