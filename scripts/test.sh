@@ -6,4 +6,5 @@ source "$(dirname "$0")/environment.sh"
 install_ssjax "[dev]"
 # Many tests start Python again, which would otherwise compile every module each time.
 unset PYTHONDONTWRITEBYTECODE
-python -m pytest --quiet --numprocesses=auto --maxprocesses=8 --dist=loadfile "$@"
+python -m pytest --quiet --numprocesses=auto --maxprocesses=8 --dist=loadfile \
+  --no-loadscope-reorder "$@"

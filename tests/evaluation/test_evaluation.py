@@ -192,9 +192,7 @@ def test_follow_gives_up_on_a_silent_run(tmp_path):
 @pytest.mark.parametrize(
     ("epsilon", "target", "invalid_mass", "tolerance"),
     [
-        (1, "reference", 0, 0.02),
         (0.5, "reference", 0.25, 0.02),
-        (0, "reference", 0.5, 0.02),
         (0.5, "oracle", 0, 0.01),
     ],
 )

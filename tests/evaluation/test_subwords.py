@@ -68,7 +68,7 @@ def test_a_run_keeps_its_own_bpe_when_training_would_give_another(dataset, tmp_p
     folder, learn = RunFolder(tmp_path), Bpe.learn
     folder.write(plan.config, plan.corpus, None, None)
     before = folder.manifest["data"]
-    monkeypatch.setattr(Bpe, "learn", lambda texts, vocabulary_size: learn(texts * 2, 300))
+    monkeypatch.setattr(Bpe, "learn", lambda texts, vocabulary_size: learn([*texts] * 2, 300))
     forget_what_was_learnt()
     assert catalogue.open_corpus(folder.config.data).vocabulary.words != before["vocabulary"]
 

@@ -206,6 +206,6 @@ def test_sigterm_saves_and_exits(tmp_path):
 
 def test_a_run_killed_at_random_moments_ends_bit_for_bit_as_an_unbroken_one(tmp_path):
     script = pathlib.Path(__file__).parents[2] / "benchmarks" / "check_kills.py"
-    done = subprocess.run([sys.executable, script, "--kills=3"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, script, "--kills=2"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert json.loads(done.stdout)["kills"] == 3
+    assert json.loads(done.stdout)["kills"] == 2

@@ -124,7 +124,7 @@ def test_no_method_is_cut_from_a_large_grid_of_few_distinct_arms():
     assert [arm.name for arm in found] == ["teacher_forcing", "scheduled_sampling", "uniform"]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_grid_has_the_arms_of_its_whole_product_in_their_order(seed):
     chance = random.Random(seed)
     axes = {

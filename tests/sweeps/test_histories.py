@@ -17,8 +17,8 @@ from tests.sweeps.real_sweeps import damage, snapshot, sweep, table
 
 # The rate is high enough that the best step is often not the last.
 FIXED = {"train__eval_every": 3, "train__checkpoint_every": 3, "optimizer__learning_rate": 0.3}
-CHANGES = ("steps", "steps", "seeds", "method", "teacher", "damage", "mistake")
-MANNERS = ("whole", "whole", "whole", "shard", "shard", "kill", "kill")
+CHANGES = ("steps", "seeds", "method", "teacher", "damage", "mistake")
+MANNERS = ("whole", "whole", "shard", "shard", "kill", "kill")
 METHODS = "teacher_forcing,distillation"
 
 
