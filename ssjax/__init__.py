@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from ssjax._src.core.feeds import Feed, coin_flip, soft_mix, teacher_forcing
     from ssjax._src.core.guard import guard
     from ssjax._src.core.loss import Loss, log_probs, sequence_loss, teacher_forced_loss
+    from ssjax._src.core.retry import retrying
+    from ssjax._src.core.retry_loss import retry_loss
     from ssjax._src.core.rollout import rollout
     from ssjax._src.core.search import beam_search, greedy_decode, sample_decode
     from ssjax._src.tasks.automaton import Task
@@ -29,6 +31,8 @@ __all__ = [
     "log_probs",
     "noisy_channel",
     "optimal_completion",
+    "retry_loss",
+    "retrying",
     "rollout",
     "sample_decode",
     "schedules",
@@ -47,6 +51,8 @@ _HOMES = {
     "core.feeds": ["Feed", "coin_flip", "soft_mix", "teacher_forcing"],
     "core.guard": ["guard"],
     "core.loss": ["Loss", "log_probs", "sequence_loss", "teacher_forced_loss"],
+    "core.retry": ["retrying"],
+    "core.retry_loss": ["retry_loss"],
     "core.rollout": ["rollout"],
     "core.search": ["beam_search", "greedy_decode", "sample_decode"],
     "tasks.automaton": ["Task"],

@@ -36,6 +36,7 @@ _SHARE = _Range("in [0, 1]", lambda x: 0 <= x <= 1)
 _BELOW_ONE = _Range("in [0, 1)", lambda x: 0 <= x < 1)
 _SOME = _Range("in (0, 1]", lambda x: 0 < x <= 1)
 _LENGTH = _Range("from 0 to 100,000", lambda x: 0 <= x <= 100_000)
+_DRAWS = _Range("from 1 to 100", lambda x: 1 <= x <= 100)
 _SEED = _Range("from 0 to 2**31 - 1", lambda x: 0 <= x < 2**31)
 
 
@@ -89,7 +90,13 @@ class Data:
     memory_gb: float = _field(1.0, "A split with more source data than this is streamed from disk.")
 
     task: str = _field(
-        "", "scenes, copy, walk, leaps, recall, brackets, or a Python file with a TASK."
+        "",
+        "scenes, copy, walk, leaps, recall, brackets, star, colouring, maze, or a Python file "
+        "with a TASK.",
+    )
+    options: dict[str, Any] = field(
+        default_factory=dict,
+        metadata={"meaning": "The task's options, as in --config.data.options.arms=8."},
     )
     train_size: int = _field(10_000, "Generated items in the training split.", _POSITIVE)
     eval_size: int = _field(1_000, "Generated items in each of val and test.", _POSITIVE)
@@ -187,7 +194,7 @@ class Method:
     kind: str = _field(
         "standard",
         "standard is the method that the other fields under method describe. Others are built in, "
-        "such as gkd and multi_token, or your own as FILE.py:NAME.",
+        "such as gkd and retry, or your own as FILE.py:NAME.",
     )
     options: dict[str, Any] = field(
         default_factory=dict,
@@ -292,7 +299,7 @@ class Train:
         "auto",
         "The key of the measure that chooses the best checkpoint: any with a direction, such as "
         "nll or one in eval.measures. auto is cider for pictures, sacrebleu for text sources, "
-        "and nll where there is no source.",
+        "and nll where there is no source, or the source is a task's prompt.",
     )
     precision: str = _field(
         "float32",
@@ -340,6 +347,22 @@ class Eval:
         "Draw the outputs, each token from the fewest that hold this share of the mass. 1 keeps "
         "all.",
         _SOME,
+    )
+    min_p: float = _field(
+        0.0,
+        "Draw the outputs, each token from those with at least this share of the likeliest's "
+        "probability. 0 keeps all.",
+        _SHARE,
+    )
+    best_of: int = _field(1, "Draw so many outputs for each item, and keep the likeliest.", _DRAWS)
+    restart: float = _field(
+        0.0,
+        "Draw the outputs, and begin one again at a token whose probability is below this. 0 "
+        "never does.",
+        _BELOW_ONE,
+    )
+    checked: bool = _field(
+        False, "On an exact task, draw each output again until the task allows it: a ceiling."
     )
     guard: float = _field(
         0.0,

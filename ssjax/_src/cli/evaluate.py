@@ -34,6 +34,7 @@ FLAGS: options.FlagTable = {
     "only": (tuple, "Just these measures, by key.", []),
     "items": (int, "Score at most so many items, spread evenly over the data.", None, 1),
     **options.DECODING,
+    "checked": (bool, "On an exact task: draw each output again until the task allows it."),
     **scoring.MATCHING,
     "prefix_tokens": (int, "On plain text: continue so many of each text's tokens.", None, 0),
     "window": (int, "With --model, on plain text: the tokens in a window.", None, 2, 100_000),
@@ -84,7 +85,7 @@ def _scores(
             out.exists() and (not out.is_dir() or any(out.iterdir())), f"--out: {out} is not empty"
         )
     folder = published.open_folder(flags, data)
-    overrides = options.given(flags, [*options.DECODING, "prefix_tokens"])
+    overrides = options.given(flags, [*options.DECODING, "checked", "prefix_tokens"])
     open_evaluator = functools.partial(
         Evaluator.open,
         folder,

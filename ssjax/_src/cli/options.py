@@ -59,6 +59,12 @@ DECODING: FlagTable = {
     "temperature": (float, "Draw the outputs, with the logits divided by this. 0 is greedy."),
     "top_k": (int, "Draw each token from this many of the likeliest. 0 keeps all."),
     "top_p": (float, "Draw each token from the fewest that hold this share of the mass."),
+    "min_p": (
+        float,
+        "Draw each token from those with at least this share of the likeliest's mass.",
+    ),
+    "best_of": (int, "Draw so many outputs for each input, and keep the likeliest."),
+    "restart": (float, "Draw an output again if a token's probability is below this."),
     "max_length": (int, "The most tokens in an output, with its end. 0 fits the data."),
     "guard": (
         float,

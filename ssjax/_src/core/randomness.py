@@ -30,19 +30,24 @@ def host_random(seed: int, stream: str, *place: int) -> np.random.RandomState:
     return np.random.RandomState([seed, _STREAMS.index(stream), *place])
 
 
+def row_keys(key: PRNGKeyArray, batch: int) -> Key[Array, " batch"]:
+    """From one key, or one for each row."""
+    if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        key = jax.random.wrap_key_data(key)
+    if key.shape == ():
+        key = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(batch))
+    if key.shape != (batch,):
+        raise UserError(f"expected one key, or one for each of {batch} rows, got {key.shape}")
+    return key
+
+
 def position_keys(
     key: PRNGKeyArray, stream: str, batch: int, length: int
 ) -> Key[Array, "time batch"]:
     """Spreads one key, or one for each row, over positions. Padding changes no earlier key."""
-    if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
-        key = jax.random.wrap_key_data(key)
-    fold = jax.random.fold_in
-    if key.shape == ():
-        key = jax.vmap(fold, (None, 0))(key, jnp.arange(batch))
-    if key.shape != (batch,):
-        raise UserError(f"expected one key, or one for each of {batch} rows, got {key.shape}")
     places = (_STREAMS.index(stream) << 24) + jnp.arange(length)
-    return jax.vmap(jax.vmap(fold, (0, None)), (None, 0))(key, places)
+    fold = jax.vmap(jax.vmap(jax.random.fold_in, (0, None)), (None, 0))
+    return fold(row_keys(key, batch), places)
 
 
 # Bulk noise is an integer hash, which fuses into the arithmetic around it. On a CPU, a keyed draw

@@ -1,4 +1,7 @@
-"""Greedy, sampled and beam decoding. Each stops as soon as every row has ended."""
+"""Greedy, sampled and beam decoding. Each stops as soon as every row has ended.
+
+Each also takes a model that retries, and then gives the text that survives.
+"""
 
 import dataclasses
 import functools
@@ -12,11 +15,23 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ssjax._src.core import loops
 from ssjax._src.core.blends import top_log_probs
-from ssjax._src.core.decoder import Decoder, batch_size, first_inputs, vocabulary_size
+from ssjax._src.core.decoder import (
+    Decoder,
+    batch_size,
+    by_row,
+    features_along,
+    first_inputs,
+    vocabulary_size,
+)
 from ssjax._src.core.fast.selective import read_open_rows, step_and_read
-from ssjax._src.core.randomness import draw, position_keys
+from ssjax._src.core.randomness import draw, position_keys, row_keys
+from ssjax._src.core.retry import Retried, Retrying, log_keeps, survivors_of
 from ssjax._src.core.soundness import is_exactly, nan_unless, one_number, require, require_count
 from ssjax._src.errors import UserError
+
+# A search is widened if its result would be kept less than this share as often as an attempt is.
+_DOUBTED = 0.5
+_MOST_WIDENING = 16
 
 
 @jax.tree_util.register_dataclass
@@ -31,6 +46,8 @@ class Decoded:
 def greedy_decode(decoder: Decoder, *, length: int) -> Decoded:
     """Takes the most likely token at each of at most `length` steps."""
     require_count("length", length, 1)
+    if isinstance(decoder, Retrying):
+        return beam_search(decoder, length=length, beams=1)
     return _decode(decoder, length, lambda log_q, _: jnp.argmax(log_q, axis=-1))
 
 
@@ -42,17 +59,21 @@ def sample_decode(
     temperature: ArrayLike = 1.0,
     top_k: int = 0,
     top_p: ArrayLike = 1.0,
-) -> Decoded:
+    min_p: ArrayLike = 0.0,
+) -> Decoded | Retried:
     """Draws a sequence for each row. `key` is one key, or one for each row.
 
     The options apply in the order below. Of equally likely tokens, the lower ids are kept.
     `log_prob` is always the model's own, as `log_probs` gives it, whatever the options.
+    For a model that retries, they shape each attempt, and the result also has its cost.
 
     Args:
         temperature: Divides the logits. 0 takes a likeliest token. It may be traced.
         top_k: Keeps this many of the likeliest tokens. 0 keeps all.
         top_p: Keeps the fewest tokens that hold this share of the mass that is left (Holtzman
             et al. 2020). It may be traced. A traced value out of range makes `log_prob` NaN.
+        min_p: Keeps the tokens with at least this share of the likeliest's probability (Nguyen
+            et al. 2024). It may be traced.
     """
     require_count("length", length, 1)
     require_count("top_k", top_k, 0)
@@ -61,18 +82,29 @@ def sample_decode(
         (heat >= 0) & (heat < math.inf), f"temperature must be finite and at least 0, got {heat}"
     )
     sound &= require((share > 0) & (share <= 1), f"top_p must be in (0, 1], got {share}")
-    keys = position_keys(key, "pick", batch_size(decoder), length)
+    least = one_number("min_p", min_p)
+    sound &= require((least >= 0) & (least <= 1), f"min_p must be in [0, 1], got {least}")
 
-    def choose(log_q: Array, key_data: Array) -> Array:
+    def pick(log_q: Array, keys: Array) -> Array:
         logits = log_q if is_exactly(temperature, 1) else _tempered(log_q, heat)
         if top_k or not is_exactly(top_p, 1):
             logits = jnp.where(_likeliest(log_q, logits, int(top_k), share), logits, -jnp.inf)
-        return jax.vmap(draw)(
-            jax.random.wrap_key_data(key_data, impl=jax.random.key_impl(keys)), logits
-        )
+        if not is_exactly(min_p, 0):
+            gaps = logits - logits.max(-1, keepdims=True)
+            logits = jnp.where(gaps >= jnp.log(least), logits, -jnp.inf)
+        return jax.vmap(draw)(keys, logits)
 
-    drawn = _decode(decoder, length, choose, jax.random.key_data(keys))
-    return Decoded(drawn.tokens, nan_unless(sound, drawn.log_prob))
+    def choose(log_q: Array, key_data: Array) -> Array:
+        return pick(log_q, jax.random.wrap_key_data(key_data, impl=jax.random.key_impl(keys)))
+
+    keys = row_keys(key, batch_size(decoder))
+    drawn: Decoded | Retried
+    if isinstance(decoder, Retrying):
+        drawn = survivors_of(keys, decoder, length, pick)
+    else:
+        by_position = position_keys(keys, "pick", len(keys), length)
+        drawn = _decode(decoder, length, choose, jax.random.key_data(by_position))
+    return dataclasses.replace(drawn, log_prob=nan_unless(sound, drawn.log_prob))
 
 
 def _tempered(log_q: Float[Array, "n vocab"], temperature: ArrayLike) -> Float[Array, "n vocab"]:
@@ -140,11 +172,50 @@ def beam_search(
     even then. One that reaches `length` with no end token competes as it stands. A row with NaN
     logits, or with no possible hypothesis, has a `log_prob` of NaN. Beams are a mapped axis, so
     what the decoder closes over, such as an encoder's output, is not copied.
+
+    For a model that retries, `log_prob` is ln q·w less the head's estimates of ln Z. Where the head
+    would keep a block of the result less than half as often as it keeps an attempt, the search is
+    made again, with twice the budget of attempts times the beams, and 16 times at most.
     """
     require_count("length", length, 1)
     require_count("beams", beams, 1)
     if not math.isfinite(length_penalty):
         raise UserError(f"length_penalty must be finite, got {length_penalty}")
+    found = _beam_search(decoder, length, beams, length_penalty)
+    if not isinstance(decoder, Retrying):
+        return found
+    doubted = _least_kept(decoder, found.tokens) < math.log(_DOUBTED)
+    wider = beams * min(math.ceil(2 * decoder.attempts), _MOST_WIDENING)
+    other = jax.lax.cond(
+        doubted.any(), lambda: _beam_search(decoder, length, wider, length_penalty), lambda: found
+    )
+    return jax.tree.map(lambda new, old: by_row(doubted, new, old), other, found)
+
+
+def _least_kept(model: Retrying, tokens: Int[Array, "batch time"]) -> Float[Array, " batch"]:
+    """The lowest ln (w / Z) among each row's blocks, by the head's estimate of Z."""
+    ends = tokens == model.end
+    real = (ends.cumsum(1) == ends) & (ends | (tokens != model.pad))
+    features, span = features_along(model.proposal, tokens), model.span(tokens.shape[1])
+    logits = jax.vmap(model.keep)(features)
+    log_k = log_keeps(dataclasses.replace(model, pad=-1), logits, jnp.where(real, tokens, -1))
+    log_w = jnp.pad(log_k, [(0, 0), (0, -log_k.shape[1] % span)]).reshape(len(tokens), -1, span)
+    ratios = log_w.sum(2) - jax.vmap(model.log_z)(features[:, ::span])
+    return jnp.where(real[:, ::span], ratios, 0).min(1)
+
+
+def _gains_of_head(
+    model: Retrying, features: Array, candidates: Int[Array, "n k"], position: Array, length: int
+) -> Float[Array, "n k"]:
+    """What a step adds to ln q: the last token's ln k, an end token's, and a new block's -ln Z."""
+    log_k = jax.nn.log_sigmoid(model.keep(features).astype(float))
+    log_z = jnp.where(position % model.span(length) == 0, model.log_z(features), 0)
+    of_step = jnp.where(position > 0, log_k[:, 0], 0) - log_z
+    return of_step[:, None] + jnp.where(candidates == model.end, log_k[:, 1:], 0)
+
+
+def _beam_search(model: Decoder, length: int, beams: int, length_penalty: float) -> Decoded:
+    decoder = model.proposal if isinstance(model, Retrying) else model
     batch = batch_size(decoder)
     rows = jnp.arange(batch)
     step = jax.vmap(decoder.step, in_axes=(1, 1, None), out_axes=1)
@@ -159,6 +230,8 @@ def beam_search(
         features = features.reshape(batch * beams, -1)
         is_open = (~old.ended & ~jnp.isneginf(old.scores)).reshape(-1)
         gains, candidates = read_open_rows(likeliest, decoder, features, real=is_open)
+        if isinstance(model, Retrying):
+            gains += _gains_of_head(model, features, candidates, position, length)
         gains = gains.reshape(batch, beams, -1)
         stay = jnp.where(jnp.arange(gains.shape[-1]) == 0, 0, -jnp.inf)
         totals = old.scores[..., None] + jnp.where(old.ended[..., None], stay, gains)
@@ -193,7 +266,8 @@ def beam_search(
     def unsettled(carry: Any) -> Array:
         position, now, best, _ = carry
         # Scores only fall, so with no length penalty nothing can pass an end that leads.
-        settled = now.ended if length_penalty else best.log_prob >= now.scores[:, 0]
+        can_rise = length_penalty or (isinstance(model, Retrying) and model.block)
+        settled = now.ended if can_rise else best.log_prob >= now.scores[:, 0]
         return (position < length) & ~settled.all()
 
     start = _Beams(

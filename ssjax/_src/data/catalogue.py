@@ -27,7 +27,7 @@ def open_corpus(
         )
         generate = generated_corpus if data.task.endswith(".py") else _shipped
         sizes = {"train_size": data.train_size, "eval_size": data.eval_size}
-        return generate(data.task, **sizes, seed=data.seed)
+        return generate(data.task, tuple(data.options.items()), **sizes, seed=data.seed)
     from ssjax._src.data import stored  # An exact task needs none of its libraries.
 
     return stored.opened(data, kept or {}, base)

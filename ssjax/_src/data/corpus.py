@@ -17,8 +17,8 @@ from ssjax._src.data.tokenisers import (
 )
 from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.errors import UserError
-from ssjax._src.tasks.automaton import Automaton
-from ssjax._src.tasks.oracle import Arcs
+from ssjax._src.tasks.automaton import Automaton, allows
+from ssjax._src.tasks.oracle import Arcs, tabulate
 
 _SHORT = 256  # Tokens. Outputs up to this length cost too little to give them limits of their own.
 
@@ -28,12 +28,30 @@ def spread_over(count: int, samples: int) -> np.ndarray:
     return np.arange(samples) * count // samples
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class Truth:
-    """An exact task's distribution: one automaton for each item, or one that all items share."""
+    """An exact task's distribution: one automaton for each item, or one that all items share.
 
-    automata: Sequence[Automaton]
-    arcs: Arcs
+    They are found on first use, which for a training split may never come. `rules` gives an item's
+    moves and first state, where the task has prompts, so that one sentence is checked without them.
+    """
+
+    find: Callable[[], Sequence[Automaton]]
+    numbers: Mapping[str, int]
+    rules: Callable[[int], tuple[Callable, Any]] | None = None
+
+    def allows(self, item: int, sentence: Sequence[str]) -> bool:
+        if self.rules:
+            return allows(*self.rules(item), sentence)
+        return allows(self.automata[item % len(self.automata)].moves.__getitem__, 0, sentence)
+
+    @functools.cached_property
+    def automata(self) -> Sequence[Automaton]:
+        return self.find()
+
+    @functools.cached_property
+    def arcs(self) -> Arcs:
+        return tabulate(self.automata, self.numbers)
 
     def arcs_of(self, items: np.ndarray) -> Arcs:
         rows = items % len(self.automata)
@@ -140,7 +158,7 @@ class Split:
 
         truth = self.truth
         if truth and len(truth.automata) > 1:
-            truth = Truth(automata=of_kept(truth.automata), arcs=truth.arcs_of(kept))
+            truth = Truth(functools.partial(of_kept, truth.automata), truth.numbers)
         listed = ("ids", "result_ids", "captions", "source_texts", "columns")
         return dataclasses.replace(
             self,

@@ -19,6 +19,7 @@ from ssjax._src.data.vocabulary import UNKNOWN, Vocabulary
 from ssjax._src.data.words import Words, rule_for
 from ssjax._src.errors import UserError
 from ssjax._src.settings import user_code
+from ssjax._src.tasks.catalogue import task_options
 from ssjax.config import Config, Data
 
 BUILT_IN: dict[str, Any] = {
@@ -217,7 +218,9 @@ def tokeniser_fields(config: Config, *, has_base: bool = False) -> dict[str, Any
     elif data.path:
         read = ["path", "tokeniser", "max_length", "memory_gb", *find_tokeniser(data)[1]]
         read += ["prompt"] * bool(set(placeholders(data.prompt)) - {"source"})
-    return {f"data.{name}": x for name, x in dataclasses.asdict(data).items() if name in read}
+    fields = {f"data.{name}": x for name, x in dataclasses.asdict(data).items() if name in read}
+    options = {} if data.path else task_options(data.task, data.options)
+    return fields | {f"data.options.{name}": value for name, value in options.items()}
 
 
 def placeholders(prompt: str) -> list[str]:
@@ -259,7 +262,8 @@ def stored_tokenisers(
 ) -> tuple[CheckedTokeniser, CheckedTokeniser | None]:
     """A run's tokenisers for targets and for sources, from its config and `describe_data`."""
     if not config.data.path:
-        return task_tokeniser(stored_vocabulary(data)), None
+        words = task_tokeniser(stored_vocabulary(data))
+        return words, None if data["source_vocabulary"] is None else words
 
     def restored(side: str) -> CheckedTokeniser:
         words, stored = data[f"{side}vocabulary"], data.get(f"{side}tokeniser")

@@ -130,7 +130,7 @@ class Evaluator:
 
     def conditions(self, decoding: Decoding) -> Conditions:
         folder, judged = self.folder, self.judge is not None
-        return conditions(folder.config, self.corpus, decoding, judged, folder.is_only_sampled)
+        return conditions(folder.config, self.corpus, decoding, judged, folder.erasing)
 
     @functools.cached_property
     def further(self) -> dict[str, catalogue.Further]:

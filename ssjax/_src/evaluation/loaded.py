@@ -26,9 +26,9 @@ from ssjax._src.evaluation.pictures import PictureInputs
 from ssjax._src.evaluation.published import as_dataset
 from ssjax._src.inference.decoding import Decoding
 from ssjax._src.inference.outputs import outputs
-from ssjax._src.inference.programs import losses
 from ssjax._src.inference.runner import Runner
-from ssjax._src.inference.wrappers import Wrapper
+from ssjax._src.inference.survival import text_losses
+from ssjax._src.inference.wrappers import Wrapper, erasing_of
 from ssjax._src.measures.likelihood import MOST_UNPREDICTED
 from ssjax._src.models.seam import limited
 from ssjax._src.prepare.conversations import read_conversations
@@ -141,6 +141,9 @@ class Run:
         temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
+        min_p: float | None = None,
+        best_of: int | None = None,
+        restart: float | None = None,
         max_length: int | None = None,
         backbone: str | None = None,
         **wrapper: Any,
@@ -154,7 +157,7 @@ class Run:
         last position.
         `wrapper` is `guard`, `noisy_channel` or their options, named as under `eval`.
         """
-        settings = self._folder.config.eval
+        settings = dataclasses.replace(self._folder.config.eval, checked=False)  # It needs data.
         if samples is not None:
             require_count("samples", samples, 1)
             top_k = settings.top_k if top_k is None else top_k  # Giving it asks for a draw.
@@ -171,10 +174,14 @@ class Run:
             temperature=temperature,
             top_k=top_k,
             top_p=top_p,
+            min_p=min_p,
+            best_of=best_of,
+            restart=restart,
             max_length=max_length,
             prefix_tokens=0,
             **wrapper,
         )
+        decoding.require_fit(erasing_of(self._model), exact=False)
         if seed is not None and not decoding.draws:
             _log.warning(f"the seed has no effect on {decoding.label}; set samples or temperature")
         prefixes = None
@@ -195,7 +202,7 @@ class Run:
         begun = prefixes.rows[items] if prefixes else None
         runner.require_room([model], items, np.ones(len(items)) + (begun.lengths if begun else 0))
         limits = np.full(len(items), decoding.max_length or self._fitting)
-        rows = list(outputs(runner, model, decoding, items, limits, begun, wanted).lists())
+        rows = list(outputs(runner, model, decoding, items, limits, begun, wanted)[0].lists())
         for place, item, row in zip(wanted, items.tolist(), rows, strict=True):
             texts[place] = prefixes.text(item, row) if prefixes else self.tokeniser.decode(row)
         if cut := [row for row in rows if row[-1:] != [self.tokeniser.end]]:
@@ -212,7 +219,7 @@ class Run:
 
         A text that is largely unknown to the tokeniser has none, and gets NaN. Give an input for
         each text, one for all, or None for a model with no source. `wrapper` is as in `generate`,
-        and by default the run's.
+        and by default the run's. For a model that retries it is an estimate, with no bias.
         """
         options = Wrapper.of(self._folder.config.eval, **wrapper)
         inputs, texts = self._reader.listed(inputs), checked_texts(texts, "text")
@@ -238,8 +245,10 @@ class Run:
                 "vocabulary, and are scored with the unknown token in its place, or as NaN where "
                 f"that is over {MOST_UNPREDICTED:.0%} of their tokens"
             )
-        totals = -rows.sums(runner.along(losses, [options.around(self._model)], items, rows))
-        return np.where(unknown > MOST_UNPREDICTED, np.nan, totals)
+        sizes: dict[str, Any] = {"limits": self._fitting, "vocabulary": self.tokeniser.size}
+        model, settings = options.around(self._model), self._folder.config.eval
+        losses = text_losses(runner, model, items, rows, settings=settings, **sizes)
+        return np.where(unknown > MOST_UNPREDICTED, np.nan, -rows.sums(losses.total))
 
     def evaluate(
         self,
@@ -269,8 +278,9 @@ class Run:
             only: The keys of the measures that are wanted, if not all are.
             items: Score at most so many, spread evenly over the split. 0 takes all.
             lowercase, tokenize: In place of the run's `eval.lowercase` and `eval.tokenize`.
-            decoding: `beams`, `length_penalty`, `temperature`, `top_k`, `top_p`, `max_length`,
-                `prefix_tokens`, `guard`, `noisy_channel`, or an option of those two.
+            decoding: `beams`, `length_penalty`, `temperature`, `top_k`, `top_p`, `min_p`,
+                `best_of`, `restart`, `checked`, `max_length`, `prefix_tokens`, `guard`,
+                `noisy_channel`, or an option of those two.
         """
         refuse_if(split not in ("val", "test"), f"split={split!r}: give val or test")
         way = Decoding.of(self._folder.config.eval, **decoding)

@@ -11,14 +11,24 @@ from jaxtyping import Array, Int, Key
 
 from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.search import beam_search, greedy_decode, sample_decode
-from ssjax._src.errors import UserError
+from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.inference import wrappers
 from ssjax.config import Eval
 
 _SEARCH = ("beams", "length_penalty")
-_SAMPLING = ("temperature", "top_k", "top_p")
+# The first three are in every draw's record. The last three act on whole outputs.
+_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "best_of", "restart", "checked")
+MOST_DRAWS = 100
 _LENGTHS = ("max_length", "prefix_tokens")
 _LONGEST = 100_000
+_IN_WORDS = {
+    "top_k": "top-k {}",
+    "top_p": "top-p {:g}",
+    "min_p": "min-p {:g}",
+    "best_of": "the likeliest of {}",
+    "restart": "begun again below {:g}",
+    "checked": "until the task allows it",
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,6 +45,10 @@ class Decoding:
     temperature: float = 0.0
     top_k: int = 0
     top_p: float = 1.0
+    min_p: float = 0.0
+    best_of: int = 1
+    restart: float = 0.0
+    checked: bool = False
     max_length: int = 0
     prefix_tokens: int = 0
     wrapper: wrappers.Wrapper = dataclasses.field(default_factory=wrappers.Wrapper)
@@ -43,7 +57,7 @@ class Decoding:
     def of(cls, settings: Eval, **overrides: Any) -> "Decoding":
         """A run's settings, with the overrides that are not None on top.
 
-        Any of `temperature`, `top_k` and `top_p` asks for a draw, in place of the run's beams.
+        Any option of a draw, such as `top_p`, asks for one, in place of the run's beams.
         `beams` asks for a search, in place of the run's draws. A temperature of 0 never draws.
         """
         names = (*_SEARCH, *_SAMPLING, *_LENGTHS, *wrappers.OPTIONS)
@@ -82,9 +96,40 @@ class Decoding:
             )
         if not draws:
             return cls()
-        return cls(
-            temperature=values["temperature"] or 1.0, top_k=values["top_k"], top_p=values["top_p"]
+        if len(choosing := [n for n in _SAMPLING[4:] if values[n] != getattr(cls, n)]) > 1:
+            raise UserError(
+                f"{' and '.join(choosing)} each choose among drawn outputs; set only one of them"
+            )
+        drawing = {name: values[name] for name in _SAMPLING}
+        return cls(**drawing | {"temperature": values["temperature"] or 1.0})
+
+    def require_fit(self, erasing: wrappers.Erasing, *, exact: bool) -> None:
+        self.wrapper.require_fit(erasing)
+        refuse_if(
+            self.checked and not exact, "checked needs an exact task, and its data to evaluate"
         )
+        if erasing and self.redraws:
+            raise UserError(
+                "best_of, restart and checked choose among a plain model's draws, and this one takes "
+                "output back itself; leave them off"
+            )
+
+    @property
+    def redraws(self) -> bool:
+        """Whether an output can take more than one draw."""
+        return self.best_of > 1 or self.restart > 0 or self.checked
+
+    @property
+    def _of_draw(self) -> dict[str, Any]:
+        """The options of a draw, after its temperature, that are set."""
+        return {
+            n: getattr(self, n) for n in _SAMPLING[1:] if getattr(self, n) != getattr(Decoding, n)
+        }
+
+    @property
+    def of_tokens(self) -> dict[str, Any]:
+        """The options of `sample_decode`."""
+        return {name: getattr(self, name) for name in _SAMPLING[:4]}
 
     @property
     def draws(self) -> bool:
@@ -98,9 +143,8 @@ class Decoding:
     @property
     def _way(self) -> str:
         if self.draws:
-            top_k = f", top-k {self.top_k}" if self.top_k else ""
-            top_p = f", top-p {self.top_p:g}" if self.top_p < 1 else ""
-            return f"sampling at temperature {self.temperature:g}{top_k}{top_p}"
+            further = (_IN_WORDS[name].format(x) for name, x in self._of_draw.items())
+            return ", ".join([f"sampling at temperature {self.temperature:g}", *further])
         if self.beams == 1:
             return "greedy decoding"
         penalty = f", length penalty {self.length_penalty:g}" if self.length_penalty else ""
@@ -113,28 +157,38 @@ class Decoding:
         rest += f"-{self.wrapper.name}" if self.wrapper else ""
         if not self.draws:
             return f"beams{self.beams}{rest}"
-        top_k = f"-top_k{self.top_k}" if self.top_k else ""
-        top_p = f"-top_p{self.top_p}" if self.top_p < 1 else ""
-        return f"temperature{self.temperature}{top_k}{top_p}{rest}"
+        further = "".join(f"-{name}{x}" for name, x in self._of_draw.items())
+        return f"temperature{self.temperature}{further}{rest}"
 
     def record(self) -> dict[str, Any]:
         """What a score depends on. A search leaves the options of a draw out."""
-        names = [*_SEARCH, *_SAMPLING * self.draws, *["prefix_tokens"] * bool(self.prefix_tokens)]
-        return {name: getattr(self, name) for name in names} | self.wrapper.record()
+        names = [
+            *_SEARCH,
+            *_SAMPLING[:3] * self.draws,
+            *["prefix_tokens"] * bool(self.prefix_tokens),
+        ]
+        return {name: getattr(self, name) for name in names} | self._of_draw | self.wrapper.record()
 
 
 def _checked(name: str, value: Any) -> Any:
     """The value as a plain int or float."""
     if name in _LENGTHS and isinstance(value, numbers.Integral) and int(value) > _LONGEST:
         raise UserError(f"{name} can be at most {_LONGEST:,}, got {value}")
-    if name in ("beams", "top_k", *_LENGTHS):
-        least = int(name == "beams")
+    if name == "checked":
+        refuse_if(not isinstance(value, bool), f"checked must be True or False, got {value!r}")
+        return value
+    if name == "best_of" and isinstance(value, numbers.Integral) and int(value) > MOST_DRAWS:
+        raise UserError(f"best_of can be at most {MOST_DRAWS}, got {value}")
+    if name in ("beams", "top_k", "best_of", *_LENGTHS):
+        least = int(name in ("beams", "best_of"))
         if isinstance(value, numbers.Integral) and int(value) >= least:
             return int(value)
         raise UserError(f"{name} must be a whole number of at least {least}, got {value!r}")
     is_number = isinstance(value, numbers.Real)
     if name == "top_p" and not (is_number and 0 < value <= 1):
         raise UserError(f"top_p must be in (0, 1], got {value!r}")
+    if name in ("min_p", "restart") and not (is_number and 0 <= value <= 1):
+        raise UserError(f"{name} must be in [0, 1], got {value!r}")
     if not (is_number and 0 <= float(value) <= sys.float_info.max):
         raise UserError(f"{name} must be a finite number of at least 0, got {value!r}")
     return float(value)
@@ -147,8 +201,7 @@ def decode(
     if isinstance(model, wrappers.OnlySampled):
         return model.decode(keys, functools.partial(decode, decoding=decoding), length)
     if decoding.draws:
-        options = {name: getattr(decoding, name) for name in _SAMPLING}
-        return sample_decode(keys, model, length=length, **options).tokens
+        return sample_decode(keys, model, length=length, **decoding.of_tokens).tokens
     if decoding.beams == 1:
         return greedy_decode(model, length=length).tokens
     return beam_search(
@@ -163,5 +216,4 @@ def tempered_sample(
     if isinstance(model, wrappers.OnlySampled):
         search = functools.partial(tempered_sample, temperatures=temperatures)
         return model.decode(keys, search, length)
-    tempered = dataclasses.replace(model, readout=lambda x: model.readout(x) / temperatures[0])
-    return decode(keys, tempered, length=length, decoding=Decoding(temperature=1.0))
+    return sample_decode(keys, model, length=length, temperature=temperatures[0]).tokens

@@ -5,22 +5,26 @@ import logging
 import numbers
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn, cast
+from typing import Any, Literal, NoReturn, cast
 
 from jaxtyping import Array
 
 from ssjax._src.core.channel import noisy_channel
 from ssjax._src.core.decoder import Decoder, Specials
 from ssjax._src.core.guard import guard
+from ssjax._src.core.retry import NO_NEXT_TOKEN
 from ssjax._src.errors import Undefined, UserError, refuse_if
-from ssjax._src.inference.runner import Trained
+from ssjax._src.inference.runner import ModelOrOracle, Trained
 from ssjax._src.models.architecture import Architecture, Parameters
 from ssjax.config import Eval
 
-NO_PROBABILITIES = (
-    "the model was trained with backspaces or another way to take output back, so the "
-    "probabilities of the text that survives cannot be computed"
-)
+# How a model takes output back, if it does, and why it then has no next-token probabilities.
+Erasing = Literal["", "backspaces", "retries"]
+NO_PROBABILITIES = {
+    "backspaces": "the model was trained with backspaces or another way to take output back, so "
+    "the probabilities of the text that survives cannot be computed",
+    "retries": NO_NEXT_TOKEN,
+}
 _CHANCES = {
     "noisy_channel": "substitution",
     "channel_insertion": "insertion",
@@ -111,14 +115,15 @@ class Wrapper:
     def around(self, model: Trained) -> Trained:
         if not self:
             return model
-        self.require_fit(backspaces=is_only_sampled(model))
+        self.require_fit(erasing_of(model))
         return Trained(_Wrapped(model.architecture, self).as_architecture(), model.parameters)
 
-    def require_fit(self, *, backspaces: bool) -> None:
-        refuse_if(
-            self and backspaces,
-            f"{self.label} needs next-token probabilities, and {NO_PROBABILITIES}; leave it off",
-        )
+    def require_fit(self, erasing: Erasing) -> None:
+        if self and erasing:
+            raise UserError(
+                f"{self.label} needs next-token probabilities, and {NO_PROBABILITIES[erasing]}; "
+                "leave it off"
+            )
 
 
 OPTIONS = tuple(field.name for field in dataclasses.fields(Wrapper))
@@ -142,9 +147,9 @@ def is_wrapped(model: Trained) -> bool:
     return isinstance(model.architecture, _Wrapped)
 
 
-def is_only_sampled(model: Trained) -> bool:
-    """Whether it has no next-token probabilities, so that only samples show what it would say."""
-    return isinstance(model.architecture, Around) and model.architecture.is_only_sampled
+def erasing_of(model: ModelOrOracle) -> Erasing:
+    architecture = model.architecture if isinstance(model, Trained) else None
+    return architecture.erasing if isinstance(architecture, Around) else ""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -169,7 +174,7 @@ class OnlySampled(Decoder):
             return tokens
 
         def refuse(*arguments: object) -> NoReturn:
-            raise Undefined(NO_PROBABILITIES)
+            raise Undefined(NO_PROBABILITIES["backspaces"])
 
         parts = {"state": model.state, "embed": model.embed, "step": refuse, "readout": refuse}
         ids = Specials.of(model)._asdict()
@@ -183,8 +188,8 @@ class Around:
     inner: Architecture
 
     @property
-    def is_only_sampled(self) -> bool:
-        return False
+    def erasing(self) -> Erasing:
+        return ""
 
     @property
     def name(self) -> str:

@@ -2,17 +2,17 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import spread_over
 from ssjax._src.data.rows import Rows
-from ssjax._src.inference import programs
 from ssjax._src.inference.runner import Oracle, Runner
 from ssjax._src.measures.seam import Estimate
-from ssjax._src.measures.subject import Subject, draw
+from ssjax._src.measures.subject import Subject, draw, losses_of
+from ssjax._src.tasks.automaton import Sentence
 
 _BLOCKS = 32
 _SHORT = 256  # Tokens. No sequence up to this length is cut to save padding.
@@ -77,20 +77,24 @@ def references(runner: Runner, samples: int, width: int | None = None) -> Ensemb
 
 def of_truth(subject: Subject) -> Ensemble:
     """An exact task's whole support if that is small enough, else a sample. Or the references."""
-    runner, corpus, settings = subject.runner, subject.corpus, subject.settings
+    runner, settings = subject.runner, subject.settings
     if runner.split.truth is None:
         return references(runner, settings.samples)
-    automata = runner.split.truth.automata
-    items, sentences, chances = [], [], []
-    for item, automaton in enumerate(automata):
-        support = automaton.support(settings.enumerate_limit // len(automata))
-        if support is None:
+    automata, supports = runner.split.truth.automata, []
+    for automaton in automata:
+        if (support := automaton.support(settings.enumerate_limit // len(automata))) is None:
             return subject.once(sample_of_truth)
-        items += [item] * len(support)
-        sentences += list(support)
-        chances += list(support.values())
+        supports.append(support)
+    return of_supports(subject, supports)
+
+
+def of_supports(subject: Subject, supports: Sequence[Mapping[Sentence, float]]) -> Ensemble:
+    """From the sentences of the first items, with their probabilities."""
+    items = np.repeat(np.arange(len(supports)), [len(each) for each in supports])
+    sentences, corpus = [*itertools.chain(*supports)], subject.corpus
+    chances = np.array([chance for each in supports for chance in each.values()])
     tokens = corpus.vocabulary.encode(sentences, words=corpus.length - 1)
-    return Ensemble(np.array(items), tokens, np.array(chances) / len(automata), exact=True)
+    return Ensemble(items, tokens, chances / len(supports), exact=True)
 
 
 def sample_of_truth(subject: Subject) -> Ensemble:
@@ -117,8 +121,10 @@ def of_model(subject: Subject) -> Ensemble:
         np.int32,
     )
     items = np.zeros(len(tokens), int)
-    losses = subject.runner(programs.losses, [subject.model], items, tokens)
-    weights = np.exp(-losses.sum(1, dtype=np.float64))
+    rows = Rows.unpadded(tokens, specials.pad)
+    if (losses := losses_of(subject, items, rows)).blocks:  # They are estimates.
+        return subject.once(sample_of_model)
+    weights = np.exp(-rows.sums(losses.total))
     possible = weights > 0
     return Ensemble(items[possible], tokens[possible], weights[possible] / weights.sum(), True)
 

@@ -21,9 +21,11 @@ from ssjax._src.data.rows import Rows
 from ssjax._src.data.vocabulary import UNKNOWN
 from ssjax._src.errors import Undefined
 from ssjax._src.inference import programs
+from ssjax._src.inference.survival import TextLosses
 from ssjax._src.inference.wrappers import OnlySampled
 from ssjax._src.measures import table
-from ssjax._src.measures.subject import Subject
+from ssjax._src.measures.seam import Estimate
+from ssjax._src.measures.subject import Subject, losses_of
 
 # If a tokeniser leaves out more of a text than this, its tokens' likelihood is not the text's.
 MOST_UNPREDICTED = 0.25
@@ -48,9 +50,17 @@ def along_references(subject: Subject, program: Callable[..., Any], **options: A
     return found.astype(np.float64)
 
 
+def _of_references(subject: Subject) -> TextLosses:
+    contexts = subject.runner.split.contexts[reference_numbers(subject)]
+    return losses_of(subject, contexts, reference_rows(subject))
+
+
 def reference_losses(subject: Subject) -> np.ndarray:
-    """The teacher-forced loss of each token, whatever the training method."""
-    return along_references(subject, programs.losses)
+    """The teacher-forced loss of each token, whatever the training method.
+
+    For a model that retries, only their sum over a text has a meaning.
+    """
+    return subject.once(_of_references).total
 
 
 def token_loss(subject: Subject) -> float:
@@ -74,6 +84,14 @@ def require_text(subject: Subject) -> None:
 def _nll(subject: Subject, loss: Callable[[Subject], float] = token_loss) -> float:
     subject.once(require_text)
     return loss(subject)
+
+
+def _nll_and_error(subject: Subject) -> Estimate | float:
+    nll, lengths = _nll(subject), reference_rows(subject).lengths
+    variance = subject.once(_of_references).shared_variance(
+        np.full(len(lengths), 1 / lengths.sum())
+    )
+    return Estimate(nll, np.sqrt(variance)) if variance else nll
 
 
 def _by_item(subject: Subject, by_row: np.ndarray) -> np.ndarray:
@@ -202,7 +220,7 @@ def _by_position(subject: Subject) -> dict[str, np.ndarray]:
 
 
 MEASURES = (
-    table.measure("nll", _nll, counts={"nll_sum": _nats, "nll_tokens": _token_counts}),
+    table.measure("nll", _nll_and_error, counts={"nll_sum": _nats, "nll_tokens": _token_counts}),
     table.measure("nll_bound", lambda subject: _nll(subject, typing_loss)),
     table.measure("perplexity", _perplexity),
     table.pooled("bits_per_byte", _bits_and_bytes, _flattered, lost_text=lambda x: x.once(_edited)),

@@ -1,22 +1,32 @@
 """What a model's outputs and samples are like, whatever their references say."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
+from ssjax._src.core.decoder import Decoder
+from ssjax._src.core.search import sample_decode
+from ssjax._src.data.corpus import spread_over
 from ssjax._src.data.tokenisers import unit_of
+from ssjax._src.errors import Undefined
 from ssjax._src.inference import programs
+from ssjax._src.inference.decoding import Decoding
+from ssjax._src.inference.outputs import Cost, is_allowed, outputs
+from ssjax._src.inference.wrappers import erasing_of
 from ssjax._src.measures import table
 from ssjax._src.measures.matching import all_references, splitter, words_caveat
 from ssjax._src.measures.seam import Estimate
 from ssjax._src.measures.subject import Subject
 
+_A_PROMPT = 64  # Draws, behind `narrowing`.
+_NOTABLY_CAPPED = 0.01
+
 
 def is_valid(subject: Subject, items: np.ndarray, tokens: np.ndarray) -> np.ndarray:
     """Whether an exact task allows each of these sequences."""
     assert subject.judge is not None
-    losses = subject.runner.along(programs.losses, [subject.judge], items, tokens)
-    return np.isfinite(losses).all(1) & (tokens == subject.tokeniser.end).any(1)
+    return is_allowed(subject.runner, subject.judge, items, tokens)
 
 
 def validity(subject: Subject) -> np.ndarray:
@@ -54,7 +64,67 @@ def _diversity(subject: Subject) -> float:
     return len(set(pairs)) / len(pairs) if pairs else np.nan
 
 
+def _drawing(subject: Subject) -> Decoding:
+    """The way in which outputs are drawn. If they are searched for, that of the model as it is."""
+    return subject.decoding if subject.decoding.draws else Decoding(temperature=1.0)
+
+
+def _cost_of_retrying(keys: Any, model: Decoder, *, length: int, decoding: Decoding) -> Cost:
+    found: Any = sample_decode(keys, model, length=length, **decoding.of_tokens)
+    return Cost(found.attempts, found.drawn, found.capped)
+
+
+def _cost(subject: Subject) -> Cost:
+    if erasing_of(subject.model) != "retries":
+        return subject.outputs_and_cost[1]
+    runner, models, items = subject.runner, [subject.model], np.arange(len(subject.ids))
+    length = int(min(np.median(subject.limits), runner.rooms(models, items).min()))
+    return runner(_cost_of_retrying, models, items, length=length, decoding=_drawing(subject))
+
+
+def _capped(subject: Subject) -> str:
+    share = subject.once(_cost).capped.mean()
+    said = f"{share:.1%} of the outputs reached the cap on attempts, and were kept unjudged"
+    return said * bool(share >= _NOTABLY_CAPPED)
+
+
+def _narrowing(subject: Subject) -> Estimate:
+    """`ln E Σ π(y)² / P(y)` among valid texts: a Rényi divergence that draws alone can show.
+
+    Two valid draws for one prompt are the same text y with the chance π(y)², so it needs no
+    probability from the model, and serves every way of drawing.
+    """
+    assert subject.judge is not None
+    runner, judge, count = subject.runner, subject.judge, len(subject.ids)
+    prompts = spread_over(count, min(max(subject.settings.samples // _A_PROMPT, 2), count))
+    items = prompts.repeat(_A_PROMPT)
+    rows, _ = outputs(
+        runner, subject.model, _drawing(subject), items, subject.limits[items], oracle=judge
+    )
+    tokens = rows.padded(subject.length)
+    losses = runner.along(programs.losses, [judge], items, tokens).sum(1, dtype=np.float64)
+    valid = np.isfinite(losses) & (tokens == subject.tokeniser.end).any(1)
+    texts = np.column_stack([items, tokens])[valid]
+    _, firsts, counts = np.unique(texts, axis=0, return_index=True, return_counts=True)
+    same = np.bincount(
+        texts[firsts, 0], counts * (counts - 1) * np.exp(losses[valid][firsts]), count
+    )
+    drawn = np.bincount(texts[:, 0], minlength=count)
+    if (drawn > 1).sum() < 2 or not same.any():
+        raise Undefined("too few valid outputs were drawn twice; raise eval.samples")
+    ratio = Estimate.of_sample(same[drawn > 1] / (drawn * (drawn - 1))[drawn > 1])
+    return Estimate(np.log(ratio.value), (ratio.standard_error or 0) / ratio.value)
+
+
 MEASURES = (
+    table.measure(
+        "attempts",
+        lambda subject: subject.once(_cost).attempts,
+        _capped,
+        drawn_tokens=lambda subject: subject.once(_cost).drawn.mean(),
+        capped_outputs=lambda subject: subject.once(_cost).capped.mean(),
+    ),
+    table.measure("narrowing", _narrowing),
     table.measure("length", _length),
     table.measure("cut_outputs", _are_cut),
     table.measure("valid", lambda subject: subject.once(validity).mean()),

@@ -19,7 +19,7 @@ from ssjax.config import Eval
 # From `[rows, time]` tokens and each row's item to a number for each row. Higher is better.
 Reward = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-BUILT_IN = ("cider", "bleu")
+BUILT_IN = ("cider", "bleu", "valid")
 
 _END = " "  # No word holds a space.
 _CACHED_ITEMS = 8192
@@ -31,6 +31,9 @@ def open_reward(field: str, name: str, corpus: Corpus, tokenize: str) -> Reward:
     tokenize = matching.resolved(Eval(tokenize=tokenize), corpus.split("train").captions).tokenize
     if name not in BUILT_IN:
         return _of_measure(f"{field}: {name.partition('@')[0]}", found, corpus, tokenize)
+    if name == "valid":
+        refuse_if(not corpus.exact, f"{field}=valid needs an exact task, which can check a text")
+        return _of_truth(corpus)
     refuse_if(
         corpus.source_kind == "none",
         f"{field}={name} compares a sample with the references of its source, and this data has "
@@ -41,6 +44,17 @@ def open_reward(field: str, name: str, corpus: Corpus, tokenize: str) -> Reward:
         f"{field}=cider is always 0 with one training item, since no n-gram is then rare; use bleu",
     )
     return _of_ngrams(name, corpus, tokenize)
+
+
+def _of_truth(corpus: Corpus) -> Reward:
+    """1 for a text that the task allows, and otherwise 0."""
+    truth, vocabulary = corpus.split("train").truth, corpus.vocabulary
+
+    def score(row: list[int], item: int) -> bool:
+        assert truth
+        return vocabulary.end in row and truth.allows(item, vocabulary.decode(row))
+
+    return lambda tokens, items: np.array(list(map(score, tokens.tolist(), items.tolist())), float)
 
 
 def _of_ngrams(name: str, corpus: Corpus, tokenize: str) -> Reward:

@@ -53,6 +53,7 @@ class Conditions(NamedTuple):
         judged: Whether there is a judge. An exact task always has one: its oracle.
         guarded: Whether a guard is around the model.
         backspaces: Whether the model was trained with backspaces.
+        redraws: Whether it retries, or the way of decoding draws an output more than once.
     """
 
     source_kind: str
@@ -60,6 +61,7 @@ class Conditions(NamedTuple):
     judged: bool
     guarded: bool = False
     backspaces: bool = False
+    redraws: bool = False
 
 
 def always(on: Conditions) -> bool:

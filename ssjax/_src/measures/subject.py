@@ -17,8 +17,9 @@ from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.errors import UserError
 from ssjax._src.inference import wrappers
 from ssjax._src.inference.decoding import Decoding, tempered_sample
-from ssjax._src.inference.outputs import outputs
+from ssjax._src.inference.outputs import Cost, outputs
 from ssjax._src.inference.runner import ModelOrOracle, Runner, Trained
+from ssjax._src.inference.survival import TextLosses, text_losses
 from ssjax._src.measures import matching
 from ssjax._src.measures.seam import TextSubject
 from ssjax.config import Eval
@@ -49,7 +50,7 @@ class Subject(TextSubject):
             size = wrapper.batch_size(self.runner.batch_size)
             object.__setattr__(self, "model", wrapper.around(model))
             object.__setattr__(self, "runner", dataclasses.replace(self.runner, batch_size=size))
-        if wrappers.is_only_sampled(model):
+        if wrappers.erasing_of(model) == "backspaces":
             object.__setattr__(self, "settings", dataclasses.replace(settings, enumerate_limit=0))
 
     @property
@@ -111,14 +112,18 @@ class Subject(TextSubject):
         return begun, whole.cut(np.minimum(begun.lengths + self.length, rooms)).after(begun.lengths)
 
     @functools.cached_property
-    def output_rows(self) -> Rows:
-        made = functools.partial(outputs, self.runner, self.model, self.decoding)
+    def outputs_and_cost(self) -> tuple[Rows, Cost]:
+        made = functools.partial(outputs, self.runner, self.model, self.decoding, oracle=self.judge)
         items = np.arange(len(self.ids))
         if not self.decoding.prefix_tokens:
             return made(items, self.limits)
         begun = self._halves[0]
-        whole = made(items, self.limits + begun.width, begun)
-        return whole.after(begun.lengths).cut(self.length)
+        whole, cost = made(items, self.limits + begun.width, begun)
+        return whole.after(begun.lengths).cut(self.length), cost
+
+    @functools.cached_property
+    def output_rows(self) -> Rows:
+        return self.outputs_and_cost[0]
 
     @functools.cached_property
     def tokens(self) -> np.ndarray:
@@ -204,6 +209,17 @@ def draw(
     )
     heat = np.full(count, temperature, np.float32)
     return items, subject.runner.generate(tempered_sample, model, items, limits, heat)
+
+
+def losses_of(subject: Subject, contexts: np.ndarray, rows: Rows) -> TextLosses:
+    """Of any texts. An attempt at one has the limit that fits the data, whatever the decoding."""
+    corpus, split = subject.corpus, subject.runner.split
+    limits: Any = corpus.length if corpus.exact else corpus.output_length(split)
+    if not corpus.exact and corpus.source_kind != "none":
+        limits = corpus.output_limits(split)[contexts]
+    sizes: dict[str, Any] = {"limits": limits, "vocabulary": subject.tokeniser.size}
+    runner, model = subject.runner, subject.model
+    return text_losses(runner, model, contexts, rows, settings=subject.settings, **sizes)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

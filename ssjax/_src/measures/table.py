@@ -79,8 +79,13 @@ class Description(NamedTuple):
     pooling: Pooling | None = None
 
 
+def _prompted(on: Conditions) -> bool:
+    return on.exact and on.source_kind == "source"
+
+
 def _from(*source_kinds: str) -> Callable[[Conditions], bool]:
-    return lambda on: on.source_kind in source_kinds
+    """A task's prompt does not count, since its answers are right or wrong, and not near or far."""
+    return lambda on: on.source_kind in source_kinds and not _prompted(on)
 
 
 def _exact(on: Conditions) -> bool:
@@ -128,7 +133,15 @@ SECTIONS = {
     "Decoded outputs": {
         "valid": Description(
             "valid", "higher", "outputs", _exact,
-            "the share of decoded outputs that the task allows.", validated=_sourced),
+            "the share of decoded outputs that the task allows.",
+            validated=lambda on: on.source_kind != "none"),
+        "narrowing": Description(
+            "narrowing", "lower", "outputs samples", _prompted,
+            "how much less varied than the truth the valid outputs are, in nats. Outputs that "
+            "are searched for are drawn for this."),
+        "attempts": Description(
+            "attempts", None, "outputs", lambda on: on.redraws,
+            "the draws for each output, or for each of its blocks.", decimals=2),
         "length": Description(
             "length", None, "outputs tokens", always,
             "mean words of an output.", decimals=2, validated=_sourced),
@@ -169,6 +182,9 @@ SECTIONS = {
         "kl": Description(
             "KL", "lower", "samples tokens", _exact,
             "from the true distribution to the model's, in nats a sequence."),
+        "valid_kl": Description(
+            "KL among valid", "lower", "tokens", _prompted,
+            "the same, once the model's invalid texts are left out."),
         "invalid_mass": Description("invalid mass", "lower", "samples tokens", _exact),
         "token_error": Description("token error", "lower", "samples tokens"),
         "pair_error": Description("pair error", "lower", "samples tokens"),

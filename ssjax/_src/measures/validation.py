@@ -19,7 +19,7 @@ from ssjax._src.data.rows import Rows
 from ssjax._src.errors import Undefined, UserError, refuse_if
 from ssjax._src.inference.decoding import Decoding
 from ssjax._src.inference.runner import ModelOrOracle, Oracle, Runner, Trained
-from ssjax._src.inference.wrappers import Wrapper, is_only_sampled
+from ssjax._src.inference.wrappers import Erasing, Wrapper, erasing_of
 from ssjax._src.measures import matching, table
 from ssjax._src.measures.catalogue import BUILT_IN, available, further_measures, require_applicable
 from ssjax._src.measures.likelihood import token_loss, typing_loss
@@ -72,12 +72,12 @@ def validate(
         decoding=dataclasses.replace(Decoding.of(config.eval), **lengths, wrapper=Wrapper()),
         settings=config.eval,
     )
-    sampled = is_only_sampled(model)
+    sampled = erasing_of(model) == "backspaces"
     first = "nll_bound" if sampled else "nll"
     # Checkpoints share their tokens, so these rank them even where the text has no likelihood.
     scores = {first: float((token_loss if first == "nll" else typing_loss)(subject))}
     if math.isfinite(scores[first]):
-        on = _conditions(config, corpus, sampled)
+        on = _conditions(config, corpus, erasing_of(model))
         select = selected(config, corpus.source_kind, sampled)
 
         def is_logged(key: str) -> bool:  # A chat's answers take long to write.
@@ -99,7 +99,7 @@ def validate(
 
 
 def conditions(
-    config: Config, corpus: Corpus, decoding: Decoding, judged: bool, only_sampled: bool
+    config: Config, corpus: Corpus, decoding: Decoding, judged: bool, erasing: Erasing
 ) -> Conditions:
     """To its measures, a prefix that is continued is a source."""
     kind, exact = corpus.source_kind, corpus.exact
@@ -108,11 +108,13 @@ def conditions(
         "prefix_tokens is for a dataset of plain text; leave it at 0",
     )
     kind = "source" if decoding.prefix_tokens else kind
-    return Conditions(kind, exact, exact or judged, decoding.wrapper.guard > 0, only_sampled)
+    decoding.require_fit(erasing, exact=exact)
+    guarded, redraws = decoding.wrapper.guard > 0, decoding.redraws or erasing == "retries"
+    return Conditions(kind, exact, exact or judged, guarded, erasing == "backspaces", redraws)
 
 
-def _conditions(config: Config, corpus: Corpus, only_sampled: bool) -> Conditions:
-    return conditions(config, corpus, Decoding(), False, only_sampled)
+def _conditions(config: Config, corpus: Corpus, erasing: Erasing) -> Conditions:
+    return conditions(config, corpus, Decoding(), False, erasing)
 
 
 def _known(config: Config) -> dict[str, Measure]:
@@ -123,20 +125,19 @@ def _measurable(config: Config, on: Conditions) -> dict[str, Measure]:
     return {key: each for key, each in _known(config).items() if each.applies(on)}
 
 
-def check_measures(config: Config, corpus: Corpus, only_sampled: bool) -> None:
+def check_measures(config: Config, corpus: Corpus, erasing: Erasing) -> None:
     """Refuses measures, a way of decoding and a choice of checkpoint that do not fit the data."""
-    on = _conditions(config, corpus, only_sampled)
+    on = _conditions(config, corpus, erasing)
     try:
-        wrapper = Decoding.of(config.eval).wrapper
-        wrapper.require_fit(backspaces=on.backspaces)
+        Decoding.of(config.eval).require_fit(erasing, exact=corpus.exact)
         matching.check(config.eval, corpus.source_kind)
     except UserError as error:
         raise UserError(f"eval: {error}") from None
     in_evaluation = conditions(
-        config, corpus, Decoding.of(config.eval), bool(config.eval.judge), only_sampled
+        config, corpus, Decoding.of(config.eval), bool(config.eval.judge), erasing
     )
     require_applicable(config.eval.measures, in_evaluation)
-    select, measures = selected(config, corpus.source_kind, only_sampled), _measurable(config, on)
+    select, measures = selected(config, corpus.source_kind, on.backspaces), _measurable(config, on)
     known = _known(config)
     if config.train.eval_every and select in _FIXED and known[select] is not BUILT_IN[select]:
         raise UserError(
@@ -161,7 +162,8 @@ def selected(config: Config, source_kind: str, only_sampled: bool = False) -> st
     """The key of the score that `train.select` stands for."""
     key = config.train.select
     if key == "auto":
-        key = {"none": "nll", "source": "sacrebleu"}.get(source_kind, "cider")
+        of_text = "sacrebleu" if config.data.path else "nll"
+        key = {"none": "nll", "source": of_text}.get(source_kind, "cider")
     return "nll_bound" if only_sampled and key == "nll" else key
 
 

@@ -15,12 +15,13 @@ from jaxtyping import Array
 
 from ssjax._src.core.decoder import Decoder, first_features, vocabulary_size
 from ssjax._src.core.loss import Loss
+from ssjax._src.core.retry import Retrying
 from ssjax._src.core.rollout import Rollout
 from ssjax._src.data.batches import Batch
 from ssjax._src.data.corpus import Corpus, describe_data
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.inference.runner import Oracle, Trained
-from ssjax._src.inference.wrappers import Around, OnlySampled
+from ssjax._src.inference.wrappers import Around, Erasing, OnlySampled
 from ssjax._src.methods.catalogue import KINDS
 from ssjax._src.methods.seam import Decoders, Keys, Knobs, Members, MethodContext
 from ssjax._src.models.architecture import Architecture, Parameters, constructor_of, supplied_to
@@ -75,6 +76,10 @@ class OpenMethod(Members):
     def wraps(self) -> bool:
         """Whether inference needs it."""
         return bool(self.wrap_decoder or self.decode_outputs)
+
+    @property
+    def erasing(self) -> Erasing:
+        return "backspaces" if self.decode_outputs else "retries" if self.retries else ""
 
     def shapes(self) -> Parameters:
         own = self.weights.shapes() if self.weights else {}
@@ -134,9 +139,9 @@ def constructor_of_method(kind: str) -> Any:
 
 def method_on(config: Config, corpus: Corpus) -> OpenMethod:
     """The method, ready for this data. An epoch is one pass over the training sequences."""
-    epochs_a_step = config.train.batch_size / len(corpus.split("train").rows)
+    rows = corpus.split("train").rows
     model = functools.cache(lambda: open_model(config, describe_data(corpus)))
-    method = open_method(config, epochs_a_step, model)
+    method = open_method(config, config.train.batch_size / len(rows), model, rows.lengths.mean())
     refuse_if(
         method.read.get("method.target") == "optimal_completion"
         and corpus.tokeniser.rules.inner_ends,
@@ -150,7 +155,10 @@ def method_on(config: Config, corpus: Corpus) -> OpenMethod:
 
 
 def open_method(
-    config: Config, epochs_a_step: float = 1.0, model: Callable[[], Architecture] | None = None
+    config: Config,
+    epochs_a_step: float = 1.0,
+    model: Callable[[], Architecture] | None = None,
+    mean_length: float = MethodContext.mean_length,
 ) -> OpenMethod:
     """With the config alone, all is right but its knobs, its sizes and what `prepare` adds."""
     settings, train, kind = config.method, config.train, config.method.kind
@@ -164,6 +172,7 @@ def open_method(
         label_smoothing=train.label_smoothing,
         remat=train.remat,
         epochs_a_step=epochs_a_step,
+        mean_length=float(mean_length),
         _sizes=(lambda: _sizes(model())) if model else None,
     )
     taken = inspect.signature(signed).parameters
@@ -247,8 +256,8 @@ class _Decoded(Around):
     method: OpenMethod
 
     @property
-    def is_only_sampled(self) -> bool:
-        return bool(self.method.decode_outputs)
+    def erasing(self) -> Erasing:
+        return self.method.erasing
 
     def shapes(self) -> Parameters:
         return self.inner.shapes() | self.method.shapes()
@@ -260,9 +269,20 @@ class _Decoded(Around):
         self, parameters: Parameters, source: Array, *, length: int, **options: Any
     ) -> Decoder:
         method, length = self.method.bound(parameters), self.method.stretch * length
-        model = shown = self.inner.decoder(parameters, source, length=length, **options)
-        if self.method.wrap_decoder:
-            shown = require_decoder(method.wrap_decoder(model))
-        return (
-            OnlySampled.of(model, shown, method.decode_outputs) if self.is_only_sampled else shown
+
+        def plain_and_wrapped(source: Array) -> tuple[Decoder, Any]:
+            model = self.inner.decoder(parameters, source, length=length, **options)
+            wrap = method.wrap_decoder if self.method.wrap_decoder else lambda model: model
+            return model, require_decoder(wrap(model))
+
+        model, shown = plain_and_wrapped(source)
+        refuse_if(
+            isinstance(shown, Retrying) != (self.erasing == "retries"),
+            "method.kind: a method has `retries = True`, and no `decode_outputs`, exactly when its "
+            "`wrap_decoder` returns a result of ssjax.retrying",
         )
+        if self.erasing == "retries":
+            return dataclasses.replace(
+                shown, of_rows=lambda rows: plain_and_wrapped(jnp.asarray(source)[rows])[1].proposal
+            )
+        return OnlySampled.of(model, shown, method.decode_outputs) if self.erasing else shown

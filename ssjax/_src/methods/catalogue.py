@@ -13,6 +13,7 @@ KINDS = {
     "channel_teacher": "channel_teacher:ChannelTeacher",
     "backspace": "backspace:Backspace",
     "multi_token": "multi_token:MultiToken",
+    "retry": "retry:Retry",
 }
 
 SOFT_PICKS = ("softmax", "gumbel", "straight_through")

@@ -6,13 +6,13 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.fast.closures import with_frozen_closure
+from ssjax._src.core.fast.drawn_sequences import sum_in_parts, usual_tokens
 from ssjax._src.core.loss import Loss, teacher_forced_loss
 from ssjax._src.core.randomness import position_keys
 from ssjax._src.core.rollout import Rollout, rollout
 from ssjax._src.core.search import sample_decode
 from ssjax._src.data.batches import Batch
 from ssjax._src.data.corpus import Corpus
-from ssjax._src.methods.drawn_sequences import sum_in_parts, usual_tokens
 from ssjax._src.methods.forced import FORCED
 from ssjax._src.methods.seam import Decoders, Keys, Knobs, require_share
 

@@ -62,6 +62,7 @@ class Members:
         store: Makes what collects its sequences as training goes.
         held_sequences: How many sequences it holds in memory, by the field that sets each number.
         wrap_decoder: The model as inference is to see it.
+        retries: That is a result of `ssjax.retrying`.
         decode_outputs: `(keys, model, search, length)` to outputs, if they are not simply what
             `search(keys, decoder, length=...)` finds. It is given the model with no wrapper.
     """
@@ -83,6 +84,7 @@ class Members:
     store: Callable[["Sampler"], "Store"] | None = None
     held_sequences: Mapping[str, int] = dataclasses.field(default_factory=dict)
     wrap_decoder: Callable[[Decoder], Decoder] | None = None
+    retries: bool = False
     decode_outputs: Callable[[Keys, Decoder, Callable[..., Array], int], Array] | None = None
 
     @staticmethod
@@ -102,6 +104,7 @@ class MethodContext:
     label_smoothing: float
     remat: bool
     epochs_a_step: float
+    mean_length: float = 16.0  # Of the training rows, in tokens.
     _sizes: Callable[[], tuple[int, int]] | None = None  # To find them, the model is traced.
 
     @property

@@ -12,13 +12,13 @@ from jaxtyping import Array, Float, Int
 from ssjax._src import sharding
 from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.fast.closures import with_frozen_closure
+from ssjax._src.core.fast.drawn_sequences import sum_in_parts, usual_tokens
 from ssjax._src.core.loss import Loss, sequence_loss
 from ssjax._src.core.search import greedy_decode, sample_decode
 from ssjax._src.data.batches import Batch
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import refuse_if
 from ssjax._src.measures import matching, rewards
-from ssjax._src.methods.drawn_sequences import sum_in_parts, usual_tokens
 from ssjax._src.methods.forced import FORCED
 from ssjax._src.methods.seam import Decoders, Keys, Knobs
 from ssjax._src.settings import user_code

@@ -212,7 +212,7 @@ def main_measures(runs: Sequence[Result], first: str, named: Iterable[str]) -> l
         *usual,
         *named,
         *map(str.strip, asked.split(",")),
-        *("nll_bound", "guard_rate"),
+        *("nll_bound", "guard_rate", "attempts"),
         *(key for key, measure in known.items() if measure != LISTED.get(key)),
     ]
     return [known[key] for key in dict.fromkeys(order) if key in known]

@@ -14,6 +14,7 @@ from ssjax._src import files
 from ssjax._src.data.corpus import Corpus, describe_data, other_tokens
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.inference.runner import Trained
+from ssjax._src.inference.wrappers import Erasing
 from ssjax._src.measures.validation import logged_standings
 from ssjax._src.methods.building import OpenMethod, as_decoded, open_method
 from ssjax._src.models.architecture import Architecture, Parameters
@@ -360,8 +361,8 @@ class RunFolder:
         return as_decoded(self.config, model) if may_wrap(self.manifest) else model
 
     @property
-    def is_only_sampled(self) -> bool:
-        return may_wrap(self.manifest) and bool(open_method(self.config).decode_outputs)
+    def erasing(self) -> Erasing:
+        return open_method(self.config).erasing if may_wrap(self.manifest) else ""
 
     @property
     def status(self) -> str:

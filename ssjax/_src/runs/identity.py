@@ -46,6 +46,7 @@ _VALIDATED_WITH = "validated_with"
 _NEGLIGIBLE_LOSS = 0.001
 _DECODING = (
     *("eval.beams", "eval.length_penalty", "eval.temperature", "eval.top_k", "eval.top_p"),
+    *("eval.min_p", "eval.best_of", "eval.restart", "eval.checked"),
     *("eval.lowercase", "eval.tokenize"),
 )
 

@@ -285,8 +285,10 @@ def require_peer(folder: RunFolder, corpus: Corpus, role: str) -> None:
             f"{role}: {folder.path} was trained with another chat template or data.as_chat than "
             "this run; both must read a source in one way"
         )
-    if role not in STARTS and folder.is_only_sampled:
-        raise UserError(f"{role}: in {folder.path}, {NO_PROBABILITIES}; name a teacher-forced run")
+    if role not in STARTS and folder.erasing:
+        raise UserError(
+            f"{role}: in {folder.path}, {NO_PROBABILITIES[folder.erasing]}; name a teacher-forced run"
+        )
 
 
 def _way_of_reading(data: dict[str, Any]) -> tuple:

@@ -16,7 +16,7 @@ from ssjax._src.settings.user_code import SCALARS, require_type
 from ssjax.config import Config
 
 # Dictionaries whose entries count as fields of their own, as in `method.options.alpha`.
-_OPTIONS = ("model.options", "method.options")
+_OPTIONS = ("data.options", "model.options", "method.options")
 
 
 def is_option(name: str) -> bool:

@@ -194,8 +194,8 @@ def _complete(job: Job) -> None:
     if not job.result():
         return
     corpus, config, old = job.run.plan.corpus, job.config, files.read_json(job.result_file)
-    judged, only_sampled = bool(job.wanted.judge), bool(job.run.plan.method.decode_outputs)
-    on = conditions(config, corpus, Decoding.of(config.eval), judged, only_sampled)
+    judged, erasing = bool(job.wanted.judge), job.run.plan.method.erasing
+    on = conditions(config, corpus, Decoding.of(config.eval), judged, erasing)
     known = {*old["scores"], *old["scores"].get("caveats", {})}
     due = catalogue.evaluated(catalogue.further_measures(config.eval.measures), on)
     lacking = [measure.key for measure in due if measure.key not in known]

@@ -1,10 +1,12 @@
-"""The tasks that have no source: the shipped ones by name, and a user's by its file."""
+"""The tasks of words alone: the shipped ones by name, and a user's by its file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from ssjax._src.errors import UserError
 from ssjax._src.settings import user_code
+from ssjax._src.tasks import foresight
 from ssjax._src.tasks.automaton import Move, Task
 
 
@@ -75,10 +77,43 @@ def _brackets(state: tuple[int, str]) -> list[Move]:
 
 BRACKETS = Task(start=(0, ""), moves=_brackets)
 
-SHIPPED = {"copy": COPY, "walk": WALK, "leaps": LEAPS, "recall": RECALL, "brackets": BRACKETS}
+# A task, or a function from its options to one.
+SHIPPED: dict[str, Task | Callable[..., Task]] = {
+    "copy": COPY, "walk": WALK, "leaps": LEAPS, "recall": RECALL, "brackets": BRACKETS,
+    "star": foresight.star, "colouring": foresight.colouring, "maze": foresight.maze,
+}
 
 
-def find_task(name: str) -> Task:
+def task_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that the task takes, with the defaults of those that are not given."""
+    return _options(_found(name), given) if name in SHIPPED or _is_file(name) else {}
+
+
+def find_task(name: str, options: Mapping[str, Any] = {}) -> Task:
+    found = _found(name)
+    try:
+        task = found(**_options(found, options)) if callable(found) else found
+    except Exception as error:
+        raise user_code.blame(error, os.path.expanduser(name)) or error from None
+    if not isinstance(task, Task):
+        raise UserError(
+            f"data.task: {name} must define TASK = ssjax.Task(start=..., moves=...), or a "
+            "function TASK that returns one"
+        )
+    return task
+
+
+def _options(found: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    if not callable(found):
+        return {}
+    return user_code.options_of(found, given, "data.options", supplied=())
+
+
+def _is_file(name: str) -> bool:
+    return name.endswith(".py") and os.path.isfile(os.path.expanduser(name))
+
+
+def _found(name: str) -> Any:
     if name in SHIPPED:
         return SHIPPED[name]
     if not name.endswith(".py"):
@@ -86,9 +121,6 @@ def find_task(name: str) -> Task:
             f"data.task: unknown task {name!r}; choose from scenes, {', '.join(SHIPPED)}, or "
             "give a Python file that defines TASK"
         )
-    if not os.path.isfile(os.path.expanduser(name)):
+    if not _is_file(name):
         raise UserError(f"data.task: there is no file {name}")
-    task = user_code.from_file("data.task", name, lambda names: names.get("TASK"))
-    if not isinstance(task, Task):
-        raise UserError(f"data.task: {name} must define TASK = ssjax.Task(start=..., moves=...)")
-    return task
+    return user_code.from_file("data.task", name, lambda names: names.get("TASK"))

@@ -33,7 +33,7 @@ def require_options_taken(config: Config, given: Iterable[str], runs: Sequence[C
         if name not in given and option in _options_named_in(config):
             continue
         own = sorted(each.rpartition(".")[2] for each in taken if each.startswith(group))
-        owner = group.partition(".")[0]
+        owner = group.partition(".")[0].replace("data", "task")
         fault = f"no {owner} of the sweep takes" if runs[1:] else f"the {owner} does not take"
         way_out = f"choose from {', '.join(own)}" if own else "leave it out"
         raise UserError(f"{name}: {fault} this option; {way_out}")
@@ -66,7 +66,7 @@ def warn_of_idle_overrides(overrides: Mapping[str, Any], runs: Sequence[Config])
             _logger.warning("%s has no effect on %s", name, "any run" if runs[1:] else "this run")
         elif name == "eval.length_penalty" and value and all(run.eval.beams == 1 for run in runs):
             _logger.warning("%s has no effect with eval.beams=1, since it ranks beams", name)
-        elif name in ("eval.top_k", "eval.top_p") and not all(
+        elif name in ("eval.top_k", "eval.top_p", "eval.min_p") and not all(
             Decoding.of(r.eval).draws for r in runs
         ):
             _logger.warning(

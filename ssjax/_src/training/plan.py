@@ -314,4 +314,4 @@ def _check_fit(config: Config, corpus: Corpus, devices: int) -> None:
         train.eval_every and "val" not in corpus.loaders,
         "the dataset has no val split to choose a checkpoint on; set train.eval_every=0",
     )
-    check_measures(config, corpus, bool(method.decode_outputs))
+    check_measures(config, corpus, method.erasing)

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from ssjax._src.methods.drawn_sequences import sum_in_parts
+from ssjax._src.core.fast.drawn_sequences import sum_in_parts
 from tests.core import toys
 
 

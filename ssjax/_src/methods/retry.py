@@ -1,0 +1,78 @@
+"""Maximum likelihood of the text that survives, for a model that may begin its text again.
+
+It needs no oracle, and its optimum is the data's distribution. docs/retry.md is the manual. This
+file uses only public names, so a copy of it is a method of your own.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+from flax import nnx
+from jaxtyping import Array, Float, Key
+
+import ssjax
+from ssjax import lab
+
+
+class Head(nnx.Module):
+    """One hidden layer. It begins by giving `first`, whatever it reads."""
+
+    def __init__(self, width: int, hidden: int, outputs: int, first: float, rngs: nnx.Rngs) -> None:
+        begins = {
+            "kernel_init": nnx.initializers.zeros,
+            "bias_init": nnx.initializers.constant(first),
+        }
+        self.hidden = nnx.Linear(width, hidden, rngs=rngs)
+        self.output = nnx.Linear(hidden, outputs, **begins, rngs=rngs)
+
+    def __call__(self, features: Float[Array, "n f"]) -> Float[Array, "n outputs"]:
+        return self.output(jax.nn.relu(self.hidden(jax.nn.standardize(features.astype(float)))))
+
+
+class Retry(nnx.Module):
+    fields = ()
+    retries = True
+    why_no_audit = "it keeps no target that a prefix could contradict"
+
+    def __init__(
+        self,
+        context: lab.MethodContext,
+        rngs: nnx.Rngs,
+        attempts: float = 4.0,
+        block: int = 0,
+        samples: int = 1,
+        hidden: int = 128,
+    ) -> None:
+        for name, holds, allowed in (
+            ("attempts", 1 < attempts <= 64, "above 1 and at most 64"),
+            ("block", block >= 0, "at least 0"),
+            ("samples", 1 <= samples <= 64, "from 1 to 64"),
+            ("hidden", 1 <= hidden <= 16_384, "from 1 to 16,384"),
+        ):
+            if not holds:
+                raise ValueError(f"method.options.{name} must be {allowed}")
+        self.attempts, self.block, self.samples = attempts, block, samples
+        self.label = f"retry, {attempts:g} attempts" + f" a block of {block}" * bool(block)
+        # Every token begins with the one k that spends the budget, so π begins close to q.
+        k = attempts ** (-1 / min(block or math.inf, context.mean_length))
+        self.keep = Head(context.feature_width, hidden, 2, math.log(k / (1 - k)), rngs)
+        self.log_z = Head(context.feature_width, hidden, 1, -math.log(attempts), rngs)
+
+    def prepare(self, corpus: Any) -> None:
+        lengths = corpus.split("train").rows.lengths
+        self.mean, self.deviation = float(lengths.mean()), float(lengths.std())
+
+    def wrap_decoder(self, model: ssjax.Decoder) -> ssjax.Decoder:
+        budget: dict[str, Any] = {"attempts": self.attempts, "block": self.block}
+        return ssjax.retrying(model, self.keep, lambda x: self.log_z(x)[:, 0], **budget)
+
+    def loss(
+        self, keys: Key[Array, " batch"], decoders: Any, batch: Any, knobs: Mapping[str, Array]
+    ) -> ssjax.Loss:
+        usual = math.ceil(len(keys) * self.mean + 2 * math.sqrt(len(keys)) * self.deviation)
+        model = self.wrap_decoder(decoders.model)
+        return ssjax.retry_loss(
+            keys, model, batch.reference, samples=self.samples, usual_tokens=usual
+        )
