@@ -33,6 +33,7 @@ class Head(nnx.Module):
 
 class Retry(nnx.Module):
     fields = ()
+    traced = ("strictness",)
     retries = True
     why_no_audit = "it keeps no target that a prefix could contradict"
 
@@ -44,16 +45,19 @@ class Retry(nnx.Module):
         block: int = 0,
         samples: int = 1,
         hidden: int = 128,
+        strictness: float = 0.25,
     ) -> None:
         for name, holds, allowed in (
             ("attempts", 1 < attempts <= 64, "above 1 and at most 64"),
             ("block", block >= 0, "at least 0"),
             ("samples", 1 <= samples <= 64, "from 1 to 64"),
             ("hidden", 1 <= hidden <= 16_384, "from 1 to 16,384"),
+            ("strictness", strictness >= 0, "at least 0"),
         ):
             if not holds:
                 raise ValueError(f"method.options.{name} must be {allowed}")
         self.attempts, self.block, self.samples = attempts, block, samples
+        self.strictness = strictness
         self.label = f"retry, {attempts:g} attempts" + f" a block of {block}" * bool(block)
         # Every token begins with the one k that spends the budget, so π begins close to q.
         k = attempts ** (-1 / min(block or math.inf, context.mean_length))
@@ -63,6 +67,9 @@ class Retry(nnx.Module):
     def prepare(self, corpus: Any) -> None:
         lengths = corpus.split("train").rows.lengths
         self.mean, self.deviation = float(lengths.mean()), float(lengths.std())
+
+    def knobs(self, step: int) -> dict[str, float]:
+        return {"strictness": self.strictness}
 
     def wrap_decoder(self, model: ssjax.Decoder) -> ssjax.Decoder:
         budget: dict[str, Any] = {"attempts": self.attempts, "block": self.block}
@@ -74,5 +81,5 @@ class Retry(nnx.Module):
         usual = math.ceil(len(keys) * self.mean + 2 * math.sqrt(len(keys)) * self.deviation)
         model = self.wrap_decoder(decoders.model)
         return ssjax.retry_loss(
-            keys, model, batch.reference, samples=self.samples, usual_tokens=usual
+            keys, model, batch.reference, samples=self.samples, usual_tokens=usual, **knobs
         )
