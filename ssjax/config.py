@@ -398,6 +398,11 @@ class Eval:
     measures: str = _field(
         "", "Further measures, built in or FILE.py:NAME, with commas between them."
     )
+    only: str = _field(
+        "",
+        "Evaluate just these built-in measures, where they apply, and those in eval.measures. A "
+        "sweep then makes no audit.",
+    )
     batch_size: int = _field(128, "Rows that are decoded or scored at once.", _POSITIVE)
     samples: int = _field(2_048, "Sequences behind each sampled measure.", _SEVERAL)
     references: int = _field(

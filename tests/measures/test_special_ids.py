@@ -18,7 +18,6 @@ from ssjax._src.inference.runner import Oracle, Runner, Trained
 from ssjax._src.measures import ensembles
 from ssjax._src.measures.audit import audit
 from ssjax._src.tasks.automaton import Automaton
-from ssjax._src.tasks.oracle import tabulate
 from tests.measures.subjects import OF_THE_DISTRIBUTION, scores_of, subject_of
 from tests.methods.replays import coin_replay
 
@@ -70,9 +69,7 @@ def setting(specials, words):
         result_ids=range(64),
         captions=[[" ".join(sentence)] for sentence in SENTENCES],
         encoded=Rows.unpadded(vocabulary.encode(SENTENCES, words=LENGTH - 1), specials.pad),
-        truth=Truth(
-            automata=[AUTOMATON], arcs=tabulate([AUTOMATON], vocabulary.numbers, end=vocabulary.end)
-        ),
+        truth=Truth(lambda: [AUTOMATON], vocabulary),
         specials=specials,
     )
     corpus = Corpus(

@@ -70,9 +70,10 @@ def retrying(
         attempts: The budget: the mean number of attempts at a block that training aims for. The
             sampler keeps attempt number `16 * attempts`, whatever the head says.
         block: Only the present block of so many tokens is begun again. 0 retries the whole text.
-        of_rows: The same decoder on other rows of the batch, as in `lambda rows: make(source[rows])`.
-            The sampler then gives the places of rows that are done to those that are not, and so
-            costs about the mean number of attempts. Without it, it waits for the slowest row.
+        of_rows: The same decoder on other rows of the batch, such as
+            `lambda rows: make(source[rows])`. The sampler then gives the places of rows that are
+            done to those that are not, and so costs about the mean number of attempts. Without
+            it, all wait for the slowest row.
     """
     require_count("block", block, 0)
     refuse_if(

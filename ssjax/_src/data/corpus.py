@@ -37,7 +37,7 @@ class Truth:
     """
 
     find: Callable[[], Sequence[Automaton]]
-    numbers: Mapping[str, int]
+    vocabulary: Vocabulary
     rules: Callable[[int], tuple[Callable, Any]] | None = None
 
     def allows(self, item: int, sentence: Sequence[str]) -> bool:
@@ -51,7 +51,7 @@ class Truth:
 
     @functools.cached_property
     def arcs(self) -> Arcs:
-        return tabulate(self.automata, self.numbers)
+        return tabulate(self.automata, self.vocabulary.numbers, end=self.vocabulary.end)
 
     def arcs_of(self, items: np.ndarray) -> Arcs:
         rows = items % len(self.automata)
@@ -158,7 +158,7 @@ class Split:
 
         truth = self.truth
         if truth and len(truth.automata) > 1:
-            truth = Truth(functools.partial(of_kept, truth.automata), truth.numbers)
+            truth = Truth(functools.partial(of_kept, truth.automata), truth.vocabulary)
         listed = ("ids", "result_ids", "captions", "source_texts", "columns")
         return dataclasses.replace(
             self,

@@ -72,7 +72,7 @@ def generated_corpus(
             result_ids=ids,
             captions=[[" ".join(sentence) for sentence in item] for item in items.sentences],
             encoded=Rows.unpadded(tokens, vocabulary.pad),
-            truth=Truth(items.automata, vocabulary.numbers, items.rules),
+            truth=Truth(items.automata, vocabulary, items.rules),
             **sources,
         )
 

@@ -146,7 +146,7 @@ class Evaluator:
         if self.has_own_data:
             catalogue.require_applicable(self.settings.measures, on)
         catalogue.require_applicable(self.added, on, "--measures")
-        found = catalogue.evaluated(further, on)
+        found = catalogue.evaluated(further, on, "" if names else self.settings.only)
         if names:
             asked = ",".join(name for name in names if name not in further)
             catalogue.require_applicable(asked, on, "--only")
@@ -202,7 +202,8 @@ def evaluate(
         judge=evaluator.judged_by,
         measures={key: each.identity for key, each in further.items()},
     )
-    depends_on |= {"only": [measure.key for measure in measures]} if evaluator.only else {}
+    is_partial = evaluator.only or settings.only
+    depends_on |= {"only": [measure.key for measure in measures]} if is_partial else {}
     other = None if evaluator.has_own_data else corpus
     model = evaluator.folder.model(step, evaluator.runner.mesh, other)
     shown = _Progress(f"evaluating step {step}", measures, shown=progress)
@@ -329,7 +330,7 @@ def _is_own(evaluator: Evaluator, decoding: Decoding) -> bool:
     def unsaid(settings: Eval) -> tuple:
         named = user_code.rewritten({"eval.measures": settings.measures}, lambda x: x.identity)
         counts = settings.samples, settings.references, settings.enumerate_limit
-        return counts, named, settings.lowercase, settings.tokenize
+        return counts, named, settings.only, settings.lowercase, settings.tokenize
 
     own = matching.resolved(evaluator.folder.config.eval, evaluator.runner.split.captions)
     return (

@@ -110,8 +110,8 @@ class Decoding:
         )
         if erasing and self.redraws:
             raise UserError(
-                "best_of, restart and checked choose among a plain model's draws, and this one takes "
-                "output back itself; leave them off"
+                "best_of, restart and checked choose among a plain model's draws, and this one "
+                "takes output back itself; leave them off"
             )
 
     @property

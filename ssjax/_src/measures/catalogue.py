@@ -80,7 +80,10 @@ def available(further: Mapping[str, Further]) -> dict[str, Measure]:
     return BUILT_IN | {key: each.measure for key, each in further.items()}
 
 
-def evaluated(further: Mapping[str, Further], on: Conditions) -> list[Measure]:
-    """The measures that `evaluate` gives."""
-    wanted = (each for key, each in available(further).items() if each.evaluated or key in further)
+def evaluated(further: Mapping[str, Further], on: Conditions, only: str = "") -> list[Measure]:
+    """The measures that `evaluate` gives. `only` is `eval.only`."""
+    keys = user_code.entries(only) or [key for key, each in BUILT_IN.items() if each.evaluated]
+    for key in (key for key in keys if key not in BUILT_IN):
+        raise UserError(f"eval.only cannot hold {key!r}; choose from {', '.join(BUILT_IN)}")
+    wanted = (each for key, each in available(further).items() if key in keys or key in further)
     return [measure for measure in wanted if measure.applies(on)]

@@ -21,7 +21,13 @@ from ssjax._src.inference.decoding import Decoding
 from ssjax._src.inference.runner import ModelOrOracle, Oracle, Runner, Trained
 from ssjax._src.inference.wrappers import Erasing, Wrapper, erasing_of
 from ssjax._src.measures import matching, table
-from ssjax._src.measures.catalogue import BUILT_IN, available, further_measures, require_applicable
+from ssjax._src.measures.catalogue import (
+    BUILT_IN,
+    available,
+    evaluated,
+    further_measures,
+    require_applicable,
+)
 from ssjax._src.measures.likelihood import token_loss, typing_loss
 from ssjax._src.measures.scoring import read, warn_of
 from ssjax._src.measures.seam import Conditions, Measure
@@ -137,6 +143,7 @@ def check_measures(config: Config, corpus: Corpus, erasing: Erasing) -> None:
         config, corpus, Decoding.of(config.eval), bool(config.eval.judge), erasing
     )
     require_applicable(config.eval.measures, in_evaluation)
+    evaluated({}, in_evaluation, config.eval.only)
     select, measures = selected(config, corpus.source_kind, on.backspaces), _measurable(config, on)
     known = _known(config)
     if config.train.eval_every and select in _FIXED and known[select] is not BUILT_IN[select]:

@@ -287,7 +287,8 @@ def require_peer(folder: RunFolder, corpus: Corpus, role: str) -> None:
         )
     if role not in STARTS and folder.erasing:
         raise UserError(
-            f"{role}: in {folder.path}, {NO_PROBABILITIES[folder.erasing]}; name a teacher-forced run"
+            f"{role}: in {folder.path}, {NO_PROBABILITIES[folder.erasing]}; name a "
+            "teacher-forced run"
         )
 
 

@@ -197,7 +197,8 @@ def _complete(job: Job) -> None:
     judged, erasing = bool(job.wanted.judge), job.run.plan.method.erasing
     on = conditions(config, corpus, Decoding.of(config.eval), judged, erasing)
     known = {*old["scores"], *old["scores"].get("caveats", {})}
-    due = catalogue.evaluated(catalogue.further_measures(config.eval.measures), on)
+    further = catalogue.further_measures(config.eval.measures)
+    due = catalogue.evaluated(further, on, config.eval.only)
     lacking = [measure.key for measure in due if measure.key not in known]
     if not (lacking and job.holds_model(with_teacher=False)):
         return

@@ -127,6 +127,7 @@ class _Planner:
         auditor = NO_AUDIT if plan.method.why_no_audit else judge
         if not (plan.corpus.exact or auditor or plan.method.is_teacher_forced):
             auditor = BASELINE if arm.baseline else NO_AUDIT
+        auditor = NO_AUDIT if plan.config.eval.only else auditor
         found = {"teacher": BASELINE, "judge": judge, "auditor": auditor}
         if not arm.learns_from_baseline:
             found["teacher"] = named(

@@ -79,8 +79,14 @@ BRACKETS = Task(start=(0, ""), moves=_brackets)
 
 # A task, or a function from its options to one.
 SHIPPED: dict[str, Task | Callable[..., Task]] = {
-    "copy": COPY, "walk": WALK, "leaps": LEAPS, "recall": RECALL, "brackets": BRACKETS,
-    "star": foresight.star, "colouring": foresight.colouring, "maze": foresight.maze,
+    "copy": COPY,
+    "walk": WALK,
+    "leaps": LEAPS,
+    "recall": RECALL,
+    "brackets": BRACKETS,
+    "star": foresight.star,
+    "colouring": foresight.colouring,
+    "maze": foresight.maze,
 }
 
 
