@@ -20,6 +20,7 @@ from flax import nnx
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from ssjax._src import sharding
+from ssjax._src.core.search import sample_decode
 from ssjax._src.data.batches import Batch, Batches
 from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.corpus import Corpus, Split, describe_data
@@ -144,6 +145,15 @@ class Run:
             runner, decode, model, length=length, decoding=Decoding(beams=beams)
         )
         return search, runner.rows_at_once(model, len(split.ids), length)
+
+    def sampler(self, wrapped: bool) -> Callable[[np.ndarray], Any]:
+        """From training items to what `sample_decode` gives, through the method or without it."""
+        plan, size = self.plan, self.plan.config.eval.batch_size
+        runner = Runner(mesh=plan.mesh, split=plan.corpus.split("train"), seed=0, batch_size=size)
+        model = Trained(
+            plan.decoded if wrapped else plan.architecture, self._trainer.state.parameters
+        )
+        return functools.partial(runner, sample_decode, [model], length=plan.corpus.length)
 
     def bytes_of_step(self) -> int:
         """Its arguments and scratch memory, on the largest batch."""

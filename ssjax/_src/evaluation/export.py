@@ -15,7 +15,7 @@ from ssjax._src.errors import UserError
 from ssjax._src.evaluation.hub_layout import model_files, tokeniser_files
 from ssjax._src.evaluation.placing import place
 from ssjax._src.inference.runner import Trained
-from ssjax._src.methods.building import PREFIX
+from ssjax._src.methods.building import PREFIX, open_method
 from ssjax._src.models.architecture import Parameters
 from ssjax._src.models.pretrained.model import PretrainedModel, is_adapter
 from ssjax._src.runs import code
@@ -38,10 +38,15 @@ def export(
     of_method = sharding.to_host(
         {name: weights.pop(name) for name in method_shapes(folder.manifest)}
     )
-    note = _note(folder, bool(of_method), wraps=model.architecture != architecture)
+    wraps, is_published = (
+        model.architecture != architecture,
+        isinstance(architecture.model, PretrainedModel),
+    )
+    script = open_method(folder.config).for_transformers if wraps and is_published else ""
+    note = _note(folder, bool(of_method), wraps=wraps, has_script=bool(script))
     # A user's model with a base has its own layout, which `transformers` would not know.
     contents: Iterator[tuple[str, bytes]]
-    if is_published := isinstance(architecture.model, PretrainedModel):
+    if is_published:
         base = architecture.model.files.root
         if out.is_dir() and files.is_local(out) and base.samefile(str(out)):
             raise UserError(f"--out: {out} holds the model that the run tunes; name another folder")
@@ -54,6 +59,8 @@ def export(
         contents = iter(_contents(folder, step, sharding.to_host(weights), tokenisers, out).items())
     # In a folder of their own, since some loaders take every file of weights beside the model's.
     further = {f"{PREFIX}README.txt": f"{note}\n".encode()} if note else {}
+    if script:
+        further[f"{PREFIX}generate.py"] = script.encode()
     if of_method:
         further[f"{PREFIX}weights.safetensors"] = _safetensors(of_method)
     contents = itertools.chain(contents, further.items())
@@ -63,7 +70,7 @@ def export(
     return done | ({"note": note} if note else {})
 
 
-def _note(folder: RunFolder, has_weights: bool, *, wraps: bool) -> str:
+def _note(folder: RunFolder, has_weights: bool, *, wraps: bool, has_script: bool) -> str:
     """What the run's method adds to the model."""
     kind, found = folder.manifest["config"].get("method.kind"), []
     if has_weights:
@@ -73,6 +80,7 @@ def _note(folder: RunFolder, has_weights: bool, *, wraps: bool) -> str:
             f"ssjax decodes this model through the method {kind}, so on its own it gives other "
             "outputs and scores than the run does."
         )
+        found[-1] += f" {PREFIX}generate.py decodes through it in transformers." * has_script
         logging.getLogger("ssjax").warning(found[-1])
     return " ".join(found)
 

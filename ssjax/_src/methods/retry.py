@@ -15,6 +15,57 @@ from jaxtyping import Array, Float, Key
 import ssjax
 from ssjax import lab
 
+_FOR_TRANSFORMERS = '''"""Draws the text that survives.
+
+  python generate.py "The whole prompt" [MOST_TOKENS]
+"""
+
+import pathlib
+import sys
+
+import torch
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+
+BLOCK, CAP = {block}, {cap}
+AS_IT_IS = dict(do_sample=True, temperature=1.0, top_k=0, top_p=1.0, repetition_penalty=1.0)
+
+folder = pathlib.Path(__file__).resolve().parents[1]
+model = AutoModelForCausalLM.from_pretrained(folder).float()
+head = load_file(folder / "method" / "weights.safetensors")
+ends = torch.tensor(model.generation_config.eos_token_id).reshape(-1)
+
+
+@torch.no_grad()
+def chance_of_keeping(ids, start, is_cut):
+    """Of the attempt `ids[start:]`."""
+    x = model(ids[None], output_hidden_states=True).hidden_states[-1][0, start - 1 :]
+    x = torch.nn.functional.layer_norm(x, x.shape[-1:])
+    x = (x @ head["method/keep/hidden/kernel"] + head["method/keep/hidden/bias"]).relu()
+    k = (x @ head["method/keep/output/kernel"] + head["method/keep/output/bias"]).sigmoid()
+    return k[1:-1, 0].prod() * (k[-2, 1] if ids[-1] in ends else 1 if is_cut else k[-1, 0])
+
+
+def generate(ids, most_tokens):
+    first, limit = len(ids), len(ids) + most_tokens
+    while len(ids) == first or (len(ids) < limit and ids[-1] not in ends):
+        size = min(BLOCK or most_tokens, limit - len(ids))
+        for _ in range(CAP):
+            given = dict(attention_mask=torch.ones_like(ids[None]), max_new_tokens=size)
+            attempt = model.generate(ids[None], **given, **AS_IT_IS)[0]
+            if torch.rand(()) < chance_of_keeping(attempt, len(ids), len(attempt) == limit):
+                break
+        ids = attempt
+    return ids[first:]
+
+
+if __name__ == "__main__":
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
+    prompt = tokenizer(sys.argv[1]).input_ids or [tokenizer.bos_token_id]
+    found = generate(torch.tensor(prompt), int(sys.argv[2]) if sys.argv[2:] else 64)
+    print(tokenizer.decode(found, skip_special_tokens=True))
+'''
+
 
 class Head(nnx.Module):
     """One hidden layer. It begins by giving `first`, whatever it reads."""
@@ -58,6 +109,7 @@ class Retry(nnx.Module):
                 raise ValueError(f"method.options.{name} must be {allowed}")
         self.attempts, self.block, self.samples = attempts, block, samples
         self.strictness = strictness
+        self.for_transformers = _FOR_TRANSFORMERS.format(block=block, cap=math.ceil(16 * attempts))
         self.label = f"retry, {attempts:g} attempts" + f" a block of {block}" * bool(block)
         # Every token begins with the one k that spends the budget, so π begins close to q.
         k = attempts ** (-1 / min(block or math.inf, context.mean_length))

@@ -65,6 +65,7 @@ class Members:
         retries: That is a result of `ssjax.retrying`.
         decode_outputs: `(keys, model, search, length)` to outputs, if they are not simply what
             `search(keys, decoder, length=...)` finds. It is given the model with no wrapper.
+        for_transformers: A Python script that decodes an export as those two do.
     """
 
     label: str = ""
@@ -86,6 +87,7 @@ class Members:
     wrap_decoder: Callable[[Decoder], Decoder] | None = None
     retries: bool = False
     decode_outputs: Callable[[Keys, Decoder, Callable[..., Array], int], Array] | None = None
+    for_transformers: str = ""
 
     @staticmethod
     def stated_by(method: Method) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from flax import nnx
 from jaxtyping import Array, Key
 
 from ssjax._src.core.decoder import Decoder
+from ssjax._src.core.retry import Retrying
 from ssjax._src.core.soundness import nan_unless
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.models import encoders
@@ -166,6 +167,13 @@ def limited(decoder: Decoder, length: int, passes: int = 0) -> Decoder:
 
     A step past `length` is NaN. A pass needs no cache, so it may have more positions, in `passes`.
     """
+    if isinstance(decoder, Retrying):
+        of_rows = decoder.of_rows
+        return dataclasses.replace(
+            decoder,
+            proposal=limited(decoder.proposal, length, passes),
+            of_rows=of_rows and (lambda rows: limited(of_rows(rows), length, passes)),
+        )
     most, inner = max(length, passes), cast(Any, decoder)
 
     def require_within(steps: int) -> None:

@@ -1,0 +1,75 @@
+"""Times `retry` against teacher forcing, in turn: a train step, and drawing outputs.
+
+Each run first trains for a while, so that its own attempts have about the data's lengths. The
+captioner is that of step.py. `lora` tunes DistilGPT-2 on the prepared pairs in --data.
+
+  python benchmarks/retry.py [--cases=star,captioner] [--block=4]
+  python benchmarks/retry.py --cases=lora --data=PREPARED_E2E
+"""
+
+import contextlib
+import functools
+import statistics
+from typing import Any
+
+import internals
+import numpy as np
+import timing
+from internals import Run
+
+internals.set_up()
+_SMALL = {"model.kind": "transformer", "model.width": 64, "model.layers": 2}
+_LORA = {"model.kind": "pretrained", "model.name": "distilbert/distilgpt2", "train.batch_size": 8}
+# A case's fields, the steps in a round, the rounds before the timing, and the outputs to draw.
+_CASES: dict[str, tuple[dict[str, Any], int, int, int]] = {
+    "star": (_SMALL | {"data.task": "star"}, 25, 4, 2_048),
+    "captioner": ({"model.width": 512, "optimizer.learning_rate": 0.004}, 4, 6, 512),
+    "lora": (_LORA | {"eval.batch_size": 32, "optimizer.learning_rate": 0.002}, 3, 5, 32),
+}
+
+
+def ratio(sides: timing.Sides, rounds: int) -> tuple[float, float]:
+    """The first side's median seconds, and the median of the second's over the first's."""
+    first, second = timing.in_turn(sides, rounds).values()
+    return statistics.median(first), statistics.median(np.divide(second, first))
+
+
+def compare(case: str, options: Any, stack: contextlib.ExitStack) -> None:
+    fields, steps, warm_up, count = _CASES[case]
+    fields = fields | {"train.log_every": steps, "data.path": options.data * (case == "lora")}
+    corpus = internals.random_captions() if case == "captioner" else None
+    own = {"method.kind": "retry", "method.options.block": options.block}
+    runs = {"forcing": Run(fields, stack, corpus), "retry": Run(fields | own, stack, corpus)}
+    stepping = {name: lambda run=run: run.round().a_step for name, run in runs.items()}
+    timing.in_turn(stepping, warm_up)
+    seconds, times = ratio(stepping, options.rounds)
+    print(f"{case}: a step takes {times:.2f} times teacher forcing's {1e3 * seconds:.0f} ms")
+
+    # Both draw from the same weights, so their attempts are equally long.
+    items, size = np.arange(count), runs["retry"].plan.config.eval.batch_size
+    plain, retried = (functools.partial(runs["retry"].sampler(x), items) for x in (False, True))
+    attempts = (plain(), retried())[1].attempts
+    sides = {"plain": lambda: timing.timed(plain)[0], "retry": lambda: timing.timed(retried)[0]}
+    seconds, times = ratio(sides, options.rounds)
+    print(
+        f"{case}: drawing takes {times:.2f} times the plain model's {seconds:.2f} s, at a mean of "
+        f"{attempts.mean():.2f} attempts; a batch's slowest row takes "
+        f"{attempts.reshape(-1, size).max(1).mean():.1f}",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = timing.parser_of(__doc__)
+    timing.add_choices(parser, "--cases", _CASES, "star,captioner")
+    parser.add_argument("--data", default="", help="a prepared dataset of pairs, for lora")
+    parser.add_argument("--block", type=int, default=0, help="the tokens in a block")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    for case in options.cases:
+        with contextlib.ExitStack() as stack:
+            compare(case, options, stack)
+
+
+if __name__ == "__main__":
+    main()
