@@ -1,7 +1,8 @@
 """Copies what `ssjax report` reads from a sweep's folder, in a form that can be published.
 
 The copy has no text or picture of the dataset, and its numbers have six significant digits. It is
-one file if its name ends in .zip, and otherwise a folder.
+one file if its name ends in .zip, and otherwise a folder. With --outputs, it also has the text that
+each run gave for each item.
 
   python scripts/archive_sweep.py runs/exact_recovery studies/exact_recovery.zip
 """
@@ -37,8 +38,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sweep", type=pathlib.Path)
     parser.add_argument("out", type=pathlib.Path)
+    parser.add_argument("--outputs", action="store_true")
     options = parser.parse_args()
-    patterns = ("cases.json", "sweep.json", "results/*/seed*.json", "results/*/seed*.failed.txt")
+    patterns: tuple[str, ...] = (
+        "cases.json",
+        "sweep.json",
+        "results/*/seed*.json",
+        "results/*/seed*.failed.txt",
+    )
+    patterns += ("runs/*/seed*/evaluations/*/outputs.txt",) * options.outputs
     found = [
         p for under in ("", "*/") for name in patterns for p in options.sweep.glob(under + name)
     ]
