@@ -10,6 +10,7 @@ captioner is that of step.py. `lora` tunes DistilGPT-2 on the prepared pairs in 
 import contextlib
 import functools
 import statistics
+from collections.abc import Callable
 from typing import Any
 
 import internals
@@ -28,6 +29,10 @@ _CASES: dict[str, tuple[dict[str, Any], int, int, int]] = {
 }
 
 
+def _stepper(run: Run) -> Callable[[], float]:
+    return lambda: run.round().a_step
+
+
 def ratio(sides: timing.Sides, rounds: int) -> tuple[float, float]:
     """The first side's median seconds, and the median of the second's over the first's."""
     first, second = timing.in_turn(sides, rounds).values()
@@ -40,7 +45,7 @@ def compare(case: str, options: Any, stack: contextlib.ExitStack) -> None:
     corpus = internals.random_captions() if case == "captioner" else None
     own = {"method.kind": "retry", "method.options.block": options.block}
     runs = {"forcing": Run(fields, stack, corpus), "retry": Run(fields | own, stack, corpus)}
-    stepping = {name: lambda run=run: run.round().a_step for name, run in runs.items()}
+    stepping = {name: _stepper(run) for name, run in runs.items()}
     timing.in_turn(stepping, warm_up)
     seconds, times = ratio(stepping, options.rounds)
     print(f"{case}: a step takes {times:.2f} times teacher forcing's {1e3 * seconds:.0f} ms")

@@ -70,17 +70,20 @@ def agreement(stage, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_scores_losses_and_a_resumed_run_agree_with_the_cpu_s(agreement):
     found = agreement("--checks=scores,resume,losses")
     assert found["resume"]["largest_difference"]["deterministic"] == 0
     assert 0 < found["losses"]["largest_difference"]["lstm coin_flip"]["bfloat16"] < 0.05
 
 
+@pytest.mark.slow
 def test_the_invalid_mass_on_copy_agrees_with_theory(agreement, optimised):
     masses = agreement("--checks=copy")["copy"]["invalid_mass"]
     assert sorted(masses.values()) == pytest.approx([0.125, 0.25, 0.375], abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_run_begins_under_vmap_as_it_does_alone(stage):
     def tiny(fields, name):
         return changed(load_config(name), TINY | fields)
@@ -88,6 +91,7 @@ def test_a_run_begins_under_vmap_as_it_does_alone(stage):
     assert stage("vmap", _RUNS=2, config_of=tiny)["loss_difference"] < 1e-4
 
 
+@pytest.mark.slow
 def test_the_check_for_a_gpu_runs_its_stages_on_a_cpu_at_a_small_size(tmp_path):
     done = check(tmp_path, "--platform=cpu", "--small", "--seconds=3000", "--stages=llama")
     found = json.loads((tmp_path / "gpu.json").read_text())

@@ -65,6 +65,7 @@ SMALL, LARGE = {}, {"vocabulary": 4096, "batch": 64, "width": 64}  # Large takes
         (LARGE, None, {"feed": ssjax.soft_mix(), "capacity": 160}),
     ],
 )
+@pytest.mark.slow
 def test_a_loss_and_its_gradient_are_the_same_under_shard_map(sizes, model_axis, settings):
     def total(weights, batch, model_axis=None):
         source, keys, reference = batch

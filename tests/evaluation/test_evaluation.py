@@ -154,6 +154,7 @@ def test_a_newer_format_is_refused(run, tmp_path):
     assert "upgrade ssjax" in ssjax("evaluate", f"--workdir={tmp_path}").err
 
 
+@pytest.mark.slow
 def test_follow_waits_for_a_live_run_and_ends_with_it(tmp_path):
     trainer = start("train", *flags(tmp_path / "run", train__steps=30, train__checkpoint_every=10))
     lines = ssjax("evaluate", f"--workdir={tmp_path / 'run'}", "--follow", "--patience=300").lines

@@ -41,6 +41,7 @@ def test_the_file_may_move_but_neither_it_nor_an_option_may_change(tmp_path):
     assert "the run was trained with" not in refused.err
 
 
+@pytest.mark.slow
 def test_a_sweep_varies_its_option_and_results_hold_no_path(tmp_path):
     done = ssjax(
         "sweep",

@@ -16,6 +16,7 @@ from tests.commands import flags, ssjax, train, updates
 GRU = f"{pathlib.Path(__file__).parents[2] / 'examples' / 'gru.py'}:GRU"
 
 
+@pytest.mark.slow
 def test_in_a_sweep_the_gru_takes_its_option_and_learns_the_entropy_of_copy(tmp_path, no_figures):
     fields = {"train__steps": 150, "optimizer__decay_steps": 150, "optimizer__learning_rate": 0.03}
     fields |= {"data__train_size": 256, "train__log_every": 50, "model__dropout": 0.0}
@@ -29,6 +30,7 @@ def test_in_a_sweep_the_gru_takes_its_option_and_learns_the_entropy_of_copy(tmp_
     assert updates(run)[-1]["loss"] == pytest.approx(math.log(2) / 3, abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_gru_trains_on_scenes_in_bfloat16_under_a_soft_feed(tmp_path):
     fields = {"train__precision": "bfloat16", "method__feed": "soft_mix"}
     result = train(tmp_path, "scenes", model__kind=GRU, optimizer__learning_rate=0.03, **fields)

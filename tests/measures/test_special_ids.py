@@ -115,6 +115,7 @@ def measures(specials, words):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.slow
 def test_other_ids_give_the_same_measures(layout):
     exact, texts, drawn = measures(*LAYOUTS[layout])
     usual, usual_texts, _ = measures(Specials(), tuple(WORDS))

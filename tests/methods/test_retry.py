@@ -1,3 +1,5 @@
+import ast
+import collections
 import itertools
 import shutil
 
@@ -9,7 +11,7 @@ from scipy.special import log_expit, log_softmax, logsumexp
 
 from ssjax import lab
 from ssjax._src.methods import retry
-from tests import commands
+from tests import commands, tuning
 
 # `copy` has the words 0 and 1, whose ids are 3 and 4, and rows of three tokens.
 END, TEXTS = 2, [(3, 3, 2), (4, 4, 2)]
@@ -101,3 +103,39 @@ def test_an_option_out_of_range_is_refused(tmp_path, option):
     flags = commands.flags(tmp_path / "run", method__kind="retry")
     done = commands.ssjax("train", *flags, f"--config.method.options.{option}")
     assert done.status == 2 and f"method.options.{option.split('=')[0]} must be" in done.err
+
+
+def assert_drawn_as_often_as_scored(drawn, log_prob):
+    texts, counts = zip(*collections.Counter(drawn).most_common(3), strict=True)
+    np.testing.assert_allclose(np.divide(counts, len(drawn)), np.exp(log_prob(texts)), atol=0.03)
+    assert counts[0] > 0.1 * len(drawn)
+
+
+def test_a_pretrained_model_retries_in_blocks_after_its_prompts_and_its_export_has_a_script(
+    tmp_path,
+):
+    data, base = tuning.write_pairs(tmp_path / "pairs"), tuning.write_base(tmp_path / "base")
+    fields = {"method__kind": "retry", "method__options__block": 2, "train__steps": 40}
+    fields |= {"model__dropout": 0.0, "eval__batch_size": 512, "eval__samples": 2048}
+    assert tuning.tune(tmp_path / "run", data, base, model__lora_rank=0, **fields).json
+    run = lab.load(tmp_path / "run")
+    drawn = run.generate(["a", "ccc"], samples=1024)[1024:]
+    assert_drawn_as_often_as_scored(drawn, lambda texts: run.log_prob("ccc", texts))
+    assert "method/generate.py decodes" in run.export(tmp_path / "out")["note"]
+    script = (tmp_path / "out/method/generate.py").read_text()
+    assert "BLOCK, CAP = 2, 64" in ast.unparse(ast.parse(script)).replace("(", "").replace(")", "")
+
+
+@pytest.mark.slow
+def test_a_prefix_is_continued_as_the_text_that_survives_goes_on(tmp_path):
+    data = tuning.write_pairs(tmp_path / "texts", ["abab", "abba", "baab", "bb"])
+    fields = {"data__path": data, "data__tokeniser": "characters", "eval__batch_size": 1024}
+    fields |= {"method__kind": "retry", "optimizer__learning_rate": 0.03, "eval__samples": 4096}
+    fields |= {"train__steps": 40, "optimizer__decay_steps": 40}
+    assert commands.train(tmp_path / "run", **fields).status == 0
+    run = lab.load(tmp_path / "run")
+    free = run.generate(samples=8192)
+    share = np.mean([text.startswith("ab") for text in free])
+    drawn = run.generate("ab", samples=2048)
+    assert_drawn_as_often_as_scored(drawn, lambda texts: run.log_prob(None, texts) - np.log(share))
+    assert run.generate("ab")[0].startswith("ab")

@@ -103,6 +103,13 @@ def test_text_that_begins_as_a_binary_format_does_is_still_text(decode, start, e
     assert decode(content.encode(encoding)) == content
 
 
+def test_an_old_mac_s_encoding_is_refused_and_not_misread(decode):
+    content = "Un garçon âgé joue près de la forêt.\nDeux élèves déjeunent à côté.\n"
+    with pytest.raises(UserError, match="--encoding"):
+        decode(content.encode("mac-roman"))
+    assert decode(content.encode("mac-roman"), "mac-roman") == content
+
+
 def test_a_byte_order_mark_overrides_the_named_encoding(decode):
     assert decode("Собака\n".encode("utf-8-sig"), "cp1251") == "Собака\n"
 

@@ -204,6 +204,7 @@ def test_sigterm_saves_and_exits(tmp_path):
     assert train(tmp_path, train__steps=saved + 1).json["resumed_from"] == saved >= 50
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_random_moments_ends_bit_for_bit_as_an_unbroken_one(tmp_path):
     script = pathlib.Path(__file__).parents[2] / "benchmarks" / "check_kills.py"
     done = subprocess.run([sys.executable, script, "--kills=2"], capture_output=True, text=True)

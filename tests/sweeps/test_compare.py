@@ -109,6 +109,7 @@ def test_the_options_apply_to_both_files_and_a_caveat_names_its_side(tmp_path):
     assert (numbers["SacreBLEU"][:2], "Warning" in text) == ([100, 100], False)
 
 
+@pytest.mark.slow
 def test_sacrebleu_s_interval_covers_the_difference_on_all_items_95_times_in_100():
     references, *systems = sentences(1500, 0.7, 0.73)
     measure, rng, covered = LISTED["sacrebleu"], np.random.default_rng(1), []

@@ -25,6 +25,7 @@ sys.exit(execute(sys.argv[1:]))
 """
 
 
+@pytest.mark.slow
 def test_each_device_trains_its_own_runs_as_one_device_would(tmp_path):
     grid = ["--methods=teacher_forcing", "--vary=optimizer.clip_norm=1,0", "--seeds=2"]
     command = [sys.executable, "-c", WATCHED, "sweep", *flags(tmp_path / "all", "copy"), *grid]

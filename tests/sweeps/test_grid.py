@@ -125,6 +125,7 @@ def test_no_method_is_cut_from_a_large_grid_of_few_distinct_arms():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_grid_has_the_arms_of_its_whole_product_in_their_order(seed):
     chance = random.Random(seed)
     axes = {

@@ -86,6 +86,7 @@ def apply(change, settings, workdir, teachers, chance):
 
 @pytest.mark.usefixtures("few_measures", "no_figures")
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SSJAX_TEST_HISTORIES", 1))))
+@pytest.mark.slow
 def test_a_sweep_refuses_and_changes_nothing_or_gives_a_fresh_sweep_s_table(
     tmp_path, monkeypatch, teachers, fresh, seed
 ):

@@ -15,6 +15,7 @@ from tests.compatibility.test_work_in_progress import (
 
 
 @pytest.mark.usefixtures("no_figures", "optimised")
+@pytest.mark.slow
 def test_results_gain_recovery_kl_where_that_needs_no_training(tmp_path):
     sweep = unpack("sweep", tmp_path)
     for run in sweep.glob("runs/*/seed1"):

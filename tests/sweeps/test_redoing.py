@@ -141,6 +141,7 @@ def test_no_student_learns_from_a_baseline_that_is_ahead_of_its_result(taught):
     assert snapshot(taught) == before
 
 
+@pytest.mark.slow
 def test_an_audit_is_redone_when_its_judge_has_trained_on(tmp_path, captions):
     (tmp_path / "study.py").write_text(VARIANT)
     fields = TEXT | {"config": tmp_path / "study.py", "data__path": captions}
@@ -197,6 +198,7 @@ def test_a_sweep_records_that_targets_are_cut(tmp_path, captions):
     assert any("16 of 32 training targets" in warning for warning in arm["warnings"])
 
 
+@pytest.mark.slow
 def test_an_older_sweep_s_students_are_known_by_their_run_folders(tmp_path):
     folder = unpack("sweep", tmp_path)
     train(tmp_path / "other", seed=5)
@@ -219,6 +221,7 @@ def test_an_older_student_is_missing_if_its_baseline_is_not_the_model_that_taugh
     assert "Missing: distillation, seed 0 (what is there does not stand: its teacher" in printed
 
 
+@pytest.mark.slow
 def test_an_older_sweep_s_students_are_redone_with_more_steps(tmp_path):
     folder = unpack("sweep", tmp_path)
     more = [*SWEEP["flags"], f"--methods={TAUGHT}", "--seeds=1", "--config.train.steps=6"]

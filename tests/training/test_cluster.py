@@ -28,7 +28,8 @@ jax.distributed.initialize = initialize
 
 
 @pytest.mark.parametrize(
-    ("kind", "feed", "fsdp"), [("lstm", "coin_flip", 4), ("pretrained", "soft_mix", 2)]
+    ("kind", "feed", "fsdp"),
+    [("lstm", "coin_flip", 4), pytest.param("pretrained", "soft_mix", 2, marks=pytest.mark.slow)],
 )
 def test_four_devices_give_one_device_s_losses_and_scores(kind, feed, fsdp):
     script = pathlib.Path(__file__).parents[2] / "benchmarks" / "check_meshes.py"
@@ -71,6 +72,7 @@ def test_two_processes_save_one_step_on_sigterm_and_one_process_resumes_it(tmp_p
     assert shared == pytest.approx(alone, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_sigterm_stops_a_distributed_job_that_takes_many_steps_a_dispatch(tmp_path, pair):
     (process,) = pair(tmp_path, count=1, **ENDLESS)
     wait_for_step(tmp_path, 25, process)
@@ -80,6 +82,7 @@ def test_sigterm_stops_a_distributed_job_that_takes_many_steps_a_dispatch(tmp_pa
     assert RunFolder(tmp_path).find_step("latest") == updates(tmp_path)[-1]["step"]
 
 
+@pytest.mark.slow
 def test_sigterm_stops_a_resumed_job_that_has_not_yet_taken_a_step(tmp_path, pair):
     workdir = tmp_path / "run"
     assert train(workdir).json["step"] == 10
@@ -104,6 +107,7 @@ def test_a_silent_process_has_jax_s_default_time_unless_another_is_set(
         cluster.join("127.0.0.1:1", 2, 0)
 
 
+@pytest.mark.slow
 def test_a_kill_in_one_process_ends_the_other(tmp_path, pair):
     first, second = pair(tmp_path, **ENDLESS)
     wait_for_step(tmp_path, 1, first, second)
@@ -112,6 +116,7 @@ def test_a_kill_in_one_process_ends_the_other(tmp_path, pair):
     assert first.returncode != 0
 
 
+@pytest.mark.slow
 def test_an_error_in_one_process_ends_the_other(tmp_path, pair):
     first, second = pair(tmp_path, **ENDLESS)
     wait_for_step(tmp_path, 1, first, second)

@@ -78,6 +78,7 @@ def generated_corpus(
 
     # The rules and a few draws stand for the data: every split follows from them and the sizes.
     first = draw("train", 8, host_random(seed, "data", 0))
+    rules: Any
     if kind == "source":
         rules, shown, shape = [x.moves for x in first.automata()], first.sources, (vocabulary.size,)
     else:

@@ -39,7 +39,7 @@ class _Dataset:
     """A dataset under the config's fields. It keys the caches, so that runs share their work."""
 
     fingerprints: tuple
-    fields: tuple
+    fields: str
     kind: Any
     prepared: Prepared = dataclasses.field(compare=False)
     data: Data = dataclasses.field(compare=False)
@@ -53,11 +53,8 @@ def opened(data: Data, kept: Mapping[str, Any], base: Callable[[], Base] | None)
         f"a pretrained model continues text, and the sources in {data.path} are "
         + prepared.kind.replace("image", "pictures"),
     )
-    fields, known_by = (
-        dataclasses.astuple(data),
-        (prepared.fingerprint, prepared.columns_fingerprint),
-    )
-    dataset = _Dataset(known_by, fields, kind, prepared, dataclasses.replace(data))
+    known_by = prepared.fingerprint, prepared.columns_fingerprint
+    dataset = _Dataset(known_by, repr(data), kind, prepared, dataclasses.replace(data))
     # A run keeps no state for `words`.
     states = tuple(kept[x]["state"] for x in ("tokeniser", "source_tokeniser") if x in kept)
     was = json.loads(states[0]).get("special_tokens", "auto") if base and states else None

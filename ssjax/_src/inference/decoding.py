@@ -101,7 +101,8 @@ class Decoding:
                 f"{' and '.join(choosing)} each choose among drawn outputs; set only one of them"
             )
         drawing = {name: values[name] for name in _SAMPLING}
-        return cls(**drawing | {"temperature": values["temperature"] or 1.0})
+        drawing["temperature"] = values["temperature"] or 1.0
+        return cls(**drawing)
 
     def require_fit(self, erasing: wrappers.Erasing, *, exact: bool) -> None:
         self.wrapper.require_fit(erasing)

@@ -56,7 +56,7 @@ class TextLosses:
 
     def shared_variance(self, weights: np.ndarray) -> float | None:
         """Of a weighted sum over the texts, from each ln Z that many share. None if it is exact."""
-        if self.blocks is None:
+        if self.blocks is None or self.variances is None:
             return None
         texts, numbers = self.blocks
         return float(np.bincount(numbers, weights[texts]) ** 2 @ self.variances)
@@ -198,8 +198,8 @@ def _drawn(
             # Every later term holds the chance that all of these fail, for which a coin stands.
             if not len(left := left[random.random_sample(len(left)) < fails[:, -1]]):
                 break
-    totals = totals.reshape(len(blocks), repeats)
-    return -totals.mean(1), totals.var(1, ddof=min(repeats - 1, 1)) / repeats
+    by_block = totals.reshape(len(blocks), repeats)
+    return -by_block.mean(1), by_block.var(1, ddof=min(repeats - 1, 1)) / repeats
 
 
 def product_means(values: Float[np.ndarray, "rows n"]) -> Float[np.ndarray, "rows n"]:

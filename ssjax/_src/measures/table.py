@@ -167,7 +167,7 @@ SECTIONS = {
     "Fidelity": {
         "nll": Description(
             "NLL", "lower", "likelihood references tokens", always,
-            "teacher-forced, in nats a token.", validated=always, pooling=_NATS),
+            "the loss on the references, in nats a token.", validated=always, pooling=_NATS),
         "nll_bound": Description(
             "NLL bound", "lower", "likelihood references tokens", lambda on: on.backspaces,
             "an upper bound on the NLL of text that survives backspaces: that of typing it with "

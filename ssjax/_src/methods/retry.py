@@ -71,12 +71,9 @@ class Head(nnx.Module):
     """One hidden layer. It begins by giving `first`, whatever it reads."""
 
     def __init__(self, width: int, hidden: int, outputs: int, first: float, rngs: nnx.Rngs) -> None:
-        begins = {
-            "kernel_init": nnx.initializers.zeros,
-            "bias_init": nnx.initializers.constant(first),
-        }
+        zeros, bias = nnx.initializers.zeros, nnx.initializers.constant(first)
         self.hidden = nnx.Linear(width, hidden, rngs=rngs)
-        self.output = nnx.Linear(hidden, outputs, **begins, rngs=rngs)
+        self.output = nnx.Linear(hidden, outputs, kernel_init=zeros, bias_init=bias, rngs=rngs)
 
     def __call__(self, features: Float[Array, "n f"]) -> Float[Array, "n outputs"]:
         return self.output(jax.nn.relu(self.hidden(jax.nn.standardize(features.astype(float)))))

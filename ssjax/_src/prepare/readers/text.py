@@ -19,8 +19,8 @@ MAX_EXPANDED, MAX_RATIO = 2**30, 30
 _BLOCK = 2**24
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")  # A byte-order mark overrides --encoding.
 _READ = ("ascii", "utf-8", *_MARKED, "utf-16-le", "utf-16-be", "windows-1252")
-# Any bytes decode as Windows-1252. With these to choose from, other scripts are not taken for it.
-_RIVALS = ("cp1251", "cp1253", "cp1255", "cp1256", "gb18030", "cp932", "cp949")
+# Any bytes decode as Windows-1252. With these to choose from, others are not taken for it.
+_RIVALS = ("cp1251", "cp1253", "cp1255", "cp1256", "gb18030", "cp932", "cp949", "mac-roman")
 _PARQUET = b"PAR1\x15"
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save the sheet as CSV",
