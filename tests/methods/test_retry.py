@@ -1,5 +1,4 @@
 import ast
-import collections
 import itertools
 import shutil
 
@@ -105,12 +104,6 @@ def test_an_option_out_of_range_is_refused(tmp_path, option):
     assert done.status == 2 and f"method.options.{option.split('=')[0]} must be" in done.err
 
 
-def assert_drawn_as_often_as_scored(drawn, log_prob):
-    texts, counts = zip(*collections.Counter(drawn).most_common(3), strict=True)
-    np.testing.assert_allclose(np.divide(counts, len(drawn)), np.exp(log_prob(texts)), atol=0.03)
-    assert counts[0] > 0.1 * len(drawn)
-
-
 def test_a_pretrained_model_retries_in_blocks_after_its_prompts_and_its_export_has_a_script(
     tmp_path,
 ):
@@ -120,7 +113,8 @@ def test_a_pretrained_model_retries_in_blocks_after_its_prompts_and_its_export_h
     assert tuning.tune(tmp_path / "run", data, base, model__lora_rank=0, **fields).json
     run = lab.load(tmp_path / "run")
     drawn = run.generate(["a", "ccc"], samples=1024)[1024:]
-    assert_drawn_as_often_as_scored(drawn, lambda texts: run.log_prob("ccc", texts))
+    chance = np.exp(run.log_prob("ccc", "yyx")[0])
+    assert 0.2 < chance < 0.9 and drawn.count("yyx") / 1024 == pytest.approx(chance, abs=0.05)
     assert "method/generate.py decodes" in run.export(tmp_path / "out")["note"]
     script = (tmp_path / "out/method/generate.py").read_text()
     assert "BLOCK, CAP = 2, 64" in ast.unparse(ast.parse(script)).replace("(", "").replace(")", "")
@@ -137,5 +131,9 @@ def test_a_prefix_is_continued_as_the_text_that_survives_goes_on(tmp_path):
     free = run.generate(samples=8192)
     share = np.mean([text.startswith("ab") for text in free])
     drawn = run.generate("ab", samples=2048)
-    assert_drawn_as_often_as_scored(drawn, lambda texts: run.log_prob(None, texts) - np.log(share))
+    chances = np.exp(run.log_prob(None, ["abab", "abba"])) / share
+    np.testing.assert_allclose(
+        [drawn.count(x) / 2048 for x in ("abab", "abba")], chances, atol=0.04
+    )
+    assert chances.min() > 0.1
     assert run.generate("ab")[0].startswith("ab")

@@ -1,5 +1,7 @@
 """A pretrained model whose weights stay split over two processes."""
 
+import json
+import os
 import shutil
 
 import jax
@@ -10,7 +12,7 @@ from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.training.fit import memory_needed, plan_on
 from ssjax._src.training.step import State
-from tests.commands import newest_state, start_together, train, updates
+from tests.commands import newest_state, start, start_together, train, updates
 from tests.tuning import config_of, fields_of, tune, write_base, write_pairs
 
 FULL = {"model__lora_rank": 0, "optimizer__learning_rate": 1e-3}
@@ -90,3 +92,22 @@ def test_recomputed_layers_give_the_same_losses(tmp_path, given):
         assert done.json and "no effect" not in done.err
         found.append([line["loss"] for line in updates(tmp_path / str(remat))])
     assert found[1] == pytest.approx(found[0], abs=1e-5)
+
+
+@pytest.mark.slow
+def test_copies_of_a_split_model_whose_draws_end_at_different_times_agree_with_one_device(
+    tmp_path, given
+):
+    own = {"method__kind": "retry", "method__options__block": 2, "eval__temperature": 1.0}
+    found = []
+    for devices, fsdp in ((1, 1), (4, 2)):
+        workdir, environment = tmp_path / str(devices), {"JAX_NUM_CPU_DEVICES": str(devices)}
+        fields = fields_of(*given, mesh__fsdp=fsdp, **own).items()
+        training = ["train", "--config=e2e", *(f"--config.{name}={x}" for name, x in fields)]
+        for arguments in (training, ["evaluate", "--only=nll,attempts"]):
+            process = start(*arguments, f"--workdir={workdir}", env=os.environ | environment)
+            out, errors = process.communicate(timeout=600)
+            assert process.returncode == 0, errors
+        scores = json.loads(out)
+        found.append([scores["nll"], scores["attempts"], *(x["loss"] for x in updates(workdir))])
+    assert found[1] == pytest.approx(found[0], abs=1e-3)

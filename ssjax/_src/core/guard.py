@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool
 
+from ssjax._src.core import loops
 from ssjax._src.core.blends import believer
 from ssjax._src.core.decoder import (
     Decoder,
@@ -58,7 +59,9 @@ def guard(decoder: Decoder, *, threshold: ArrayLike = 0.01, top_k: int = 64) -> 
         fires = (position > 0) & is_implausible(log_chance, level, vocabulary)
         fires = fires if real is None else fires & real
         inputs = jax.lax.cond(
-            fires.any(), lambda: jnp.where(fires[:, None], believe(log_q), own), lambda: own
+            loops.agreed(fires.any()),
+            lambda: jnp.where(fires[:, None], believe(log_q), own),
+            lambda: own,
         )
         if real is None:
             inner, features = decoder.step(inner, inputs, position)

@@ -45,6 +45,18 @@ def settle(advance: Callable[[Any], Any], carry: Any) -> Any:
         carry = cast
 
 
+def agreed(value: Any) -> Any:
+    """The most that any shard has of a flag or a count, where each shard's work is split further.
+
+    Such work holds collectives, some of which wait for every device. So there, no shard may skip
+    a branch or leave a loop before the others, and a turn that it does not need must do no harm.
+    """
+    mesh = jax.sharding.get_abstract_mesh()
+    if not all(any(mesh.shape[x] > 1 for x in axes) for axes in (mesh.manual_axes, mesh.auto_axes)):
+        return value
+    return jax.lax.pmax(jax.numpy.int32(value), mesh.manual_axes).astype(jax.typeof(value).dtype)
+
+
 def scan(advance: Callable, start: Any, steps: Any = None, length: int | None = None) -> Any:
     def once(carry: Any) -> Any:
         return advance(carry, jax.tree.map(lambda x: x[0], steps))[0]
@@ -57,7 +69,7 @@ def while_loop(goes_on: Callable, advance: Callable, start: Any) -> Any:
     def once(carry: Any) -> Any:
         return jax.tree.map(lambda x: varying_like(x, goes_on(carry)), advance(carry))
 
-    return jax.lax.while_loop(goes_on, advance, settle(once, start))
+    return jax.lax.while_loop(lambda carry: agreed(goes_on(carry)), advance, settle(once, start))
 
 
 def repeat(count: Any, advance: Callable, start: Any) -> Any:
@@ -66,4 +78,4 @@ def repeat(count: Any, advance: Callable, start: Any) -> Any:
     def once(carry: Any) -> Any:
         return jax.tree.map(lambda x: varying_like(x, count), advance(0, carry))
 
-    return jax.lax.fori_loop(0, count, advance, settle(once, start))
+    return jax.lax.fori_loop(0, agreed(count), advance, settle(once, start))

@@ -187,7 +187,9 @@ def beam_search(
     doubted = _least_kept(decoder, found.tokens) < math.log(_DOUBTED)
     wider = beams * min(math.ceil(2 * decoder.attempts), _MOST_WIDENING)
     other = jax.lax.cond(
-        doubted.any(), lambda: _beam_search(decoder, length, wider, length_penalty), lambda: found
+        loops.agreed(doubted.any()),
+        lambda: _beam_search(decoder, length, wider, length_penalty),
+        lambda: found,
     )
     return jax.tree.map(lambda new, old: by_row(doubted, new, old), other, found)
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from ssjax._src.core import loops
 from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.fast.closures import with_frozen_closure
 from ssjax._src.core.fast.drawn_sequences import sum_in_parts, usual_tokens
@@ -77,7 +78,8 @@ def _choose(
         drawn = sample_decode(keys, model, length=length).tokens
         return jnp.where(sampled[:, None], drawn, reference)
 
-    return jax.lax.cond(sampled.any(), with_frozen_closure(mixed), lambda: reference), sampled
+    is_needed = loops.agreed(sampled.any())
+    return jax.lax.cond(is_needed, with_frozen_closure(mixed), lambda: reference), sampled
 
 
 @jax.custom_jvp

@@ -110,7 +110,9 @@ def if_any(real: Bool[Array, " n"], function: Callable[[], Any]) -> Any:
         return function()
     hoisted, closure, shapes = hoist(function)
     return jax.lax.cond(
-        real.any(), lambda: hoisted(closure), lambda: jax.tree.map(loops.zeros_like, shapes)
+        loops.agreed(real.any()),
+        lambda: hoisted(closure),
+        lambda: jax.tree.map(loops.zeros_like, shapes),
     )
 
 
@@ -161,7 +163,7 @@ def sum_chunks(sums: Callable, counted: Bool[Array, "chunks size"], chunks: Any)
                 more, by_leaf = of_chunk(*now)
                 return jax.tree.map(jnp.add, so_far, more), by_leaf
 
-            return jax.lax.cond(now[0].any(), add, lambda: (so_far, zeros[1]))
+            return jax.lax.cond(loops.agreed(now[0].any()), add, lambda: (so_far, zeros[1]))
 
         first = jax.tree.map(lambda x: x[0], (counted, leaves))
         zeros = jax.tree.map(loops.zeros_like, jax.eval_shape(of_chunk, *first))
