@@ -24,7 +24,7 @@ _LORA = {"model.kind": "pretrained", "model.name": "distilbert/distilgpt2", "tra
 # A case's fields, the steps in a round, the rounds before the timing, and the outputs to draw.
 _CASES: dict[str, tuple[dict[str, Any], int, int, int]] = {
     "star": (_SMALL | {"data.task": "star"}, 25, 4, 2_048),
-    "captioner": ({"model.width": 512, "optimizer.learning_rate": 0.004}, 4, 6, 512),
+    "captioner": ({"model.width": 512, "optimizer.learning_rate": 0.008}, 4, 12, 512),
     "lora": (_LORA | {"eval.batch_size": 32, "optimizer.learning_rate": 0.002}, 3, 5, 32),
 }
 
@@ -53,7 +53,11 @@ def compare(case: str, options: Any, stack: contextlib.ExitStack) -> None:
     # Both draw from the same weights, so their attempts are equally long.
     items, size = np.arange(count), runs["retry"].plan.config.eval.batch_size
     plain, retried = (functools.partial(runs["retry"].sampler(x), items) for x in (False, True))
-    attempts = (plain(), retried())[1].attempts
+    lengths, attempts = map(len, runs["retry"].unpadded(plain().tokens)), retried().attempts
+    usual = runs["retry"].plan.corpus.split("train").rows.lengths.mean()
+    print(
+        f"{case}: an attempt has {statistics.mean(lengths):.1f} tokens, and a reference {usual:.1f}"
+    )
     sides = {"plain": lambda: timing.timed(plain)[0], "retry": lambda: timing.timed(retried)[0]}
     seconds, times = ratio(sides, options.rounds)
     print(

@@ -25,7 +25,7 @@ class Recipe(NamedTuple):
     retry: Fields
     multi_token: float = 0.25
     backspace: float = 0.03
-    checker_rate: float = 0.0003
+    checker_rate: float = 0.0015
 
     def lasting(self, times: float) -> Fields:
         own = round(times * self.steps)
@@ -61,8 +61,8 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "star": Recipe(1_000, 1_000, 32, 0.003, {"attempts": 3, "strictness": 1}, checker_rate=0.0015),
-    "maze": Recipe(1_000, 1_000, 32, 0.003, {"attempts": 2}),
+    "star": Recipe(1_000, 1_000, 32, 0.003, {"attempts": 3, "strictness": 1}),
+    "maze": Recipe(1_000, 1_000, 32, 0.006, {"attempts": 3, "strictness": 1}),
     "colouring": Recipe(1_500, 1_000, 64, 0.003, {"attempts": 2}),
 }
 
