@@ -119,7 +119,7 @@ def test_the_help_leads_to_every_field_with_its_type_default_and_meaning(command
     text = ssjax(command, "--helpfields").out
     assert text == ssjax(command, "--help=fields").out
     listed = re.findall(r"^  (\S+) \((\w+).*; default: (.*)\)\n      \w+.* \S", text, re.M)
-    fields = DEFAULTS | {"model.options": {}, "method.options": {}}
+    fields = DEFAULTS | {"data.options": {}, "model.options": {}, "method.options": {}}
     assert set(listed) == {(name, type(x).__name__, repr(x)) for name, x in fields.items()}
     assert "method.schedule.epsilon (float, in [0, 1]; default: 0.75)" in text
     assert "One of val, test." in text

@@ -16,7 +16,8 @@ ROWS, LENGTH, SIZE = 100, 16, 35
 SCENE = scenes.Scene(
     scenes.Thing("small", "red", "square"), scenes.Thing("large", "blue", "cross"), "row"
 )
-TASKS = {**SHIPPED, "scenes": scenes.grammar(SCENE)}
+TASKS = {name: task for name, task in SHIPPED.items() if not callable(task)}
+TASKS["scenes"] = scenes.grammar(SCENE)
 every_task = pytest.mark.parametrize("name", TASKS)
 
 
