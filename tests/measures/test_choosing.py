@@ -1,15 +1,20 @@
 """Ways to choose among draws, and the measures of tasks with prompts, against theory."""
 
+import jax
 import numpy as np
 import pytest
 
+import ssjax
 from ssjax._src import sharding
 from ssjax._src.data.generated import generated_corpus
 from ssjax._src.errors import UserError
-from ssjax._src.inference.decoding import Decoding
+from ssjax._src.inference.decoding import Decoding, tempered_sample
 from ssjax._src.inference.runner import Runner, Trained
+from ssjax._src.measures import catalogue
 from ssjax._src.measures.rewards import open_reward
+from ssjax._src.measures.seam import Conditions
 from ssjax.config import Eval
+from tests.core.toys import KEY, START, A, B, bigram, chances, run
 from tests.measures.subjects import scores_of, subject_of
 from tests.measures.test_distribution import END, Table, copier, setting
 
@@ -17,6 +22,7 @@ from tests.measures.test_distribution import END, Table, copier, setting
 @pytest.mark.parametrize(
     ("option", "valid", "attempts", "tokens"),
     [
+        ({"min_p": 0.7}, 1, 1, 3),
         ({"best_of": 3}, 1 - 0.4**3, 3, 9),
         ({"restart": 0.45}, 1, 1 / 0.6, 3 + 2 * 0.4 / 0.6),  # A lost attempt stops at its second.
         ({"checked": True}, 1, 1 / 0.6, 3 / 0.6),
@@ -57,3 +63,16 @@ def test_the_measures_among_valid_texts_leave_the_invalid_ones_out():
     reward = open_reward("reward", "valid", corpus, "auto")
     drawn = np.array([[red, green, END], [red, red, END], [red, END, 0], [green, red, green]])
     assert reward(drawn, np.zeros(4, int)).tolist() == [1, 0, 0, 0]
+
+
+def test_a_guarded_model_s_draws_feel_their_temperature():
+    model, keys = bigram(chances({START: {A: 0.8, B: 0.2}}), 4096), jax.random.split(KEY, 4096)
+    drawn = run(lambda: tempered_sample(keys, ssjax.guard(model), np.array([2.0]), length=1))
+    assert (drawn == A).mean() == pytest.approx(2 / 3, abs=0.03)
+
+
+def test_a_config_s_own_list_of_measures_keeps_those_that_apply():
+    on = Conditions("none", exact=True, judged=True)
+    assert [x.key for x in catalogue.evaluated({}, on, "kl,attempts,nll")] == ["nll", "kl"]
+    with pytest.raises(UserError, match="cannot hold 'lk'"):
+        catalogue.evaluated({}, on, "lk")

@@ -1,4 +1,5 @@
 import pathlib
+import runpy
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,25 @@ def test_an_archive_gives_its_sweep_s_tables_and_none_of_its_text(tmp_path):
     assert (tmp_path / "study-report/report.html").exists()
     with zipfile.ZipFile(tmp_path / "study.zip") as packed:
         assert not any(b"big" in packed.read(name) for name in packed.namelist())
+
+
+def test_an_archive_can_hold_the_runs_outputs(tmp_path):
+    folder, name = write_full_sweep(tmp_path / "sweep"), "runs/a/seed0/evaluations/test/outputs.txt"
+    (folder / name).parent.mkdir(parents=True)
+    (folder / name).write_text("red green\n")
+    subprocess.run(
+        [sys.executable, SCRIPT, folder, tmp_path / "study.zip", "--outputs"], check=True
+    )
+    with zipfile.ZipFile(tmp_path / "study.zip") as packed:
+        assert packed.read(name) == b"red green\n"
+
+
+def test_the_page_on_retry_has_the_numbers_of_its_committed_results():
+    root = SCRIPT.parents[1]
+    script, page = runpy.run_path(root / "studies/retry_page.py"), root / "docs/retry_study.md"
+    cases = script["read"](root / "studies/retry_exact.zip")
+    assert "<!-- table: criteria -->" in (text := page.read_text())
+    assert script["filled"](text, cases) == text
 
 
 def test_a_zip_file_of_a_sweep_s_folder_is_read_too(tmp_path):

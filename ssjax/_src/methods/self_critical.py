@@ -132,5 +132,5 @@ class SelfCritical:
 
 def _tempered(model: Decoder, temperature: Array) -> Decoder:
     return dataclasses.replace(
-        model, readout=lambda features: model.readout(features) / temperature
+        model, readout=lambda features: model.readout(features) / temperature, last_logits=None
     )

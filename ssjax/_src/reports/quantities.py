@@ -89,6 +89,7 @@ _DOSE = (
     Quantity("reference_share", "reference share", ("dose", "reference_share"), note=_SO_FAR),
     Quantity("replaced_tokens", "replaced tokens", ("dose", "replaced_tokens"), 0),
     Quantity("train_seconds", "training seconds", ("train_seconds",), 1),
+    Quantity("drawn_tokens", "tokens drawn for an output", ("scores", "drawn_tokens"), 1),
 )
 _AUDIT = (
     Quantity("audit_contradictory", "contradictory targets", ("audit", "contradictory")),

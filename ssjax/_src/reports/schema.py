@@ -59,6 +59,7 @@ _DETAILS = {
     **dict.fromkeys(("beams", "left_out", "seen_in_training"), int),
     **dict.fromkeys(("split", "decoding", "sacrebleu_signature", "chrf_signature"), str),
     **dict.fromkeys(_CURVES.split(), dict[str, _Numbers]),
+    "drawn_tokens": _Number,
     "caveats": dict[str, str],
     "depends_on": dict,
     "estimates": dict[str, _object("standard_error", method=_Name)],
