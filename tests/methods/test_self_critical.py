@@ -100,7 +100,7 @@ def test_runs_on_other_data_do_not_share_a_reward():
         ({"samples": 0, "baseline": "greedy"}, "samples must be from 1"),
         ({"temperature": 0}, "temperature must be above 0"),
         ({"baseline": "mean"}, "choose from leave_one_out, greedy"),
-        ({"reward": "meteor"}, "choose from cider, bleu, or give FILE.py:NAME"),
+        ({"reward": "meteor"}, "choose from cider, bleu, valid, or give FILE.py:NAME"),
         ({"tokenize": "klingon"}, "tokenize cannot be 'klingon'"),
     ],
 )

@@ -99,7 +99,7 @@ def test_one_western_letter_at_the_end_of_a_long_file_is_read_with_a_warning(dec
 @pytest.mark.parametrize("start", ["BMX riders", "ID3,caption", "GIF89a", "MZ", "%PDF-"])
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le", "utf-16-be"])
 def test_text_that_begins_as_a_binary_format_does_is_still_text(decode, start, encoding):
-    content = f"{start} at a café\nanother line, déjà vu in the café\n"
+    content = f"{start} at a café\nUn garçon âgé joue près de la forêt.\n"
     assert decode(content.encode(encoding)) == content
 
 

@@ -85,6 +85,7 @@ TEXTS = {
     "train.select": ["bits_per_byte", "token_error"],
     "eval.tokenize": ["char", "intl"],
     "eval.measures": [""],
+    "eval.only": ["nll"],
     "eval.judge": ["", "start"],
 }
 OPTIONS = {"method.options.epsilon": 0.0, "method.options.scale": 0.5}

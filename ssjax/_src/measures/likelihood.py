@@ -22,7 +22,7 @@ from ssjax._src.data.vocabulary import UNKNOWN
 from ssjax._src.errors import Undefined
 from ssjax._src.inference import programs
 from ssjax._src.inference.survival import TextLosses
-from ssjax._src.inference.wrappers import OnlySampled
+from ssjax._src.inference.wrappers import OnlySampled, erasing_of
 from ssjax._src.measures import table
 from ssjax._src.measures.seam import Estimate
 from ssjax._src.measures.subject import Subject, losses_of
@@ -87,6 +87,8 @@ def _nll(subject: Subject, loss: Callable[[Subject], float] = token_loss) -> flo
 
 
 def _nll_and_error(subject: Subject) -> Estimate | float:
+    if erasing_of(subject.model) != "retries":
+        return _nll(subject)
     nll, lengths = _nll(subject), reference_rows(subject).lengths
     variance = subject.once(_of_references).shared_variance(
         np.full(len(lengths), 1 / lengths.sum())
