@@ -126,6 +126,15 @@ class Run:
     def weights(self) -> dict[str, np.ndarray]:
         return sharding.to_host(self._trainer.state.parameters)
 
+    def go_on_from(self, other: "Run") -> None:
+        """Takes a copy of the other run's weights and moments, as `train.continue_from` would."""
+        own, theirs = self._trainer.state, jax.tree.map(jnp.copy, other._trainer.state)
+        mu, nu = own.moments.mu | theirs.moments.mu, own.moments.nu | theirs.moments.nu
+        moments = theirs.moments._replace(mu=mu, nu=nu)
+        self._trainer.state = own._replace(
+            parameters=own.parameters | theirs.parameters, moments=moments
+        )
+
     def adapter(self, *, of_teacher: bool = False) -> dict[str, np.ndarray]:
         """The weights that train, under the names that they have in `transformers`."""
         owner: Any = self._trainer.teacher if of_teacher else self._trainer.state

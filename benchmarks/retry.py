@@ -1,10 +1,11 @@
 """Times `retry` against teacher forcing, in turn: a train step, and drawing outputs.
 
-Each run first trains for a while, so that its own attempts have about the data's lengths. The
-captioner is that of step.py. `lora` tunes DistilGPT-2 on the prepared pairs in --data.
+Teacher forcing first trains for a while, and `retry` goes on from there for as long. The captioner
+is an LSTM of 512 on prepared features, and `lora` tunes DistilGPT-2 on prepared pairs.
 
-  python benchmarks/retry.py [--cases=star,captioner] [--block=4]
-  python benchmarks/retry.py --cases=lora --data=PREPARED_E2E
+  python benchmarks/retry.py star [--block=2]
+  python benchmarks/retry.py captioner --data=PREPARED_FLICKR8K
+  python benchmarks/retry.py lora --data=PREPARED_E2E
 """
 
 import contextlib
@@ -24,8 +25,8 @@ _LORA = {"model.kind": "pretrained", "model.name": "distilbert/distilgpt2", "tra
 # A case's fields, the steps in a round, the rounds before the timing, and the outputs to draw.
 _CASES: dict[str, tuple[dict[str, Any], int, int, int]] = {
     "star": (_SMALL | {"data.task": "star"}, 25, 4, 2_048),
-    "captioner": ({"model.width": 512, "optimizer.learning_rate": 0.008}, 4, 12, 512),
-    "lora": (_LORA | {"eval.batch_size": 32, "optimizer.learning_rate": 0.002}, 3, 5, 32),
+    "captioner": ({"model.width": 512, "optimizer.learning_rate": 0.002}, 5, 10, 512),
+    "lora": (_LORA | {"eval.batch_size": 16, "optimizer.learning_rate": 0.002}, 3, 5, 16),
 }
 
 
@@ -41,12 +42,14 @@ def ratio(sides: timing.Sides, rounds: int) -> tuple[float, float]:
 
 def compare(case: str, options: Any, stack: contextlib.ExitStack) -> None:
     fields, steps, warm_up, count = _CASES[case]
-    fields = fields | {"train.log_every": steps, "data.path": options.data * (case == "lora")}
-    corpus = internals.random_captions() if case == "captioner" else None
+    fields = fields | {"train.log_every": steps, "data.path": options.data}
     own = {"method.kind": "retry", "method.options.block": options.block}
-    runs = {"forcing": Run(fields, stack, corpus), "retry": Run(fields | own, stack, corpus)}
+    runs = {"forcing": Run(fields, stack), "retry": Run(fields | own, stack)}
     stepping = {name: _stepper(run) for name, run in runs.items()}
-    timing.in_turn(stepping, warm_up)
+    for name, step in stepping.items():
+        if name == "retry" and not options.from_nothing:
+            runs["retry"].go_on_from(runs["forcing"])
+        timing.in_turn({name: step}, warm_up)
     seconds, times = ratio(stepping, options.rounds)
     print(f"{case}: a step takes {times:.2f} times teacher forcing's {1e3 * seconds:.0f} ms")
 
@@ -70,14 +73,14 @@ def compare(case: str, options: Any, stack: contextlib.ExitStack) -> None:
 
 def main() -> None:
     parser = timing.parser_of(__doc__)
-    timing.add_choices(parser, "--cases", _CASES, "star,captioner")
-    parser.add_argument("--data", default="", help="a prepared dataset of pairs, for lora")
+    parser.add_argument("case", choices=_CASES)
+    parser.add_argument("--data", default="", help="a prepared dataset, for all but star")
     parser.add_argument("--block", type=int, default=0, help="the tokens in a block")
+    parser.add_argument("--from_nothing", action="store_true", help="give retry no start")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    for case in options.cases:
-        with contextlib.ExitStack() as stack:
-            compare(case, options, stack)
+    with contextlib.ExitStack() as stack:
+        compare(options.case, options, stack)
 
 
 if __name__ == "__main__":

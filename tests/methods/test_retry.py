@@ -1,6 +1,7 @@
 import ast
 import itertools
 import shutil
+import types
 
 import jax
 import jax.numpy as jnp
@@ -137,3 +138,11 @@ def test_a_prefix_is_continued_as_the_text_that_survives_goes_on(tmp_path):
     )
     assert chances.min() > 0.1
     assert run.generate("ab")[0].startswith("ab")
+
+
+@pytest.mark.parametrize("deviation", [0, 0.5, 9])
+def test_the_first_head_spends_the_budget_and_hardly_favours_short_texts(deviation):
+    context = types.SimpleNamespace(mean_length=25, length_deviation=deviation)
+    word, end = retry.first_losses(context, attempts=4, block=0)
+    assert 24 * word + end == pytest.approx(np.log(4))
+    assert word > 0 and word * deviation <= 0.1 + 1e-9

@@ -18,12 +18,15 @@ from ssjax._src.core.arguments import admit_tokens
 from ssjax._src.core.decoder import Decoder, Specials
 from ssjax._src.core.entropy import token_losses
 from ssjax._src.core.fast.closures import with_frozen_closure
-from ssjax._src.core.fast.drawn_sequences import sum_in_parts
+from ssjax._src.core.fast.drawn_sequences import is_worth_packing, sum_in_parts
 from ssjax._src.core.loss import ForcedPass, Loss
 from ssjax._src.core.randomness import position_keys, row_keys
 from ssjax._src.core.retry import Attempt, Retrying, advance, log_keeps
 from ssjax._src.core.soundness import nan_unless, require_count
 from ssjax._src.errors import UserError
+
+# Attempts run longer than references, since a long one has more chances to be thrown away.
+_LONGER = 1.35
 
 
 def retry_loss(
@@ -116,14 +119,12 @@ def retry_loss(
         sums = {"cross_entropy": cross_entropy, "survival": ((share * w).sum(), share.sum())}
         return fixed(value) + (slope - fixed(slope)), fixed(sums)
 
-    def with_reference(first: Any, rest: Array) -> Array:
-        return jnp.concatenate([jnp.broadcast_to(first, rest.shape[1:])[None], rest])
-
-    shares = jnp.broadcast_to(blocks / samples, starts.shape)
-    total, extras = sum_in_parts(
-        score,
-        *map(with_reference, (reference, 0, 0.0), (own, starts, shares)),
-        pad=model.pad,
-        usual=usual_tokens or reference.size,
-    )
+    references = (reference[None], jnp.zeros((1, batch), int), jnp.zeros((1, batch)))
+    attempts = (own, starts, jnp.broadcast_to(blocks / samples, starts.shape))
+    usual = usual_tokens or reference.size
+    groups = [(references, usual), (attempts, math.ceil(_LONGER * usual))]
+    if not is_worth_packing(usual, reference.size):  # One program then serves both.
+        groups = [(jax.tree.map(lambda *x: jnp.concatenate(x), references, attempts), usual)]
+    sums = [sum_in_parts(score, *rows, pad=model.pad, usual=tokens) for rows, tokens in groups]
+    total, extras = jax.tree.map(lambda *x: sum(x), *sums)
     return Loss(nan_unless(sound, total), real.sum(dtype=jnp.float32), extras=extras)

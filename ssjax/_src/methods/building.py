@@ -141,7 +141,7 @@ def method_on(config: Config, corpus: Corpus) -> OpenMethod:
     """The method, ready for this data. An epoch is one pass over the training sequences."""
     rows = corpus.split("train").rows
     model = functools.cache(lambda: open_model(config, describe_data(corpus)))
-    method = open_method(config, config.train.batch_size / len(rows), model, rows.lengths.mean())
+    method = open_method(config, config.train.batch_size / len(rows), model, rows.lengths)
     refuse_if(
         method.read.get("method.target") == "optimal_completion"
         and corpus.tokeniser.rules.inner_ends,
@@ -158,7 +158,7 @@ def open_method(
     config: Config,
     epochs_a_step: float = 1.0,
     model: Callable[[], Architecture] | None = None,
-    mean_length: float = MethodContext.mean_length,
+    lengths: Any = MethodContext.mean_length,
 ) -> OpenMethod:
     """With the config alone, all is right but its knobs, its sizes and what `prepare` adds."""
     settings, train, kind = config.method, config.train, config.method.kind
@@ -172,7 +172,8 @@ def open_method(
         label_smoothing=train.label_smoothing,
         remat=train.remat,
         epochs_a_step=epochs_a_step,
-        mean_length=float(mean_length),
+        mean_length=float(np.mean(lengths)),
+        length_deviation=float(np.std(lengths)),
         _sizes=(lambda: _sizes(model())) if model else None,
     )
     taken = inspect.signature(signed).parameters

@@ -9,12 +9,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Key
 
 import ssjax
 from ssjax import lab
 
+_TILT = 0.1  # Nats. The most that the first head adds to a text that is one deviation longer.
 _FOR_TRANSFORMERS = '''"""Draws the text that survives.
 
   python generate.py "The whole prompt" [MOST_TOKENS]
@@ -70,13 +72,26 @@ if __name__ == "__main__":
 class Head(nnx.Module):
     """One hidden layer. It begins by giving `first`, whatever it reads."""
 
-    def __init__(self, width: int, hidden: int, outputs: int, first: float, rngs: nnx.Rngs) -> None:
-        zeros, bias = nnx.initializers.zeros, nnx.initializers.constant(first)
+    def __init__(self, width: int, hidden: int, first: list[float], rngs: nnx.Rngs) -> None:
+        zeros, bias = nnx.initializers.zeros, nnx.initializers.constant(np.array(first))
         self.hidden = nnx.Linear(width, hidden, rngs=rngs)
-        self.output = nnx.Linear(hidden, outputs, kernel_init=zeros, bias_init=bias, rngs=rngs)
+        self.output = nnx.Linear(hidden, len(first), kernel_init=zeros, bias_init=bias, rngs=rngs)
 
     def __call__(self, features: Float[Array, "n f"]) -> Float[Array, "n outputs"]:
         return self.output(jax.nn.relu(self.hidden(jax.nn.standardize(features.astype(float)))))
+
+
+def first_losses(context: lab.MethodContext, attempts: float, block: int) -> tuple[float, float]:
+    """The -ln k of a word and of the end before training. They spend the budget, with π near q.
+
+    A cost for each word favours short texts, which q would have to make up for with long attempts.
+    So the more the lengths differ, the more of the budget goes to the end.
+    """
+    budget, mean = math.log(attempts), context.mean_length
+    if 0 < block < mean:  # On average, the end takes the place of half a block.
+        return budget / block, budget / block * (block + 1) / 2
+    word = min(budget / mean, _TILT / max(context.length_deviation, 1e-9))
+    return word, budget - word * (mean - 1)
 
 
 class Retry(nnx.Module):
@@ -108,10 +123,9 @@ class Retry(nnx.Module):
         self.strictness = strictness
         self.for_transformers = _FOR_TRANSFORMERS.format(block=block, cap=math.ceil(16 * attempts))
         self.label = f"retry, {attempts:g} attempts" + f" a block of {block}" * bool(block)
-        # Every token begins with the one k that spends the budget, so π begins close to q.
-        k = attempts ** (-1 / min(block or math.inf, context.mean_length))
-        self.keep = Head(context.feature_width, hidden, 2, math.log(k / (1 - k)), rngs)
-        self.log_z = Head(context.feature_width, hidden, 1, -math.log(attempts), rngs)
+        first = [-math.log(math.expm1(loss)) for loss in first_losses(context, attempts, block)]
+        self.keep = Head(context.feature_width, hidden, first, rngs)
+        self.log_z = Head(context.feature_width, hidden, [-math.log(attempts)], rngs)
 
     def prepare(self, corpus: Any) -> None:
         lengths = corpus.split("train").rows.lengths

@@ -107,6 +107,7 @@ class MethodContext:
     remat: bool
     epochs_a_step: float
     mean_length: float = 16.0  # Of the training rows, in tokens.
+    length_deviation: float = 0.0
     _sizes: Callable[[], tuple[int, int]] | None = None  # To find them, the model is traced.
 
     @property

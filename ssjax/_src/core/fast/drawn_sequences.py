@@ -24,6 +24,10 @@ def usual_tokens(lengths: Int[np.ndarray, " sequences"], rows: int) -> int:
     return math.ceil(rows * lengths.mean() + 2 * math.sqrt(rows) * lengths.std())
 
 
+def is_worth_packing(usual: int, places: int) -> bool:
+    return usual <= _WORTH_PACKING * places
+
+
 def sum_in_parts(
     score: Callable[..., tuple[Array, Any]],
     sequences: Int[Array, "draws batch time"],
@@ -38,7 +42,7 @@ def sum_in_parts(
     gradient is taken on the spot, so memory does not grow with the number of draws.
     """
     _, batch, length = sequences.shape
-    capacity = batch * length if usual > _WORTH_PACKING * batch * length else max(usual, length)
+    capacity = max(usual, length) if is_worth_packing(usual, batch * length) else batch * length
 
     def place(filling: tuple[Array, Array], size: Array) -> tuple[tuple[Array, Array], Array]:
         part, held = filling
