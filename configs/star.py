@@ -1,6 +1,9 @@
 """Path-star: teacher forcing stays at chance, and a model that may begin again finds the path.
 
 ssjax sweep --config=star --workdir=runs/star
+
+Both arms begin from nothing. On one core, `retry` trains for about four minutes, and then over 99%
+of its samples are right. docs/retry_study.md has a comparison at equal arithmetic.
 """
 
 from ssjax.config import Config, Data, Eval, Model, Optimizer, Sweep, Train
@@ -13,5 +16,5 @@ def get_config() -> Config:
         optimizer=Optimizer(learning_rate=3e-3, warmup_steps=100, decay_steps=3_000),
         train=Train(steps=3_000, batch_size=64, log_every=250, eval_every=0),
         eval=Eval(temperature=1.0, batch_size=256),
-        sweep=Sweep(methods="teacher_forcing,retry"),
+        sweep=Sweep(methods="teacher_forcing,retry", seeds=1),
     )
