@@ -201,7 +201,8 @@ def draw(cases: Cases, path: pathlib.Path) -> None:
                 lines[kind] = axes.errorbar(
                     x, y.mean(1), spread, color=colour, marker=marker, lw=0.8
                 )
-            axes.set(xlabel=f"{spent}, in times the baseline's arithmetic", ylim=(-0.01, None))
+            axes.set(xlabel=f"arithmetic of {spent}", ylim=(-0.01, None))
+            axes.set_xlim(left=0)
             axes.set(ylabel={"kl": "KL, nats a text"}.get(key, "invalid outputs") * (column == 0))
         grid[0, column].set_title(task)
     figure.legend(lines.values(), lines, loc="outside lower center", ncols=5, frameon=False)
