@@ -110,7 +110,7 @@ def criteria(cases: Cases) -> str:
                 f"`{name}`",
                 verdict(before >= 5 * after, f"{before:.1%} to {after:.1%}"),
                 verdict(kl.direction == "lower", f"{kls}, ± {kl.margin:.3f}"),
-                verdict(tokens <= (most or 3), f"{tokens:.1f}"),
+                verdict(tokens <= (most or 3), f"{tokens:.2f}"),
                 "one valid text" if most else verdict(holds, with_interval(among_valid)),
                 f"{work(arms[0]).training / work(arms[1]).training:.2f}",
             ]
