@@ -127,7 +127,7 @@ def test_the_help_leads_to_every_field_with_its_type_default_and_meaning(command
 
 @pytest.mark.slow
 def test_an_exact_task_needs_no_library_for_text_pictures_or_datasets(tmp_path):
-    absent = "PIL array_record chardet grain huggingface_hub jinja2 jmespath matplotlib pyarrow "
+    absent = "PIL array_record grain huggingface_hub jinja2 jmespath matplotlib pyarrow "
     absent += "rapidfuzz regex sacrebleu tensorflow_datasets tokenizers xopen"
     commands = [["train", *flags(tmp_path)], ["evaluate", f"--workdir={tmp_path}"]]
     program = f"""import sys

@@ -38,7 +38,7 @@ def test_each_picture_is_stored_with_its_own_captions():
 
 def test_a_spreadsheets_file_gives_the_same_dataset_as_the_clean_one(here):
     rows = [("Notes", ""), ("Caption", " Image"), *(r[::-1] for r in samples.rows_of(CAPTIONS))]
-    write(here / "sheet.csv", samples.table(rows, ";", lineterminator="\r\n").encode("cp1252"))
+    write(here / "sheet.csv", samples.table(rows, ";", lineterminator="\r\n").encode("utf-8-sig"))
     for name in ("six", "sheet"):
         assert prepare(captions=f"{name}.csv", features="f.npz", out=name).status == 0
     assert open_prepared("six").fingerprint == open_prepared("sheet").fingerprint

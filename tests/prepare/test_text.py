@@ -90,24 +90,21 @@ def test_unicode_is_never_taken_for_another_encoding(decode, line, encoding):
     assert decode(f"a{line}\n".encode(encoding)) == f"a{line}\n"
 
 
-def test_one_western_letter_at_the_end_of_a_long_file_is_read_with_a_warning(decode, caplog):
-    content = "a plain line\n" * 20_000 + "soufflé\n"
-    assert decode(content.encode("cp1252")) == content
-    assert "--encoding" in caplog.text
-
-
 @pytest.mark.parametrize("start", ["BMX riders", "ID3,caption", "GIF89a", "MZ", "%PDF-"])
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_text_that_begins_as_a_binary_format_does_is_still_text(decode, start, encoding):
     content = f"{start} at a café\nUn garçon âgé joue près de la forêt.\n"
     assert decode(content.encode(encoding)) == content
 
 
-def test_an_old_mac_s_encoding_is_refused_and_not_misread(decode):
-    content = "Un garçon âgé joue près de la forêt.\nDeux élèves déjeunent à côté.\n"
-    with pytest.raises(UserError, match="--encoding"):
-        decode(content.encode("mac-roman"))
-    assert decode(content.encode("mac-roman"), "mac-roman") == content
+@pytest.mark.parametrize(
+    ("word", "encoding"), [("soufflé", "cp1252"), ("soufflé", "mac-roman"), ("Łódź", "cp1250")]
+)
+def test_a_code_page_is_refused_at_its_line_until_it_is_named(decode, word, encoding):
+    content = "a plain line\n" * 20_000 + f"{word}\n"
+    with pytest.raises(UserError, match=r"line 20001: not valid UTF-8.*--encoding"):
+        decode(content.encode(encoding))
+    assert decode(content.encode(encoding), encoding) == content
 
 
 def test_a_byte_order_mark_overrides_the_named_encoding(decode):

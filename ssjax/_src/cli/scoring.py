@@ -18,7 +18,7 @@ MATCHING: FlagTable = {
     ),
 }
 TABLES: FlagTable = {
-    "encoding": (str, "The files' encoding, if it is not UTF-8, UTF-16 or Windows-1252."),
+    "encoding": (str, "The files' encoding, if it is not UTF-8 or UTF-16, such as windows-1252."),
     "separator": (str, "What parts a table's columns: tab, space, or any text, such as ' OUT: '."),
     "ignore_columns": (list, "Columns to pass over, though they look like a split or a prompt."),
     "lines": (bool, "Read whole lines from a file that only looks like a table or like records."),

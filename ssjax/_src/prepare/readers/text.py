@@ -2,12 +2,11 @@
 
 import codecs
 import itertools
-import logging
+import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-import chardet
 import tqdm
 import xopen
 
@@ -18,9 +17,6 @@ MAX_LINE = 2**29  # COCO's files are one line each.
 MAX_EXPANDED, MAX_RATIO = 2**30, 30
 _BLOCK = 2**24
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")  # A byte-order mark overrides --encoding.
-_READ = ("ascii", "utf-8", *_MARKED, "utf-16-le", "utf-16-be", "windows-1252")
-# Any bytes decode as Windows-1252. With these to choose from, others are not taken for it.
-_RIVALS = ("cp1251", "cp1253", "cp1255", "cp1256", "gb18030", "cp932", "cp949", "mac-roman")
 _PARQUET = b"PAR1\x15"
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save the sheet as CSV",
@@ -29,7 +25,6 @@ _NOT_TEXT = {
 }
 
 _T = TypeVar("_T")
-_log = logging.getLogger("ssjax")
 
 
 def peek(values: Iterable[_T]) -> tuple[_T | None, Iterator[_T]]:
@@ -84,7 +79,8 @@ class InputFile:
                 line += block.count(b"\n", 0, getattr(error, "start", 0))
                 raise UserError(
                     f"{self.path}, line {line}: not valid {self._encoding or 'UTF-8'}; save the "
-                    "whole file as UTF-8, or give --encoding"
+                    "whole file as UTF-8, or name its encoding, as in --encoding=windows-1252 "
+                    "for Excel's CSV in Western Europe and the Americas"
                 ) from None
             if "\0" in text:
                 raise UserError(f"{self.path} is not text: it holds zero bytes; save it as UTF-8")
@@ -109,17 +105,9 @@ class InputFile:
         for start, what in _NOT_TEXT.items():
             if self._start.startswith(start):
                 raise UserError(f"{self.path} is {what}")
-        # In lower case, or chardet takes "BMX riders" for the start of a bitmap.
-        guess = chardet.detect(
-            self._start.lower(), max_bytes=_BLOCK, include_encodings=_READ + _RIVALS
-        )
-        name = (guess["encoding"] or "").lower()
-        if name not in (_MARKED if self._encoding else _READ[1:]):
-            name = self._encoding or "utf-8"
-        elif name == "windows-1252":
-            _log.warning(
-                f"{self.path}: not UTF-8, so read as Windows-1252; if not, give --encoding"
-            )
+        # Only Unicode's encodings can be told apart: the same bytes are text in many code pages.
+        name = json.detect_encoding(self._start)
+        name = name if name in _MARKED else self._encoding or name
         try:
             "".encode(name)
         except LookupError:
