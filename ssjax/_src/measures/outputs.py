@@ -10,9 +10,8 @@ from ssjax._src.core.search import sample_decode
 from ssjax._src.data.corpus import spread_over
 from ssjax._src.data.tokenisers import unit_of
 from ssjax._src.errors import Undefined
-from ssjax._src.inference import programs
 from ssjax._src.inference.decoding import Decoding
-from ssjax._src.inference.outputs import Cost, is_allowed, outputs
+from ssjax._src.inference.outputs import Cost, outputs, true_losses
 from ssjax._src.inference.wrappers import erasing_of
 from ssjax._src.measures import table
 from ssjax._src.measures.matching import all_references, splitter, words_caveat
@@ -26,7 +25,7 @@ _NOTABLY_CAPPED = 0.01
 def is_valid(subject: Subject, items: np.ndarray, tokens: np.ndarray) -> np.ndarray:
     """Whether an exact task allows each of these sequences."""
     assert subject.judge is not None
-    return is_allowed(subject.runner, subject.judge, items, tokens)
+    return np.isfinite(true_losses(subject.runner, subject.judge, items, tokens))
 
 
 def validity(subject: Subject) -> np.ndarray:
@@ -102,8 +101,8 @@ def _narrowing(subject: Subject) -> Estimate:
         runner, subject.model, _drawing(subject), items, subject.limits[items], oracle=judge
     )
     tokens = rows.padded(subject.length)
-    losses = runner.along(programs.losses, [judge], items, tokens).sum(1, dtype=np.float64)
-    valid = np.isfinite(losses) & (tokens == subject.tokeniser.end).any(1)
+    losses = true_losses(runner, judge, items, tokens)
+    valid = np.isfinite(losses)
     texts = np.column_stack([items, tokens])[valid]
     _, firsts, counts = np.unique(texts, axis=0, return_index=True, return_counts=True)
     same = np.bincount(

@@ -121,15 +121,12 @@ class Retry(nnx.Module):
                 raise ValueError(f"method.options.{name} must be {allowed}")
         self.attempts, self.block, self.samples = attempts, block, samples
         self.strictness = strictness
+        self.mean, self.deviation = context.mean_length, context.length_deviation
         self.for_transformers = _FOR_TRANSFORMERS.format(block=block, cap=math.ceil(16 * attempts))
         self.label = f"retry, {attempts:g} attempts" + f" a block of {block}" * bool(block)
         first = [-math.log(math.expm1(loss)) for loss in first_losses(context, attempts, block)]
         self.keep = Head(context.feature_width, hidden, first, rngs)
         self.log_z = Head(context.feature_width, hidden, [-math.log(attempts)], rngs)
-
-    def prepare(self, corpus: Any) -> None:
-        lengths = corpus.split("train").rows.lengths
-        self.mean, self.deviation = float(lengths.mean()), float(lengths.std())
 
     def knobs(self, step: int) -> dict[str, float]:
         return {"strictness": self.strictness}
