@@ -66,23 +66,28 @@ RECIPES = {
     "colouring": Recipe(1_500, 1_000, 64, 0.003, {"attempts": 2}),
 }
 
-# Ways to decode the teacher-forced model.
-_DRAWS = {
-    f"{name}_{value}": {"like": "teacher_forcing", f"eval.{name}": value}
-    | {"eval.only": "valid,narrowing,attempts"}
-    for name, values in {
-        "temperature": (0.7, 0.3),
-        "min_p": (0.1, 0.4),
-        "best_of": (2, 4),
-        "restart": (0.02, 0.1),
-    }.items()
-    for value in values
-}
+
+def draws(only: str, **options: tuple[float, ...]) -> dict[str, Fields]:
+    """Ways to decode the teacher-forced model, scored by `only` these built-in measures."""
+    return {
+        f"{name}_{value}": {"like": "teacher_forcing", f"eval.{name}": value, "eval.only": only}
+        for name, values in options.items()
+        for value in values
+    }
+
+
+_DRAWS = draws(
+    "valid,narrowing,attempts",
+    temperature=(0.7, 0.3),
+    min_p=(0.1, 0.4),
+    best_of=(2, 4),
+    restart=(0.02, 0.1),
+)
 _DRAWS["checked"] = _DRAWS["best_of_2"] | {"eval.best_of": 1, "eval.checked": True}
 
 
-def _sized(task: str, attempts: float = 0, **sizes: int) -> Fields:
-    recipe = RECIPES[task]
+def sized(task: str, attempts: float = 0, start: int = 0, **sizes: int) -> Fields:
+    recipe = RECIPES[task]._replace(start=start or RECIPES[task].start)
     retry = recipe.trained()["retry"] | ({OPTION + "attempts": attempts} if attempts else {})
     return recipe.case(task, {"retry": retry}, **sizes)
 
@@ -97,12 +102,12 @@ def _plain(task: str, steps: int) -> Fields:
 def get_config() -> Config:
     cases = {task: each.case(task, each.trained() | _DRAWS) for task, each in RECIPES.items()}
     cases |= {
-        "star_2_arms": _sized("star", attempts=1.5, arms=2),
-        "star_6_arms": _sized("star", attempts=4.5, arms=6),
-        "maze_delay_1": _sized("maze", delay=1),
-        "maze_delay_4": _sized("maze", delay=4),
-        "colouring_6": _sized("colouring", nodes=6, edges=7),
-        "colouring_10": _sized("colouring", nodes=10, edges=13),
+        "star_2_arms": sized("star", attempts=1.5, arms=2),
+        "star_6_arms": sized("star", attempts=4.5, arms=6),
+        "maze_delay_1": sized("maze", delay=1),
+        "maze_delay_4": sized("maze", delay=4),
+        "colouring_6": sized("colouring", nodes=6, edges=7),
+        "colouring_10": sized("colouring", nodes=10, edges=13),
         "copy": _plain("copy", 200),
         "leaps": _plain("leaps", 750),
     }

@@ -4,6 +4,7 @@
 
 A task's learning rate is the one that gives teacher forcing the lowest KL. Every other arm takes
 the setting with the lowest KL, or if it has none or ignores it, with the most valid outputs.
+The cases that end in `_changed` and `_long_start` try to mend the criteria that `retry` missed.
 """
 
 from ssjax.configs import retry_exact
@@ -31,6 +32,17 @@ def _variants(task: str) -> dict[str, retry_exact.Fields]:
     }
 
 
+def _changed(case: retry_exact.Fields, **changes: float) -> retry_exact.Fields:
+    """With each change to `retry` in turn, and teacher forcing at `retry`'s own steps."""
+    retry = case["sweep.variants"]["retry"]
+    steps = {name: retry[name] for name in ("train.steps", "optimizer.decay_steps")}
+    variants = {"retry": retry, "equal_steps": {"like": "teacher_forcing"} | steps} | {
+        f"retry-{name}-{x}": retry | {retry_exact.OPTION + name: x} for name, x in changes.items()
+    }
+    methods = ",".join(["teacher_forcing", *variants])
+    return case | {"sweep.methods": methods, "sweep.variants": variants}
+
+
 def get_config() -> Config:
     config, cases = retry_exact.get_config(), {}
     for task, recipe in retry_exact.RECIPES.items():
@@ -38,6 +50,16 @@ def get_config() -> Config:
             variants = _variants(task)
             tried = variants if name == "medium" else {"retry": variants["retry"]}
             cases[f"{task}_{name}"] = recipe._replace(rate=rate).case(task, tried)
+    studied = config.sweep.cases
+    cases |= {
+        "maze_changed": _changed(studied["maze"], samples=4, hidden=512),
+        "leaps_changed": _changed(studied["leaps"], samples=4, attempts=1.2),
+        "colouring_changed": _changed(studied["colouring"], samples=4),
+        "colouring_long_start": retry_exact.sized("colouring", start=4_500),
+        "star_6_arms_long_start": _changed(
+            retry_exact.sized("star", attempts=4.5, start=3_000, arms=6), samples=4
+        ),
+    }
     config.sweep.cases, config.sweep.seeds, config.sweep.split = cases, 1, "val"
     config.sweep.primary = ""
     return config

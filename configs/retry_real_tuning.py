@@ -1,0 +1,49 @@
+"""Chooses the settings of `retry_real` on the validation splits, with one seed.
+
+  ssjax sweep --config=retry_real_tuning --workdir=runs/retry_real_tuning
+
+A task's learning rate is the one that gives teacher forcing the lowest NLL, and `retry` takes its
+setting with the lowest NLL among those of at most the baseline's arithmetic.
+"""
+
+from ssjax.configs import retry_real
+
+from ssjax.config import Config
+
+# Each task's learning rates. `retry` is tried at the first.
+_RATES = {
+    "qm9": {"medium": 0.01, "slow": 0.005, "fast": 0.02},
+    "flickr8k": {"medium": 0.006, "slow": 0.003, "fast": 0.012},
+    "star_text": {"medium": 0.001, "slow": 0.0005},
+    "e2e": {"medium": 0.002},  # That of the config `e2e`, which was tuned for teacher forcing.
+}
+_CHANGES: dict[str, dict[str, dict[str, float]]] = {
+    "qm9": {
+        "retry": {},
+        "retry-attempts-4": {"attempts": 4},
+        "retry-samples-4": {"samples": 4},
+        "retry-hidden-512": {"hidden": 512},
+        "retry-block-6": {"block": 6, "attempts": 1.5},
+    },
+    "flickr8k": {
+        "retry": {},
+        "retry-samples-3": {"samples": 3},
+        "retry-hidden-512": {"hidden": 512},
+        "retry-block-4": {"block": 4},
+    },
+    "e2e": {"retry": {}, "retry-samples-3": {"samples": 3}, "retry-block-8": {"block": 8}},
+}
+
+
+def get_config() -> Config:
+    config, cases = retry_real.get_config(), {}
+    for task, rates in _RATES.items():
+        recipe = retry_real.RECIPES[task]._replace(retry={"attempts": 2})
+        variants = {name: recipe.retrying(**own) for name, own in _CHANGES.get(task, {}).items()}
+        if variants:
+            variants["equal_steps"] = {"like": "teacher_forcing"} | recipe.lasting(1)
+        for name, rate in rates.items():
+            case = recipe._replace(rate=rate).case(variants if name == "medium" else {})
+            cases[f"{task}_{name}"] = case | {"sweep.seeds": 1}
+    config.sweep.cases, config.sweep.split, config.sweep.primary = cases, "val", ""
+    return config
