@@ -45,5 +45,7 @@ def get_config() -> Config:
         for name, rate in rates.items():
             case = recipe._replace(rate=rate).case(variants if name == "medium" else {})
             cases[f"{task}_{name}"] = case | {"sweep.seeds": 1}
+    late = retry_real.RECIPES["qm9"]._replace(start=10_000, steps=2_000)
+    cases["qm9_long_start"] = late.case({"retry": late.retrying()}) | {"sweep.seeds": 1}
     config.sweep.cases, config.sweep.split, config.sweep.primary = cases, "val", ""
     return config
