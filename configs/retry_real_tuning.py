@@ -14,7 +14,7 @@ from ssjax.config import Config
 _RATES = {
     "qm9": {"medium": 0.01, "slow": 0.005, "fast": 0.02},
     "flickr8k": {"medium": 0.006, "slow": 0.003, "fast": 0.012},
-    "star_text": {"medium": 0.001, "slow": 0.0005},
+    "star_text": {"slow": 0.0005, "medium": 0.001},
     "e2e": {"medium": 0.002},  # That of the config `e2e`, which was tuned for teacher forcing.
 }
 _CHANGES: dict[str, dict[str, dict[str, float]]] = {
@@ -31,6 +31,7 @@ _CHANGES: dict[str, dict[str, dict[str, float]]] = {
         "retry-hidden-512": {"hidden": 512},
         "retry-block-4": {"block": 4},
     },
+    "star_text": {"retry": {"attempts": 3, "samples": 2}},
     "e2e": {"retry": {}, "retry-samples-3": {"samples": 3}, "retry-block-8": {"block": 8}},
 }
 
@@ -39,11 +40,11 @@ def get_config() -> Config:
     config, cases = retry_real.get_config(), {}
     for task, rates in _RATES.items():
         recipe = retry_real.RECIPES[task]._replace(retry={"attempts": 2})
-        variants = {name: recipe.retrying(**own) for name, own in _CHANGES.get(task, {}).items()}
-        if variants:
+        variants = {name: recipe.retrying(**own) for name, own in _CHANGES[task].items()}
+        if task != "star_text":
             variants["equal_steps"] = {"like": "teacher_forcing"} | recipe.lasting(1)
-        for name, rate in rates.items():
-            case = recipe._replace(rate=rate).case(variants if name == "medium" else {})
+        for place, (name, rate) in enumerate(rates.items()):
+            case = recipe._replace(rate=rate).case({} if place else variants)
             cases[f"{task}_{name}"] = case | {"sweep.seeds": 1}
     late = retry_real.RECIPES["qm9"]._replace(start=10_000, steps=2_000)
     cases["qm9_long_start"] = late.case({"retry": late.retrying()}) | {"sweep.seeds": 1}
