@@ -34,6 +34,14 @@ _CHANGES: dict[str, dict[str, dict[str, float]]] = {
     "star_text": {"retry": {"attempts": 3, "samples": 2}},
     "e2e": {"retry": {}, "retry-samples-3": {"samples": 3}, "retry-block-8": {"block": 8}},
 }
+_LONGER: dict[str, retry_real.Fields] = {
+    "qm9": {"start": 10_000, "steps": 2_000},
+    "star_text": {
+        "start": 300,
+        "steps": 200,
+        "retry": {"attempts": 3, "samples": 2, "strictness": 1},
+    },
+}
 
 
 def get_config() -> Config:
@@ -46,7 +54,8 @@ def get_config() -> Config:
         for place, (name, rate) in enumerate(rates.items()):
             case = recipe._replace(rate=rate).case({} if place else variants)
             cases[f"{task}_{name}"] = case | {"sweep.seeds": 1}
-    late = retry_real.RECIPES["qm9"]._replace(start=10_000, steps=2_000)
-    cases["qm9_long_start"] = late.case({"retry": late.retrying()}) | {"sweep.seeds": 1}
+    for task, changes in _LONGER.items():
+        late = retry_real.RECIPES[task]._replace(**changes)
+        cases[f"{task}_long_start"] = late.case({"retry": late.retrying()}) | {"sweep.seeds": 1}
     config.sweep.cases, config.sweep.split, config.sweep.primary = cases, "val", ""
     return config

@@ -79,8 +79,8 @@ class InputFile:
                 line += block.count(b"\n", 0, getattr(error, "start", 0))
                 raise UserError(
                     f"{self.path}, line {line}: not valid {self._encoding or 'UTF-8'}; save the "
-                    "whole file as UTF-8, or name its encoding, as in --encoding=windows-1252 "
-                    "for Excel's CSV in Western Europe and the Americas"
+                    "whole file as UTF-8. `prepare` and `score` also take its encoding, as in "
+                    "--encoding=windows-1252 for Excel's CSV in Western Europe and the Americas"
                 ) from None
             if "\0" in text:
                 raise UserError(f"{self.path} is not text: it holds zero bytes; save it as UTF-8")
