@@ -82,7 +82,9 @@ _E2E = _LORA | {
 RECIPES = {
     "qm9": Recipe(_QM9, 1_500, 1_000, 3, 0.01, {"attempts": 2}),
     "flickr8k": Recipe(_FLICKR8K, 1_000, 500, 2.5, 0.006, {"attempts": 2}),
-    "star_text": Recipe(_STAR_TEXT, 120, 150, 1.75, 0.0005, {"attempts": 3, "samples": 2}),
+    "star_text": Recipe(
+        _STAR_TEXT, 300, 200, 1.75, 0.0005, {"attempts": 3, "samples": 2, "strictness": 1}
+    ),
     "e2e": Recipe(_E2E, 150, 80, 2, 0.002, {"attempts": 2}),
 }
 _DRAWS = {

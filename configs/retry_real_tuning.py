@@ -34,27 +34,22 @@ _CHANGES: dict[str, dict[str, dict[str, float]]] = {
     "star_text": {"retry": {"attempts": 3, "samples": 2}},
     "e2e": {"retry": {}, "retry-samples-3": {"samples": 3}, "retry-block-8": {"block": 8}},
 }
-_LONGER: dict[str, retry_real.Fields] = {
-    "qm9": {"start": 10_000, "steps": 2_000},
-    "star_text": {
-        "start": 300,
-        "steps": 200,
-        "retry": {"attempts": 3, "samples": 2, "strictness": 1},
-    },
-}
+# `retry_real` takes the star's long start, and keeps QM9's short one.
+_LONG: dict[str, retry_real.Fields] = {"qm9": {"start": 10_000, "steps": 2_000}, "star_text": {}}
+_SHORT: dict[str, retry_real.Fields] = {"star_text": {"start": 120, "steps": 150}}
 
 
 def get_config() -> Config:
     config, cases = retry_real.get_config(), {}
     for task, rates in _RATES.items():
-        recipe = retry_real.RECIPES[task]._replace(retry={"attempts": 2})
+        recipe = retry_real.RECIPES[task]._replace(retry={"attempts": 2}, **_SHORT.get(task, {}))
         variants = {name: recipe.retrying(**own) for name, own in _CHANGES[task].items()}
         if task != "star_text":
             variants["equal_steps"] = {"like": "teacher_forcing"} | recipe.lasting(1)
         for place, (name, rate) in enumerate(rates.items()):
             case = recipe._replace(rate=rate).case({} if place else variants)
             cases[f"{task}_{name}"] = case | {"sweep.seeds": 1}
-    for task, changes in _LONGER.items():
+    for task, changes in _LONG.items():
         late = retry_real.RECIPES[task]._replace(**changes)
         cases[f"{task}_long_start"] = late.case({"retry": late.retrying()}) | {"sweep.seeds": 1}
     config.sweep.cases, config.sweep.split, config.sweep.primary = cases, "val", ""
