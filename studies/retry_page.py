@@ -1,79 +1,51 @@
-"""Writes the tables and the figure of docs/retry_study.md, from the study's archive.
+"""Writes the tables and the figures of docs/retry_study.md, from the study's archives.
 
-python studies/retry_page.py [--archive=studies/retry_exact.zip] [--page=docs/retry_study.md]
+python studies/retry_page.py
 """
 
-import argparse
 import pathlib
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import matplotlib
 import matplotlib.figure
 import numpy as np
 from etils import epath
+from retry_work import work
 
-from ssjax._src.data.generated import generated_corpus
 from ssjax._src.reports import results
 from ssjax._src.reports.differences import PairedDifference, paired_difference
 from ssjax._src.reports.results import ArmResults, Cases, SweepResults
 
-ROOT = pathlib.Path(__file__).parents[1]
+STUDIES = pathlib.Path(__file__).parent
+PAGE = STUDIES.parent / "docs/retry_study.md"
 MAIN = ("star", "maze", "colouring")
 BASELINE = "teacher_forcing"
-_HEAD_UNITS = 128
+_TRIED = ("qm9_medium", "qm9_long_start", "flickr8k_medium", "e2e_medium")
+# The share of invalid outputs, or of wrong slots, from the first of these that a result has.
+_INVALID = {
+    "valid_molecules": lambda x: 1 - x,
+    "right_paths": lambda x: 1 - x,
+    "slot_error_rate": lambda x: x,
+    "invalid_mass": lambda x: x,
+    "valid": lambda x: 1 - x,
+}
+_LABELS = {"kl": "KL", "nll": "NLL", "valid_kl": "KL among valid texts"}
+_LABELS["distinct_molecules"] = "distinct"
+_AXES = {"kl": "KL, nats a text", "nll": "NLL, nats a token", "invalid": "invalid outputs"}
 
 
 def values(arm: ArmResults, key: str) -> np.ndarray:
     """By seed. `invalid` is the share of invalid outputs, as they are decoded."""
     scores = [arm.runs[seed]["scores"] for seed in sorted(arm.runs)]
-    if key == "invalid":
-        return np.array([each.get("invalid_mass", 1 - each["valid"]) for each in scores])
+    if key == "invalid" and (found := [name for name in _INVALID if name in scores[0]]):
+        return _INVALID[found[0]](values(arm, found[0]))
     return np.array([each.get(key, np.nan) for each in scores], float)
 
 
 def against(sweep: SweepResults, name: str, key: str) -> PairedDifference:
     return paired_difference(values(sweep.arm(name), key) - values(sweep.arm(BASELINE), key))
-
-
-class Work(NamedTuple):
-    """Multiply-adds: of all training, with the shared start, and of one output. And its tokens."""
-
-    training: float
-    decoding: float
-    tokens: float
-
-
-def work(arm: ArmResults) -> Work:
-    """Counted from the sizes. A backward pass counts as two forward ones."""
-    fields = arm.wanted.config
-    sizes = tuple((n.split(".")[-1], x) for n, x in fields.items() if n.startswith("data.options."))
-    corpus = generated_corpus(fields["data.task"], sizes, train_size=1, eval_size=1, seed=0)
-    split, width, layers = corpus.split("val"), fields["model.width"], fields["model.layers"]
-    places, length = 0 if split.prompts is None else split.prompts.width, corpus.length
-    prompt = places * (6 + 2 * layers) * width**2
-    readout = width * corpus.vocabulary.size
-    token = layers * ((14 if places else 12) * width**2 + width * (2 * places + length)) + readout
-    plain, headed = length * token, length * (token + _HEAD_UNITS * (width + 2))
-
-    option = {name.split(".")[-1]: x for name, x in fields.items() if name.startswith("method.opt")}
-    typed = 1 + 2 * option.get("rate", 0)
-    of_text = {
-        "standard": 3 * plain,
-        "retry": 7 * headed,  # The reference, an own attempt, and drawing that.
-        "multi_token": 3 * (plain + option.get("heads", 0) * length * (2 * width**2 + readout)),
-        "backspace": 3 * typed * plain,
-        "self_critical": 4 * option.get("samples", 0) * plain,
-    }.get(fields["method.kind"], 6 * headed)  # The critic reads a reference and its copy.
-    start = fields["sweep.pretrain_steps"] * 3 * (prompt + plain)
-    training = fields["train.batch_size"] * (
-        start + (arm.wanted.steps or 0) * (3 * prompt + of_text)
-    )
-    attempts, drawn = (values(arm, key).mean() for key in ("attempts", "drawn_tokens"))
-    if np.isnan(attempts):
-        attempts, drawn = 1, typed * length
-    return Work(training, attempts * prompt + drawn * token, drawn / length)
 
 
 def table(header: str, rows: Iterable[Sequence[str]]) -> str:
@@ -94,6 +66,16 @@ def is_done(sweep: SweepResults, *names: str) -> bool:
     return all(name in arms and len(arms[name].runs) == len(arms[name].seeds) for name in names)
 
 
+def _arithmetic(case: str, arm: ArmResults, unit: ArmResults) -> str:
+    return f"{work(case, arm).training / work(case, unit).training:.2f}"
+
+
+def _cell(arm: ArmResults | None, key: str) -> str:
+    mean = values(arm, key).mean() if arm else np.nan
+    form = {"invalid": ".1%", "narrowing": ".2f"}.get(key, ".3f")
+    return "" if np.isnan(mean) else format(mean, form)
+
+
 def criteria(cases: Cases) -> str:
     rows = []
     for name, sweep in cases.items():
@@ -102,7 +84,7 @@ def criteria(cases: Cases) -> str:
         arms = sweep.arm(BASELINE), sweep.arm("retry")
         before, after = (values(arm, "invalid").mean() for arm in arms)
         kl, among_valid = against(sweep, "retry", "kl"), against(sweep, "retry", "valid_kl")
-        most, tokens = arms[0].wanted.config.get("data.options.arms"), work(arms[1]).tokens
+        most, tokens = arms[0].wanted.config.get("data.options.arms"), work(name, arms[1]).tokens
         kls = " to ".join(f"{values(arm, 'kl').mean():.3f}" for arm in arms)
         holds = among_valid.mean + (among_valid.margin or 0) <= 0.01
         rows.append(
@@ -112,7 +94,7 @@ def criteria(cases: Cases) -> str:
                 verdict(kl.direction == "lower", f"{kls}, ± {kl.margin:.3f}"),
                 verdict(tokens <= (most or 3), f"{tokens:.2f}"),
                 "one valid text" if most else verdict(holds, with_interval(among_valid)),
-                f"{work(arms[0]).training / work(arms[1]).training:.2f}",
+                _arithmetic(name, *arms),
             ]
         )
     header = "Task | 1. Invalid mass | 2. KL | 3. Times the tokens | 4. KL among valid texts"
@@ -143,93 +125,130 @@ def control(cases: Cases) -> str:
     )
 
 
-def finished(cases: Cases) -> dict[str, dict[str, ArmResults]]:
-    """The arms of the main tasks that have all their seeds."""
-    return {
+def real_criteria(cases: Cases) -> str:
+    rows = []
+    for name, sweep in cases.items():
+        if not is_done(sweep, BASELINE, "retry"):
+            continue
+        arms = sweep.arm(BASELINE), sweep.arm("retry")
+        before, after = (values(arm, "invalid").mean() for arm in arms)
+        invalid, nll = against(sweep, "retry", "invalid"), against(sweep, "retry", "nll")
+        nlls, tokens = " to ".join(_cell(arm, "nll") for arm in arms), work(name, arms[1]).tokens
+        shares = f"{before:.1%} to {after:.1%}, ± {invalid.margin or 0:.1%}"
+        rows.append(
+            [
+                f"`{name}`",
+                str(len(arms[1].runs)),
+                "no judge" if np.isnan(before) else verdict(before >= 5 * after, shares),
+                verdict(nll.direction == "lower", f"{nlls}, ± {nll.margin:.3f}"),
+                verdict(tokens <= 3, f"{tokens:.2f}"),  # The star has three arms.
+                _arithmetic(name, *arms),
+            ]
+        )
+    header = "Task | Seeds | 1. Invalid | 2. NLL | 3. Times the tokens"
+    return table(f"{header} | Baseline's arithmetic over `retry`'s", rows)
+
+
+def finished(cases: Cases, names: Iterable[str]) -> dict[str, dict[str, ArmResults]]:
+    """The arms that have all their seeds, in those of the cases that have any."""
+    found = {
         name: {arm.name: arm for arm in cases[name].arms if is_done(cases[name], arm.name)}
-        for name in MAIN
+        for name in names
         if name in cases
     }
+    return {name: arms for name, arms in found.items() if arms}
 
 
-def rivals(cases: Cases) -> str:
-    def cell(arm: ArmResults | None, key: str, form: str) -> str:
-        mean = values(arm, key).mean() if arm else np.nan
-        return "" if np.isnan(mean) else format(mean, form)
+def by_arm(cases: Cases, names: Iterable[str], *keys: str) -> str:
+    """A row for each arm, and a column for each case and key, unless it says nothing."""
+    arms = finished(cases, names)
+    rows = dict.fromkeys(name for each in arms.values() for name in each)
+    columns = {
+        f"`{case}`, {_LABELS.get(key, key)}": [_cell(arms[case].get(row), key) for row in rows]
+        for case in arms
+        for key in keys
+    }
+    columns = {name: cells for name, cells in columns.items() if "".join(cells).strip("-0.")}
+    cells = zip((f"`{row}`" for row in rows), *columns.values(), strict=True)
+    return table(" | ".join(["Arm", *columns]), cells)
 
-    arms = finished(cases)
-    columns = [
-        (task, *each)
-        for task in arms
-        for each in (("invalid", ".1%"), ("kl", ".2f"), ("narrowing", ".2f"))
+
+def by_case(cases: Cases, names: Iterable[str], *keys: str) -> str:
+    """A row for each arm of each case."""
+    rows = [
+        [f"`{case}`" * (name == BASELINE), f"`{name}`", *(_cell(arm, key) for key in keys)]
+        for case, arms in finished(cases, names).items()
+        for name, arm in arms.items()
     ]
-    columns = [each for each in columns if each[:2] != ("star", "narrowing")]
-    names = dict.fromkeys(name for each in arms.values() for name in each)
-    rows = ([f"`{n}`", *(cell(arms[task].get(n), *rest) for task, *rest in columns)] for n in names)
-    return table(
-        " | ".join(["Arm", *(f"`{task}`, {key}".replace("kl", "KL") for task, key, _ in columns)]),
-        rows,
-    )
+    return table(" | ".join(["Case", "Arm", *(_LABELS.get(x, x.title()) for x in keys)]), rows)
 
 
-def draw(cases: Cases, path: pathlib.Path) -> None:
+def draw(arms: dict[str, dict[str, ArmResults]], loss: str, path: pathlib.Path) -> None:
     """The ways to decode the baseline cost no training, so they are only in the last row."""
-    arms = finished(cases)
     figure = matplotlib.figure.Figure((9, 8.5), layout="constrained")
     kinds = dict.fromkeys(re.sub(r"_[\d.]+$", "", name) for each in arms.values() for name in each)
     colours = ["black", *matplotlib.colormaps["tab10"].colors, "navy", "olive"]  # type: ignore[attr-defined]
     looks = {kind: (colours[i], "os^DvPX*<>hpd"[i]) for i, kind in enumerate(kinds)}
-    rows = [("training", "kl"), ("training", "invalid"), ("decoding", "invalid")]
+    rows = [("training", loss), ("training", "invalid"), ("decoding", "invalid")]
     grid, lines = figure.subplots(3, len(arms), squeeze=False), {}
-    for column, (task, own) in enumerate(arms.items()):
+    for column, (case, own) in enumerate(arms.items()):
+        unit = work(case, own[BASELINE])
         for axes, (spent, key) in zip(grid[:, column], rows, strict=True):
             for kind, (colour, marker) in looks.items():
                 alike = [
-                    arm for name, arm in own.items() if re.fullmatch(rf"{kind}(_[\d.]+)?", name)
+                    arm
+                    for name, arm in own.items()
+                    if re.fullmatch(rf"{kind}(_[\d.]+)?", name)
+                    and _cell(arm, key)
+                    and (spent == "decoding" or loss in arm.wanted.config["eval.only"])
                 ]
-                if not alike or (
-                    spent == "training"
-                    and np.isnan(values(alike[0], "nll")).all()
-                    and kind != "backspace"
-                ):
+                if not alike:
                     continue
-                x = [
-                    getattr(work(arm), spent) / getattr(work(own[BASELINE]), spent) for arm in alike
-                ]
+                x = [getattr(work(case, arm), spent) / getattr(unit, spent) for arm in alike]
                 y = np.array([values(arm, key) for arm in alike])
                 spread = y.mean(1) - y.min(1), y.max(1) - y.mean(1)
                 lines[kind] = axes.errorbar(
                     x, y.mean(1), spread, color=colour, marker=marker, lw=0.8
                 )
-            axes.set(xlabel=f"arithmetic of {spent}", ylim=(-0.01, None))
-            axes.set_xlim(left=0)
-            axes.set(ylabel={"kl": "KL, nats a text"}.get(key, "invalid outputs") * (column == 0))
-        grid[0, column].set_title(task)
+            axes.set(xlabel=f"arithmetic of {spent}", ylabel=_AXES[key] * (column == 0))
+            axes.set(visible=axes.has_data(), xlim=(0, 1.1 * axes.get_xlim()[1]))
+            if key != "nll":
+                axes.set_ylim(-0.02 * axes.get_ylim()[1])
+        grid[0, column].set_title(case)
     figure.legend(lines.values(), lines, loc="outside lower center", ncols=5, frameon=False)
     with matplotlib.rc_context({"svg.hashsalt": "ssjax", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 
 
-def filled(page: str, cases: Cases) -> str:
+def read(name: str) -> Cases:
+    with results.opened(epath.Path(STUDIES / f"{name}.zip")) as (source, _):
+        return {case: x for case, x in results.read_cases(source).items() if x}
+
+
+def filled(page: str) -> str:
     """With each block between `<!-- table: NAME -->` and `<!-- /table -->` written anew."""
-    tables = {f.__name__: f for f in (criteria, nothing_to_foresee, control, rivals)}
+    names = ("exact", "tuning", "real", "real_tuning")
+    exact, tuning, real, tried = (read(f"retry_{name}") for name in names)
+    changed = [name for name in tuning if name.endswith(("_changed", "_long_start"))]
+    tables = {
+        "criteria": criteria(exact),
+        "nothing_to_foresee": nothing_to_foresee(exact),
+        "control": control(exact),
+        "rivals": by_arm(exact, MAIN, "invalid", "kl", "narrowing"),
+        "changes": by_case(tuning, changed, "invalid", "kl", "valid_kl"),
+        "real_criteria": real_criteria(real),
+        "real_rivals": by_arm(real, real, "invalid", "distinct_molecules"),
+        "real_changes": by_arm(tried, [x for x in tried if x in _TRIED], "invalid", "nll"),
+    }
     block = re.compile(r"(<!-- table: (\w+) -->).*?(<!-- /table -->)", re.DOTALL)
-    return block.sub(lambda m: f"{m[1]}\n\n{tables[m[2]](cases)}\n\n{m[3]}", page)
-
-
-def read(archive: pathlib.Path) -> Cases:
-    with results.opened(epath.Path(archive)) as (source, _):
-        return {name: x for name, x in results.read_cases(source).items() if x}
+    return block.sub(lambda m: f"{m[1]}\n\n{tables[m[2]]}\n\n{m[3]}", page)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--archive", type=pathlib.Path, default=ROOT / "studies/retry_exact.zip")
-    parser.add_argument("--page", type=pathlib.Path, default=ROOT / "docs/retry_study.md")
-    options = parser.parse_args()
-    cases, page = read(options.archive), options.page
-    page.write_text(filled(page.read_text(), cases))
-    draw(cases, page.with_name(f"{page.stem}-arithmetic.svg"))
+    PAGE.write_text(filled(PAGE.read_text()))
+    real = read("retry_real")
+    draw(finished(read("retry_exact"), MAIN), "kl", PAGE.with_name("retry_study-arithmetic.svg"))
+    draw(finished(real, real), "nll", PAGE.with_name("retry_study-real.svg"))
 
 
 if __name__ == "__main__":

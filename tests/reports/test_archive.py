@@ -35,12 +35,12 @@ def test_an_archive_can_hold_the_runs_outputs(tmp_path):
         assert packed.read(name) == b"red green\n"
 
 
-def test_the_page_on_retry_has_the_numbers_of_its_committed_results():
+def test_the_page_on_retry_has_the_numbers_of_its_committed_results(monkeypatch):
     root = SCRIPT.parents[1]
+    monkeypatch.syspath_prepend(root / "studies")
     script, page = runpy.run_path(root / "studies/retry_page.py"), root / "docs/retry_study.md"
-    cases = script["read"](root / "studies/retry_exact.zip")
     assert "<!-- table: criteria -->" in (text := page.read_text())
-    assert script["filled"](text, cases) == text
+    assert script["filled"](text) == text
 
 
 def test_a_zip_file_of_a_sweep_s_folder_is_read_too(tmp_path):

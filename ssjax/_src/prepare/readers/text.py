@@ -106,8 +106,8 @@ class InputFile:
             if self._start.startswith(start):
                 raise UserError(f"{self.path} is {what}")
         # Only Unicode's encodings can be told apart: the same bytes are text in many code pages.
-        name = json.detect_encoding(self._start)
-        name = name if name in _MARKED else self._encoding or name
+        found = json.detect_encoding(self._start)
+        name = found if found in _MARKED else self._encoding or found
         try:
             "".encode(name)
         except LookupError:
