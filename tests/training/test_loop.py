@@ -148,8 +148,9 @@ def test_a_user_s_task_trains_and_a_change_to_it_is_refused(tmp_path):
 
 
 def test_the_two_newest_and_the_best_on_validation_are_kept(tmp_path):
-    # 32 sequences are soon learnt by heart, so the best step is an early one.
-    fields = {"optimizer__learning_rate": 0.1, "optimizer__decay_steps": 0, "train__steps": 300}
+    # Under teacher forcing, 8 sequences are soon learnt by heart, so the best step is an early one.
+    fields = {"optimizer__learning_rate": 0.03, "optimizer__decay_steps": 0, "train__steps": 300}
+    fields |= {"data__train_size": 8, "method__schedule__epsilon": 1}
     result = train(tmp_path, train__eval_every=25, train__checkpoint_every=50, **fields)
     validation = [line for line in read_metrics(RunFolder(tmp_path).path) if "loss" not in line]
     best = min(validation, key=lambda line: line["nll"])["step"]
