@@ -54,7 +54,6 @@ def get_config() -> Config:
     cases |= {
         "maze_changed": _changed(studied["maze"], samples=4, hidden=512),
         "leaps_changed": _changed(studied["leaps"], samples=4, attempts=1.2),
-        "colouring_changed": _changed(studied["colouring"], samples=4),
         "colouring_long_start": retry_exact.sized("colouring", start=4_500),
         "star_6_arms_long_start": _changed(
             retry_exact.sized("star", attempts=4.5, start=3_000, arms=6), samples=4
