@@ -1,11 +1,14 @@
-"""Compiles train steps for accelerators, with none present. A TPU topology needs the `tpu` extra.
+"""Compiles real programs for accelerators, with none present. It needs the `cuda` or `tpu` extra.
 
-python benchmarks/check_compiled.py kinds [--topology=v5e:2x2]
-python benchmarks/check_compiled.py llama [--topology=v5e:4x4]
+python benchmarks/check_compiled.py every [--topology=a100] [--cases=gkd,qwen3]
+python benchmarks/check_compiled.py kinds [--topology=h100:4]
+python benchmarks/check_compiled.py llama [--topology=h100:8] [--rows=8] [--tokens=4096]
 """
 
 import argparse
 import collections
+import contextlib
+import functools
 import itertools
 import json
 import math
@@ -13,44 +16,64 @@ import pathlib
 import re
 import sys
 import tempfile
+from typing import Any
 
 import internals
 import jax
 import timing
 
-from ssjax._src.training.fit import bytes_of, plan_for_topology, plan_on, trace_largest
+from ssjax._src.methods.catalogue import KINDS
+from ssjax._src.training import fit, topologies
 
-_DEVICES = 16
-_FIELDS = internals.LARGE_MODEL | {
-    "data.max_length": 511,
-    "mesh.fsdp": _DEVICES,
-    "train.batch_size": 16,
-    "train.eval_every": 0,
+# A prime, so that only an array with two axes of positions has a size that its square divides.
+_TOKENS = 3001
+_COIN = {"method.feed": "coin_flip"}
+_METHODS: dict[str, internals.Fields] = {kind: {"method.kind": kind} for kind in KINDS} | {
+    "coin_scan": _COIN,
+    "coin_pass": _COIN | {"method.passes": 1},
+    "belief": _COIN | {"method.pick": "belief"},
+    "soft_pass": {"method.feed": "soft_mix", "method.passes": 1},
 }
-# What a device sends in a ring of many, as a multiple of the result that it is left with.
-_SENT = {"all-reduce": 2, "all-gather": 1, "all-to-all": 1, "collective-permute": 1}
-_SENT["reduce-scatter"] = _DEVICES
-_COLLECTIVE = re.compile(rf" = (.*?) ({'|'.join(_SENT)})(?:-done)?\(")
+_FAMILIES = ("gpt2", "qwen2", "qwen3")  # Besides Llama, which takes every method.
+_OWN_MODELS = ("lstm", "attention_lstm", "transformer")
+# These pack drawn text into parts, and ask once for each part whether it holds any.
+_IN_PARTS = ("gkd", "retry", "self_critical", "backspace")
+# What a device sends in a ring of many, as a multiple of the whole array.
+_SENT = {"all-reduce": 2, "all-gather": 1, "all-to-all": 1, "reduce-scatter": 1}
+_COLLECTIVE = re.compile(rf" = (.*?) ({'|'.join(_SENT)}|collective-permute)(?:-done)?\(")
 _ANY_COLLECTIVE = re.compile(rf" ({'|'.join(_SENT)}|collective-\w+)[(-]")
 _COMPUTATION = re.compile(r"^(?:ENTRY )?%([\w.-]+) [^\n]*\{\n(.*?)^\}", re.M | re.S)
 _ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+))\[([\d,]*)\]")
 
 
-def collectives(hlo: str) -> tuple[int, int, int]:
-    """The number of loops, of collectives, and of collectives that some loop reaches."""
+def in_loops(hlo: str, pattern: re.Pattern[str], depth: int = 1) -> int:
+    """How often a pattern comes in what so many loops or more lie around."""
     computations = dict(_COMPUTATION.findall(hlo))
-    bodies = re.findall(r"(?:body|condition)=%([\w.-]+)", hlo)
-    reached, waiting = set[str](), list(bodies)
-    while waiting:
-        name = waiting.pop()
-        if name not in reached:
-            reached.add(name)
-            waiting += set(re.findall(r"%([\w.-]+)", computations[name])) & computations.keys()
-    inside = sum(len(_ANY_COLLECTIVE.findall(computations[name])) for name in reached)
-    return len(bodies) // 2, len(_ANY_COLLECTIVE.findall(hlo)), inside
+
+    @functools.cache
+    def count(name: str, around: int) -> int:
+        text = computations[name]
+        inner = computations.keys() & set(re.findall(r"%([\w.-]+)", text))
+        own = len(pattern.findall(text)) * (around >= depth)
+        return own + sum(count(x, around + (f"body=%{x}," in text)) for x in inner)
+
+    return count(_entry(hlo), 0)
 
 
-def traffic(hlo: str) -> tuple[dict[str, int], int]:
+def _entry(hlo: str) -> str:
+    return re.findall(r"^ENTRY %([\w.-]+)", hlo, re.M)[0]
+
+
+def _size(shape: str) -> int:
+    return math.prod(map(int, filter(None, shape.split(","))))
+
+
+def squares(hlo: str, tokens: int) -> list[str]:
+    """The shapes of the arrays that have two axes of so many positions."""
+    return sorted({shape for _, shape in _ARRAY.findall(hlo) if _size(shape) % tokens**2 == 0})
+
+
+def traffic(hlo: str, devices: int) -> tuple[dict[str, int], int]:
     """The bytes that a device sends in a step, and the loops counted once for want of a length.
 
     Every branch of a condition is counted.
@@ -61,61 +84,104 @@ def traffic(hlo: str) -> tuple[dict[str, int], int]:
     def visit(name: str, times: int, guessed: tuple[str, ...]) -> None:
         for line in computations[name].splitlines():
             if found := _COLLECTIVE.search(line):
+                share = _SENT[found[2]] * (1 - 1 / devices) if found[2] in _SENT else 1
+                share *= devices if found[2] == "reduce-scatter" else 1
                 for bits, shape in _ARRAY.findall(found[1]):
-                    size = math.prod(map(int, filter(None, shape.split(","))))
-                    sent[found[2]] += times * _SENT[found[2]] * size * int(bits or 8) // 8
+                    sent[found[2]] += round(times * share * _size(shape) * int(bits or 8) / 8)
                 unknown.update(guessed)
             count = re.search(r'known_trip_count":\{"n":"(\d+)"', line)
             for inner in computations.keys() & set(re.findall(r"%([\w.-]+)", line)):
                 doubt = (inner,) * (f"body=%{inner}" in line and not count)
                 visit(inner, times * (int(count[1]) if count else 1), guessed + doubt)
 
-    visit(re.findall(r"^ENTRY %([\w.-]+)", hlo, re.M)[0], 1, ())
+    visit(_entry(hlo), 1, ())
     return dict(sent), len(unknown)
 
 
-def kinds(options: argparse.Namespace) -> bool:
-    """Each kind of model and feed, compiled for a TPU and lowered for CUDA.
+def _plan(fields: internals.Fields, topology: str, shipped: str = "") -> Any:
+    return fit.plan_for_topology(internals.config_of(fields, shipped), topology)
 
-    On a data-parallel mesh, no loop may hold a collective.
+
+def _faults(plan: Any, traced: jax.stages.Traced, depth: int) -> dict[str, Any]:
+    program, model = fit.compile_for(plan, traced), plan.architecture
+    hlo, scratch = program.as_text() or "", fit.bytes_of(program)["temporary_bytes"]
+    weights = sum(x.size * x.dtype.itemsize for x in model.shapes().values())
+    found = {
+        "copies_weights": model.has_base and scratch > 0.75 * weights,
+        "score_matrices": squares(hlo, _TOKENS),
+        "conditionals_in_loops": in_loops(hlo, re.compile(r" conditional\("), depth),
+    }
+    return {"scratch_bytes": scratch, "faults": {name: x for name, x in found.items() if x}}
+
+
+def every(options: argparse.Namespace) -> bool:
+    """Each method and each family of models, on one row of 3,001 tokens after a prompt.
+
+    Pretrained models have 8 billion weights, in bfloat16 and with an adapter. A program fails if
+    its scratch memory could hold the layers' weights, if it has a whole matrix of scores, or if a
+    loop over tokens or chunks holds a conditional. Families are compiled for evaluation too.
     """
-    jax.config.update("jax_num_cpu_devices", 4)
     sound = True
-    models, feeds = ("lstm", "attention_lstm", "transformer"), ("coin_flip", "soft_mix")
-    for kind, feed in itertools.product(models, feeds):
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = pathlib.Path(folder)
+        data = {"data.path": str(internals.write_pairs(scratch, _TOKENS))}
+        data |= {"train.batch_size": 1, "train.eval_every": 0, "eval.batch_size": 1}
+        for case in options.cases:
+            fields: internals.Fields = data | {"model.kind": case, "data.min_count": 1}
+            if case not in _OWN_MODELS:
+                family = case if case in _FAMILIES else "llama"
+                base = str(internals.write_model(scratch / case, "8b", family))
+                fields = data | internals.LARGE_MODEL | _METHODS.get(case, {})
+                fields |= {"model.name": base, "method.checkpoint": base}
+            plan = _plan(fields, options.topology)
+            traced = fit.trace_training(plan)
+            programs = dict(zip(("sampling", "step")[-len(traced) :], traced, strict=True))
+            if case == "standard" or case not in _METHODS:
+                programs |= fit.trace_evaluation(plan)
+            for name, each in programs.items():
+                found = _faults(plan, each, 1 + (name == "step" and case in _IN_PARTS))
+                sound &= not found["faults"]
+                print(json.dumps({"case": case, "program": name, **found}), flush=True)
+    return sound
+
+
+def kinds(options: argparse.Namespace) -> bool:
+    """Each built-in model with a coin and with soft-mix. No loop may hold a collective."""
+    sound = True
+    for kind, feed in itertools.product(_OWN_MODELS, ("coin_flip", "soft_mix")):
         fields = {"model.kind": kind, "method.feed": feed, "model.dropout": 0.1}
-        config = internals.config_of(fields | {"data.train_size": 64}, "scenes")
-        program = trace_largest(plan_for_topology(config, options.topology)).lower().compile()
-        loops, in_all, in_loops = collectives(program.as_text() or "")
-        trace_largest(plan_on(config, jax.devices())).lower(lowering_platforms=("cuda",))
+        plan = _plan(fields | {"data.train_size": 64}, options.topology, "scenes")
+        hlo = fit.compile_for(plan, fit.trace_training(plan)[-1]).as_text() or ""
+        in_all, inside = (in_loops(hlo, _ANY_COLLECTIVE, depth) for depth in (0, 1))
         # The scan and the gradient's sum must both be found, or the search proves nothing.
-        sound &= loops > 0 and in_all > 0 and in_loops == 0
-        row = {"loops": loops, "collectives": in_all, "collectives_in_loops": in_loops}
+        sound &= " while(" in hlo and in_all > 0 and inside == 0
+        row = {"collectives": in_all, "collectives_in_loops": inside}
         print(json.dumps({"kind": kind, "feed": feed, **row}), flush=True)
     return sound
 
 
 def llama(options: argparse.Namespace) -> bool:
-    """Each device's memory and traffic, for a Llama of 8 billion weights on 16 devices.
+    """Each device's memory and traffic, for a Llama of 8 billion weights that all devices share.
 
-    A batch is 16 rows of 512 tokens, in bfloat16, with `mesh.fsdp=16` and `train.remat`. No case
-    may need more than --gigabytes. `--topology=cpu` takes simulated devices, whose compiler divides
-    the work by the same rules but widens bfloat16 and lays memory out in its own way.
+    It trains in bfloat16, with `train.remat`. No case may need more than --gigabytes.
     """
-    jax.config.update("jax_num_cpu_devices", _DEVICES)
-    fits = True
+    fits, devices = True, len(topologies.devices_of(options.topology))
     with tempfile.TemporaryDirectory() as scratch:
-        base = internals.write_llama(pathlib.Path(scratch, "base"), "8b", weights=False)
+        fields = internals.LARGE_MODEL | {
+            "model.name": str(internals.write_model(pathlib.Path(scratch, "base"), "8b")),
+            "data.max_length": options.tokens - 1,
+            "mesh.fsdp": devices,
+            "train.batch_size": options.rows or devices,
+            "train.eval_every": 0,
+        }
         for case in options.cases:
-            config = internals.config_of(
-                _FIELDS | internals.LLAMA_CASES[case] | {"model.name": str(base)}
+            plan = _plan(fields | internals.LLAMA_CASES[case], options.topology)
+            with internals.always_split() if options.split else contextlib.nullcontext():
+                program = fit.compile_for(plan, fit.trace_training(plan)[-1])
+            parts, (sent, unknown) = (
+                fit.bytes_of(program),
+                traffic(program.as_text() or "", devices),
             )
-            if options.topology == "cpu":
-                plan = plan_on(config, jax.devices())
-            else:
-                plan = plan_for_topology(config, options.topology)
-            program = trace_largest(plan).lower().compile()
-            parts, (sent, unknown) = bytes_of(program), traffic(program.as_text() or "")
             fits &= sum(parts.values()) < options.gigabytes * 1e9
             row = {"case": case, "bytes_per_device": sum(parts.values()), **parts}
             print(json.dumps(row | {"sent": sent, "loops_counted_once": unknown}), flush=True)
@@ -123,11 +189,15 @@ def llama(options: argparse.Namespace) -> bool:
 
 
 def main() -> None:
-    parser, small, large = timing.subcommands(__doc__, kinds, llama)
-    small.add_argument("--topology", default="v5e:2x2")
-    large.add_argument("--topology", default="v5e:4x4")
+    parser, each, small, large = timing.subcommands(__doc__, every, kinds, llama)
+    for command, topology in ((each, "a100"), (small, "h100:4"), (large, "h100:8")):
+        command.add_argument("--topology", default=topology, help="as for `ssjax fit`")
+    timing.add_choices(each, "--cases", [*_METHODS, *_FAMILIES, *_OWN_MODELS])
     timing.add_choices(large, "--cases", internals.LLAMA_CASES)
-    large.add_argument("--gigabytes", type=float, default=16)
+    large.add_argument("--rows", type=int, default=0, help="by default one a device")
+    large.add_argument("--tokens", type=int, default=4096)
+    large.add_argument("--gigabytes", type=float, default=80)
+    large.add_argument("--split", action="store_true", help="never gather a layer at a time")
     options = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")
     sys.exit(0 if options.run(options) else 1)

@@ -16,11 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 import timing
-from flax import nnx
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from ssjax._src import sharding
-from ssjax._src.core.search import sample_decode
+from ssjax._src.core.sampling import sample_decode
 from ssjax._src.data.batches import Batch, Batches
 from ssjax._src.data.catalogue import open_corpus
 from ssjax._src.data.corpus import Corpus, Split, describe_data
@@ -30,15 +29,15 @@ from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.inference.decoding import Decoding, decode
 from ssjax._src.inference.runner import Runner, Trained
 from ssjax._src.models.catalogue import open_model
-from ssjax._src.models.flax_modules import NnxModel
 from ssjax._src.models.pretrained.files import resolve
-from ssjax._src.models.pretrained.layers import Adapter, Network
 from ssjax._src.models.pretrained.layout import read_layout
+from ssjax._src.models.pretrained.model import PretrainedModel
 from ssjax._src.models.pretrained.tensors import stored_name
+from ssjax._src.models.seam import ModelContext
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.settings.fields import changed, load_config
 from ssjax._src.training import loop, runtime
-from ssjax._src.training.fit import trace_largest
+from ssjax._src.training.fit import trace_training
 from ssjax._src.training.plan import Plan
 from ssjax._src.training.trainer import Trainer
 from ssjax.config import Config, Data
@@ -166,13 +165,17 @@ class Run:
 
     def bytes_of_step(self) -> int:
         """Its arguments and scratch memory, on the largest batch."""
-        memory: Any = trace_largest(self.plan).lower().compile().memory_analysis()
+        memory: Any = trace_training(self.plan)[-1].lower().compile().memory_analysis()
         return memory.temp_size_in_bytes + memory.argument_size_in_bytes
 
 
 def always_vmap() -> contextlib.AbstractContextManager:
     """A CPU would take threads in its place."""
     return mock.patch.object(loop, "_vmap_pays")
+
+
+def always_split() -> contextlib.AbstractContextManager:
+    return mock.patch.object(Plan, "_gathers_layers", return_value=False)
 
 
 def seconds_trained(run: pathlib.Path) -> float:
@@ -227,6 +230,7 @@ LLAMAS = {
 LLAMA_CASES: dict[str, Fields] = {
     "forcing": {"model.lora_rank": 0},
     "pass": {"model.lora_rank": 0, "method.feed": "coin_flip", "method.passes": 1},
+    "lora": {"model.lora_rank": 8},
     "lora_scan": {"model.lora_rank": 8, "method.feed": "coin_flip"},
 }
 LARGE_MODEL = {"model.kind": "pretrained", "train.precision": "bfloat16", "train.remat": True}
@@ -240,11 +244,29 @@ def write_numbers(scratch: pathlib.Path, size: str, rows: int, tokens: int) -> p
     return scratch / "data"
 
 
-def write_llama(folder: pathlib.Path, size: str, *, weights: bool) -> pathlib.Path:
+def write_pairs(scratch: pathlib.Path, tokens: int) -> pathlib.Path:
+    """The same, of prompts of 64 words and targets of so many tokens."""
+    texts = [
+        " ".join(map(str, x)) for x in np.random.default_rng(0).integers(1, 60, (20, tokens - 1))
+    ]
+    pairs = ({"source": " ".join(x.split()[:64]), "target": x} for x in texts)
+    (path := scratch / "pairs.jsonl").write_text("\n".join(map(json.dumps, pairs)))
+    timing.command("prepare", f"--pairs={path}", f"--out={scratch / 'data'}")
+    return scratch / "data"
+
+
+def write_model(
+    folder: pathlib.Path, size: str, family: str = "llama", *, weights: bool = False
+) -> pathlib.Path:
     """A random one, whose words are the numbers from 1 up. With no `weights`, it only compiles."""
     folder.mkdir()
     config: dict[str, Any] = dict(zip(_LLAMA_KEYS.split(), LLAMAS[size], strict=True))
-    config |= {"model_type": "llama", "max_position_embeddings": 2_048, "dtype": "bfloat16"}
+    config |= {"model_type": family, "max_position_embeddings": 16_384, "dtype": "bfloat16"}
+    if family == "gpt2":
+        config |= dict(
+            zip(("n_embd", "n_inner", "n_layer", "n_head"), LLAMAS[size][1:], strict=False)
+        )
+        config |= {"n_positions": 16_384, "tie_word_embeddings": False}
     (folder / "config.json").write_text(json.dumps(config | {"eos_token_id": 0}))
     words = {"<end>": 0} | {str(word): word for word in range(1, config["vocab_size"])}
     tokeniser = Tokenizer(models.WordLevel(words, "<end>"))
@@ -256,12 +278,9 @@ def write_llama(folder: pathlib.Path, size: str, *, weights: bool) -> pathlib.Pa
 
 
 def _write_weights(folder: pathlib.Path) -> None:
-    layout = read_layout(resolve(str(folder), ""))
-
-    def build(rngs: nnx.Rngs) -> Network:
-        return Network(layout, Adapter(0, 1))
-
-    shapes = NnxModel(build).shapes()
+    name, rows = str(folder), read_layout(resolve(str(folder))).rows
+    model = PretrainedModel(ModelContext(vocabulary=rows, name=name, lora_rank=0))
+    layout, shapes = model.layout, model.by_layer
 
     def draw(name: str) -> tuple[str, np.ndarray]:
         shape, random = shapes[name].shape, np.random.default_rng(zlib.crc32(name.encode()))

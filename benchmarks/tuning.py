@@ -327,7 +327,7 @@ def llama(options: argparse.Namespace) -> None:
         fields = internals.LARGE_MODEL | {
             "data.path": str(internals.write_numbers(scratch, size, options.rows, options.tokens)),
             "data.max_length": options.tokens - 1,
-            "model.name": str(internals.write_llama(scratch / "base", size, weights=True)),
+            "model.name": str(internals.write_model(scratch / "base", size, weights=True)),
             "mesh.fsdp": jax.device_count(),
             "optimizer.learning_rate": 1e-4,
             "train.batch_size": options.rows,

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from ssjax._src.core.retry import retrying
     from ssjax._src.core.retry_loss import retry_loss
     from ssjax._src.core.rollout import rollout
-    from ssjax._src.core.search import beam_search, greedy_decode, sample_decode
+    from ssjax._src.core.sampling import sample_decode
+    from ssjax._src.core.search import beam_search, greedy_decode
     from ssjax._src.tasks.automaton import Task
 
 __all__ = [
@@ -54,7 +55,8 @@ _HOMES = {
     "core.retry": ["retrying"],
     "core.retry_loss": ["retry_loss"],
     "core.rollout": ["rollout"],
-    "core.search": ["beam_search", "greedy_decode", "sample_decode"],
+    "core.sampling": ["sample_decode"],
+    "core.search": ["beam_search", "greedy_decode"],
     "tasks.automaton": ["Task"],
 }
 

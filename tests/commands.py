@@ -85,7 +85,13 @@ def start_together(count, *arguments):
 
 
 def updates(workdir):
-    return [line for line in read_metrics(RunFolder(workdir).path) if "loss" in line]
+    return [line for line in logged(workdir) if "loss" in line]
+
+
+def logged(workdir):
+    """The log's lines, without what the clock decides."""
+    lines = read_metrics(RunFolder(workdir).path)
+    return [{name: x for name, x in line.items() if name != "tokens_per_second"} for line in lines]
 
 
 def wait_for_step(workdir, step, *processes):

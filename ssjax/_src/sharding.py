@@ -1,8 +1,8 @@
 """How arrays lie on a mesh: rows over every device, and parameters over the `fsdp` axis.
 
-A program runs in one of two ways. Each device gathers the weights and takes its own rows, so that
-no loop holds a collective. Or the weights stay *split*: the devices that share them take the same
-rows, and the compiler divides each product among them.
+A program runs in one of three ways. Each device gathers the weights and takes its own rows, so that
+no loop holds a collective. Or it gathers them a layer at a time. Or the weights stay *split*: the
+devices that share them take the same rows, and the compiler divides each product among them.
 """
 
 import functools
@@ -77,13 +77,37 @@ def on_rows(
     return jax.shard_map(run, mesh=mesh, axis_names=set(axes), **specs, check_vma=False)
 
 
-def on_each_device(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a call to the host, which the compiler cannot divide among devices."""
-    mesh = jax.sharding.get_abstract_mesh()
-    if not mesh.manual_axes or not mesh.auto_axes:
-        return function
-    specs: Any = {"in_specs": PartitionSpec(), "out_specs": PartitionSpec()}
-    return jax.shard_map(function, axis_names=set(mesh.auto_axes), **specs, check_vma=False)
+def on_shards(
+    gradient: Callable[[Any, Any], tuple[Any, Any]], mesh: Mesh
+) -> Callable[[Any, Any], tuple[Any, Any]]:
+    """`gradient(shared, rows)` on each device's rows and shards, which it `gathered` as it needs.
+
+    It gives the gradient of `shared[0]`, and further sums.
+    """
+
+    def call(shared: Any, rows: Any) -> Any:
+        specs = jax.tree.map(lambda x: by_parameter(mesh, x.shape).spec, shared)
+
+        def summed(x: jax.Array, spec: PartitionSpec) -> jax.Array:
+            """The gradient of gathering has added up those that share a weight."""
+            return jax.lax.psum(x, tuple(axis for axis in AXES if axis not in spec))
+
+        def run(shared: Any, rows: Any) -> Any:
+            slopes, sums = gradient(shared, rows)
+            return jax.tree.map(summed, slopes, specs[0]), jax.lax.psum(sums, AXES)
+
+        given, found = (specs, PartitionSpec(AXES)), (specs[0], PartitionSpec())
+        mapped = jax.shard_map(run, mesh=mesh, in_specs=given, out_specs=found, check_vma=False)
+        return mapped(shared, rows)
+
+    return call
+
+
+def gathered(array: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """A weight whose first axes have this shape, from a device's shard of it or from all of it."""
+    for axis in np.flatnonzero(np.less(array.shape[: len(shape)], shape)).tolist():
+        array = jax.lax.all_gather(array, "fsdp", axis=axis, tiled=True)
+    return array
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
@@ -132,6 +156,12 @@ def place_local(sharding: NamedSharding, tree: Any) -> Any:
     if sharding.is_fully_addressable:
         return jax.device_put(tree, sharding)
     return jax.tree.map(lambda x: jax.make_array_from_process_local_data(sharding, x), tree)
+
+
+def local_part(rows: jax.Array) -> np.ndarray:
+    """This process's share of an array that lies `by_rows`."""
+    shards = sorted(rows.addressable_shards, key=lambda shard: shard.index[0].start or 0)
+    return np.concatenate([shard.data for shard in shards])
 
 
 def to_host(tree: Any) -> Any:

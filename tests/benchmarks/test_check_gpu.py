@@ -4,6 +4,7 @@ import importlib
 import json
 import os
 import pathlib
+import re
 import subprocess
 import sys
 import types
@@ -128,4 +129,8 @@ ENTRY %main (x: f32[1]) -> f32[4] {
   %b = f32[4] while(%x), body=%turn
 }
 """
-    assert check_compiled.traffic(hlo) == ({"all-gather": 64, "all-reduce": 11 * 2 * 20}, 1)
+    # In a ring of two, a device sends half of an array to gather it, and twice that to sum it.
+    assert check_compiled.traffic(hlo, 2) == ({"all-gather": 32, "all-reduce": 11 * 20}, 1)
+    found = [check_compiled.in_loops(hlo, re.compile(" all-"), depth) for depth in range(3)]
+    assert found == [2, 1, 0]
+    assert [check_compiled.squares(hlo, side) for side in (3, 4)] == [[], ["16"]]

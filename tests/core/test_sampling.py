@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import ssjax
+from ssjax._src.core import sampling
+from ssjax._src.core.fast import device
 from tests.core import toys
 from tests.core.toys import END, KEY, PAD, START, A, B, Z, assert_close, run
 
@@ -79,3 +81,33 @@ def test_options_out_of_range_are_refused_or_nan(traced):
             ssjax.sample_decode(KEY, MODEL, length=2, **{name: value})
     for values in [(-1.0, 1.0), (1.0, 1.5)]:
         assert np.isnan(jax.device_get(traced(*values).log_prob)).all()
+
+
+@pytest.mark.parametrize("top_p", [1e-6, 0.3, 0.9, 0.999])
+def test_top_p_keeps_what_a_stable_sort_would(top_p):
+    logits = np.round(np.random.RandomState(0).normal(0, 3, (50, 700)), 1)  # Many are tied.
+    logits[:, 5] = -np.inf
+    log_q = np.float32(logits - np.logaddexp.reduce(logits, 1, keepdims=True))
+    order = np.argsort(-log_q, 1, stable=True)
+    ranked = np.exp(np.take_along_axis(log_q, order, 1), dtype=float)
+    before = np.take_along_axis(ranked.cumsum(1) - ranked, np.argsort(order, 1), 1)
+    kept = run(lambda: sampling._likeliest(log_q, log_q, 0, top_p))
+    is_clear = np.abs(before - top_p) > 5e-7
+    np.testing.assert_array_equal(kept[is_clear], before[is_clear] < top_p)
+    assert is_clear.mean() > 0.99
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_each_of_several_samples_is_what_its_own_key_draws_alone(platform, monkeypatch):
+    """An accelerator's route takes samples side by side, and more steps than the length."""
+    model, keys = toys.bigram(toys.chances(CHANCES), 4), jax.random.split(KEY, 4)
+
+    def alone(number):
+        own = jax.vmap(jax.random.fold_in, (0, None))(keys, number)
+        return ssjax.sample_decode(own, model, length=3, top_p=0.9)
+
+    wanted = run(lambda: jax.lax.map(alone, np.arange(6)))
+    monkeypatch.setattr(device, "platform", lambda: platform)
+    found = run(lambda: ssjax.sample_decode(keys, model, length=3, top_p=0.9, samples=6))
+    np.testing.assert_array_equal(found.tokens, wanted.tokens)
+    assert_close(found.log_prob, wanted.log_prob)

@@ -9,7 +9,7 @@ from tests.commands import newest_state, train, updates
 SHORT = """import os
 from ssjax import lab
 def words(subject):
-    if "BREAK" in os.environ and len(subject.ids) > 2:
+    if "BREAK" in os.environ and os.path.exists(os.environ["BREAK"]):
         raise KeyError("broken")
     return [len(text.split()) for text in subject.outputs]
 WORDS = lab.Measure("words", "words", "lower", words)
@@ -58,8 +58,10 @@ def test_a_reward_that_fails_at_once_writes_nothing(run, tmp_path):
     assert "mine.py, line 6: AttributeError" in refused.err
 
 
-def test_a_reward_that_fails_later_stops_the_run_and_names_its_line(run, monkeypatch):
-    monkeypatch.setenv("BREAK", "1")
-    failed = run("a")
+def test_a_reward_that_fails_later_stops_the_run_and_names_its_line(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("BREAK", str(tmp_path / "a/checkpoints/4"))
+    failed = run("a", train__checkpoint_every=4)
+    assert "the reward failed in step 5" in failed.err
+    assert "the checkpoint of step 4 is kept" in failed.err
     assert failed.status == 1
     assert "mine.py, line 5: KeyError: 'broken'" in failed.err

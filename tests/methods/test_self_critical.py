@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import ssjax
+from ssjax._src.data.batches import Batch
 from ssjax._src.errors import UserError
 from ssjax._src.measures.rewards import open_reward
+from ssjax._src.methods.seam import Decoders
 from tests.core import toys
 from tests.core.toys import END, PAD, A, B
 from tests.methods.corpora import corpus_of, loss_of, opened
@@ -53,15 +55,25 @@ def exact():
 def trials(request):
     """The baseline, and for each of many keys the gradient, the loss and the sequences scored."""
     options = {"baseline": request.param, "samples": SAMPLES, "temperature": TEMPERATURE}
-    method, seen = opened("self_critical", CORPUS, **options), []
-    method.given._reward = lambda rows, items: (seen.append(rows.copy()), REWARD(rows, items))[1]
+    method, blank = opened("self_critical", CORPUS, **options), np.zeros((ROWS, 3))
 
-    def total(weights, seed):
-        loss = loss_of(method, model(weights, ITEMS), np.zeros((ROWS, 3)), seed=seed, items=ITEMS)
+    @jax.jit
+    def draw(seed):
+        keys, decoders = (
+            jax.random.split(jax.random.key(seed), ROWS),
+            Decoders(model=model(WEIGHTS, ITEMS)),
+        )
+        return method.samples(keys, decoders, Batch(blank, None, None), method.knobs(0), {})
+
+    def total(weights, seed, **drawn):
+        loss = loss_of(method, model(weights, ITEMS), blank, seed=seed, **drawn)
         return loss.total, loss
 
-    step = jax.jit(jax.grad(total, has_aux=True))
-    results = [(*jax.device_get(step(WEIGHTS, seed)), seen[-1]) for seed in range(TRIALS)]
+    step, results = jax.jit(jax.grad(total, has_aux=True)), []
+    for seed in range(TRIALS):
+        batch = method.rewarded(Batch(blank, None, None, items=ITEMS), np.asarray(draw(seed)))
+        found = step(WEIGHTS, seed, samples=batch.samples, rewards=batch.rewards)
+        results.append((*jax.device_get(found), batch.samples.swapaxes(0, 1).reshape(-1, 3)))
     return request.param, results
 
 

@@ -11,7 +11,9 @@ import pytest
 
 import ssjax
 from ssjax import pretrained
+from ssjax._src.core import sampling
 from ssjax._src.core.decoder import Specials, TokenRules, features_along, read_logits, retold
+from ssjax._src.core.fast import device
 from ssjax._src.core.fast.products import times
 from ssjax._src.errors import UserError
 from ssjax._src.models import stack
@@ -92,6 +94,41 @@ def test_scanned_layers_and_chunked_prompts_change_no_logit(model, monkeypatch, 
     monkeypatch.setattr(decoding, "CHUNK", 5)
     for logits in logits_both_ways(model, model.trained, PROMPTS, COMPLETIONS):
         np.testing.assert_allclose(logits[:, SAMPLED], RECORDED["llama"], atol=2e-4)
+
+
+def test_a_deep_model_s_frozen_layers_are_stacked_as_they_are_loaded(tmp_path, scanned):
+    model = pretrained.load(write_tiny(tmp_path, "llama"), lora_rank=2)
+    assert model.frozen["blocks/all/up/weight"].shape == (2, 24, 16)
+    assert model.trained["blocks/1/up/lora_a"].shape == (2, 16)
+    for logits in logits_both_ways(model, trained_looking(model.trained), PROMPTS, COMPLETIONS):
+        np.testing.assert_allclose(logits[:, SAMPLED], RECORDED["llama"], atol=2e-4)
+
+
+@pytest.mark.parametrize(("platform", "unrolled"), [("cpu", 1), ("gpu", 2)])
+def test_samples_that_share_a_prompt_and_take_turns_in_lanes_are_those_drawn_alone(
+    model, platform, unrolled, monkeypatch
+):
+    keys = jax.random.split(jax.random.key(0), len(PROMPTS))
+
+    def draw(keys, trained, **options):
+        decoder = model.decoder(trained, model.frozen, PROMPTS, length=6, dropout_keys=dropout)
+        eager = 4.0 * (np.arange(258) == decoder.end)  # So that lengths differ.
+        ending = dataclasses.replace(decoder, readout=lambda x: decoder.readout(x) + eager)
+        return ssjax.sample_decode(keys, ending, length=6, **options)
+
+    def alone(trained):
+        fold = jax.vmap(jax.random.fold_in, (0, None))
+        return jax.lax.map(lambda number: draw(fold(keys, number), trained), jnp.arange(7))
+
+    dropout = jax.random.split(jax.random.key(1), len(PROMPTS))
+    wanted = compiled_once(alone)(model.trained)
+    assert {1, 3, 6} <= {*(np.asarray(wanted.tokens) != 258).sum(2).flat}
+    monkeypatch.setattr(sampling, "ROWS", 3 * len(PROMPTS))
+    monkeypatch.setattr(stack, "UNROLLED", unrolled)
+    monkeypatch.setattr(device, "platform", lambda: platform)
+    found = compiled_once(lambda trained: draw(keys, trained, samples=7))(model.trained)
+    np.testing.assert_array_equal(found.tokens, wanted.tokens)
+    np.testing.assert_allclose(found.log_prob, wanted.log_prob, atol=1e-4)
 
 
 def test_each_distinct_beginning_of_the_prompts_takes_one_slot():

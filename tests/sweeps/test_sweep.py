@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from ssjax._src.training import loop, step
+from ssjax._src.training import compiling, loop
 from tests.commands import flags, ssjax, train, updates
 
 pytestmark = pytest.mark.usefixtures("few_measures")
@@ -25,10 +25,10 @@ def test_a_sweep_reports_each_arm_and_run_again_does_only_what_is_left(tmp_path)
     assert first.status == 0, first.err
     assert "schedule.epsilon=0.25" in first.out
     written = {path: path.stat().st_mtime_ns for path in results(tmp_path).values()}
-    compilations = step.compiled.cache_info().misses
+    compilations = compiling._place.cache_info().misses
 
     assert sweep(tmp_path, TWO, varied, "--seeds=2").status == 0
-    assert step.compiled.cache_info().misses == compilations
+    assert compiling._place.cache_info().misses == compilations
     assert (len(written), len(results(tmp_path))) == (3, 6)
     assert all(path.stat().st_mtime_ns == time for path, time in written.items())
     rows = list(csv.DictReader((tmp_path / "report.csv").open(encoding="utf-8-sig")))

@@ -3,7 +3,7 @@ import importlib
 import pytest
 
 from ssjax._src.settings.fields import check_fields, load_config, shipped_configs
-from ssjax._src.training import step
+from ssjax._src.training import compiling
 from tests.commands import flags, ssjax, train
 
 MISTAKES = [
@@ -45,12 +45,12 @@ MISTAKES = [
 
 @pytest.mark.parametrize(("arguments", "named"), MISTAKES, ids=[" ".join(a) for a, _ in MISTAKES])
 def test_a_mistake_is_named_before_anything_is_compiled_or_written(tmp_path, arguments, named):
-    before = step.compiled.cache_info()
+    before = compiling._place.cache_info()
     result = ssjax("train", *flags(tmp_path / "run"), *arguments)
     assert (result.status, result.out) == (2, "")
     assert named in result.err
     assert not (tmp_path / "run").exists()
-    assert step.compiled.cache_info() == before
+    assert compiling._place.cache_info() == before
 
 
 @pytest.mark.parametrize(

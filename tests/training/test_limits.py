@@ -8,7 +8,7 @@ import pytest
 
 from ssjax._src.errors import UserError
 from ssjax._src.settings.fields import changed, load_config
-from ssjax._src.training import limits, step
+from ssjax._src.training import compiling, limits
 from ssjax._src.training.fit import memory_needed
 from ssjax._src.training.plan import Plan
 from tests.commands import TINY, flags, ssjax
@@ -47,12 +47,12 @@ def config_of(name="walk", **fields):
 def test_a_size_that_cannot_fit_is_refused_before_any_work(tmp_path, command, name, value, others):
     method = "dagger" if others is DAGGER else "teacher_forcing"
     grid = [f"--methods={method}", "--seeds=1"] * (command == "sweep")
-    before = step.compiled.cache_info()
+    before = compiling._place.cache_info()
     done = ssjax(command, *flags(tmp_path / "run", **others, **{name: value}), *grid)
     assert done.status == 2
     assert re.search(rf"would take at least .* GB; lower .*{name}={value}", done.err)
     assert not (tmp_path / "run").exists()
-    assert step.compiled.cache_info() == before
+    assert compiling._place.cache_info() == before
 
 
 def test_a_number_beyond_any_float_is_refused():
@@ -61,7 +61,7 @@ def test_a_number_beyond_any_float_is_refused():
 
 
 def test_the_size_of_a_store_that_is_not_used_does_not_matter():
-    assert Plan.of(config_of(**{"method.dagger.capacity": HUGE})).slots
+    assert Plan.of(config_of(**{"method.dagger.capacity": HUGE})).is_small
 
 
 def test_a_limit_on_the_address_space_counts_but_not_against_compiling_alone(monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 import ssjax as library
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.logs import read_metrics
-from ssjax._src.training import step
+from ssjax._src.training import compiling
 from ssjax._src.training.plan import Plan
 from tests.commands import newest_state, train, updates
 
@@ -34,9 +34,9 @@ def losses(workdir):
 
 def test_a_linear_schedule_moves_epsilon_with_no_recompilation(tmp_path):
     train(tmp_path / "constant")
-    compilations = step.compiled.cache_info().misses
+    compilations = compiling._place.cache_info().misses
     train(tmp_path / "linear", train__steps=11, seed=5, **LINEAR)
-    assert step.compiled.cache_info().misses == compilations
+    assert compiling._place.cache_info().misses == compilations
     first, middle, last = updates(tmp_path / "linear")[::5]
     assert [line["epsilon"] for line in (first, middle, last)] == [1, 0.5, 0]
     assert (first["reference_share"], last["reference_share"]) == (1, 0)

@@ -14,7 +14,7 @@ from ssjax._src.models.flax_modules import compiled_once
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.lineage import as_teacher
 from ssjax._src.training import limits, plan
-from ssjax._src.training.fit import trace_largest
+from ssjax._src.training.fit import trace_training
 from ssjax._src.training.plan import Plan
 from ssjax._src.training.step import Numbers, State
 from tests.commands import ssjax, updates
@@ -252,5 +252,5 @@ def test_frozen_weights_count_towards_a_model_that_is_too_large_to_stack(data, b
     trained = sum(x.size for name, x in model.shapes().items() if model.trains(name))
     monkeypatch.setattr(plan, "_SMALL", 2 * trained * config.train.batch_size)
     large = Plan.of(config, compile_only=True)
-    assert large.slots == 1
-    assert trace_largest(large).out_info
+    assert not large.is_small
+    assert trace_training(large)[-1].out_info

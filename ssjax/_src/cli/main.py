@@ -6,6 +6,7 @@ It defines `TAKES_INPUTS` if it has positional arguments.
 """
 
 import dataclasses
+import gc
 import importlib
 import importlib.metadata
 import io
@@ -135,6 +136,8 @@ def execute(argv: Sequence[str]) -> int:
 
 def main() -> None:
     """The console entry point."""
+    # Imports and traces make millions of lasting objects, which each full collection walks.
+    gc.set_threshold(100_000, 20, 100)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # An ASCII terminal has no ± or ε.
     try:
@@ -147,4 +150,5 @@ def main() -> None:
         # An ordinary exit would wait minutes for the other processes, which wait for this one.
         sys.stderr.flush()
         os._exit(status)
+    gc.freeze()  # So would those at exit.
     sys.exit(status)

@@ -74,7 +74,9 @@ class Decoder:
         step: `(state, inputs [batch, width], position)` to `(state, features [batch, f])`.
             Dropout belongs here, keyed by the position. If it has a further parameter
             `real=None`, it may be told which rows matter, as `[batch]` booleans, where no gradient
-            is taken. The other rows can then get any finite values.
+            is taken. The other rows can then get any finite values. If it has `copies=1` too, it
+            may be given that many neighbouring rows for each of its own, with a position for each
+            row. It must then read nothing of a row's state at position 0.
         readout: Features `[n, f]` to logits `[n, vocab]`, row by row, for any `n`.
         sequence: Optional. Inputs `[batch, time, width]` to the features `[batch, time, f]` that
             `step` gives, in one causal pass.
@@ -204,7 +206,8 @@ def with_first_inputs(
 
     @functools.wraps(decoder.step, updated=())  # So that it shows whether it takes `real`.
     def step(state: Any, inputs: Array, position: Array, *real: Any, **named: Any) -> Any:
-        inputs = by_row(rows & (position == 0), first, inputs)
+        own = jnp.arange(len(rows)).repeat(named.get("copies", 1))
+        inputs = by_row(rows[own] & (position == 0), first[own], inputs)
         return decoder.step(state, inputs, position, *real, **named)
 
     def whole(inputs: Array) -> Array:
@@ -230,8 +233,13 @@ def step_real_rows(
     decoder: Decoder, state: Any, inputs: Array, position: Array, real: Bool[Array, " batch"]
 ) -> tuple[Any, Array]:
     """`step`, for use with no gradient. The other rows get any finite values."""
-    skips = "real" in inspect.signature(decoder.step).parameters
-    return decoder.step(state, inputs, position, **({"real": real} if skips else {}))
+    return decoder.step(
+        state, inputs, position, **({"real": real} if takes(decoder, "real") else {})
+    )
+
+
+def takes(decoder: Decoder, parameter: str) -> bool:
+    return parameter in inspect.signature(decoder.step).parameters
 
 
 def causal_pass(

@@ -45,9 +45,12 @@ def position_keys(
     key: PRNGKeyArray, stream: str, batch: int, length: int
 ) -> Key[Array, "time batch"]:
     """Spreads one key, or one for each row, over positions. Padding changes no earlier key."""
-    places = (_STREAMS.index(stream) << 24) + jnp.arange(length)
-    fold = jax.vmap(jax.vmap(jax.random.fold_in, (0, None)), (None, 0))
-    return fold(row_keys(key, batch), places)
+    keys = row_keys(key, batch)
+    return jax.vmap(lambda at: keys_at(keys, stream, jnp.full(batch, at)))(jnp.arange(length))
+
+
+def keys_at(keys: Key[Array, " n"], stream: str, positions: Int[Array, " n"]) -> Key[Array, " n"]:
+    return jax.vmap(jax.random.fold_in)(keys, (_STREAMS.index(stream) << 24) + positions)
 
 
 # Bulk noise is an integer hash, which fuses into the arithmetic around it. On a CPU, a keyed draw

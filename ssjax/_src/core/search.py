@@ -1,4 +1,4 @@
-"""Greedy, sampled and beam decoding. Each stops as soon as every row has ended.
+"""Greedy and beam decoding. Each stops as soon as every row has ended.
 
 Each also takes a model that retries, and then gives the text that survives.
 """
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int
 
 from ssjax._src.core import loops
 from ssjax._src.core.blends import top_log_probs
@@ -23,15 +23,16 @@ from ssjax._src.core.decoder import (
     first_inputs,
     vocabulary_size,
 )
+from ssjax._src.core.fast import device
 from ssjax._src.core.fast.selective import read_open_rows, step_and_read
-from ssjax._src.core.randomness import draw, position_keys, row_keys
-from ssjax._src.core.retry import Retried, Retrying, log_keeps, survivors_of
-from ssjax._src.core.soundness import is_exactly, nan_unless, one_number, require, require_count
+from ssjax._src.core.retry import Retrying, log_keeps
+from ssjax._src.core.soundness import require_count
 from ssjax._src.errors import UserError
 
 # A search is widened if its result would be kept less than this share as often as an attempt is.
 _DOUBTED = 0.5
 _MOST_WIDENING = 16
+_BETWEEN_CHECKS = 8  # Steps.
 
 
 @jax.tree_util.register_dataclass
@@ -48,109 +49,50 @@ def greedy_decode(decoder: Decoder, *, length: int) -> Decoded:
     require_count("length", length, 1)
     if isinstance(decoder, Retrying):
         return beam_search(decoder, length=length, beams=1)
-    return _decode(decoder, length, lambda log_q, _: jnp.argmax(log_q, axis=-1))
+    return token_by_token(decoder, length, lambda log_q, _: jnp.argmax(log_q, axis=-1))
 
 
-def sample_decode(
-    key: PRNGKeyArray,
-    decoder: Decoder,
-    *,
-    length: int,
-    temperature: ArrayLike = 1.0,
-    top_k: int = 0,
-    top_p: ArrayLike = 1.0,
-    min_p: ArrayLike = 0.0,
-) -> Decoded | Retried:
-    """Draws a sequence for each row. `key` is one key, or one for each row.
-
-    The options apply in the order below. Of equally likely tokens, the lower ids are kept.
-    `log_prob` is always the model's own, as `log_probs` gives it, whatever the options.
-    For a model that retries, they shape each attempt, and the result also has its cost.
-
-    Args:
-        temperature: Divides the logits. 0 takes a likeliest token. It may be traced.
-        top_k: Keeps this many of the likeliest tokens. 0 keeps all.
-        top_p: Keeps the fewest tokens that hold this share of the mass that is left (Holtzman
-            et al. 2020). It may be traced. A traced value out of range makes `log_prob` NaN.
-        min_p: Keeps the tokens with at least this share of the likeliest's probability (Nguyen
-            et al. 2024). It may be traced.
-    """
-    require_count("length", length, 1)
-    require_count("top_k", top_k, 0)
-    heat, share = one_number("temperature", temperature), one_number("top_p", top_p)
-    sound = require(
-        (heat >= 0) & (heat < math.inf), f"temperature must be finite and at least 0, got {heat}"
-    )
-    sound &= require((share > 0) & (share <= 1), f"top_p must be in (0, 1], got {share}")
-    least = one_number("min_p", min_p)
-    sound &= require((least >= 0) & (least <= 1), f"min_p must be in [0, 1], got {least}")
-
-    def pick(log_q: Array, keys: Array) -> Array:
-        logits = log_q if is_exactly(temperature, 1) else _tempered(log_q, heat)
-        if top_k or not is_exactly(top_p, 1):
-            logits = jnp.where(_likeliest(log_q, logits, int(top_k), share), logits, -jnp.inf)
-        if not is_exactly(min_p, 0):
-            gaps = logits - logits.max(-1, keepdims=True)
-            logits = jnp.where(gaps >= jnp.log(least), logits, -jnp.inf)
-        return jax.vmap(draw)(keys, logits)
-
-    def choose(log_q: Array, key_data: Array) -> Array:
-        return pick(log_q, jax.random.wrap_key_data(key_data, impl=jax.random.key_impl(keys)))
-
-    keys = row_keys(key, batch_size(decoder))
-    drawn: Decoded | Retried
-    if isinstance(decoder, Retrying):
-        drawn = survivors_of(keys, decoder, length, pick)
-    else:
-        by_position = position_keys(keys, "pick", len(keys), length)
-        drawn = _decode(decoder, length, choose, jax.random.key_data(by_position))
-    return dataclasses.replace(drawn, log_prob=nan_unless(sound, drawn.log_prob))
+def read_choice(choose: Callable, logits: Array, key_data: Array | None) -> tuple[Array, Array]:
+    """The tokens that `choose(log_q, key_data)` gives, and their log-probabilities."""
+    log_q = jax.nn.log_softmax(logits)
+    token = choose(log_q, key_data).astype(jnp.int32)
+    return token, jnp.take_along_axis(log_q, token[:, None], 1)[:, 0]
 
 
-def _tempered(log_q: Float[Array, "n vocab"], temperature: ArrayLike) -> Float[Array, "n vocab"]:
-    gaps = log_q - log_q.max(-1, keepdims=True)
-    # Either would become NaN at a temperature that is, or rounds to, zero or infinity.
-    return jnp.where((gaps == 0) | jnp.isneginf(gaps), gaps, gaps / temperature)
+def until_done(goes_on: Callable, advance: Callable, start: Any) -> Any:
+    """A loop whose further turns do no harm. A GPU checks seldom, since it waits for the host."""
+    if device.is_cpu():
+        return loops.while_loop(goes_on, advance, start)
+
+    def several(carry: Any) -> Any:
+        return loops.scan(lambda now, _: (advance(now), None), carry, length=_BETWEEN_CHECKS)[0]
+
+    return loops.while_loop(goes_on, several, start)
 
 
-def _likeliest(
-    log_q: Float[Array, "n vocab"], logits: Float[Array, "n vocab"], top_k: int, top_p: Array
-) -> Bool[Array, "n vocab"]:
-    """The tokens that top-k and then top-p keep, ranked by `log_q` and weighed by `logits`."""
-    vocabulary = log_q.shape[-1]
-    values, tokens = jax.lax.top_k(log_q, min(top_k or vocabulary, vocabulary))
-    mass = jax.nn.softmax(jnp.take_along_axis(logits, tokens, 1))
-    last = ((mass.cumsum(1)[:, :-1] < top_p) | (top_p >= 1)).sum(1, keepdims=True)
-    value, token = jnp.take_along_axis(values, last, 1), jnp.take_along_axis(tokens, last, 1)
-    return (log_q > value) | ((log_q == value) & (jnp.arange(vocabulary) <= token))
-
-
-def _decode(
+def token_by_token(
     decoder: Decoder, length: int, choose: Callable, key_data: Array | None = None
 ) -> Decoded:
-    """`choose(log_q, key_data)` gives tokens. `key_data` has a row for each step, if it draws."""
-
-    def read(logits: Array, key_data: Array | None) -> tuple[Array, Array]:
-        log_q = jax.nn.log_softmax(logits)
-        token = choose(log_q, key_data).astype(jnp.int32)
-        return token, jnp.take_along_axis(log_q, token[:, None], 1)[:, 0]
+    """`choose` is as in `read_choice`. `key_data` has a row for each step, if it draws."""
+    read = functools.partial(read_choice, choose)
 
     def advance(carry: Any) -> Any:
         position, ended, state, inputs, result = carry
         now = None if key_data is None else key_data[position]
         state, (token, gain) = step_and_read(
-            read, decoder, state, inputs, position, now, real=~ended
+            read, decoder, state, inputs, jnp.minimum(position, length - 1), now, real=~ended
         )
         result = Decoded(
             result.tokens.at[:, position].set(jnp.where(ended, decoder.pad, token)),
             result.log_prob + jnp.where(ended, 0, gain),
         )
-        return position + 1, ended | (token == decoder.end), state, decoder.embed(token), result
+        ended |= (token == decoder.end) | (position + 1 >= length)
+        return position + 1, ended, state, decoder.embed(token), result
 
     batch = batch_size(decoder)
     empty = Decoded(jnp.full((batch, length), decoder.pad, jnp.int32), jnp.zeros(batch))
     start = (0, jnp.zeros(batch, bool), decoder.state, first_inputs(decoder), empty)
-    return loops.while_loop(lambda c: (c[0] < length) & ~c[1].all(), advance, start)[-1]
+    return until_done(lambda carry: ~carry[1].all(), advance, start)[-1]
 
 
 class _Beams(NamedTuple):

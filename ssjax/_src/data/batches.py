@@ -12,15 +12,10 @@ from ssjax._src.core.randomness import host_random
 from ssjax._src.data.corpus import Split
 from ssjax._src.tasks.oracle import Arcs
 
-# Boundss are sized to hold this share of batches, dimension by dimension. A last one holds any.
+# Bounds are sized to hold this share of batches, dimension by dimension. A last one holds any.
 _COVERAGE = (0.8, 0.995)
 # A pretrained model pays for each slot, and little for positions. These follow `Bounds`'s order.
-_PROMPTED_COVERAGE = (
-    (0.75, 0.4, 0.9, 0.45),
-    (0.95, 0.75, 0.97, 0.8),
-    (0.995, 0.96, 1, 0.97),
-    (1, 1, 1, 1),
-)
+_PROMPTED_COVERAGE = ((0.97, 0.75, 1, 0.75), (1, 0.99, 1, 0.99))
 
 
 @jax.tree_util.register_dataclass
@@ -31,6 +26,8 @@ class Batch:
     Attributes:
         rows: Numbers the rows in the global batch, to key draws.
         items: The rows' items in the training split.
+        samples: `[batch, draws, time]`, from a method's `draw_samples`.
+        rewards: `[batch, draws]`, from its `reward_samples`.
         capacity: Bounds the real tokens in each group of rows, which is what a method sees.
         source_capacity: Bounds those of each group's prompts, for a model that packs them.
         shares_prompts: That bound counts once what begins the prompts of neighbouring rows.
@@ -41,6 +38,8 @@ class Batch:
     rows: Any
     arcs: Arcs | None = None
     items: Any = None
+    samples: Any = None
+    rewards: Any = None
     capacity: int | None = dataclasses.field(default=None, metadata={"static": True})
     source_capacity: int | None = dataclasses.field(default=None, metadata={"static": True})
     shares_prompts: bool = dataclasses.field(default=False, metadata={"static": True})
@@ -90,13 +89,14 @@ class Batches:
 
     def __getitem__(self, step: int) -> Batch:
         """This process's share of a step's batch."""
-        rows = self.rows_at(step)
-        # Every process sees all lengths, so they agree on the shape without talking.
-        shape = self.shapes[0]
-        if len(self.shapes) > 1:
-            need = self._need(rows)
-            shape = next(shape for shape in self.shapes if np.all(np.less_equal(need, shape)))
-        return self.of_rows(rows[self.rows], shape)
+        return self.of_rows(self.rows_at(step)[self.rows], self.shape_at(step))
+
+    def shape_at(self, step: int) -> Bounds:
+        """Every process sees all lengths, so they agree on it without talking."""
+        if len(self.shapes) == 1:
+            return self.shapes[0]
+        need = self._need(self.rows_at(step))
+        return next(shape for shape in self.shapes if np.all(np.less_equal(need, shape)))
 
     def of_rows(self, rows: np.ndarray, shape: Bounds) -> Batch:
         split = self.split

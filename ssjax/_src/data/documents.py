@@ -1,9 +1,11 @@
-"""Plain text as ids. A large split is tokenised once, and is then read from the user's cache."""
+"""Texts as ids. A large split is tokenised once, and is then read from the user's cache."""
 
+import contextlib
 import hashlib
 import importlib.metadata
 import io
 import itertools
+import json
 import os
 import pathlib
 import tempfile
@@ -12,6 +14,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import tqdm
 
+from ssjax._src.data.hugging_face import HuggingFace
 from ssjax._src.data.rows import Rows
 from ssjax._src.data.tokenisers import CheckedTokeniser
 from ssjax._src.errors import RunError
@@ -46,6 +49,14 @@ def encoded(tokeniser: CheckedTokeniser, texts: Sequence[str], name: str) -> Row
     rows = _read(path, len(texts), dtype, tokeniser.pad)
     assert rows is not None
     return rows
+
+
+def targets(tokeniser: CheckedTokeniser, texts: Sequence[str]) -> Rows:
+    """The same for texts that are in memory, and so can do without the cache."""
+    if isinstance(tokeniser.own, HuggingFace):  # Its state says all that it does.
+        with contextlib.suppress(RunError, OSError):
+            return encoded(tokeniser, texts, hashlib.sha256(json.dumps(texts).encode()).hexdigest())
+    return tokeniser.rows(texts)
 
 
 def _chunks(texts: Sequence[str]) -> Iterator[list[str]]:

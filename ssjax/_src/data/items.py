@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tqdm
 
+from ssjax._src.data import documents
 from ssjax._src.data.corpus import Split
 from ssjax._src.data.examples import Example
 from ssjax._src.data.prepared import Texts
@@ -91,7 +92,7 @@ def text_split(
         for item in items:
             item.targets = list(map(target.reference, item.targets))
         sources = prompts.rows([item.example for item in items])
-        rows = target.rows([text for item in items for text in item.targets])
+        rows = documents.targets(target, [text for item in items for text in item.targets])
     rows = rows.cut(limit or rows.width)
     owners = np.repeat(np.arange(len(items)), [len(item.targets) for item in items])
     fits = sources.lengths[owners] + rows.lengths <= (target.positions or np.inf)

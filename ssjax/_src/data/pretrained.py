@@ -43,14 +43,15 @@ class Base(NamedTuple):
         *,
         chat: bool,
         texts: Sequence[str] = (),
+        sources: Sequence[str] = (),
         where: str = "",
     ) -> dict[str, Any]:
-        """`texts` are looked at for the names of special tokens. `where` names the first chat."""
+        """Texts and sources are searched for special tokens. `where` names the first chat."""
         template = find_template(self.folder, data.chat_template) if chat else None
         stated = read_file(self.folder, "config.json")
         positions = stated.get("n_positions") or stated.get("max_position_embeddings")
         settings = data.prompt, source_kind, data.special_tokens, positions or 0
-        return BaseTokeniser.learn(texts, self.folder, *settings, template, where)
+        return BaseTokeniser.learn(texts, self.folder, *settings, template, where, sources)
 
 
 class BaseTokeniser(HuggingFace):
@@ -77,6 +78,7 @@ class BaseTokeniser(HuggingFace):
         positions: int = 0,
         chat: Mapping[str, Any] | None = None,
         where: str = "",
+        sources: Sequence[str] = (),
     ) -> dict[str, Any]:
         """Reads the model's `folder`. No id is added, since the model would have no row for it."""
         refuse_if(
@@ -100,6 +102,7 @@ class BaseTokeniser(HuggingFace):
             )
         if special_tokens == "auto":
             _refuse_templated(loaded, texts)
+            _refuse_templated(loaded, sources)
         boundary = _boundary(loaded, prompt) if source_kind == "source" else {}
         if chat:
             chat = {**chat, "tokens": {"eos_token": loaded.id_to_token(ends[0])} | chat["tokens"]}
@@ -280,7 +283,6 @@ def _tried(loaded: Any, chat: ChatTemplate, where: str) -> tuple[list[int], dict
 
 def _boundary(loaded: Any, template: str) -> dict[str, Any]:
     """How a completion begins, as the tokeniser cuts it in one text with its prompt."""
-    spec = json.loads(loaded.to_str())
     prompt = template.replace(_SOURCE, "a")
 
     def ids(text: str) -> list[int]:
@@ -292,7 +294,8 @@ def _boundary(loaded: Any, template: str) -> dict[str, Any]:
     gap = " " if prompt.endswith(" ") and spans else ""
     prompt = prompt.removesuffix(gap)
     is_as_alone = all(ids(prompt + word) == ids(prompt) + ids(word) for word in _PROBES)
-    return {"gap": gap, "joined": not is_as_alone and _without_first_space(spec) != spec}
+    spec = {} if is_as_alone else json.loads(loaded.to_str())
+    return {"gap": gap, "joined": bool(spec) and _without_first_space(spec) != spec}
 
 
 def _without_first_space(spec: dict[str, Any]) -> dict[str, Any]:

@@ -102,7 +102,7 @@ def _of_base(dataset: _Dataset, base: Base, template: str) -> tuple[str, ...]:
     where = texts.conversations[0].where if texts.conversations else ""
     state = functools.partial(base.state, dataset.data, prepared.kind, chat=is_chat, where=where)
     sides = [(), ()] if texts.conversations else _sides(prepared.kind, texts, {})
-    return tuple(json.dumps(state(texts=side)) for side in sides)
+    return (json.dumps(state(texts=sides[0], sources=sides[-1])),) * len(sides)
 
 
 @functools.lru_cache(maxsize=8)
@@ -136,8 +136,8 @@ def _sides(kind: str, texts: Texts, reading: Mapping[str, Any]) -> list[Sequence
 
 @functools.lru_cache(maxsize=2)
 def _corpus(dataset: _Dataset, states: tuple[str, ...], cuts_texts: bool) -> Corpus:
-    tokenisers = [CheckedTokeniser(dataset.kind, json.loads(state)) for state in states]
-    parts = dataset.prepared, dataset.data, tokenisers, _reading(dataset)
+    made = {state: CheckedTokeniser(dataset.kind, json.loads(state)) for state in set(states)}
+    parts = dataset.prepared, dataset.data, [made[state] for state in states], _reading(dataset)
     return stored_corpus(*parts, cuts_texts=cuts_texts)
 
 

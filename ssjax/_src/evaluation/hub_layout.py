@@ -36,7 +36,7 @@ def model_files(architecture: Architecture, parameters: Parameters) -> Iterator[
     model: PretrainedModel = architecture.model
     groups: list[list[str]] = []
     total, room = 0, 0
-    for name, like in architecture.shapes().items():
+    for name, like in model.by_layer.items():
         if not is_adapter(name):
             size = 4 * math.prod(like.shape)
             if size > room:
@@ -114,7 +114,8 @@ def _generation(architecture: Architecture) -> dict[str, Any]:
 
 def _merged(model: PretrainedModel, parameters: Parameters, name: str) -> np.ndarray:
     # An array keeps what the host has read of it, so the host reads a copy.
-    value, owner = np.asarray(parameters[name].copy(), np.float32), name.removesuffix("/weight")
+    value = np.asarray(model.weight(parameters, name).copy(), np.float32)
+    owner = name.removesuffix("/weight")
     if f"{owner}/lora_a" in parameters:
         a, b = (np.asarray(parameters[f"{owner}/lora_{x}"], np.float32) for x in "ab")
         value = value + model.adapter.scale * b @ a

@@ -10,7 +10,8 @@ from typing import Any
 from jaxtyping import Array, Int, Key
 
 from ssjax._src.core.decoder import Decoder
-from ssjax._src.core.search import beam_search, greedy_decode, sample_decode
+from ssjax._src.core.sampling import sample_decode
+from ssjax._src.core.search import beam_search, greedy_decode
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.inference import wrappers
 from ssjax.config import Eval

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, Key
 
 from ssjax._src.core.decoder import Decoder, features_along
 from ssjax._src.core.fast.chunks import map_logits
-from ssjax._src.core.search import sample_decode
+from ssjax._src.core.sampling import sample_decode
 
 Keys = Key[Array, " batch"]
 Tokens = Int[Array, "batch time"]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ssjax._src.core.decoder import Decoder
-from ssjax._src.core.search import sample_decode
+from ssjax._src.core.sampling import sample_decode
 from ssjax._src.data.corpus import spread_over
 from ssjax._src.data.tokenisers import unit_of
 from ssjax._src.errors import Undefined

@@ -121,6 +121,30 @@ class OpenMethod(Members):
             raise UserError(f"method.kind: the log has a {taken!r} already; rename that extra")
         return jax.tree.map(lambda x: jnp.asarray(x, "float32"), loss)
 
+    def samples(
+        self, keys: Keys, decoders: Decoders, batch: Batch, knobs: Knobs, parameters: Parameters
+    ) -> Array:
+        drawn = self.bound(parameters).draw_samples(keys, decoders, batch, knobs)
+        shape = getattr(drawn, "shape", ())
+        refuse_if(
+            len(shape) != 3 or shape[0] != len(keys),
+            f"method.kind: draw_samples must give tokens [batch, draws, time] for {len(keys)} "
+            f"rows, got {shape or type(drawn).__name__}",
+        )
+        return drawn
+
+    def rewarded(self, batch: Batch, samples: np.ndarray) -> Batch:
+        """On the host."""
+        if not self.reward_samples:
+            return dataclasses.replace(batch, samples=samples)
+        rewards = np.asarray(self.reward_samples(samples, batch.items), np.float32)
+        refuse_if(
+            rewards.shape != samples.shape[:2],
+            f"method.kind: reward_samples must give a number for each of {samples.shape[:2]} "
+            f"samples, got the shape {rewards.shape}",
+        )
+        return dataclasses.replace(batch, samples=samples, rewards=rewards)
+
     def show(
         self, keys: Keys, decoders: Mapping[str, Decoder], reference: Array, knobs: Knobs
     ) -> tuple[Rollout, Decoder | None]:
@@ -189,6 +213,11 @@ def open_method(
     refuse_if(
         not set(own.needs) <= {"teacher", "oracle"},
         f'method.kind: `needs` is a list that may hold "teacher" and "oracle", got {own.needs!r}',
+    )
+
+    refuse_if(
+        own.reward_samples and not own.draw_samples,
+        f"method.kind: {kind} has reward_samples, and no draw_samples to give it any",
     )
 
     flat = flatten(config) | dict(own.resolved)

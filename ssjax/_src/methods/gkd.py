@@ -11,7 +11,7 @@ from ssjax._src.core.fast.drawn_sequences import sum_in_parts, usual_tokens
 from ssjax._src.core.loss import Loss, teacher_forced_loss
 from ssjax._src.core.randomness import position_keys
 from ssjax._src.core.rollout import Rollout, rollout
-from ssjax._src.core.search import sample_decode
+from ssjax._src.core.sampling import sample_decode
 from ssjax._src.data.batches import Batch
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.methods.forced import FORCED

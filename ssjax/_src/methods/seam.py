@@ -52,6 +52,11 @@ class Members:
         knobs: The numbers of the update after so many finished ones. They compile nothing.
         traced: Options and fields that act only through `knobs`, so that runs share a program.
         follows_reference: It scores nothing past the references' ends, so batches can be trimmed.
+        only_passes: It takes the same causal passes on any batch, and no steps. Devices that share
+            a large model may then each take their own rows, and gather one layer at a time.
+        draw_samples: Tokens `[batch, draws, time]`, which `loss` is given as `batch.samples`. It is
+            a program of its own, before the gradient's.
+        reward_samples: On the host, from those and the rows' items to `batch.rewards`.
         stretch: The steps that its decoders must hold for each position of the text.
         warnings: What is probably an oversight in a run of so many updates.
         prepare: Takes what it needs from the data, or refuses it.
@@ -75,6 +80,9 @@ class Members:
     knobs: Callable[[int], Mapping[str, float]] = lambda step: {}
     traced: Sequence[str] = ()
     follows_reference: bool = False
+    only_passes: bool = False
+    draw_samples: Callable[[Keys, Decoders, Batch, Knobs], Array] | None = None
+    reward_samples: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
     stretch: int = 1
     warnings: Callable[[int], Sequence[str]] = lambda steps: ()
     prepare: Callable[[Corpus], None] | None = None

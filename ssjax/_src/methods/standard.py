@@ -18,7 +18,7 @@ from ssjax._src.core.decoder import Decoder, Specials, read_logits, vocabulary_s
 from ssjax._src.core.loss import Loss, sequence_loss
 from ssjax._src.core.randomness import host_random
 from ssjax._src.core.rollout import Rollout, rollout
-from ssjax._src.core.search import sample_decode
+from ssjax._src.core.sampling import sample_decode
 from ssjax._src.core.soundness import nan_unless, require_probability
 from ssjax._src.data.batches import Batch
 from ssjax._src.errors import UserError, refuse_if
@@ -70,6 +70,7 @@ class Feeding:
         )
         self.follows_reference = settings.target == "reference"
         self.is_teacher_forced = self.follows_reference and not self.chooses
+        self.only_passes = self.follows_reference and bool(settings.passes or not self.chooses)
         self.label = ", ".join([*self._describe_inputs(), *self._describe_target()])
         if settings.feed == "soft_mix" or feeds.is_belief(self.feed):
             cause = "feed=soft_mix" if settings.feed == "soft_mix" else "pick=belief"

@@ -72,7 +72,7 @@ class Architecture(ModelContext):
         parameters, shapes = {}, _shapes(self)
         for name in shapes if names is None else names:
             like = shapes[name]
-            parameters[name] = value = np.array(_model(self).initial(seed, name), like.dtype)
+            parameters[name] = value = np.asarray(_model(self).initial(seed, name), like.dtype)
             if value.shape != like.shape:
                 raise UserError(
                     f"`initial` gives {name} the shape {value.shape}, and `shapes` {like.shape}"
@@ -91,6 +91,10 @@ class Architecture(ModelContext):
     def stays_split(self) -> bool:
         """Whether programs leave the weights split among the devices that share them."""
         return self.abilities.stays_split or sum(x.size for x in _shapes(self).values()) >= _LARGE
+
+    def gathers_layers(self, tokens: float) -> bool:
+        """Whether it takes shards of its weights, and so sends less in a pass of so many tokens."""
+        return tokens >= getattr(self.model, "gathers_layers_from", sys.maxsize)
 
     @property
     def max_positions(self) -> int:

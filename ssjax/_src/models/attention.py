@@ -4,17 +4,23 @@ Caches are read where they lie. `jax.nn.dot_product_attention` would need a prom
 rest, a copy at every step and for every beam, and on a CPU its gradient takes twice as long.
 """
 
-import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
+from ssjax._src.core import loops
+from ssjax._src.core.fast import device, products
+from ssjax._src.core.fast.selective import on_real_rows
 from ssjax._src.core.packing import Packing
 from ssjax._src.errors import UserError
+from ssjax._src.models import long_attention
+from ssjax._src.models.long_attention import Grid, Partial
+
+# From this many numbers in a layer's keys on, a CPU reads only filled places, a page at a time.
+LARGE_CACHE, _PAGE = 2**20, 16
 
 ByHead = Float[Array, "n heads depth"]
 
@@ -33,43 +39,90 @@ class Cache(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """What can be attended to, and which of its places each position of a row may see."""
+    """A source or a prompt, of which every position of a row sees the `visible` places."""
 
     cache: Cache
-    visible: Bool[Array, "#batch #time places"]
+    visible: Bool[Array, "batch places"]
 
 
-def attend(queries: ByHead, memories: Sequence[Memory], packing: Packing | None) -> ByHead:
-    """One softmax over all memories, for each slot of `packing`, or with none, for each row."""
+class Past(NamedTuple):
+    """What a layer has cached in earlier steps. With a `layer`, that is the cache's second axis."""
+
+    cache: Cache
+    layer: Int[Array, ""] | None = None
+
+    def whole(self) -> Cache:
+        return self.cache if self.layer is None else Cache(*(x[:, self.layer] for x in self.cache))
+
+    def page(self, row: Array, start: Array) -> Cache:
+        *front, heads, _, depth = self.cache.keys.shape
+        corner = [jnp.int32(x) for x in (row, self.layer, 0, start, 0) if x is not None]
+        sizes = (*[1] * len(front), heads, _PAGE, depth)
+        return Cache(
+            *(jax.lax.dynamic_slice(x, corner, sizes).reshape(sizes[-3:]) for x in self.cache)
+        )
+
+
+def _partial(grid: Grid, cache: Cache, visible: Bool[Array, "#batch #time places"]) -> Partial:
+    (batch, heads, _, depth), key_heads = grid.shape, cache.keys.shape[1]
+    if visible.shape[1] > 1:
+        visible = jnp.tile(visible, (1, heads // key_heads, 1))
+    found = Partial.of(grid.reshape(batch, key_heads, -1, depth), *cache, visible)
+    return Partial(*(x.reshape(*grid.shape[:3], -1) for x in found))
+
+
+def attend(queries: ByHead, source: Memory, packing: Packing | None) -> ByHead:
+    """For each slot of `packing`, or with none, for each row."""
     grid = queries[:, :, None] if packing is None else _by_row(packing, queries)
-    (batch, heads, _, depth), key_heads = grid.shape, memories[0].cache.keys.shape[1]
-    grouped = grid.reshape(batch, key_heads, -1, depth)
-    wide, scores = jnp.promote_types(queries.dtype, jnp.float32), []
-    for cache, visible in memories:
-        if visible.shape[1] > 1:
-            visible = jnp.tile(visible, (1, heads // key_heads, 1))
-        found = jnp.einsum("bhnd,bhpd->bhnp", grouped, cache.keys, preferred_element_type=wide)
-        scores.append(jnp.where(visible[:, None], found * depth**-0.5, -1e30))
-    peaks = (jax.lax.stop_gradient(x).max(-1, keepdims=True) for x in scores)
-    peak = functools.reduce(jnp.maximum, peaks)
-    mixed = total = jnp.zeros((), wide)
-    for found, (cache, _) in zip(scores, memories, strict=True):
-        weights = jnp.exp(found - peak)
-        total += weights.sum(-1, keepdims=True)
-        mixed += jnp.matmul(weights.astype(grid.dtype), cache.values, preferred_element_type=wide)
-    # Dividing last is less work.
-    mixed = (mixed * (1 / total)).astype(grid.dtype).reshape(grid.shape)
-    return mixed[:, :, 0] if packing is None else packing.pack(mixed.transpose(2, 0, 1, 3))
+    (batch, _, time, _), places = grid.shape, source.visible.shape[1]
+    if packing and long_attention.is_long(time, places):
+        marks = jnp.zeros((batch, time), int), source.visible - 1
+        mixed = long_attention.in_blocks(grid, *source.cache, *marks, ahead=places)
+    else:
+        mixed = _partial(grid, source.cache, source.visible[:, None]).result().astype(grid.dtype)
+    return mixed[:, :, 0] if packing is None else _by_slot(packing, mixed)
 
 
 def attend_in_step(
-    heads: Heads, past: Cache, position: Array, prompt: Memory | None = None
+    heads: Heads, past: Past, position: Array, prompt: Memory | None = None, real: Any = None
 ) -> tuple[ByHead, Cache]:
-    """What one token a row attends to, and its own cache of one place."""
-    own = Cache(heads.keys[:, :, None], heads.values[:, :, None])
-    earlier = jnp.arange(past.keys.shape[2])[None, None] < position
-    memories = [Memory(past, earlier), Memory(own, jnp.ones((1, 1, 1), bool))]
-    return attend(heads.queries, [prompt, *memories] if prompt else memories, None), own
+    """What one token a row attends to, and its own cache of one place.
+
+    Each row may have its own `position`, and neighbouring rows may share one of the prompt's.
+    With `real`, there is no gradient, and other rows may get anything.
+    """
+    grid, own = heads.queries[:, :, None], Cache(heads.keys[:, :, None], heads.values[:, :, None])
+    found, places = _partial(grid, own, jnp.ones((1, 1, 1), bool)), past.cache.keys.shape[-2]
+    is_large = places > 2 * _PAGE and heads.keys.size * places >= LARGE_CACHE
+    if real is not None and is_large and device.is_cpu():
+        found = found.joined(_of_filled(grid, past, jnp.broadcast_to(position, real.shape), real))
+    else:
+        earlier = jnp.arange(places) < jnp.reshape(position, (-1, 1, 1))
+        found = found.joined(_partial(grid, past.whole(), earlier))
+    if prompt:
+        together = grid.reshape(len(prompt.visible), -1, *heads.queries.shape[1:]).swapaxes(1, 2)
+        shared = _partial(together, prompt.cache, prompt.visible[:, None])
+        found = found.joined(
+            Partial(*(x.swapaxes(1, 2).reshape(*grid.shape[:3], -1) for x in shared))
+        )
+    return found.result()[:, :, 0].astype(grid.dtype), own
+
+
+def _of_filled(grid: Grid, past: Past, positions: Int[Array, " n"], real: Array) -> Partial:
+    """Of the real rows, up to the last place that one of them has filled."""
+    last = past.cache.keys.shape[-2] - _PAGE
+
+    def of_rows(grid: Grid, rows: Array, filled: Array) -> Partial:
+        def add(number: Array, found: Partial) -> Partial:
+            places = jnp.minimum(number * _PAGE, last) + jnp.arange(_PAGE)
+            visible = (places >= number * _PAGE) & (places < filled[:, None, None])
+            page = jax.vmap(past.page, (0, None))(rows, places[0])
+            return found.joined(_partial(grid, page, visible))
+
+        return loops.repeat(-(-filled.max() // _PAGE), add, Partial.empty(grid))
+
+    arrays = grid, jnp.arange(len(real)), jnp.where(real, positions, 0)
+    return on_real_rows(of_rows, real, *arrays, weights=products.LARGE)
 
 
 def attend_in_pass(
@@ -80,18 +133,38 @@ def attend_in_pass(
     def cache_in(rows: Packing) -> Cache:
         return Cache(_by_row(rows, heads.keys), _by_row(rows, heads.values))
 
-    causal = jnp.tri(len(packing.mask), dtype=bool)[None]
-    own = Memory(cache_in(packing), causal)
+    own, time = cache_in(packing), len(packing.mask)
+    ahead = prompt.visible.shape[1] if prompt else 0
+    is_long = long_attention.is_long(time, ahead + time)
+    has_kernel = is_long and long_attention.has_kernel(heads.queries)
+    shared = None if prompt or has_kernel else packing.in_shared_rows()
+    rows, cache = (shared, cache_in(shared)) if shared else (packing, own)
+    grid = _by_row(rows, heads.queries)
+    # A place sees those of its own example. An empty one belongs to none.
+    marks = shared.unpack(packing.rows + 1).T if shared else jnp.zeros((len(grid), time), int)
+    if not is_long:
+        visible = jnp.tri(time, dtype=bool)[None]
+        visible &= marks[:, :, None] == marks[:, None] if shared else True
+        found = _partial(grid, cache, visible)
+        if prompt:
+            found = found.joined(_partial(grid, prompt.cache, prompt.visible[:, None]))
+        return _by_slot(rows, found.result().astype(grid.dtype)), own
+    offered = marks
     if prompt:
-        return attend(heads.queries, [prompt, own], packing), own.cache
-    if shared := packing.in_shared_rows():
-        examples = shared.unpack(packing.rows + 1).T  # An empty place belongs to none.
-        apart = Memory(cache_in(shared), causal & (examples[:, :, None] == examples[:, None]))
-        return attend(heads.queries, [apart], shared), own.cache
-    return attend(heads.queries, [own], packing), own.cache
+        cache = Cache(*(jnp.concatenate(x, 2) for x in zip(prompt.cache, cache, strict=True)))
+        offered = jnp.concatenate([prompt.visible - 1, marks], 1)
+    if has_kernel:
+        mixed = long_attention.by_kernel(grid, *cache, prompt.visible.sum(1) if prompt else None)
+    else:
+        mixed = long_attention.in_blocks(grid, *cache, marks, offered, ahead)
+    return _by_slot(rows, mixed), own
 
 
-def _by_row(packing: Packing, x: ByHead) -> Float[Array, "batch heads time depth"]:
+def _by_slot(packing: Packing, grid: Grid) -> ByHead:
+    return packing.pack(grid.transpose(2, 0, 1, 3))
+
+
+def _by_row(packing: Packing, x: ByHead) -> Grid:
     return packing.unpack(x).transpose(1, 2, 0, 3)
 
 
@@ -121,7 +194,7 @@ class Attention(nnx.Module):
         self, vectors: Float[Array, "batch places width"], mask: Bool[Array, "batch places"]
     ) -> Memory:
         _, keys, values = self.split(vectors)
-        return Memory(Cache(keys.swapaxes(1, 2), values.swapaxes(1, 2)), mask[:, None])
+        return Memory(Cache(keys.swapaxes(1, 2), values.swapaxes(1, 2)), mask)
 
     def __call__(self, x: Array, source: Memory, packing: Packing | None) -> Array:
-        return self.join(attend(self.split(x).queries, [source], packing))
+        return self.join(attend(self.split(x).queries, source, packing))

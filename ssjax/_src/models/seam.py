@@ -9,9 +9,8 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Key
 
-from ssjax._src.core.decoder import Decoder
+from ssjax._src.core.decoder import Decoder, by_row
 from ssjax._src.core.retry import Retrying
-from ssjax._src.core.soundness import nan_unless
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.models import encoders
 
@@ -183,7 +182,7 @@ def limited(decoder: Decoder, length: int, passes: int = 0) -> Decoder:
     @functools.wraps(decoder.step, updated=())  # It takes `real` only if that does.
     def step(state: Any, inputs: Array, position: Array, **real: Any) -> tuple[Any, Array]:
         state, features = inner.step(state, inputs, position, **real)
-        return state, nan_unless(position < length, features)
+        return state, by_row(jnp.less(position, length), features, jnp.nan)
 
     def sequence(inputs: Array) -> Array:
         require_within(inputs.shape[1])

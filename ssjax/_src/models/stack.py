@@ -1,60 +1,81 @@
 """Takes tokens through a model's layers: one after another if they are few, or else by a scan."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from ssjax._src.core import loops
-from ssjax._src.models.attention import Cache
+from ssjax._src.models.attention import Cache, Past
 
 # Up to this many layers are written out, which spares a CPU a copy of each weight at each use.
 # More would take minutes to compile.
 UNROLLED = 12
 
 
+class Stacked(NamedTuple):
+    """Layers as one, each of whose weights has a layer axis in front."""
+
+    layer: Any
+    layers: int
+
+
 class Stack:
     """What each layer has comes as a list, or under a scan as one pytree with a layer axis.
 
-    Each layer's weights are cast to `dtype`. With `remat`, the backward pass works each layer out
-    again. Otherwise a scan saves all that it needs, or if `saved` names some values, only those.
+    Each layer is made `whole`, if a device holds only part of it, and its weights are cast to
+    `dtype`. With `remat`, the backward pass works each layer out again. Otherwise a scan saves all
+    that it needs, or if `saved` names some values, only those.
     """
 
-    def __init__(self, layers: Sequence, dtype: Any, remat: bool, saved: str = "") -> None:
-        self._count, self._dtype, self._policy = len(layers), dtype, None
-        # Only a scan makes sure that a backward pass works one layer out at a time.
-        self._is_scanned = len(layers) > UNROLLED or remat
+    def __init__(
+        self,
+        layers: Sequence | Stacked,
+        dtype: Any,
+        remat: bool,
+        saved: str = "",
+        whole: Callable[[Any], Any] = lambda layer: layer,
+    ) -> None:
+        self._dtype, self._whole, self._policy = dtype, whole, None
         if remat or saved:
             self._policy = jax.checkpoint_policies.save_only_these_names(*[saved] * (not remat))
-
-        def stacked(*weights: Array) -> Array:
-            """No wider than they are stored, until their layer's turn."""
-            narrow = min(weights[0].dtype, jnp.dtype(dtype), key=lambda each: each.itemsize)
-            return jnp.stack([weight.astype(narrow) for weight in weights])
-
-        self._layers = jax.tree.map(stacked, *layers) if self._is_scanned else self.cast([*layers])
+        # Only a scan makes sure that a backward pass works one layer out at a time.
+        if not isinstance(layers, Stacked) and (len(layers) > UNROLLED or remat):
+            layers = Stacked(jax.tree.map(lambda *x: stacked(x, dtype), *layers), len(layers))
+        self._is_scanned = isinstance(layers, Stacked)
+        if isinstance(layers, Stacked):
+            self._layers, self._count = layers
+        else:
+            self._layers, self._count = [self.cast(whole(x)) for x in layers], len(layers)
 
     def cast(self, module: Any) -> Any:
         return jax.tree.map(lambda x: x.astype(self._dtype), module)
 
-    def __call__(self, function: Callable, x: Any, given: Any = None) -> tuple[Any, Any]:
+    def __call__(
+        self, function: Callable, x: Any, given: Any = None, state: Any = None
+    ) -> tuple[Any, Any]:
         """The last `x`, and what each layer gives. The compiler drops whichever goes unread.
 
-        `function(x, layer, its number, its part of given)` returns the next `x`, and anything else.
+        `function(x, layer, its number, its part of given, its Past in the state)` returns the next
+        `x`, and anything else. It is traced once.
         """
 
         def advance(x: Any, own: tuple) -> tuple[Any, Any]:
-            return function(x, self.cast(own[0]), *own[1:])
+            layer, number, part = own
+            past = state and Past(state, number)
+            return function(x, self.cast(self._whole(layer)), number, part, past)
 
         if self._is_scanned:
             again = jax.checkpoint(advance, policy=self._policy, prevent_cse=False)
             by_layer = (self._layers, jnp.arange(self._count), given)
             return loops.scan(again if self._policy else advance, x, by_layer)
-        results = []
+        results, once = [], jax.jit(function)
         for number, layer in enumerate(self._layers):
-            x, result = function(x, layer, number, given and given[number])
+            x, result = once(
+                x, layer, number, given and given[number], state and Past(state[number])
+            )
             results.append(result)
         return x, results
 
@@ -64,12 +85,21 @@ class Stack:
         empty = jnp.zeros((*front, heads, length, depth), self._dtype)
         return Cache(empty, empty) if self._is_scanned else [Cache(empty, empty)] * self._count
 
-    def read(self, state: Any, number: Any) -> Cache:
-        return Cache(*(x[:, number] for x in state)) if self._is_scanned else state[number]
-
     def write(self, state: Any, caches: Any, position: Array) -> Any:
+        """At one position, or at each row's own."""
+
         def put(old: Array, new: Array) -> Array:
             new = new.swapaxes(0, 1) if self._is_scanned else new
+            if jnp.ndim(position):
+                return old.at[jnp.arange(len(old)), ..., position, :].set(
+                    new[..., 0, :], mode="drop"
+                )
             return jax.lax.dynamic_update_slice_in_dim(old, new, position, old.ndim - 2)
 
         return jax.tree.map(put, state, caches)
+
+
+def stacked(weights: Sequence[Array], dtype: Any) -> Array:
+    """No wider than they are stored, or than `dtype`, until their layer's turn."""
+    narrow = min(weights[0].dtype, jnp.dtype(dtype), key=lambda each: each.itemsize)
+    return jnp.stack([weight.astype(narrow) for weight in weights])

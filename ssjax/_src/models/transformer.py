@@ -67,26 +67,29 @@ class TransformerNetwork(nnx.Module):
             )
 
         def run(
-            x: Array, attend: Callable, packing: Packing | None, drop: Drop
+            x: Array, attend: Callable, packing: Packing | None, drop: Drop, state: Any = None
         ) -> tuple[Array, Any]:
-            def advance(x: Array, layer: TransformerLayer, number: Any, memory: Any) -> Any:
+            def advance(
+                x: Array, layer: TransformerLayer, number: Any, memory: Any, past: Any
+            ) -> Any:
                 site = 1 + 3 * number
-                mixed, cache = attend(layer.past.split(layer.past_norm(x)), number)
+                mixed, cache = attend(layer.past.split(layer.past_norm(x)), past)
                 x += drop(layer.past.join(mixed), site)
                 if memory is not None:
                     x += drop(layer.source(layer.source_norm(x), memory, packing), site + 1)
                 hidden = jax.nn.relu(layer.expand(layer.expand_norm(x)))
                 return x + drop(layer.contract(hidden), site + 2), cache
 
-            x, caches = stack(advance, drop(x, 0), memories)
+            x, caches = stack(advance, drop(x, 0), memories, state)
             return self.norm(x), caches
 
         def step(state: Any, inputs: Array, position: Array, real: Any = None) -> tuple[Any, Array]:
             features, caches = run(
                 inputs + summary + clock[position],
-                lambda heads, number: attend_in_step(heads, stack.read(state, number), position),
+                lambda heads, past: attend_in_step(heads, past, position, real=real),
                 None,
                 dropout.at(jnp.arange(batch), position),
+                state,
             )
             return stack.write(state, caches, position), features
 

@@ -27,6 +27,7 @@ from jax.sharding import Mesh
 from ssjax._src import cluster, files, sharding
 from ssjax._src.errors import RunError, UserError
 from ssjax._src.runs import migrate
+from ssjax._src.runs.checksums import checksum, with_array
 
 _logger = logging.getLogger("ssjax")
 # How TensorStore says that bytes are wrong or missing, as against out of reach.
@@ -324,21 +325,6 @@ class Checkpoints:
         )
 
 
-def checksum(tree: Any) -> int:
-    """It is the same on any mesh. For sharded arrays, all processes must call it together."""
-    value = 0
-    for path, leaf in jax.tree.leaves_with_path(tree):
-        # An array keeps what the host has read of it, so the host reads a copy.
-        whole = sharding.to_host(leaf.copy()) if isinstance(leaf, jax.Array) else leaf
-        value = _with_array(value, path, whole)
-    return value
-
-
-def _with_array(value: int, path: Any, array: np.ndarray) -> int:
-    name = jax.tree_util.keystr(path, simple=True, separator="/")
-    return zlib.crc32(np.ascontiguousarray(array).data, zlib.crc32(name.encode(), value))
-
-
 def _saving(tree: Any) -> tuple[ocp.CheckpointHandler, ocp.args.CheckpointArgs]:
     """How Orbax is to write an item. Each process writes its own shards of a device's arrays."""
     leaves = jax.tree.leaves(tree)
@@ -371,7 +357,7 @@ def _read_item(item: epath.Path, like: Any, keep: Callable) -> tuple[Any, int]:
             )
         arrays = jax.tree.leaves(found)
         for number in piece:
-            value = _with_array(value, leaves[number][0], arrays[number])
+            value = with_array(value, leaves[number][0], arrays[number])
             kept.append(keep(arrays[number]))
     return jax.tree.unflatten(structure, kept), value
 

@@ -24,7 +24,8 @@ from ssjax._src.methods.building import as_decoded
 from ssjax._src.models.architecture import Parameters
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.runs import base, code, identity, leaks, migrate
-from ssjax._src.runs.checkpoints import Damaged, checksum
+from ssjax._src.runs.checkpoints import Damaged
+from ssjax._src.runs.checksums import checksum
 from ssjax._src.runs.folder import TEACHER, Origin, RunFolder
 from ssjax._src.runs.frozen import open_frozen
 from ssjax._src.runs.identity import STARTS

@@ -65,7 +65,9 @@ def _groups(jobs: Sequence[Job]) -> Iterator[list[Job]]:
     alike: dict[object, dict[Training, list[Job]]] = collections.defaultdict(dict)
     for job in jobs:
         plan = job.run.plan
-        together = (plan.slots > 1 and "teacher" not in plan.method.needs) or _goes_alone(plan)
+        together = (plan.step(None).is_small and "teacher" not in plan.method.needs) or _goes_alone(
+            plan
+        )
         kind = (plan.step(None), plan.batching) if together else job.run
         alike[kind].setdefault(job.run, []).append(job)
     groups = [list(group.values()) for group in alike.values()]

@@ -1,44 +1,31 @@
-"""Compiles a config's real programs for a TPU topology, with no TPU present."""
+"""Compiles a config's real programs for GPUs or TPUs, with none present."""
 
 import dataclasses
-import importlib.util
 import math
-import os
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import topologies
 
 from ssjax._src import sharding
 from ssjax._src.core.decoder import Specials
 from ssjax._src.data.corpus import Corpus, Split
 from ssjax._src.data.rows import Rows
-from ssjax._src.errors import RunError, UserError, refuse_if
+from ssjax._src.errors import RunError, refuse_if
 from ssjax._src.inference import programs
 from ssjax._src.inference.decoding import Decoding, decode
 from ssjax._src.inference.runner import Runner, Trained
 from ssjax._src.runs import base
 from ssjax._src.settings.fields import check_fields
+from ssjax._src.training import topologies
 from ssjax._src.training.plan import Plan
 from ssjax.config import Config
 
 
 def plan_for_topology(config: Config, topology: str) -> Plan:
     check_fields(config)
-    if not importlib.util.find_spec("libtpu"):
-        raise UserError("the fit check needs libtpu: install ssjax with its `tpu` extra")
-    # Otherwise libtpu asks a cloud metadata server which machine it is on.
-    os.environ["TPU_SKIP_MDS_QUERY"] = "1"
-    # It then complains unless these have some value. They have no effect on the compilation.
-    os.environ.setdefault("TPU_ACCELERATOR_TYPE", "v5litepod-4")
-    os.environ.setdefault("TPU_WORKER_HOSTNAMES", "localhost")
-    try:
-        devices = topologies.get_topology_desc(topology, platform="tpu").devices
-    except (RuntimeError, ValueError) as error:
-        raise UserError(f"--topology={topology} is not one such as v5e:2x2: {error}") from None
-    return plan_on(config, devices)
+    return plan_on(config, topologies.devices_of(topology))
 
 
 def plan_on(config: Config, devices: Sequence[Any]) -> Plan:
@@ -64,13 +51,13 @@ def _longest_text(config: Config) -> Corpus:
     return dataclasses.replace(corpus, length=length, loaders=loaders)
 
 
-def trace_largest(plan: Plan) -> jax.stages.Traced:
-    """The train step on the largest batch that the data can give."""
+def trace_training(plan: Plan) -> list[jax.stages.Traced]:
+    """An update's programs, on the largest batch that the data can give. The gradient's is last."""
     step = plan.step(plan.teacher.decoded() if plan.teacher else None)
-    return step.trace(plan.dispatches(step)[-1])
+    return [trace(step, shapes) for trace, shapes in plan.programs(step)]
 
 
-def _trace_evaluation(plan: Plan) -> dict[str, jax.stages.Traced]:
+def trace_evaluation(plan: Plan) -> dict[str, jax.stages.Traced]:
     """Decoding and the likelihood, on a full batch of rows as long as training's."""
     config, mesh, split = plan.config, plan.mesh, plan.corpus.split("train")
     runner = Runner(mesh=mesh, split=split, seed=0, batch_size=config.eval.batch_size)
@@ -96,25 +83,32 @@ def _trace_evaluation(plan: Plan) -> dict[str, jax.stages.Traced]:
 
 def memory_needed(plan: Plan) -> dict[str, Any]:
     """Bytes on each device, in a train step and in evaluation."""
-    parts = _parts("the step", trace_largest(plan))
-    evaluation = max(sum(_parts(*each).values()) for each in _trace_evaluation(plan).items())
+    *drawing, parts = (_parts("the step", x, plan) for x in trace_training(plan))
+    evaluation = max(sum(_parts(*x, plan).values()) for x in trace_evaluation(plan).items())
     moments = sharding.parameter_shapes(plan.mesh, plan.shapes.moments)
     held = sum(
         math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize
         for x in jax.tree.leaves(moments)
     )
+    sampling = [sum(each.values()) + held for each in drawing]
     return {
         "devices": plan.mesh.size,
-        "bytes_per_device": sum(parts.values()),
+        "bytes_per_device": max([sum(parts.values()), *sampling]),
         **parts,
+        **({"sampling_bytes": sampling[0]} if sampling else {}),
         "evaluation_bytes": evaluation,
         "validation_bytes": evaluation + held,
     }
 
 
-def _parts(name: str, program: jax.stages.Traced) -> dict[str, int]:
+def compile_for(plan: Plan, program: jax.stages.Traced) -> jax.stages.Compiled:
+    is_gpu = plan.mesh.devices.flat[0].platform == "gpu"
+    return program.lower().compile(topologies.GPU_OPTIONS if is_gpu else None)
+
+
+def _parts(name: str, program: jax.stages.Traced, plan: Plan) -> dict[str, int]:
     try:
-        return bytes_of(program.lower().compile())
+        return bytes_of(compile_for(plan, program))
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import sys
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -19,15 +18,15 @@ from ssjax._src.core.loss import Loss
 from ssjax._src.errors import Preempted, RunError, each_warning_once
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.settings.fields import changed
+from ssjax._src.training import compiling
 from ssjax._src.training.oversights import require_options_taken, warn_of_idle_overrides
 from ssjax._src.training.plan import Plan
-from ssjax._src.training.step import Numbers, compiled
+from ssjax._src.training.step import Numbers, Step
 from ssjax._src.training.trainer import Trainer
 from ssjax.config import Config
 
 # Dispatches that may be queued. The device never idles, and SIGTERM is still answered promptly.
 _AHEAD = 4
-_COMPILING = threading.Lock()
 
 
 class Stretch(NamedTuple):
@@ -173,24 +172,24 @@ def stretch(
     The host runs ahead, so each batch is read and sent while earlier ones are being computed.
     """
     began = time.perf_counter()
-    plan, step, stop = runs[0].plan, runs[0].progress.step, min(run.next_stop() for run in runs)
+    program, step, stop = runs[0].step, runs[0].progress.step, min(run.next_stop() for run in runs)
     for run in runs:
         run.begin_stretch()
     teachers = [run.teacher.parameters if run.teacher else {} for run in runs]
     pending: list[tuple[Any, int]] = []
     stopped = False
     # On a CPU a queued step would take its scratch memory while the last one still has its own.
-    ahead = 0 if plan.slots == 1 and jax.default_backend() == "cpu" else _AHEAD
+    ahead = 0 if program.slots == 1 and jax.default_backend() == "cpu" else _AHEAD
     while step < stop and not stopped:
-        count = min(plan.slots, stop - step)
-        inputs = _inputs(runs, step, count)
-        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), inputs[-1])
+        count = min(program.slots, stop - step)
+        batches, waits = zip(
+            *(run.next_batch(step + slot) for slot in range(count) for run in runs), strict=True
+        )
+        inputs = _inputs(runs, step, count, batches)
         if len(pending) > ahead:
             jax.block_until_ready(pending[-1 - ahead][0])
-        compiling = time.perf_counter()
-        with _COMPILING:
-            advance = compiled(runs[0].step, shapes)
-        began += time.perf_counter() - compiling
+        advance, waited = compiling.ready(Step.trace, program, inputs[-1])
+        began += waited + sum(waits)
         states, losses = advance([run.state for run in runs], teachers, *inputs)
         for run, state in zip(runs, states, strict=True):
             run.state = state
@@ -204,13 +203,12 @@ def stretch(
     return Stretch(by_run, time.perf_counter() - began, stopped)
 
 
-def _inputs(runs: Sequence[Trainer], step: int, count: int) -> tuple:
+def _inputs(runs: Sequence[Trainer], step: int, count: int, batches: tuple) -> tuple:
     """The count, numbers and batches of one dispatch, on the devices."""
-    mesh, front = runs[0].plan.mesh, (runs[0].plan.slots, len(runs))
+    mesh, front = runs[0].plan.mesh, (runs[0].step.slots, len(runs))
     given = [run.numbers(step + slot) for slot in range(count) for run in runs]
     numbers = Numbers.zeros(front, given[0].knobs)
     jax.tree.map(lambda array, *values: np.put(array, range(len(values)), values), numbers, *given)
-    batches = [next(run.batches) for _ in range(count) for run in runs]
     batches += batches[:1] * (front[0] * front[1] - len(batches))
     stacked = jax.tree.map(lambda *x: np.stack(x).reshape(*front, *x[0].shape), *batches)
     whole = sharding.place_local(sharding.replicated(mesh), (np.int32(count), numbers))

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from ssjax._src import files, sharding
-from ssjax._src.data.batches import Batch, Batches
+from ssjax._src.data.batches import Batch, Batches, Bounds
 from ssjax._src.data.corpus import Corpus, Split, describe_data
 from ssjax._src.data.templates import require_unedited
 from ssjax._src.data.unseen import encoding_warnings
@@ -38,7 +38,6 @@ from ssjax.config import Config
 # Parameters times rows. Below it a step takes milliseconds, and a dispatch or a compilation costs
 # more than padding does.
 _SMALL = 32_000_000
-_SLOTS = 25
 # Rows are mostly padding if they are longer than this, and than four times the mean text.
 _LONG_ROW = 128
 
@@ -126,8 +125,10 @@ class Plan:
             self._step(dataclasses.replace(each, shares=False), teacher) for each in (method, usual)
         )
         return all(
-            digest(own, shapes) and digest(own, shapes) == digest(other, shapes)
-            for shapes in self.dispatches(own)
+            digest(trace, own, shapes)
+            and digest(trace, own, shapes) == digest(trace, other, shapes)
+            for bounds in self._batches(self.corpus.split("train"), own.objective).shapes
+            for trace, shapes in self.programs(own, bounds)
         )
 
     @functools.cached_property
@@ -145,7 +146,12 @@ class Plan:
         batches, rows = self.batches(self.corpus.split("train")), np.zeros(1, np.int32)
         batch = dataclasses.replace(batches.of_rows(rows, batches.shapes[-1]), rows=rows)
         loss = self.step(self.architecture if "teacher" in self.method.needs else None).objective
-        jax.eval_shape(loss, shapes, shapes, Numbers.zeros((), self.method.knobs(0)), batch)
+        given = shapes, shapes, Numbers.zeros((), self.method.knobs(0))
+        if self.method.draw_samples:  # The reference stands in for each.
+            _, draws, length = jax.eval_shape(loss.samples, *given, batch).shape
+            reference = self.corpus.split("train").rows[rows].padded(length)
+            batch = self.method.rewarded(batch, reference[:, None].repeat(draws, 1))
+        jax.eval_shape(loss, *given, batch)
 
         def outputs(parameters: Parameters, keys: jax.Array) -> jax.Array:
             model = self.decoded.decoder(parameters, batch.source, length=2)
@@ -203,11 +209,6 @@ class Plan:
         return parameters * self.config.train.batch_size < _SMALL and not is_sparse
 
     @property
-    def slots(self) -> int:
-        """The most updates that one dispatch takes."""
-        return _SLOTS if self.is_small and self.mesh.size == 1 else 1
-
-    @property
     def batching(self) -> str:
         """Runs with this and their steps equal take batches of one shape, and stop together."""
         return repr((self.config.data, dataclasses.replace(self.config.train, continue_from="")))
@@ -223,6 +224,7 @@ class Plan:
             method=method,
             teacher=teacher,
             remat=train.remat and self.architecture.can_remat,
+            gathers_layers=self._gathers_layers(method),
         )
         return Step(
             objective=objective,
@@ -231,7 +233,18 @@ class Plan:
             clip_norm=optimizer.clip_norm,
             weight_decay=optimizer.weight_decay,
             betas=(optimizer.beta1, optimizer.beta2),
+            is_small=self.is_small and self.mesh.size == 1,
         )
+
+    def _gathers_layers(self, method: OpenMethod) -> bool:
+        if self.mesh.shape["fsdp"] == 1 or not method.only_passes or method.needs:
+            return False
+        split, train = self.corpus.split("train"), self.config.train
+        row = split.rows.lengths.mean() + (
+            0 if split.prompts is None else split.prompts.lengths.mean()
+        )
+        rows = train.batch_size // (self.mesh.shape["data"] * train.accumulate)
+        return not method.draw_samples and self.architecture.gathers_layers(rows * row)
 
     def batches(self, split: Split, teacher: Architecture | None = None) -> Batches:
         return self._batches(split, self.step(teacher).objective)
@@ -252,17 +265,18 @@ class Plan:
             with_arcs="oracle" in objective.method.needs,
         )
 
-    def dispatches(self, step: Step) -> list[Batch]:
-        """The shapes of the batches that a run's step can be sent. The largest is last."""
+    def programs(
+        self, step: Step, bounds: Bounds | None = None, runs: int = 1
+    ) -> list[tuple[Callable, Batch]]:
+        """As `Step.programs`, for a batch of these bounds, by default the largest."""
         batches = self._batches(self.corpus.split("train"), step.objective)
-        front = (self.slots, 1, batches.size)
-        return [
-            jax.tree.map(
-                lambda x: jax.ShapeDtypeStruct((*front, *x.shape[1:]), x.dtype),
-                batches.of_rows(np.zeros(1, int), bounds),
-            )
-            for bounds in batches.shapes
-        ]
+        shapes = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(
+                (batches.size, *x.shape[1:]), jax.dtypes.canonicalize_dtype(x.dtype)
+            ),
+            batches.of_rows(np.zeros(1, int), bounds or batches.shapes[-1]),
+        )
+        return step.programs(shapes, runs)
 
 
 def _resolved(config: Config) -> Config:

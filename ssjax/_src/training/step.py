@@ -1,12 +1,10 @@
 """The compiled train step. Seeds and schedules are its arguments, so they never recompile it."""
 
-import ctypes
 import dataclasses
 import functools
 import hashlib
 import math
-import platform
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -23,9 +21,10 @@ from ssjax._src.data.batches import Batch
 from ssjax._src.methods.building import OpenMethod
 from ssjax._src.methods.seam import Decoders
 from ssjax._src.models.architecture import Architecture, Parameters
-from ssjax._src.sharding import quick_options
 from ssjax._src.tasks.oracle import oracle
 from ssjax.config import Optimizer
+
+_SLOTS = 25
 
 
 class State(NamedTuple):
@@ -78,10 +77,12 @@ class Objective:
     method: OpenMethod
     teacher: Architecture | None
     remat: bool = False
+    gathers_layers: bool = False
 
     @property
     def stays_split(self) -> bool:
-        return self.architecture.stays_split or bool(self.teacher and self.teacher.stays_split)
+        is_large = self.architecture.stays_split or bool(self.teacher and self.teacher.stays_split)
+        return is_large and not self.gathers_layers
 
     def shapes(self) -> State:
         return State.shapes(self.architecture, self.method.shapes())
@@ -90,6 +91,19 @@ class Objective:
         self, parameters: Parameters, frozen: Parameters, now: Numbers, batch: Batch
     ) -> Loss:
         """`parameters` are the model's and the method's, and `frozen` the teacher's."""
+        own = {
+            n: sharding.gathered(parameters[n], x.shape) for n, x in self.method.shapes().items()
+        }
+        return self.method.loss(*self._given(parameters, frozen, now, batch), own)
+
+    def samples(
+        self, parameters: Parameters, frozen: Parameters, now: Numbers, batch: Batch
+    ) -> jax.Array:
+        return self.method.samples(*self._given(parameters, frozen, now, batch), parameters)
+
+    def _given(
+        self, parameters: Parameters, frozen: Parameters, now: Numbers, batch: Batch
+    ) -> tuple[jax.Array, Decoders, Batch, dict[str, Any]]:
         length = batch.reference.shape[1] * self.method.stretch
         sizes: dict[str, Any] = {"length": length, "source_capacity": batch.source_capacity}
         sizes |= {"shared_sources": batch.shares_prompts}
@@ -105,8 +119,7 @@ class Objective:
             truth = oracle(batch.arcs, self.architecture.vocabulary, **Specials.of(model)._asdict())
         # A stored sequence is keyed by its number alone, so its draws are the same at every replay.
         keys = stream_keys(now.seed, "feed", 0 if self.method.store else now.step, batch.rows)
-        decoders = Decoders(model=model, teacher=teacher, oracle=truth)
-        return self.method.loss(keys, decoders, batch, now.knobs, parameters)
+        return keys, Decoders(model=model, teacher=teacher, oracle=truth), batch, now.knobs
 
 
 def learning_rate(optimizer: Optimizer, step: int) -> float:
@@ -133,6 +146,12 @@ class Step:
     clip_norm: float
     weight_decay: float
     betas: tuple[float, float]
+    is_small: bool = False
+
+    @property
+    def slots(self) -> int:
+        """The most updates that one dispatch takes."""
+        return _SLOTS if self.is_small and not self.objective.method.draw_samples else 1
 
     def update(
         self, state: State, teacher: Parameters, now: Numbers, batch: Batch
@@ -140,9 +159,12 @@ class Step:
         """One AdamW update on the batch's mean loss a token. Only matrices decay."""
         trained = {name: x for name, x in state.parameters.items() if name in state.moments.mu}
         fixed = {name: x for name, x in state.parameters.items() if name not in trained}
-        gradient, loss = sharding.on_rows(
-            self._gradient, self.mesh, split=self.objective.stays_split, summed=True
-        )((trained, fixed, teacher, now), batch)
+        if self.objective.gathers_layers:
+            of_batch = sharding.on_shards(self._gradient, self.mesh)
+        else:
+            split = self.objective.stays_split
+            of_batch = sharding.on_rows(self._gradient, self.mesh, split=split, summed=True)
+        gradient, loss = of_batch((trained, fixed, teacher, now), batch)
         scale = 1 / loss.tokens
         if self.clip_norm:  # Within the scale, clipping costs no further pass over the gradient.
             scale = jnp.minimum(scale, self.clip_norm / optax.tree.norm(gradient))
@@ -166,8 +188,7 @@ class Step:
         of_part = functools.partial(jax.jit(jax.grad(total, has_aux=True), inline=True), trained)
         if self.accumulate == 1:
             return of_part(batch)
-        size = len(batch.rows) // self.accumulate
-        parts = jax.tree.map(lambda x: x.reshape(self.accumulate, size, *x.shape[1:]), batch)
+        parts = self._parts(batch)
         first = jax.tree.map(lambda x: x[0], parts)
         sums, _ = jax.lax.scan(
             lambda s, part: (optax.tree.add(s, of_part(part)), None),
@@ -175,6 +196,21 @@ class Step:
             parts,
         )
         return sums
+
+    def _parts(self, batch: Batch) -> Batch:
+        size = len(batch.rows) // self.accumulate
+        return jax.tree.map(lambda x: x.reshape(self.accumulate, size, *x.shape[1:]), batch)
+
+    def _draw(
+        self, parameters: Parameters, teacher: Parameters, now: Numbers, batch: Batch
+    ) -> jax.Array:
+        def of_rows(shared: tuple, batch: Batch) -> jax.Array:
+            of_part = functools.partial(self.objective.samples, *shared)
+            drawn = jax.lax.map(of_part, self._parts(batch))
+            return drawn.reshape(-1, *drawn.shape[2:])
+
+        on_rows = sharding.on_rows(of_rows, self.mesh, split=self.objective.stays_split)
+        return on_rows((parameters, teacher, now), batch)
 
     def _advance(
         self,
@@ -215,51 +251,62 @@ class Step:
 
     def trace(self, batches: Batch) -> jax.stages.Traced:
         """Traces `_advance` for batches of these global shapes. It needs no memory on a device."""
-        mesh, whole = self.mesh, sharding.replicated(self.mesh)
-
-        def sharded(tree: Any, way: Any) -> Any:
-            return jax.tree.map(
-                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=way), tree
-            )
-
-        state, teacher = self.objective.shapes(), self.objective.teacher
+        (state, teacher), whole = self._weights(), sharding.replicated(self.mesh)
         front = batches.rows.shape[:2]
-        states, teachers = sharding.parameter_shapes(
-            mesh, ([state] * front[1], [teacher.shapes() if teacher else {}] * front[1])
-        )
         numbers = Numbers.zeros(front, self.objective.method.knobs(0))
-        count, numbers = sharded((np.int32(0), numbers), whole)
+        states, teachers = [state] * front[1], [teacher] * front[1]
         jitted = jax.jit(
             functools.partial(Step._advance, self),
             out_shardings=(jax.tree.map(lambda x: x.sharding, states), whole),
             donate_argnums=0,
         )
-        rows = sharded(batches, sharding.by_rows(mesh, 2))
-        return jitted.trace(states, teachers, count, numbers, rows)
+        rows = _lying(batches, sharding.by_rows(self.mesh, 2))
+        return jitted.trace(states, teachers, *_lying((np.int32(0), numbers), whole), rows)
+
+    def trace_draw(self, batch: Batch) -> jax.stages.Traced:
+        """The same of `_draw`, which takes one run's batch."""
+        (state, teacher), rows = self._weights(), sharding.by_rows(self.mesh)
+        now = _lying(
+            Numbers.zeros((), self.objective.method.knobs(0)), sharding.replicated(self.mesh)
+        )
+        jitted = jax.jit(functools.partial(Step._draw, self), out_shardings=rows)
+        return jitted.trace(state.parameters, teacher, now, _lying(batch, rows))
+
+    def _weights(self) -> tuple[State, Parameters]:
+        teacher = self.objective.teacher.shapes() if self.objective.teacher else {}
+        return sharding.parameter_shapes(self.mesh, (self.objective.shapes(), teacher))
+
+    def programs(self, batch: Batch, runs: int = 1) -> list[tuple[Callable, Batch]]:
+        """What traces each program of an update, and its shapes, from those of one run's batch.
+
+        The gradient's is last.
+        """
+        found: list[tuple[Callable, Batch]] = []
+        if (method := self.objective.method).draw_samples:
+            found.append((Step.trace_draw, batch))
+            drawn: Any = _drawn(self, batch)
+            rewards = jax.ShapeDtypeStruct(drawn.shape[:2], np.float32)
+            batch = dataclasses.replace(
+                batch, samples=drawn, rewards=rewards if method.reward_samples else None
+            )
+        stacked = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((self.slots, runs, *x.shape), x.dtype), batch
+        )
+        return [*found, (Step.trace, stacked)]
+
+
+def _lying(tree: Any, way: Any) -> Any:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=way), tree)
 
 
 @functools.lru_cache(maxsize=32)
-def compiled(step: Step, batches: Batch) -> jax.stages.Compiled:
-    """`batches` holds shapes only. Only a small model has several slots."""
-    is_small = batches.rows.shape[0] > 1
-    lowered = step.trace(batches).lower()
-    if is_small:
-        return lowered.compile(quick_options(step.mesh))
-    # The commands keep freed memory. Another shape's scratch, and then the compiler's own, would
-    # each add to the run's peak.
-    _release_freed_memory()
-    program = lowered.compile()
-    _release_freed_memory()
-    return program
+def _drawn(step: Step, batch: Batch) -> jax.ShapeDtypeStruct:
+    found = step.trace_draw(batch).out_info
+    return jax.ShapeDtypeStruct(found.shape, found.dtype)
 
 
 @functools.lru_cache(maxsize=32)
-def digest(step: Step, batches: Batch) -> bytes | None:
-    """Of the step's program. None if it calls the host, where it may read anything."""
-    text = step.trace(batches).lower().as_text()
+def digest(trace: Callable, step: Step, batches: Batch) -> bytes | None:
+    """Of a program. None if it calls the host, where it may read anything."""
+    text = trace(step, batches).lower().as_text()
     return None if "callback" in text else hashlib.sha256(text.encode()).digest()
-
-
-def _release_freed_memory() -> None:
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)

@@ -17,16 +17,20 @@ from ssjax._src.inference.runner import Runner, Trained
 from ssjax._src.measures.validation import Standing, has_had, merit, selected, validate
 from ssjax._src.methods.seam import Sampler, Store
 from ssjax._src.runs import base, leaks
-from ssjax._src.runs.checkpoints import Damaged, checksum
+from ssjax._src.runs.checkpoints import Damaged
+from ssjax._src.runs.checksums import checksum
 from ssjax._src.runs.folder import SEEN, Origin, RunFolder
 from ssjax._src.runs.lineage import Teacher, as_teacher, resumed_teacher
 from ssjax._src.runs.logs import Line, Logs, read_metrics
+from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import changed
+from ssjax._src.training import compiling
 from ssjax._src.training.limits import check_positions
 from ssjax._src.training.plan import Plan
-from ssjax._src.training.step import Numbers, State, learning_rate
+from ssjax._src.training.step import Numbers, State, Step, learning_rate
 
 _logger = logging.getLogger("ssjax")
+_FORESEEN = 2000  # Steps.
 
 
 class Trainer:
@@ -53,6 +57,9 @@ class Trainer:
         damaged = self._resume()
         self.resumed_from = self._saved = self.progress.step
         self.batches = self._batches()
+        if not self.step.is_small and jax.process_count() == 1:
+            self._compile_ahead(stack)
+        self._rate: dict[str, float] = {}
         self._scored = ""
         self._logs: Logs | None = None
         # Up to here the folder is as it was found, so a refusal or an error has cost nothing.
@@ -136,6 +143,35 @@ class Trainer:
         if store:
             return (batches.of_sequences(*store.draw(k, batches.size)) for k in range(first, last))
         return batches.between(self.earlier_steps + first, self.earlier_steps + last)
+
+    def _compile_ahead(self, stack: contextlib.ExitStack) -> None:
+        """Begins the programs that the coming steps need, in the order of their first use."""
+        if self.method.sequences or self._store:  # Their batches have shapes of their own.
+            return
+        batches = self.plan.batches(self.plan.corpus.split("train"), self.step.objective.teacher)
+        steps = range(self.progress.step, self.config.train.steps)[:_FORESEEN]
+        for bounds in dict.fromkeys(batches.shape_at(self.earlier_steps + k) for k in steps):
+            for trace, shapes in self.plan.programs(self.step, bounds):
+                stack.callback(compiling.begin(trace, self.step, shapes).cancel)
+
+    def next_batch(self, step: int) -> tuple[Batch, float]:
+        """With the method's samples, if it draws any; and the seconds that compiling took."""
+        batch, mesh = next(self.batches), self.plan.mesh
+        if not self.method.draw_samples:
+            return batch, 0.0
+        now = Numbers.zeros((), (given := self.numbers(step)).knobs)
+        now = jax.tree.map(np.full_like, now, given)
+        rows = sharding.place_local(sharding.by_rows(mesh), batch)
+        draw, waited = compiling.ready(Step.trace_draw, self.step, rows)
+        weights = self.state.parameters, self.teacher.parameters if self.teacher else {}
+        drawn = draw(*weights, sharding.place_local(sharding.replicated(mesh), now), rows)
+        samples = sharding.local_part(drawn)
+        try:
+            return self.method.rewarded(batch, samples), waited
+        except Exception as error:
+            if not isinstance(cause := user_code.explained(error), UserError):
+                raise
+            raise RunError(f"the reward failed in step {step + 1}: {cause}; {self._kept}") from None
 
     def _resume(self) -> dict[int, Damaged]:
         """Takes up the newest whole step, and returns the damaged ones after it."""
@@ -231,7 +267,7 @@ class Trainer:
     def next_stop(self) -> int:
         """The next step at which the host needs the model."""
         train, step = self.config.train, self.progress.step
-        periods = [train.checkpoint_every, train.eval_every, max(train.log_every, self.plan.slots)]
+        periods = [train.checkpoint_every, train.eval_every, max(train.log_every, self.step.slots)]
         periods += [self._store.every] if self._store else []
         return min(train.steps, *((step // every + 1) * every for every in periods if every))
 
@@ -244,6 +280,7 @@ class Trainer:
         """Takes in the losses of the updates just done, one each, and does what is then due."""
         train, progress = self.config.train, self.progress
         progress.seconds += seconds
+        self._rate = {"tokens_per_second": round(float(np.sum(losses.tokens)) / seconds, 1)}
         columns = np.transpose(np.array([losses.total, losses.tokens, losses.kept, losses.choices]))
         for slot, (total, tokens, kept, choices) in enumerate(columns.tolist()):
             if not np.isfinite(total):
@@ -293,7 +330,7 @@ class Trainer:
             values["epsilon"] = now.knobs["epsilon"]
         if progress.choices:
             values |= progress.dose() | {"reference_share": progress.reference_share}
-        values |= {"learning_rate": now.learning_rate, **progress.extras}
+        values |= {"learning_rate": now.learning_rate, **self._rate, **progress.extras}
         self._logs.write("train", self.progress.step, values)
 
     def _validate(self) -> dict[str, float]:
@@ -324,10 +361,12 @@ class Trainer:
         return scores | ({"epsilon": now.epsilon} if now.epsilon < 1 else {})
 
     def _diverged(self, cause: str) -> RunError:
-        kept = (
-            f"the checkpoint of step {self._saved} is kept" if self._saved else "nothing was saved"
-        )
-        return RunError(f"{DIVERGED}: {cause}; {kept}. Try a lower optimizer.learning_rate")
+        return RunError(f"{DIVERGED}: {cause}; {self._kept}. Try a lower optimizer.learning_rate")
+
+    @property
+    def _kept(self) -> str:
+        step = self._saved
+        return f"the checkpoint of step {step} is kept" if step else "nothing was saved"
 
 
 def _is_finite(array: np.ndarray | jax.Array) -> bool:

@@ -1,7 +1,7 @@
 """Applies a row-by-row function of logits, and never holds more than a chunk of them.
 
 A batch whose logits fit in one chunk takes one plain call. Otherwise the real rows go first, and a
-chunk with none of them is skipped.
+CPU skips a chunk with none of them.
 """
 
 import functools
@@ -16,10 +16,12 @@ from jaxtyping import Array, Bool
 
 from ssjax._src.core import loops
 from ssjax._src.core.decoder import Decoder, by_row, read_logits
+from ssjax._src.core.fast import device
 from ssjax._src.core.fast.closures import hoist
 
 # Logits. XLA on a CPU repacks the readout's matrix for every chunk, so smaller ones are slower.
 CHUNK = 2**24
+_WIDER = 8  # On an accelerator, which needs about a thousand rows to run at its best rate.
 # From this size on, the readout is so much of the work that it pays to spare it every row.
 LARGE_VOCABULARY = 2**14
 
@@ -74,7 +76,7 @@ def sum_logits(
     if size == len(flat):
         total, aux = sums(flat, arguments)
     else:
-        total, aux = sum_chunks(sums, *_real_first(flat, arguments, size))
+        total, aux = sum_chunks(sums, *_real_first(flat, arguments, size), skips=device.is_cpu())
     return (total, aux) if has_aux else total
 
 
@@ -90,7 +92,8 @@ def _prepare(
         lambda x: jnp.asarray(x).reshape(real.size, *x.shape[real.ndim :]), (list(features), rows)
     )
     vocabulary = max(x.shape[-1] for x in jax.eval_shape(logits_of, arguments[0]))
-    count = math.ceil(real.size / max(CHUNK // vocabulary, 1))  # The fewest that hold all rows.
+    most = CHUNK if device.is_cpu() else _WIDER * CHUNK
+    count = math.ceil(real.size / max(most // vocabulary, 1))  # The fewest that hold all rows.
     size = math.ceil(real.size / count)
     return lambda features, rows: function(*logits_of(features), *rows), arguments, size
 
@@ -105,8 +108,9 @@ def _real_first(real: Bool[Array, " n"], arguments: Any, size: int) -> tuple[Arr
 
 
 def if_any(real: Bool[Array, " n"], function: Callable[[], Any]) -> Any:
-    """`function()`, or zeros if no row is real. It is traced once."""
-    if loops.varies(real):  # Its gradient then holds a collective, which no shard may skip.
+    """`function()`, or on a CPU, zeros if no row is real. It is traced once."""
+    # Where `real` varies, the gradient holds a collective, which no shard may skip.
+    if loops.varies(real) or not device.is_cpu():
         return function()
     hoisted, closure, shapes = hoist(function)
     return jax.lax.cond(
@@ -117,7 +121,7 @@ def if_any(real: Bool[Array, " n"], function: Callable[[], Any]) -> Any:
 
 
 def map_chunks(function: Callable, counted: Bool[Array, "chunks size"], chunks: Any) -> Any:
-    """The rows of `function(*chunk)`, end to end. A chunk in which nothing is counted gives zeros.
+    """The rows of `function(*chunk)`, end to end. A chunk in which nothing is counted may be zeros.
 
     The backward pass works each chunk out again.
     """
@@ -130,8 +134,10 @@ def map_chunks(function: Callable, counted: Bool[Array, "chunks size"], chunks: 
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), results)
 
 
-def sum_chunks(sums: Callable, counted: Bool[Array, "chunks size"], chunks: Any) -> Any:
-    """Adds up the pairs `sums(counted, chunk)` over the chunks in which anything is counted.
+def sum_chunks(
+    sums: Callable, counted: Bool[Array, "chunks size"], chunks: Any, *, skips: bool = True
+) -> Any:
+    """Adds up the pairs `sums(counted, chunk)`. It `skips` chunks in which nothing is counted.
 
     A pair is a number, whose gradient is taken on the spot, and further sums that have none. Only
     what is being differentiated gets a gradient, so frozen weights cost no product.
@@ -163,6 +169,8 @@ def sum_chunks(sums: Callable, counted: Bool[Array, "chunks size"], chunks: Any)
                 more, by_leaf = of_chunk(*now)
                 return jax.tree.map(jnp.add, so_far, more), by_leaf
 
+            if not skips or len(counted) == 1:
+                return add()
             return jax.lax.cond(loops.agreed(now[0].any()), add, lambda: (so_far, zeros[1]))
 
         first = jax.tree.map(lambda x: x[0], (counted, leaves))

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax.lax import optimization_barrier
 from jaxtyping import Array, Float
 
+from ssjax._src.core.fast import device
 from ssjax._src.core.loops import varying_like
 
 LARGE = 2**18  # Weights.
@@ -32,7 +33,7 @@ def times(
     def plain(x: Array) -> Array:
         return _multiply(x, matrix.T if transpose else matrix, wide)
 
-    if matrix.size < LARGE:
+    if matrix.size < LARGE or not device.is_cpu():
         return plain
     flipped = optimization_barrier(matrix.T)
     right, left = (flipped, matrix) if transpose else (matrix, flipped)
@@ -42,7 +43,7 @@ def times(
             return plain(x)
         # Under `shard_map`, a custom gradient must vary along the same axes as its argument.
         arrays = (varying_like(each, x, matrix) for each in (x, right, left))
-        return _product(transpose, wide, *arrays)
+        return _product(wide, *arrays)
 
     return product
 
@@ -52,19 +53,15 @@ def _multiply(left: Array, right: Array, wide: bool) -> Array:
     return jnp.matmul(left, right, preferred_element_type=dtype)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _product(is_copy: bool, wide: bool, x: Array, matrix: Array, transposed: Array) -> Array:
-    """`is_copy` says which of the two an accelerator must not read, so that it is never made."""
-    return jax.lax.platform_dependent(
-        cpu=lambda: optimization_barrier(_multiply(transposed, optimization_barrier(x.T), wide)).T,
-        default=lambda: _multiply(x, transposed.T if is_copy else matrix, wide),
-    )
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _product(wide: bool, x: Array, matrix: Array, transposed: Array) -> Array:
+    return optimization_barrier(_multiply(transposed, optimization_barrier(x.T), wide)).T
 
 
-def _backward(is_copy: bool, wide: bool, saved: Any, cotangent: Array) -> tuple[Array, Array, None]:
+def _backward(wide: bool, saved: Any, cotangent: Array) -> tuple[Array, Array, None]:
     x, matrix, transposed = saved
     cotangent = cotangent.astype(x.dtype)
-    return _product(not is_copy, False, cotangent, transposed, matrix), x.T @ cotangent, None
+    return _product(False, cotangent, transposed, matrix), x.T @ cotangent, None
 
 
-_product.defvjp(lambda *arguments: (_product(*arguments), arguments[2:]), _backward)
+_product.defvjp(lambda *arguments: (_product(*arguments), arguments[1:]), _backward)

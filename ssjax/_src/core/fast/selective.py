@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float
 
 from ssjax._src.core import loops
 from ssjax._src.core.decoder import Decoder, read_logits, step_real_rows, vocabulary_size
-from ssjax._src.core.fast import chunks, products
+from ssjax._src.core.fast import chunks, device, products
 
 # From this many weights on, up to two rows are faster one by one, which repacks nothing.
 _SINGLY = 2**23
@@ -34,32 +34,29 @@ def on_real_rows(
     """
     count, at_once = len(real), at_once or functools.partial(function, *arrays)
     # Gathering rows pays only before a large product.
-    if weights < products.LARGE or (count <= products.TILE and weights < _SINGLY):
+    is_light = weights < products.LARGE or (count <= products.TILE and weights < _SINGLY)
+    if is_light or not device.is_cpu():
         return at_once()
     sizes = {min(count, products.BEST), min(count, products.TILE), *[1] * (weights >= _SINGLY)}
+    (order,), wanted = jnp.nonzero(real, size=2 * count, fill_value=count), real.sum()
 
-    def by_few() -> Any:
-        (order,), wanted = jnp.nonzero(real, size=2 * count, fill_value=count), real.sum()
+    def take(size: int, done: Array, results: Any) -> tuple[Array, Any]:
+        places = jax.lax.dynamic_slice_in_dim(order, done, size)
+        new = function(*jax.tree.map(lambda x: x.at[places].get(mode="clip"), arrays))
+        results = jax.tree.map(lambda x, y: x.at[places].set(y, mode="drop"), results, new)
+        return done + size, results
 
-        def take(size: int, done: Array, results: Any) -> tuple[Array, Any]:
-            places = jax.lax.dynamic_slice_in_dim(order, done, size)
-            new = function(*jax.tree.map(lambda x: x.at[places].get(mode="clip"), arrays))
-            results = jax.tree.map(lambda x, y: x.at[places].set(y, mode="drop"), results, new)
-            return done + size, results
-
-        # Each size is taken for as long as the next smaller one would not do for what is left.
-        results = jax.tree.map(loops.zeros_like, jax.eval_shape(function, *arrays))
-        carry = jnp.zeros_like(wanted), results
-        for size, smaller in itertools.pairwise([*sorted(sizes, reverse=True), 0]):
-            least = 2 if smaller == 1 else smaller
-            carry = loops.while_loop(
-                lambda now, least=least: wanted - now[0] > least,
-                lambda now, size=size: take(size, *now),
-                carry,
-            )
-        return carry[1]
-
-    return jax.lax.platform_dependent(cpu=by_few, default=at_once)
+    # Each size is taken for as long as the next smaller one would not do for what is left.
+    results = jax.tree.map(loops.zeros_like, jax.eval_shape(function, *arrays))
+    carry = jnp.zeros_like(wanted), results
+    for size, smaller in itertools.pairwise([*sorted(sizes, reverse=True), 0]):
+        least = 2 if smaller == 1 else smaller
+        carry = loops.while_loop(
+            lambda now, least=least: wanted - now[0] > least,
+            lambda now, size=size: take(size, *now),
+            carry,
+        )
+    return carry[1]
 
 
 def read_rows(

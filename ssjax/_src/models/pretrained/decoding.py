@@ -15,14 +15,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, Shaped
 
-from ssjax._src.core.decoder import Decoder
+from ssjax._src.core.decoder import Decoder, by_row
+from ssjax._src.core.fast import device
 from ssjax._src.core.fast.chunks import if_any, map_chunks
 from ssjax._src.core.fast.products import times
 from ssjax._src.core.fast.selective import on_real_rows
 from ssjax._src.core.packing import Packing
 from ssjax._src.models.attention import Memory, attend_in_pass, attend_in_step
 from ssjax._src.models.dropout import Dropout
-from ssjax._src.models.pretrained.layers import PRODUCT, Network, PretrainedLayer, rotation
+from ssjax._src.models.pretrained.layers import Network, PretrainedLayer, rotation
 from ssjax._src.models.stack import Stack
 
 CHUNK = 384  # Tokens: enough for a product to run near its best rate on a CPU.
@@ -30,6 +31,7 @@ CHUNK = 384  # Tokens: enough for a product to run near its best rate on a CPU.
 
 def prompted(
     network: Network,
+    stack: Stack,
     prompts: Int[Array, "batch places"],
     real: Bool[Array, "batch places"],
     *,
@@ -37,7 +39,6 @@ def prompted(
     length: int,
     dropout: Dropout,
     dtype: Any,
-    remat: bool,
     source_capacity: int | None,
     shared_sources: bool,
 ) -> Decoder:
@@ -46,8 +47,6 @@ def prompted(
     Features are NaN if `source_capacity` is too low, and in a step past `length`.
     """
     layout, (batch, width) = network.layout, prompts.shape
-    # A scan that saved all would leave the backward pass a widened copy of every weight.
-    stack = Stack(network.blocks, dtype, remat, saved=PRODUCT)
 
     def embed(tokens: Array) -> Array:
         return network.embed(tokens).astype(dtype)
@@ -59,6 +58,7 @@ def prompted(
         attend: Callable,
         caches: Any,
         spare: Callable = operator.call,
+        state: Any = None,
     ) -> tuple[Array, Any]:
         """The features of some tokens, and their caches. `caches` are those of the prompts.
 
@@ -68,15 +68,15 @@ def prompted(
         if network.positions is not None:  # A long prompt's padding may pass the last one.
             x += network.positions(positions.clip(max=layout.positions - 1)).astype(dtype)
 
-        def advance(x: Array, layer: PretrainedLayer, number: Any, cache: Any) -> tuple[Array, Any]:
+        def advance(x: Array, layer: PretrainedLayer, number: Any, cache: Any, past: Any) -> Any:
             def finish(x: Array, mixed: Array, rows: Array, positions: Array) -> Array:
                 return layer.after_attention(x, mixed, dropout.at(rows, positions), 1 + 2 * number)
 
             heads = spare(layer.before_attention, x, angles)
-            mixed, own = attend(heads, cache and Memory(cache, visible[:, None]), number)
+            mixed, own = attend(heads, cache and Memory(cache, visible), past)
             return spare(finish, x, mixed, rows, positions), own
 
-        x, own = stack(advance, dropout.at(rows, positions)(x, 0), caches)
+        x, own = stack(advance, dropout.at(rows, positions)(x, 0), caches, state)
         return stack.cast(network.norm)(x), own
 
     def in_pass(packing: Packing) -> Callable:
@@ -92,16 +92,21 @@ def prompted(
     if source_capacity and shared_sources:
         sound &= unshared_tokens(prompts, real) <= source_capacity
 
-    def step(state: Any, inputs: Array, position: Array, real: Any = None) -> tuple[Any, Array]:
-        def attend(heads: Any, prompt: Memory | None, number: Any) -> Any:
-            return attend_in_step(heads, stack.read(state, number), position, prompt)
+    def step(
+        state: Any, inputs: Array, position: Array, real: Any = None, copies: int = 1
+    ) -> tuple[Any, Array]:
+        def attend(heads: Any, prompt: Memory | None, past: Any) -> Any:
+            return attend_in_step(heads, past, position, prompt, real)
 
         def on_real(function: Callable, *arrays: Any) -> Any:
             return on_real_rows(function, real, *arrays, weights=layout.width * layout.hidden)
 
-        now = functools.partial(run, inputs, jnp.arange(batch), earlier + position, attend, caches)
+        rows = jnp.arange(batch).repeat(copies)
+        now = functools.partial(
+            run, inputs, rows, earlier[rows] + position, attend, caches, state=state
+        )
         features, new = now() if real is None else if_any(real, lambda: now(on_real))
-        features = jnp.where(sound & (position < length), features, jnp.nan)
+        features = by_row(sound & (position < length), features, jnp.nan)
         return stack.write(state, new, position), features
 
     def packed(inputs: Array, packing: Packing, states: Any) -> Array:
@@ -127,9 +132,9 @@ def _pack_prompts(
     shared: bool,
     dropout: Dropout,
 ) -> tuple[Packing, Callable]:
-    """With no capacity, many prompts go in chunks, and a chunk of padding is skipped."""
-    rows = mask.shape[1]
-    if (capacity and not shared) or (not capacity and mask.size <= 2 * CHUNK):
+    """With no capacity, a CPU takes many prompts in chunks, and skips a chunk of padding."""
+    rows, is_chunked = mask.shape[1], mask.size > 2 * CHUNK and device.is_cpu()
+    if (capacity and not shared) or not (capacity or is_chunked):
         # Each row's last token needs no slot.
         return Packing.of(mask, capacity and max(capacity - rows, 1)), operator.call
     if dropout.seeds is not None:  # Each row drops its own units, so none is like another.

@@ -139,11 +139,12 @@ class Embedding(nnx.Module):
 
 
 class Network(nnx.Module):
-    def __init__(self, layout: NetworkLayout, adapter: Adapter) -> None:
+    """All but the layers."""
+
+    def __init__(self, layout: NetworkLayout) -> None:
         self.layout = layout
         self.embed = Embedding(layout, layout.rows)
         self.positions = None if layout.frequencies else Embedding(layout, layout.positions)
-        self.blocks = nnx.List([PretrainedLayer(layout, adapter) for _ in range(layout.layers)])
         self.norm = Norm(layout, layout.width)
         self.unembed = None if layout.tied else Embedding(layout, layout.rows)
 
