@@ -128,7 +128,9 @@ def every(options: argparse.Namespace) -> bool:
         data |= {"train.batch_size": 1, "train.eval_every": 0, "eval.batch_size": 1}
         for case in options.cases:
             fields: internals.Fields = data | {"model.kind": case, "data.min_count": 1}
-            if case not in _OWN_MODELS:
+            if case == "backspace":  # It needs a spare token.
+                fields |= {"model.kind": "transformer", **_METHODS[case]}
+            elif case not in _OWN_MODELS:
                 family = case if case in _FAMILIES else "llama"
                 base = str(internals.write_model(scratch / case, "8b", family))
                 fields = data | internals.LARGE_MODEL | _METHODS.get(case, {})

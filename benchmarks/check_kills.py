@@ -9,6 +9,7 @@ import argparse
 import json
 import pathlib
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -47,7 +48,8 @@ def finish(workdir: pathlib.Path, steps: int) -> tuple[dict[str, int], bytes]:
     if process.returncode:
         sys.exit(errors.decode())
     record = json.loads((workdir / f"checkpoints/{steps}/progress/metadata").read_text())
-    return record["checksums"], (workdir / "metrics.jsonl").read_bytes()
+    log = (workdir / "metrics.jsonl").read_bytes()
+    return record["checksums"], re.sub(rb'"tokens_per_second": [^,}]+', b"", log)
 
 
 def kill_once(workdir: pathlib.Path, delay: float) -> bool:

@@ -175,13 +175,17 @@ def to_host(tree: Any) -> Any:
     return jax.tree.map(fetch, tree)
 
 
-def quick_options(mesh: Mesh) -> dict[str, Any]:
-    return _for_cpu() if mesh.devices.flat[0].platform == "cpu" else {}
+def quick_options(mesh: Mesh, *, tiny: bool = False) -> dict[str, Any]:
+    """For a CPU. A `tiny` model runs no faster for LLVM's costly passes, which double the wait."""
+    if mesh.devices.flat[0].platform != "cpu":
+        return {}
+    fewer_passes = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+    return _earlier_generator() | (fewer_passes if tiny else {})
 
 
 @functools.cache
-def _for_cpu() -> dict[str, Any]:
-    # XLA's earlier code generator compiles in half the time. Not every version has it.
+def _earlier_generator() -> dict[str, Any]:
+    """It compiles in half the time. Not every version of XLA has it."""
     options = {"xla_cpu_use_fusion_emitters": False}
     try:
         jax.jit(lambda x: x, compiler_options=options).lower(0).compile()

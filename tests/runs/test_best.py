@@ -9,7 +9,7 @@ import pytest
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.training import trainer
-from tests.commands import ssjax, train
+from tests.commands import logged, ssjax, train
 
 # Step 7 is the best of all, but only a run that ends there validates it.
 NLL = {4: 3.0, 7: 1.0, 8: 4.0, 12: 3.5}
@@ -24,10 +24,6 @@ def train_to(workdir, steps, validating, **fields):
         result = train(workdir, train__steps=steps, **cadence | fields)
     assert not left, result.err
     return result
-
-
-def log(workdir):
-    return (workdir / "metrics.jsonl").read_text()
 
 
 def as_in_the_first_release(workdir):
@@ -61,7 +57,7 @@ def test_an_extended_run_has_the_best_and_the_log_of_an_unbroken_one(tmp_path, u
         assert train_to(tmp_path, 7, [4, 7], train__checkpoint_every=3).json["best_step"] == 7
     assert train_to(tmp_path, 12, [8, 12]).json["best_step"] == 4
     assert RunFolder(tmp_path).checkpoints.steps() == [4, 8, 12]
-    assert log(tmp_path) == log(unbroken / "12")
+    assert logged(tmp_path) == logged(unbroken / "12")
 
 
 def test_a_run_that_is_ended_at_a_step_saved_on_the_way_validates_that_step(tmp_path, unbroken):
@@ -69,7 +65,7 @@ def test_a_run_that_is_ended_at_a_step_saved_on_the_way_validates_that_step(tmp_
     shutil.rmtree(tmp_path / "checkpoints/8")
     assert train_to(tmp_path, 7, [7]).json == {"step": 7, "resumed_from": 7, "best_step": 7}
     assert train_to(tmp_path, 7, []).json["best_step"] == 7
-    assert log(tmp_path) == log(unbroken / "7")
+    assert logged(tmp_path) == logged(unbroken / "7")
 
 
 def test_a_damaged_newest_step_does_not_hide_an_intact_best(workdir):
@@ -102,7 +98,7 @@ def test_a_lost_best_is_not_replaced_by_another_and_the_advice_brings_it_back(
         assert f"move {workdir / 'checkpoints'} away and run the command" in result.err
     (workdir / "checkpoints").rename(workdir / "away")
     assert train_to(workdir, 12, [4, 8, 12]).json["best_step"] == 4
-    assert log(workdir) == log(unbroken / "12")
+    assert logged(workdir) == logged(unbroken / "12")
 
 
 FALLING = {

@@ -1,5 +1,6 @@
 """A pretrained model whose weights stay split over two processes."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -10,9 +11,13 @@ import pytest
 from ssjax._src.runs import checkpoints as saving
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import RunFolder
+from ssjax._src.sharding import make_mesh
 from ssjax._src.training.fit import memory_needed, plan_on
+from ssjax._src.training.plan import Plan
 from ssjax._src.training.step import State
 from tests.commands import newest_state, start, start_together, train, updates
+from tests.models.tiny import write_tiny
+from tests.training.test_mesh import Device
 from tests.tuning import config_of, fields_of, tune, write_base, write_pairs
 
 FULL = {"model__lora_rank": 0, "optimizer__learning_rate": 1e-3}
@@ -92,6 +97,34 @@ def test_recomputed_layers_give_the_same_losses(tmp_path, given):
         assert done.json and "no effect" not in done.err
         found.append([line["loss"] for line in updates(tmp_path / str(remat))])
     assert found[1] == pytest.approx(found[0], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("gathers", "own"),
+    [
+        (True, {"method__feed": "coin_flip", "method__passes": 1, "train__accumulate": 2}),
+        (False, {"method__kind": "self_critical", "method__options__reward": "bleu"}),
+    ],
+)
+def test_four_devices_that_gather_each_layer_or_split_it_agree_with_one(
+    tmp_path, given, gathers, own
+):
+    """Of 18 layers, so that some stacked weights are shared along that axis."""
+    base = write_tiny(tmp_path / "base", "llama", num_hidden_layers=18 if gathers else 1)
+    own = own | {"train__batch_size": 16, "train__steps": 3, "model__lora_rank": 2}
+    devices = [Device(n, "gpu", "NVIDIA H100", 0, 0, 0) for n in range(4)]
+    plan = Plan.of(config_of(given[0], base, **own))
+    with_four = dataclasses.replace(plan, mesh=make_mesh(2, devices))
+    assert with_four._gathers_layers(plan.method) == gathers
+    fields = fields_of(given[0], base, mesh__fsdp=2, **own).items()
+    arguments = [f"--workdir={tmp_path}/4", *(f"--config.{name}={x}" for name, x in fields)]
+    process = start(
+        "train", "--config=e2e", *arguments, env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
+    )
+    assert tune(tmp_path / "1", given[0], base, **own).json
+    errors = process.communicate(timeout=300)[1]
+    assert process.returncode == 0, errors
+    assert updates(tmp_path / "4") == [pytest.approx(x, abs=1e-3) for x in updates(tmp_path / "1")]
 
 
 @pytest.mark.slow

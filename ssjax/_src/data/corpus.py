@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from ssjax._src.core.decoder import USUAL_RULES, Specials, TokenRules
@@ -55,7 +56,7 @@ class Truth:
 
     def arcs_of(self, items: np.ndarray) -> Arcs:
         rows = items % len(self.automata)
-        return Arcs(*(getattr(self.arcs, part.name)[rows] for part in dataclasses.fields(Arcs)))
+        return jax.tree.map(lambda x: x[rows], self.arcs)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

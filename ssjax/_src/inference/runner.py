@@ -25,6 +25,7 @@ from ssjax._src.tasks.oracle import oracle
 
 # Weights. For such a model, filling a batch with copies costs more than compiling for its size.
 _LARGE_MODEL = 2**26
+_TINY_MODEL = 2**20
 _TOKENS_A_COMPILATION = 4096
 
 
@@ -344,6 +345,6 @@ def _compiled(
 
     split = any(getattr(kind, "stays_split", False) for kind in kinds)
     # The quick compiler's `tanh` and `exp` are slow, which a large model feels.
-    shapes = [kind.shapes() for kind in kinds if hasattr(kind, "shapes")]
-    quick = {} if _count(shapes) >= _LARGE_MODEL else quick_options(mesh)
+    count = _count([kind.shapes() for kind in kinds if hasattr(kind, "shapes")])
+    quick = {} if count >= _LARGE_MODEL else quick_options(mesh, tiny=count < _TINY_MODEL)
     return jax.jit(sharding.on_rows(run, mesh, split=split), compiler_options=quick)

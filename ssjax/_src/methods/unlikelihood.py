@@ -34,7 +34,9 @@ class Unlikelihood:
         model, reference = decoders.model, jnp.asarray(batch.reference)
         targets = jnp.where(reference == model.pad, model.end, reference)
         places = jnp.arange(targets.shape[1])
-        is_first = (targets[:, :, None] == targets[:, None]).argmax(2) == places
+        order = jnp.argsort(targets, stable=True)
+        ranked = jnp.take_along_axis(targets, order, 1)
+        is_first = jnp.take_along_axis(jnp.diff(ranked, prepend=-1) > 0, jnp.argsort(order), 1)
 
         def score(
             logits: Array, labels: Array, rows: Array, positions: Array

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
@@ -67,13 +68,14 @@ def _zeros(batch: int, kernel: Array) -> LSTMState:
 
 
 def _cell(gates: Array, cell: Array) -> tuple[Array, Array]:
-    write, forget, candidate, show = jnp.split(gates.astype(cell.dtype), 4, axis=-1)
-    cell = _sigmoid(forget + 1) * cell + _sigmoid(write) * jnp.tanh(candidate)
-    return (_sigmoid(show) * jnp.tanh(cell)).astype(gates.dtype), cell
-
-
-def _sigmoid(x: Array) -> Array:
-    return 0.5 + 0.5 * jnp.tanh(0.5 * x)
+    """A sigmoid is `(1 + tanh(x / 2)) / 2`, so one pass of `tanh` serves all four gates."""
+    scale, shift = np.repeat([[0.5, 0.5, 1, 0.5], [0, 0.5, 0, 0]], cell.shape[-1], 1).astype(
+        cell.dtype
+    )
+    squashed = jnp.tanh(gates.astype(cell.dtype) * scale + shift)
+    write, forget, candidate, show = jnp.split(squashed * scale + (1 - scale), 4, axis=-1)
+    cell = forget * cell + write * candidate
+    return (show * jnp.tanh(cell)).astype(gates.dtype), cell
 
 
 # Differentiating a scan would add up the kernel's gradient in one small product a step, padding

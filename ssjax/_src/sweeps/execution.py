@@ -3,10 +3,13 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import itertools
 import logging
+import os
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -23,6 +26,7 @@ from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import Busy
 from ssjax._src.runs.identity import Identity, model_name
 from ssjax._src.settings import user_code
+from ssjax._src.settings.fields import flatten
 from ssjax._src.sweeps.jobs import Job, Training, began_with, unfinished
 from ssjax._src.sweeps.summary import judge_name, summarise
 from ssjax._src.training.loop import train_together
@@ -31,6 +35,7 @@ from ssjax._src.training.trainer import Trainer
 
 _logger = logging.getLogger("ssjax")
 _TOGETHER = 16
+_AHEAD = 3  # Groups that may wait for their evaluation while another trains.
 _Errors = dict[Job, BaseException]
 _FAILED = ".failed.txt"  # In place of a result's suffix.
 
@@ -45,8 +50,8 @@ def run_jobs(mine: Sequence[Job], everyone: Sequence[Job]) -> list[Job]:
     for students in (False, True):
         left = [x for x in unfinished(everyone) if x in untried and (students or not x.teacher)]
         untried -= set(left)
-        for group in _groups(left):
-            failed += _record(_finish(group))
+        for errors in _attempts(_groups(left)):
+            failed += _record(_retried(errors))
     for job in everyone:
         errors: _Errors = {}
         with _isolated([job], errors):
@@ -72,7 +77,9 @@ def _groups(jobs: Sequence[Job]) -> Iterator[list[Job]]:
         alike[kind].setdefault(job.run, []).append(job)
     groups = [list(group.values()) for group in alike.values()]
     spread = [run for group in groups for run in group if _goes_alone(run[0].run.plan)]
-    rest = [(group, _TOGETHER) for group in groups if not _goes_alone(group[0][0].run.plan)]
+    # Threads gain nothing beyond the cores, and a smaller group lets evaluation begin sooner.
+    most = max(_evaluators(), 4) if jax.default_backend() == "cpu" else _TOGETHER
+    rest = [(group, most) for group in groups if not _goes_alone(group[0][0].run.plan)]
     for runs, most in [(spread, _TOGETHER * jax.device_count()), *rest]:
         for first in range(0, len(runs), most):
             yield [job for sharers in runs[first : first + most] for job in sharers]
@@ -92,9 +99,9 @@ def _placed(plan: Plan, place: float) -> Plan:
     return dataclasses.replace(plan, mesh=sharding.make_mesh(1, [device]))
 
 
-def _finish(group: Sequence[Job]) -> _Errors:
+def _retried(errors: _Errors) -> _Errors:
     """A run that cannot go on for a damaged checkpoint gets one more try, from the start."""
-    errors, again = _attempt(group), []
+    again = []
     for job in [job for job, error in errors.items() if isinstance(error, Damaged)]:
         del errors[job]
         with _isolated([job], errors):
@@ -103,7 +110,8 @@ def _finish(group: Sequence[Job]) -> _Errors:
             if job.start and not _is_whole(job.start):
                 _set_aside(job, job.start, cause)
             again.append(job)
-    return errors | _attempt(again)
+    (further,) = _attempts([again])
+    return errors | further
 
 
 def _is_whole(start: Training) -> bool:
@@ -115,23 +123,69 @@ def _is_whole(start: Training) -> bool:
     return True
 
 
-def _attempt(group: Sequence[Job]) -> _Errors:
-    """Trains and evaluates. An earlier result stays until the new one replaces it."""
+def _attempts(groups: Iterable[Sequence[Job]]) -> Iterator[_Errors]:
+    """Trains and evaluates each group. An earlier result stays until the new one replaces it.
+
+    Small runs are evaluated side by side, while the next group trains.
+    """
+    with contextlib.ExitStack() as locks, ThreadPoolExecutor(_evaluators()) as pool:
+        under_way: collections.deque[Callable[[], _Errors]] = collections.deque()
+        try:
+            for group in groups:
+                is_aside = all(_can_share_process(job) for job in group)
+                while under_way and (len(under_way) > _AHEAD or not is_aside):
+                    yield under_way.popleft()()
+                stack = locks.enter_context(contextlib.ExitStack())
+                under_way.append(_begun(group, stack, pool if is_aside else None))
+                if not is_aside:
+                    yield under_way.pop()()
+            yield from (finish() for finish in under_way)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _evaluators() -> int:
+    return min(os.cpu_count() or 1, _TOGETHER)
+
+
+def _can_share_process(job: Job) -> bool:
+    """A user's code, or a pretrained model's tokeniser, may not bear a second thread."""
+    plan = job.run.plan
+    is_ours = not (plan.architecture.has_base or user_code.references(flatten(job.config)))
+    return is_ours and plan.step(None).is_small
+
+
+def _begun(
+    group: Sequence[Job], stack: contextlib.ExitStack, pool: ThreadPoolExecutor | None
+) -> Callable[[], _Errors]:
+    """Trains the group. The result waits for its evaluation, and then releases its folders."""
     errors: _Errors = {}
     for job in group:
         with _isolated([job], errors):
             _prepare(job)
     unbegun = [job for job in group if not job.folder.checkpoints.steps()]
-    with contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as of_starts:
         starts = {job: job.start for job in unbegun if job.start and not job.start.last_model()}
-        _train(starts, errors, stack)
-    with contextlib.ExitStack() as stack:
-        _train({job: job.run for job in group}, errors, stack)
-        for job in group:
-            if job not in errors:
-                with _isolated([job], errors):
-                    files.write_json(job.result_file, summarise(_evaluator(job), job), indent=None)
-    return errors
+        _train(starts, errors, of_starts)
+    _train({job: job.run for job in group}, errors, stack)
+
+    def score(jobs: list[Job]) -> None:
+        for job in jobs:
+            with _isolated([job], errors):
+                files.write_json(job.result_file, summarise(_evaluator(job), job), indent=None)
+
+    trained = [job for job in group if job not in errors]
+    # Jobs that share a run write to one folder.
+    by_run = [[x for x in trained if x.run == run] for run in dict.fromkeys(x.run for x in trained)]
+    waits = [pool.submit(score, x).result if pool else functools.partial(score, x) for x in by_run]
+
+    def finish() -> _Errors:
+        with stack:
+            for wait in waits:
+                wait()
+        return {job: errors[job] for job in group if job in errors}
+
+    return finish
 
 
 def _train(runs: Mapping[Job, Training], errors: _Errors, stack: contextlib.ExitStack) -> None:

@@ -47,7 +47,7 @@ def ready(trace: Trace, step: Step, given: Batch) -> tuple[jax.stages.Compiled, 
 
 def _compile(lowered: Any, step: Step) -> jax.stages.Compiled:
     if step.is_small:
-        return lowered.compile(quick_options(step.mesh))
+        return lowered.compile(quick_options(step.mesh, tiny=True))
     # The commands keep freed memory. Another shape's scratch, and then the compiler's own, would
     # each add to the run's peak.
     _release_freed_memory()
