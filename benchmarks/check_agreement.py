@@ -94,7 +94,7 @@ def losses(commands: Commands) -> Found:
         cases = [("lstm", "coin_flip")]
     else:
         data = internals.write_numbers(commands.scratch, "tiny", 64, 12)
-        base = internals.write_llama(commands.scratch / "base", "tiny", weights=True)
+        base = internals.write_model(commands.scratch / "base", "tiny", weights=True)
         extra["pretrained"] = {"data.path": data, "model.name": base, "model.lora_rank": 4}
 
     def case(names: tuple[str, str]) -> Found:

@@ -26,7 +26,7 @@ _HERE = pathlib.Path(__file__).parent
 _STAGES = {
     "agreement": ("check_agreement.py", "", "--small"),
     "benchmark": ("step.py", "--rounds=3", "--rounds=1 --cases=forcing"),
-    "llama": ("tuning.py", "llama", "llama --size=tiny --rows=2 --tokens=8 --cases=lora_scan"),
+    "llama": ("llama.py", "", "--size=tiny --rows=2 --tokens=8 --cases=lora"),
     "vmap": ("overheads.py", "vmap", "vmap --steps=25"),
 }
 _DESCRIBE = """import jax, json

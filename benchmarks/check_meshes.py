@@ -2,7 +2,7 @@
 
 The built-in kinds train on `scenes`. The kind `pretrained` is a tiny random Llama, tuned in full,
 whose weights stay split, and `adapted` is a deep one with LoRA. `--feeds` also takes
-`self_critical`, whose reward is a call to the host.
+`self_critical`, which samples in a step of its own.
 
 Training is compared by its losses and by its checkpoint's scores. Evaluation is also compared
 alone, by scoring one checkpoint on both sides.
@@ -95,7 +95,7 @@ def gap(found: dict[str, float], expected: dict[str, float]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kinds", default="lstm,transformer,pretrained,adapted")
-    parser.add_argument("--feeds", default="coin_flip,soft_mix")
+    parser.add_argument("--feeds", default="teacher_forcing,coin_flip,soft_mix")
     parser.add_argument("--fsdp", default="1,2,4")
     options = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")

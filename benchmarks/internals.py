@@ -19,6 +19,7 @@ import timing
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from ssjax._src import sharding
+from ssjax._src.core.packing import Packing
 from ssjax._src.core.sampling import sample_decode
 from ssjax._src.data.batches import Batch, Batches
 from ssjax._src.data.catalogue import open_corpus
@@ -28,6 +29,7 @@ from ssjax._src.data.rows import Rows
 from ssjax._src.data.vocabulary import Vocabulary
 from ssjax._src.inference.decoding import Decoding, decode
 from ssjax._src.inference.runner import Runner, Trained
+from ssjax._src.models import attention, long_attention
 from ssjax._src.models.catalogue import open_model
 from ssjax._src.models.pretrained.files import resolve
 from ssjax._src.models.pretrained.layout import read_layout
@@ -37,7 +39,7 @@ from ssjax._src.models.seam import ModelContext
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.settings.fields import changed, load_config
 from ssjax._src.training import loop, runtime
-from ssjax._src.training.fit import trace_training
+from ssjax._src.training.fit import bytes_of, trace_training
 from ssjax._src.training.plan import Plan
 from ssjax._src.training.trainer import Trainer
 from ssjax.config import Config, Data
@@ -77,7 +79,12 @@ class Run:
     """
 
     def __init__(
-        self, fields: Fields, stack: contextlib.ExitStack, corpus: Corpus | None = None
+        self,
+        fields: Fields,
+        stack: contextlib.ExitStack,
+        corpus: Corpus | None = None,
+        *,
+        ahead: bool = False,
     ) -> None:
         config = config_of(_ENDLESS | fields)
         if corpus:
@@ -86,7 +93,9 @@ class Run:
         else:
             self.plan = Plan.of(config)
         folder = RunFolder(stack.enter_context(tempfile.TemporaryDirectory()))
-        self._trainer = Trainer(self.plan, folder, stack)
+        # Compiling in the background would slow whatever is being timed.
+        with contextlib.nullcontext() if ahead else mock.patch.object(Trainer, "_compile_ahead"):
+            self._trainer = Trainer(self.plan, folder, stack)
 
     @functools.cached_property
     def _batches(self) -> Batches:
@@ -163,10 +172,47 @@ class Run:
         )
         return functools.partial(runner, sample_decode, [model], length=plan.corpus.length)
 
-    def bytes_of_step(self) -> int:
-        """Its arguments and scratch memory, on the largest batch."""
-        memory: Any = trace_training(self.plan)[-1].lower().compile().memory_analysis()
-        return memory.temp_size_in_bytes + memory.argument_size_in_bytes
+    def several(self, split: Split, seed: int, **options: Any) -> np.ndarray:
+        """What `sample_decode` draws for a whole split at once, as `[items, draws, time]`."""
+        plan, items = self.plan, np.arange(len(split.ids))
+        options.setdefault("length", plan.corpus.length)
+        size = len(items) * max(options["length"], 64)  # So that no batch is cut.
+        runner = Runner(mesh=plan.mesh, split=split, seed=seed, batch_size=size)
+        model = Trained(plan.architecture, self._trainer.state.parameters)
+        return runner(_several, [model], items, **options)
+
+    def bytes_of_step(self) -> dict[str, int]:
+        """On the largest batch."""
+        return bytes_of(trace_training(self.plan)[-1].lower().compile())
+
+
+def _several(keys: jax.Array, model: Any, **options: Any) -> jax.Array:
+    return sample_decode(keys, model, **options).tokens.swapaxes(0, 1)
+
+
+def kernel_error() -> float | None:
+    """Between cuDNN's attention after a prompt and ours, in values and gradients, if it is used."""
+
+    def normal(seed: int, *shape: int) -> jax.Array:
+        return jax.random.normal(jax.random.key(seed), shape, jnp.bfloat16)
+
+    heads = attention.Heads(*(normal(i, 3000, x, 64) for i, x in enumerate((8, 2, 2))))
+    cache = attention.Cache(normal(3, 2, 2, 50, 64), normal(4, 2, 2, 50, 64))
+    if not long_attention.has_kernel(heads.queries):
+        return None
+
+    def found() -> list[np.ndarray]:
+        def mixed(heads: attention.Heads, cache: attention.Cache) -> jax.Array:
+            prompt = attention.Memory(cache, jnp.arange(50) < jnp.array([[50], [7]]))
+            return attention.attend_in_pass(heads, Packing.of(jnp.ones((1500, 2), bool)), prompt)[0]
+
+        values, pull_back = jax.vjp(jax.jit(mixed), heads, cache)
+        arrays = jax.tree.leaves((values, pull_back(normal(5, *values.shape))))
+        return [np.asarray(x, np.float32) for x in arrays]
+
+    with mock.patch.object(long_attention, "has_kernel", return_value=False):
+        wanted = found()
+    return max(float(abs(x - y).max() / abs(y).max()) for x, y in zip(found(), wanted, strict=True))
 
 
 def always_vmap() -> contextlib.AbstractContextManager:

@@ -1,6 +1,7 @@
 """Times what lies around the train step.
 
 python benchmarks/overheads.py sweep start length help
+python benchmarks/overheads.py quickstart [--against=PYTHON]
 python benchmarks/overheads.py vmap [--steps=1000]
 """
 
@@ -44,6 +45,19 @@ def sweep(scratch: str) -> None:
     print(f"sweep: {(training + evaluating) / together:.2f} times as fast")
 
 
+def quickstart(scratch: str, against: str) -> None:
+    """Its sweep with an empty cache, and that of the ssjax which another Python has."""
+    found = []
+    for number, python in enumerate(filter(None, (sys.executable, against))):
+        flags = ("sweep", "--config=quickstart", f"--workdir={scratch}/{number}")
+        cache = {"JAX_COMPILATION_CACHE_DIR": f"{scratch}/cache{number}"}
+        with contextlib.chdir(scratch):  # In a clone, every Python would import the clone's.
+            found.append(timing.command(*flags, environment=cache, python=python).wall_seconds)
+        print(f"quickstart: {found[-1]:.0f} s under {python}", flush=True)
+    if against:
+        print(f"quickstart: {found[0] / found[1]:.2f} times the time")
+
+
 def start(scratch: str) -> None:
     """Five arms of 1,000 steps, with and without 800 in common. Each cache begins empty."""
     grid = ("--config=quickstart", "--seeds=1", "--config.optimizer.decay_steps=1000")
@@ -75,7 +89,8 @@ def length(scratch: str) -> None:
         sides = {"short": lambda: short.round().seconds, "long": lambda: long.round().seconds}
         _, *rounds = zip(*timing.in_turn(sides, 6).values(), strict=True)
     print(f"length: {statistics.median(b / a for a, b in rounds):.1f} times the time")
-    print(f"length: {long.bytes_of_step() / short.bytes_of_step():.1f} times the memory")
+    more, less = (sum(run.bytes_of_step().values()) for run in (long, short))
+    print(f"length: {more / less:.1f} times the memory")
 
 
 def vmap(scratch: str, steps: int) -> None:
@@ -104,11 +119,17 @@ def help_(scratch: str) -> None:
 
 def main() -> None:
     parser = timing.parser_of(__doc__)
-    parser.add_argument("cases", nargs="+", choices=("sweep", "start", "length", "help", "vmap"))
+    parser.add_argument(
+        "cases", nargs="+", choices=("sweep", "start", "length", "help", "vmap", "quickstart")
+    )
+    parser.add_argument(
+        "--against", default="", help="a Python, by its full path, with another ssjax"
+    )
     parser.add_argument("--steps", type=int, default=1000, help="of vmap's runs")
     options = parser.parse_args()
     cases: dict[str, Callable] = {"sweep": sweep, "start": start, "length": length, "help": help_}
     cases["vmap"] = functools.partial(vmap, steps=options.steps)
+    cases["quickstart"] = functools.partial(quickstart, against=options.against)
     internals.set_up()
     for case in options.cases:
         with tempfile.TemporaryDirectory() as scratch:

@@ -40,9 +40,11 @@ class Costs(NamedTuple):
     peak_resident_gb: float
 
 
-def command(*arguments: str, environment: Mapping[str, str] | None = None) -> Costs:
+def command(
+    *arguments: str, environment: Mapping[str, str] | None = None, python: str = sys.executable
+) -> Costs:
     """Runs `ssjax`. Its peak memory counts from what this process holds."""
-    line, began = [sys.executable, "-m", "ssjax", *arguments], time.perf_counter()
+    line, began = [python, "-m", "ssjax", *arguments], time.perf_counter()
     variables = {**os.environ, **(environment or {})}
     with subprocess.Popen(line, env=variables, stdout=subprocess.DEVNULL) as child:
         _, status, usage = os.wait4(child.pid, 0)

@@ -1,15 +1,17 @@
-"""Times the tuning and the decoding of pretrained models.
+"""Times the tuning and the decoding of DistilGPT-2, on the prepared E2E dataset.
 
-The first three take DistilGPT-2 and the prepared E2E dataset. Unless they are --alone, `lora` and
-`distillation` need the `benchmark` extra, and both sides must first agree on the loss.
+Unless they are --alone, all but `guard` need the `benchmark` extra. Where both sides train, they
+must first agree on the loss.
 
   python benchmarks/tuning.py lora --data=PREPARED_E2E [--cases=forcing,pass] [--rounds=2] [--alone]
+  python benchmarks/tuning.py command --data=PREPARED_E2E
+  python benchmarks/tuning.py long --data=PREPARED_E2E
   python benchmarks/tuning.py distillation --data=PREPARED_E2E --workdir=runs/teacher [--alone]
   python benchmarks/tuning.py guard --data=PREPARED_E2E [--cases=guard,firing,channel]
-  python benchmarks/tuning.py llama [--size=1b] [--rows=16] [--tokens=512]
 """
 
 import argparse
+import collections
 import contextlib
 import functools
 import importlib
@@ -25,10 +27,9 @@ from typing import Any
 
 import internals
 import jax
-import jax.numpy as jnp
 import numpy as np
 import timing
-from internals import Fields, Run
+from internals import Run
 from timing import Sides, timed
 
 import ssjax
@@ -54,6 +55,8 @@ _RATIOS = (
     ("a coin with one pass takes {:.2f} times teacher forcing", "ssjax pass", "ssjax forcing"),
     ("a coin by the scan is {:.2f} times as fast as PyTorch", "torch scan", "ssjax scan"),
     ("greedy decoding is {:.2f} times as fast as generate", "torch greedy", "ssjax greedy"),
+    ("sampling is {:.2f} times as fast as generate", "torch samples", "ssjax samples"),
+    ("with top-p, it is {:.2f} times as fast", "torch top-p", "ssjax top-p"),
     ("training takes {:.2f} times PyTorch's memory", "ssjax memory", "torch memory"),
 )
 _WRAPPERS: dict[str, Callable[[ssjax.Decoder], ssjax.Decoder]] = {
@@ -146,6 +149,42 @@ def decoding(theirs: Any, run: Run, records: int) -> dict[str, float]:
     return {"ssjax greedy": seconds, "torch greedy": other}
 
 
+def sampling(theirs: Any, run: Run, rounds: int) -> dict[str, float]:
+    """Seconds for 8 samples of each of 16 test records, the prompts' pass included."""
+    while run.steps < TUNING:
+        run.round()
+    split, length = run.plan.corpus.split("test").thinned(16), run.plan.corpus.length
+    prompts, seeds = run.unpadded(split.sources(np.arange(16))), itertools.count()
+
+    def ours(**options: Any) -> list[list[int]]:
+        return run.unpadded(
+            run.several(split, next(seeds), samples=8, **options).reshape(-1, length)
+        )
+
+    ways: dict[str, Callable] = {"ssjax": ours}
+    if theirs:
+        model = theirs.open_model(NAME, RANK, ALPHA, run.adapter())
+        drawing = {"do_sample": True, "top_k": 0, "num_return_sequences": 8}
+        ways["torch"] = functools.partial(theirs.generator(model, 16, length), prompts, **drawing)
+    lengths = collections.defaultdict(list)
+
+    def one_round(name: str, draw: Callable) -> float:
+        seconds, drawn = timed(draw)
+        lengths[name] += map(len, drawn)
+        return seconds
+
+    sides: Sides = {}
+    for case, top_p in (("samples", 1.0), ("top-p", 0.9)):
+        ours(top_p=top_p)  # It compiles.
+        for side, way in ways.items():
+            draw = functools.partial(way, top_p=top_p)
+            sides[f"{side} {case}"] = functools.partial(one_round, f"{side} {case}", draw)
+    means = {name: float(np.mean(x)) for name, x in timing.in_turn(sides, rounds).items()}
+    for name, seconds in means.items():
+        print(f"{name:<14} {seconds:6.2f} s, for samples of {np.mean(lengths[name]):.1f} tokens")
+    return means
+
+
 def heavy_batches(run: Run) -> list:
     """Of the first 1,000 batches, the fullest of each shape, since those set a run's peak."""
     batches = map(run.batch, range(1000))
@@ -187,18 +226,93 @@ def lora(options: argparse.Namespace) -> None:
     with contextlib.ExitStack() as stack:
         if options.our_memory:
             jax.config.update("jax_enable_compilation_cache", False)
-            our_memory(Run(fields, stack))
+            our_memory(Run(fields, stack, ahead=True))
             return
         needed = [case for case in _TRAINING if case in ("forcing", *cases)]
         runs = {case: Run(fields | _TRAINING[case], stack) for case in needed}
         figures = race(theirs, runs, options.rounds) if _TRAINING.keys() & cases else {}
         if "greedy" in cases:
             figures |= decoding(theirs, runs["forcing"], options.records)
+        if "samples" in cases:
+            figures |= sampling(theirs, runs["forcing"], options.rounds)
         if "memory" in cases:
             figures |= memory(theirs, runs["forcing"])
     for text, above, below in _RATIOS:
         if above in figures and below in figures:
             print(text.format(figures[above] / figures[below]))
+
+
+def command(options: argparse.Namespace) -> None:
+    """Whole `train` commands with no validation, in steps of `peft`, which are timed between them.
+
+    An empty cache has no compiled program and no tokens. The model has been downloaded.
+    """
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    internals.set_up()
+    theirs, fields = importlib.import_module("tuning_torch"), _LORA | {"data.path": options.data}
+    update = theirs.stepper(theirs.open_model(NAME, RANK, ALPHA, {}), theirs.teacher_forcing)
+    with contextlib.ExitStack() as stack:
+        run, scratch = Run(fields, stack), stack.enter_context(tempfile.TemporaryDirectory())
+        batches, found = (rows_of(run, run.batch(x)) for x in itertools.count()), {}
+        update(next(batches))
+        steps = [timed(update, next(batches))[0] for _ in range(STEPS)]
+        for count, state in ((1, "an empty"), (1, "a full"), (60, "an empty")):
+            cache = f"{scratch}/cache{count}"
+            found[f"{count} steps with {state} cache"] = timing.command(
+                *("train", "--config=e2e", f"--config.data.path={options.data}"),
+                *(f"--config.train.steps={count}", "--config.train.eval_every=0"),
+                f"--workdir={scratch}/{len(found)}",
+                environment=dict.fromkeys(("XDG_CACHE_HOME", "JAX_COMPILATION_CACHE_DIR"), cache)
+                | {"HF_HUB_CACHE": HF_HUB_CACHE},
+            ).wall_seconds
+            steps += [timed(update, next(batches))[0] for _ in range(STEPS)]
+    print(f"peft: {np.mean(steps):.2f} s a step ({min(steps):.2f} to {max(steps):.2f})")
+    for name, seconds in found.items():
+        print(f"{name}: {seconds:.1f} s, or {seconds / np.mean(steps):.1f} steps of peft")
+
+
+def long(options: argparse.Namespace) -> None:
+    """A step on two rows of 1,023 tokens, beside PyTorch's fused attention; and scratch memory.
+
+    The rows are windows of E2E's records, as one document.
+    """
+    internals.set_up()
+    theirs = importlib.import_module("tuning_torch")
+    with contextlib.ExitStack() as stack:
+        scratch = pathlib.Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        records = np.array_split(internals.sources_of(options.data, "train"), 20)
+        (scratch / "text.txt").write_text("".join(" ".join(x) + "\n" for x in records))
+        timing.command("prepare", f"--text={scratch}/text.txt", f"--out={scratch}/data")
+        fields = _LORA | {
+            "data.path": f"{scratch}/data",
+            "train.batch_size": 2,
+            "train.log_every": 1,
+        }
+        short, run = (Run(fields | {"data.max_length": x}, stack) for x in (511, 1023))
+        whole = (
+            x for x in map(run.batch, range(100)) if x.source.all() and x.reference.max() < 50256
+        )
+        run.feed(itertools.repeat(batch := next(whole)))
+        rows = [
+            ([int(x) - 1], y.tolist()) for x, y in zip(batch.source, batch.reference, strict=True)
+        ]
+        model = theirs.open_model(NAME, RANK, ALPHA, run.adapter())
+        require_same_loss(run.round().losses[0], [theirs.teacher_forcing(model, rows).item()], 1e-3)
+        update = theirs.stepper(model, theirs.teacher_forcing)
+        sides: Sides = {
+            "ssjax": lambda: run.round().a_step,
+            "torch": lambda: timed(update, rows)[0],
+        }
+        ours, other = (np.median(x[1:]) for x in timing.in_turn(sides, 4).values())
+        less, more = (x.bytes_of_step()["temporary_bytes"] / 1e9 for x in (short, run))
+    kernel = model.config._attn_implementation
+    print(
+        f"a step: {ours:.2f} s, and {other:.2f} s with {kernel}: {other / ours:.2f} times as fast"
+    )
+    print(
+        f"scratch is {more:.2f} GB, and {less:.2f} GB at half the length: {more / less:.2f} times"
+    )
 
 
 def distillation(options: argparse.Namespace) -> None:
@@ -285,70 +399,15 @@ def guard(options: argparse.Namespace) -> None:
         )
 
 
-def peak_rate(side: int) -> float:
-    """Operations a second, on all devices together."""
-    square = jax.random.normal(jax.random.key(0), (side, side), jnp.bfloat16)
-    product = jax.jit(jnp.matmul)
-    seconds = min(timed(lambda: product(square, square).block_until_ready())[0] for _ in range(10))
-    return 2 * side**3 / seconds * jax.device_count()
-
-
-def llama_case(fields: Fields, peak: float) -> dict[str, Any]:
-    with contextlib.ExitStack() as stack:
-        loading, run = timed(Run, fields, stack)
-        run.feed(itertools.repeat(run.batch(0)))
-        (whole, first), last = timed(run.round), run.round()
-    model, rate = run.plan.architecture, float(last.tokens.sum()) / last.seconds
-    operations = sum(
-        (6 if model.trains(name) else 4) * x.size
-        for name, x in model.shapes().items()
-        if x.ndim == 2 and not name.startswith("embed/")
-    )
-    losses = [float(first.losses[0]), float(last.losses[-1])]
-    return {
-        "passed": losses[1] < losses[0],
-        "first_and_last_loss": losses,
-        "seconds_to_load_and_compile": loading + whole - first.seconds,
-        "seconds_a_step": last.a_step,
-        "tokens_a_second": rate,
-        "share_of_peak": operations * rate / peak,
-    }
-
-
-def llama(options: argparse.Namespace) -> None:
-    """The train step of a random Llama in bfloat16, as JSON. It needs no download.
-
-    The share of peak counts only the gradient pass's products, against the best rate of one large
-    product. It exits with 1 unless each case's loss falls on a batch that it sees again.
-    """
-    internals.set_up()
-    with tempfile.TemporaryDirectory() as folder:
-        scratch, size = pathlib.Path(folder), options.size
-        fields = internals.LARGE_MODEL | {
-            "data.path": str(internals.write_numbers(scratch, size, options.rows, options.tokens)),
-            "data.max_length": options.tokens - 1,
-            "model.name": str(internals.write_model(scratch / "base", size, weights=True)),
-            "mesh.fsdp": jax.device_count(),
-            "optimizer.learning_rate": 1e-4,
-            "train.batch_size": options.rows,
-            "train.log_every": 3,
-        }
-        peak = peak_rate(4 * internals.LLAMAS[size][1])
-        found = {x: llama_case(fields | internals.LLAMA_CASES[x], peak) for x in options.cases}
-    held = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
-    print(json.dumps({"peak_tflops": peak / 1e12, "peak_bytes_on_a_device": held, **found}))
-    sys.exit(0 if all(each["passed"] for each in found.values()) else 1)
-
-
 def main() -> None:
-    parser, adapted, taught, guarded, large = timing.subcommands(
-        __doc__, lora, distillation, guard, llama
+    parser, adapted, taught, guarded, *others = timing.subcommands(
+        __doc__, lora, distillation, guard, command, long
     )
-    for each in (adapted, taught, guarded):
+    for each in (adapted, taught, guarded, *others):
         each.add_argument("--data", required=True, help="the prepared E2E dataset")
     for each in (adapted, taught):
         each.add_argument("--alone", action="store_true", help=timing.ALONE)
-    timing.add_choices(adapted, "--cases", [*_TRAINING, "greedy", "memory"])
+    timing.add_choices(adapted, "--cases", [*_TRAINING, "greedy", "samples", "memory"])
     adapted.add_argument("--rounds", type=int, default=4, help=f"of {STEPS} steps each")
     adapted.add_argument("--records", type=int, default=0, help="to decode; by default all")
     adapted.add_argument("--our_memory", action="store_true", help=argparse.SUPPRESS)
@@ -357,10 +416,6 @@ def main() -> None:
     timing.add_choices(guarded, "--cases", _WRAPPERS, "guard,firing")
     for name, default in {"rows": 16, "length": 32, "beams": 1, "rounds": 5}.items():
         guarded.add_argument(f"--{name}", type=int, default=default)
-    timing.add_choices(large, "--cases", internals.LLAMA_CASES)
-    large.add_argument("--size", default="1b", choices=internals.LLAMAS)
-    large.add_argument("--rows", type=int, default=16)
-    large.add_argument("--tokens", type=int, default=512)
     options = parser.parse_args()
     options.run(options)
 

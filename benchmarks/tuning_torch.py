@@ -91,22 +91,23 @@ def stepper(model: Any, loss: Callable[[Any, Rows], torch.Tensor]) -> Callable[[
     return step
 
 
-def generator(model: Any, size: int, length: int) -> Callable[[list[list[int]]], list[list[int]]]:
-    """Greedy `generate`, with the adapter merged, on batches of prompts sorted by length."""
+def generator(model: Any, size: int, length: int) -> Callable[..., list[list[int]]]:
+    """`generate`, with the adapter merged, on batches of prompts sorted by length."""
     merged = copy.deepcopy(model).merge_and_unload().eval()
     end = merged.config.eos_token_id
 
-    def generate(prompts: list[list[int]]) -> list[list[int]]:
-        order, found = sorted(range(len(prompts)), key=lambda i: len(prompts[i])), {}
+    def generate(prompts: list[list[int]], **options: Any) -> list[list[int]]:
+        order, found = sorted(range(len(prompts)), key=lambda i: len(prompts[i])), dict[int, Any]()
         for first in range(0, len(order), size):
             part = [prompts[index] for index in order[first : first + size]]
             inputs, mask = _padded(part, "left"), _padded([[1] * len(x) for x in part], "left")
             tokens = merged.generate(
-                inputs, attention_mask=mask, max_new_tokens=length, pad_token_id=end
+                inputs, attention_mask=mask, max_new_tokens=length, pad_token_id=end, **options
             )
-            for index, row in zip(order[first:], tokens[:, len(mask[0]) :].tolist(), strict=False):
-                found[index] = row[: [*row, end].index(end) + 1]
-        return [found[index] for index in range(len(prompts))]
+            by_prompt = tokens[:, len(mask[0]) :].unflatten(0, (len(part), -1)).tolist()
+            found |= zip(order[first:], by_prompt, strict=False)
+        rows = (row for index in range(len(prompts)) for row in found[index])
+        return [row[: [*row, end].index(end) + 1] for row in rows]
 
     return generate
 

@@ -98,7 +98,8 @@ def test_the_check_for_a_gpu_runs_its_stages_on_a_cpu_at_a_small_size(tmp_path):
     found = json.loads((tmp_path / "gpu.json").read_text())
     assert done.returncode == 0, found
     # Small random weights spread the mass evenly over 64 tokens.
-    first, _ = found["llama"]["results"]["lora_scan"]["first_and_last_loss"]
+    first, _ = found["llama"]["results"]["lora"]["first_and_last_loss"]
+    assert found["llama"]["results"]["lora"]["sampled_tokens_a_second"] > 0
     assert first == pytest.approx(4.16, abs=0.1)
 
 

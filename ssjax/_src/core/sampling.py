@@ -8,14 +8,14 @@ from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Key, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PRNGKeyArray
 
 from ssjax._src.core import loops
 from ssjax._src.core.decoder import Decoder, batch_size, takes
 from ssjax._src.core.fast import device
 from ssjax._src.core.fast.selective import read_open_rows
-from ssjax._src.core.randomness import draw, keys_at, position_keys, row_keys
-from ssjax._src.core.retry import Retried, Retrying, survivors_of
+from ssjax._src.core.randomness import keys_at, position_keys, row_keys
+from ssjax._src.core.retry import Retried, Retrying, draw_as_is, survivors_of
 from ssjax._src.core.search import Decoded, read_choice, token_by_token, until_done
 from ssjax._src.core.soundness import is_exactly, nan_unless, one_number, require, require_count
 
@@ -67,7 +67,7 @@ def sample_decode(
         if not is_exactly(min_p, 0):
             gaps = logits - logits.max(-1, keepdims=True)
             logits = jnp.where(gaps >= jnp.log(least), logits, -jnp.inf)
-        return jax.vmap(draw)(keys, logits)
+        return draw_as_is(logits, keys)
 
     def choose(log_q: Array, key_data: Array) -> Array:
         return pick(log_q, jax.random.wrap_key_data(key_data, impl=jax.random.key_impl(keys)))
@@ -92,6 +92,18 @@ def sample_decode(
             batch_size=None if device.is_cpu() else math.gcd(samples, lanes),
         )
     return dataclasses.replace(drawn, log_prob=nan_unless(sound, drawn.log_prob))
+
+
+def sample_rows(
+    keys: Key[Array, " batch"], decoder: Decoder, length: int, wanted: Bool[Array, " batch"]
+) -> Int[Array, "batch time"]:
+    """What `sample_decode` draws with no options, for only some rows. The others are padding."""
+
+    def choose(log_q: Array, key_data: Array) -> Array:
+        return draw_as_is(log_q, jax.random.wrap_key_data(key_data, impl=jax.random.key_impl(keys)))
+
+    key_data = jax.random.key_data(position_keys(keys, "pick", len(keys), length))
+    return token_by_token(decoder, length, choose, key_data, wanted).tokens
 
 
 def _in_lanes(

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ssjax._src.core import loops
 from ssjax._src.core.blends import top_log_probs
@@ -71,9 +71,16 @@ def until_done(goes_on: Callable, advance: Callable, start: Any) -> Any:
 
 
 def token_by_token(
-    decoder: Decoder, length: int, choose: Callable, key_data: Array | None = None
+    decoder: Decoder,
+    length: int,
+    choose: Callable,
+    key_data: Array | None = None,
+    wanted: Bool[ArrayLike, "#batch"] = True,
 ) -> Decoded:
-    """`choose` is as in `read_choice`. `key_data` has a row for each step, if it draws."""
+    """`choose` is as in `read_choice`. `key_data` has a row for each step, if it draws.
+
+    Rows that are not `wanted` are all padding.
+    """
     read = functools.partial(read_choice, choose)
 
     def advance(carry: Any) -> Any:
@@ -91,7 +98,7 @@ def token_by_token(
 
     batch = batch_size(decoder)
     empty = Decoded(jnp.full((batch, length), decoder.pad, jnp.int32), jnp.zeros(batch))
-    start = (0, jnp.zeros(batch, bool), decoder.state, first_inputs(decoder), empty)
+    start = (0, ~jnp.full(batch, wanted), decoder.state, first_inputs(decoder), empty)
     return until_done(lambda carry: ~carry[1].all(), advance, start)[-1]
 
 

@@ -4,14 +4,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from ssjax._src.core import loops
 from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.fast.closures import with_frozen_closure
 from ssjax._src.core.fast.drawn_sequences import sum_in_parts, usual_tokens
 from ssjax._src.core.loss import Loss, teacher_forced_loss
 from ssjax._src.core.randomness import position_keys
 from ssjax._src.core.rollout import Rollout, rollout
-from ssjax._src.core.sampling import sample_decode
+from ssjax._src.core.sampling import sample_rows
 from ssjax._src.data.batches import Batch
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.methods.forced import FORCED
@@ -73,13 +72,8 @@ def _choose(
     """Each row's sequence, and whether it is a sample."""
     batch, length = reference.shape
     sampled = jax.vmap(jax.random.uniform)(position_keys(keys, "coin", batch, 1)[0]) < lmbda
-
-    def mixed() -> Array:
-        drawn = sample_decode(keys, model, length=length).tokens
-        return jnp.where(sampled[:, None], drawn, reference)
-
-    is_needed = loops.agreed(sampled.any())
-    return jax.lax.cond(is_needed, with_frozen_closure(mixed), lambda: reference), sampled
+    drawn = with_frozen_closure(lambda: sample_rows(keys, model, length, sampled))()
+    return jnp.where(sampled[:, None], drawn, reference), sampled
 
 
 @jax.custom_jvp
