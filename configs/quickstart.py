@@ -2,7 +2,8 @@
 
   ssjax sweep --config=quickstart --workdir=runs/quickstart
 
-docs/results.md has the results of the fifteen runs, and their time.
+Each seed's five arms go on from one teacher-forced start. docs/results.md has the results, and
+their time.
 """
 
 from ssjax.configs import scenes
@@ -16,5 +17,7 @@ def get_config() -> Config:
     config.sweep.variants = {
         "belief_guard": {"like": "belief", "method.schedule.epsilon": 0.9, "eval.guard": 0.1}
     }
+    config.sweep.pretrain_steps, config.train.steps, config.train.eval_every = 700, 600, 300
+    config.method.schedule.begin, config.method.schedule.end = 0, 400
     config.sweep.primary = "belief_guard:recovery_kl"
     return config

@@ -19,7 +19,7 @@ Grid = Float[Array, "batch heads time depth"]
 Stored = Float[Array, "batch key_heads places depth"]
 HIDDEN = -1e30  # The score of a place that cannot be seen.
 # Positions. A CPU's block of scores must stay in its cache, and an accelerator's must fill it.
-BLOCK = {"cpu": 128, "other": 512}
+BLOCK = {"cpu": 256, "other": 512}
 
 
 class Partial(NamedTuple):
@@ -64,7 +64,7 @@ def _scores(queries: Array, keys: Array, visible: Bool[Array, "#batch #n places"
 
 
 def is_long(time: int, places: int) -> bool:
-    return time * places > (2 * _block()) ** 2
+    return time * places > 2 * _block() ** 2
 
 
 def _block() -> int:

@@ -20,8 +20,8 @@ from ssjax._src.core.fast import device
 from ssjax._src.core.fast.closures import hoist
 
 # Logits. XLA on a CPU repacks the readout's matrix for every chunk, so smaller ones are slower.
-CHUNK = 2**24
-_WIDER = 8  # On an accelerator, which needs about a thousand rows to run at its best rate.
+CHUNK = 2**25
+_WIDER = 4  # On an accelerator, which needs about a thousand rows to run at its best rate.
 # From this size on, the readout is so much of the work that it pays to spare it every row.
 LARGE_VOCABULARY = 2**14
 
