@@ -124,7 +124,7 @@ def every(options: argparse.Namespace) -> bool:
     sound = True
     with tempfile.TemporaryDirectory() as folder:
         scratch = pathlib.Path(folder)
-        data = {"data.path": str(internals.write_pairs(scratch, _TOKENS))}
+        data: internals.Fields = {"data.path": str(internals.write_pairs(scratch, _TOKENS))}
         data |= {"train.batch_size": 1, "train.eval_every": 0, "eval.batch_size": 1}
         for case in options.cases:
             fields: internals.Fields = data | {"model.kind": case, "data.min_count": 1}

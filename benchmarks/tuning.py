@@ -166,7 +166,7 @@ def sampling(theirs: Any, run: Run, rounds: int) -> dict[str, float]:
         model = theirs.open_model(NAME, RANK, ALPHA, run.adapter())
         drawing = {"do_sample": True, "top_k": 0, "num_return_sequences": 8}
         ways["torch"] = functools.partial(theirs.generator(model, 16, length), prompts, **drawing)
-    lengths = collections.defaultdict(list)
+    lengths = collections.defaultdict[str, list[int]](list)
 
     def one_round(name: str, draw: Callable) -> float:
         seconds, drawn = timed(draw)
@@ -254,7 +254,7 @@ def command(options: argparse.Namespace) -> None:
     update = theirs.stepper(theirs.open_model(NAME, RANK, ALPHA, {}), theirs.teacher_forcing)
     with contextlib.ExitStack() as stack:
         run, scratch = Run(fields, stack), stack.enter_context(tempfile.TemporaryDirectory())
-        batches, found = (rows_of(run, run.batch(x)) for x in itertools.count()), {}
+        batches, found = (rows_of(run, run.batch(x)) for x in itertools.count()), dict[str, float]()
         update(next(batches))
         steps = [timed(update, next(batches))[0] for _ in range(STEPS)]
         for count, state in ((1, "an empty"), (1, "a full"), (60, "an empty")):

@@ -180,7 +180,8 @@ def quick_options(mesh: Mesh, *, tiny: bool = False) -> dict[str, Any]:
     if mesh.devices.flat[0].platform != "cpu":
         return {}
     fewer_passes = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
-    return _earlier_generator() | (fewer_passes if tiny else {})
+    is_asked_for_less = jax.config.values["jax_disable_most_optimizations"]
+    return _earlier_generator() | (fewer_passes if tiny and not is_asked_for_less else {})
 
 
 @functools.cache

@@ -136,7 +136,7 @@ def test_a_user_s_measure_can_take_no_key_of_a_log_or_a_result_that_is_not_a_mea
         "nll_sum",
         "bleu_statistics",
         "left_out",
-    } - catalogue.BUILT_IN.keys():
+    } - {*catalogue.BUILT_IN, "tokens_per_second"}:  # That is in no line with a measure.
         pathlib.Path("taken.py").write_text(f"{OWN}\nM = Measure({key!r}, 'mine', None, len)")
         with pytest.raises(UserError, match=f"has the key {key},"):
             catalogue.further_measures("taken.py:M")

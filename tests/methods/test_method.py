@@ -74,6 +74,9 @@ def test_what_a_built_in_method_calls_traced_is_not_in_its_program(kind, changes
             model, rows = toys.rnn(weights), toys.references([3, 2, 4, 1], 4)
             batch = building.Batch(rows, None, None, items=np.zeros(4, int))
             keys, decoders = jax.random.split(toys.KEY, 4), Decoders(model=model, teacher=model)
+            if method.draw_samples:
+                drawn = method.samples(keys, decoders, batch, knobs, own)
+                batch = building.Batch(rows, None, None, samples=drawn, rewards=1.0 * drawn[..., 0])
             return method.loss(keys, decoders, batch, knobs, own).total
 
         traced = jax.jit(total).trace(toys.rnn_weights(), method.shapes(), method.knobs(0))

@@ -125,7 +125,7 @@ class OpenMethod(Members):
         self, keys: Keys, decoders: Decoders, batch: Batch, knobs: Knobs, parameters: Parameters
     ) -> Array:
         drawn = self.bound(parameters).draw_samples(keys, decoders, batch, knobs)
-        shape = getattr(drawn, "shape", ())
+        shape: tuple[int, ...] = getattr(drawn, "shape", ())
         refuse_if(
             len(shape) != 3 or shape[0] != len(keys),
             f"method.kind: draw_samples must give tokens [batch, draws, time] for {len(keys)} "

@@ -186,7 +186,7 @@ def by_kernel(
     time, places = queries.shape[2], keys.shape[2]
     arrays, columns = [x.swapaxes(1, 2) for x in (queries, keys, values)], np.arange(places)
 
-    def at(x: Array, index: Array) -> Array:
+    def at(x: Array, index: Any) -> Array:
         return jax.vmap(lambda row, own: row.at[own].get(mode="clip"))(x, index)
 
     if filled is not None:

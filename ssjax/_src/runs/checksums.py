@@ -56,7 +56,7 @@ def _of_own_shards(array: jax.Array) -> int:
         runs = np.ascontiguousarray(data).reshape(math.prod(data.shape[:axis]), -1).view(np.uint8)
         gap, remainder = array.nbytes // len(runs) - runs.shape[1], 0
         for run in runs:
-            remainder = zlib.crc32(run, _after_zeros(remainder, gap) ^ _ONES) ^ _ONES
+            remainder = zlib.crc32(run.data, _after_zeros(remainder, gap) ^ _ONES) ^ _ONES
         found ^= _after_zeros(remainder, gap - first)
     return found
 

@@ -50,8 +50,8 @@ def run_jobs(mine: Sequence[Job], everyone: Sequence[Job]) -> list[Job]:
     for students in (False, True):
         left = [x for x in unfinished(everyone) if x in untried and (students or not x.teacher)]
         untried -= set(left)
-        for errors in _attempts(_groups(left)):
-            failed += _record(_retried(errors))
+        for of_group in _attempts(_groups(left)):
+            failed += _record(_retried(of_group))
     for job in everyone:
         errors: _Errors = {}
         with _isolated([job], errors):

@@ -169,7 +169,7 @@ def sum_chunks(
                 more, by_leaf = of_chunk(*now)
                 return jax.tree.map(jnp.add, so_far, more), by_leaf
 
-            if not skips or len(counted) == 1:
+            if not skips:
                 return add()
             return jax.lax.cond(loops.agreed(now[0].any()), add, lambda: (so_far, zeros[1]))
 

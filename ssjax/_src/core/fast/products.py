@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 from jax.lax import optimization_barrier
 from jaxtyping import Array, Float
 
@@ -31,7 +32,11 @@ def times(
     """
 
     def plain(x: Array) -> Array:
-        return _multiply(x, matrix.T if transpose else matrix, wide)
+        # After `matrix.T`, a loop around a scan of layers would keep them all transposed.
+        axes, dtype = "...i,oi->...o" if transpose else "...i,io->...o", _wide(x, matrix, wide)
+        if dtype in (None, x.dtype) or x.dtype != matrix.dtype:
+            return jnp.einsum(axes, x, matrix, preferred_element_type=dtype)
+        return _widened(axes, varying_like(x, matrix), varying_like(matrix, x))
 
     if matrix.size < LARGE or not device.is_cpu():
         return plain
@@ -48,14 +53,28 @@ def times(
     return product
 
 
-def _multiply(left: Array, right: Array, wide: bool) -> Array:
-    dtype = jnp.result_type(left, right, jnp.float32) if wide else None
-    return jnp.matmul(left, right, preferred_element_type=dtype)
+def _wide(left: Array, right: Array, wide: bool) -> Any:
+    return jnp.result_type(left, right, jnp.float32) if wide else None
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _widened(axes: str, x: Array, matrix: Array) -> Array:
+    return jnp.einsum(axes, x, matrix, preferred_element_type=jnp.float32)
+
+
+@functools.partial(_widened.defjvp, symbolic_zeros=True)
+def _narrow_slope(axes: str, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """Its gradient is taken in half precision, which needs no wide copy of the matrix."""
+    pairs = (tangents[0], primals[1]), (primals[0], tangents[1])
+    moved = (jnp.einsum(axes, *x) for x in pairs if not any(isinstance(y, SymbolicZero) for y in x))
+    return _widened(axes, *primals), functools.reduce(jnp.add, moved).astype(jnp.float32)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _product(wide: bool, x: Array, matrix: Array, transposed: Array) -> Array:
-    return optimization_barrier(_multiply(transposed, optimization_barrier(x.T), wide)).T
+    dtype = _wide(x, matrix, wide)
+    found = jnp.matmul(transposed, optimization_barrier(x.T), preferred_element_type=dtype)
+    return optimization_barrier(found).T
 
 
 def _backward(wide: bool, saved: Any, cotangent: Array) -> tuple[Array, Array, None]:
