@@ -111,7 +111,7 @@ def test_four_devices_that_gather_each_layer_or_split_it_agree_with_one(
 ):
     """Of 18 layers, so that some stacked weights are shared along that axis."""
     base = write_tiny(tmp_path / "base", "llama", num_hidden_layers=18 if gathers else 1)
-    own = own | {"train__batch_size": 16, "train__steps": 3, "model__lora_rank": 2}
+    own = own | {"train__batch_size": 64, "train__steps": 3, "model__lora_rank": 2}
     devices = [Device(n, "gpu", "NVIDIA H100", 0, 0, 0) for n in range(4)]
     plan = Plan.of(config_of(given[0], base, **own))
     with_four = dataclasses.replace(plan, mesh=make_mesh(2, devices))

@@ -64,8 +64,9 @@ class PretrainedModel:
         self._ends = NnxModel(lambda rngs: Network(layout))
         self._layer = NnxModel(lambda rngs: PretrainedLayer(layout, adapter))
         self._is_scanned = layout.layers > stack.UNROLLED
-        # Tokens in a step. From here on, a layer's weights are less to send than its activations.
-        self.gathers_layers_from = layout.width
+        # Tokens in a step. From here on, the GPU's compiler sends less for a layer's weights than
+        # for its activations.
+        self.gathers_layers_from = 4 * layout.width
 
     @functools.cached_property
     def by_layer(self) -> Parameters:
