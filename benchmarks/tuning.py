@@ -255,8 +255,8 @@ def command(options: argparse.Namespace) -> None:
     with contextlib.ExitStack() as stack:
         run, scratch = Run(fields, stack), stack.enter_context(tempfile.TemporaryDirectory())
         batches, found = (rows_of(run, run.batch(x)) for x in itertools.count()), dict[str, float]()
-        update(next(batches))
-        steps = [timed(update, next(batches))[0] for _ in range(STEPS)]
+        update(rows_of(run, run.batch(60)))  # It warms up. The timed ones are the command's 60.
+        steps = [timed(update, next(batches))[0] for _ in range(15)]
         for count, state in ((1, "an empty"), (1, "a full"), (60, "an empty")):
             cache = f"{scratch}/cache{count}"
             found[f"{count} steps with {state} cache"] = timing.command(
@@ -266,7 +266,7 @@ def command(options: argparse.Namespace) -> None:
                 environment=dict.fromkeys(("XDG_CACHE_HOME", "JAX_COMPILATION_CACHE_DIR"), cache)
                 | {"HF_HUB_CACHE": HF_HUB_CACHE},
             ).wall_seconds
-            steps += [timed(update, next(batches))[0] for _ in range(STEPS)]
+            steps += [timed(update, next(batches))[0] for _ in range(15)]
     print(f"peft: {np.mean(steps):.2f} s a step ({min(steps):.2f} to {max(steps):.2f})")
     for name, seconds in found.items():
         print(f"{name}: {seconds:.1f} s, or {seconds / np.mean(steps):.1f} steps of peft")

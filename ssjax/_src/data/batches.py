@@ -15,7 +15,7 @@ from ssjax._src.tasks.oracle import Arcs
 # Bounds are sized to hold this share of batches, dimension by dimension. A last one holds any.
 _COVERAGE = (0.8, 0.995)
 # A pretrained model pays for each slot, and little for positions. These follow `Bounds`'s order.
-_PROMPTED_COVERAGE = ((0.97, 0.75, 1, 0.75), (1, 0.99, 1, 0.99))
+_PROMPTED_COVERAGE = ((0.97, 0.75, 1, 0.75), (1, 0.998, 1, 0.998))
 
 
 @jax.tree_util.register_dataclass

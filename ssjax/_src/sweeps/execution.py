@@ -169,12 +169,16 @@ def _begun(
         _train(starts, errors, of_starts)
     _train({job: job.run for job in group}, errors, stack)
 
+    trained: dict[Job, Evaluator] = {}
+    for job in (job for job in group if job not in errors):
+        with _isolated([job], errors):  # Here, so that no two threads load one split.
+            trained[job] = _evaluator(job)
+
     def score(jobs: list[Job]) -> None:
         for job in jobs:
             with _isolated([job], errors):
-                files.write_json(job.result_file, summarise(_evaluator(job), job), indent=None)
+                files.write_json(job.result_file, summarise(trained.pop(job), job), indent=None)
 
-    trained = [job for job in group if job not in errors]
     # Jobs that share a run write to one folder.
     by_run = [[x for x in trained if x.run == run] for run in dict.fromkeys(x.run for x in trained)]
     waits = [pool.submit(score, x).result if pool else functools.partial(score, x) for x in by_run]
