@@ -194,7 +194,7 @@ def test_follow_gives_up_on_a_silent_run(tmp_path):
     ("epsilon", "target", "invalid_mass", "tolerance"),
     [
         (0.5, "reference", 0.25, 0.02),
-        (0.5, "oracle", 0, 0.01),
+        pytest.param(0.5, "oracle", 0, 0.01, marks=pytest.mark.slow),
     ],
 )
 def test_copy_as_shipped_learns_what_theory_says(

@@ -57,7 +57,7 @@ def brute_force(run, block):
     )
 
 
-@pytest.mark.parametrize("block", [0, 2])
+@pytest.mark.parametrize("block", [0, pytest.param(2, marks=pytest.mark.slow)])
 def test_the_measures_are_those_of_the_text_that_survives(tmp_path, block):
     fields = ROUGH | {
         "method__options__block": block,
@@ -105,6 +105,7 @@ def test_an_option_out_of_range_is_refused(tmp_path, option):
     assert done.status == 2 and f"method.options.{option.split('=')[0]} must be" in done.err
 
 
+@pytest.mark.slow
 def test_a_pretrained_model_retries_in_blocks_after_its_prompts_and_its_export_has_a_script(
     tmp_path,
 ):

@@ -143,7 +143,9 @@ def outcome(arm, changes=None):
     return "redone" if unfinished(planned) else "stands"
 
 
-@pytest.mark.parametrize("arm", ARMS)
+@pytest.mark.parametrize(
+    "arm", [pytest.param(x, marks=[pytest.mark.slow] * (x == "distillation")) for x in ARMS]
+)
 def test_a_changed_field_or_option_is_redone_refused_or_without_effect(finished, arm):
     chance, before = (
         random.Random(os.environ.get("SSJAX_TEST_SEED", 0)),

@@ -88,6 +88,7 @@ def test_a_sweep_has_one_commit_of_each_model(tmp_path, data, monkeypatch):
         assert (added.model.revision, added.eval.judge) == (commit, f"{Hub.NAME}@{commit}")
 
 
+@pytest.mark.slow
 def test_a_sweep_tunes_a_pretrained_model_from_a_shared_start(tmp_path, data, no_figures):
     base, workdir = write_base(tmp_path / "base"), tmp_path / "sweep"
     arguments = (workdir, data, base, "--methods=teacher_forcing")

@@ -28,9 +28,9 @@ jax.distributed.initialize = initialize
 
 
 @pytest.mark.parametrize(
-    ("kind", "feed", "fsdp"),
-    [("lstm", "coin_flip", 4), pytest.param("pretrained", "soft_mix", 2, marks=pytest.mark.slow)],
+    ("kind", "feed", "fsdp"), [("lstm", "coin_flip", 4), ("pretrained", "soft_mix", 2)]
 )
+@pytest.mark.slow
 def test_four_devices_give_one_device_s_losses_and_scores(kind, feed, fsdp):
     script = pathlib.Path(__file__).parents[2] / "benchmarks" / "check_meshes.py"
     command = [sys.executable, script, f"--kinds={kind}", f"--feeds={feed}", f"--fsdp={fsdp}"]

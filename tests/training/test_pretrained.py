@@ -95,6 +95,7 @@ def test_a_soft_feed_trains(tmp_path, data, base):
     assert last["replaced_tokens"] > 0
 
 
+@pytest.mark.slow
 def test_accumulation_gives_one_gradient_on_the_model_s_own_samples(tmp_path, data, base):
     fields = {"method__feed": "coin_flip", "method__schedule__kind": "constant"}
     fields |= {"method__schedule__epsilon": 0.3, "train__steps": 1}
