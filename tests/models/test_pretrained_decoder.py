@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import ssjax
 from ssjax import pretrained
@@ -16,6 +17,7 @@ from ssjax._src.core.decoder import Specials, TokenRules, features_along, read_l
 from ssjax._src.core.fast import device
 from ssjax._src.core.fast.products import times
 from ssjax._src.errors import UserError
+from ssjax._src.evaluation import hub_layout
 from ssjax._src.models import stack
 from ssjax._src.models.flax_modules import compiled_once
 from ssjax._src.models.pretrained import decoding
@@ -102,6 +104,19 @@ def test_a_deep_model_s_frozen_layers_are_stacked_as_they_are_loaded(tmp_path, s
     assert model.trained["blocks/1/up/lora_a"].shape == (2, 16)
     for logits in logits_both_ways(model, trained_looking(model.trained), PROMPTS, COMPLETIONS):
         np.testing.assert_allclose(logits[:, SAMPLED], RECORDED["llama"], atol=2e-4)
+
+
+def test_stacked_layers_are_exported_one_by_one_with_their_own_adapters(tmp_path, scanned):
+    base = write_tiny(tmp_path / "base")
+    model = pretrained.load(base, lora_rank=2, lora_alpha=2.0)
+    adapter = trained_looking(model.trained)
+    hub_layout.write_model(model._architecture, model.frozen | adapter, tmp_path)
+    old, new = (safetensors.numpy.load_file(x / "model.safetensors") for x in (base, tmp_path))
+    assert new.keys() == old.keys()
+    for layer in range(2):
+        name, own = f"transformer.h.{layer}.mlp.c_fc.weight", f"blocks/{layer}/up/lora_"
+        change = adapter[f"{own}b"] @ adapter[f"{own}a"]
+        np.testing.assert_allclose(new[name], old[name] + change.T, atol=1e-6)
 
 
 @pytest.mark.parametrize(("platform", "unrolled"), [("cpu", 1), ("gpu", 2)])
