@@ -2,8 +2,7 @@
 
   ssjax sweep --config=quickstart --workdir=runs/quickstart
 
-Each seed's five arms go on from one teacher-forced start. docs/results.md has the results, and
-their time.
+Each seed's five arms go on from one teacher-forced start. docs/results.md has the results.
 """
 
 from ssjax.configs import scenes

@@ -15,7 +15,7 @@ from ssjax._src.core.decoder import Decoder, batch_size, takes
 from ssjax._src.core.fast import device
 from ssjax._src.core.fast.selective import read_open_rows
 from ssjax._src.core.randomness import keys_at, position_keys, row_keys
-from ssjax._src.core.retry import Retried, Retrying, draw_as_is, survivors_of
+from ssjax._src.core.retry import Pick, Retried, Retrying, draw_as_is, survivors_of
 from ssjax._src.core.search import Decoded, read_choice, token_by_token, until_done
 from ssjax._src.core.soundness import is_exactly, nan_unless, one_number, require, require_count
 
@@ -69,21 +69,17 @@ def sample_decode(
             logits = jnp.where(gaps >= jnp.log(least), logits, -jnp.inf)
         return draw_as_is(logits, keys)
 
-    def choose(log_q: Array, key_data: Array) -> Array:
-        return pick(log_q, jax.random.wrap_key_data(key_data, impl=jax.random.key_impl(keys)))
-
     def one(keys: Array) -> Decoded | Retried:
         if isinstance(decoder, Retrying):
             return survivors_of(keys, decoder, length, pick)
-        by_position = position_keys(keys, "pick", len(keys), length)
-        return token_by_token(decoder, length, choose, jax.random.key_data(by_position))
+        return _one_each(keys, decoder, length, pick)
 
     keys = row_keys(key, batch_size(decoder))
     lanes = min(samples or 1, max(ROWS // len(keys), 1))
     if samples is None:
         drawn = one(keys)
     elif takes(decoder, "copies"):
-        drawn = _in_lanes(keys, decoder, length, choose, samples, lanes)
+        drawn = _in_lanes(keys, decoder, length, _on_key_data(pick, keys), samples, lanes)
     else:
         drawn = jax.lax.map(
             lambda number: one(jax.vmap(jax.random.fold_in, (0, None))(keys, number)),
@@ -98,12 +94,20 @@ def sample_rows(
     keys: Key[Array, " batch"], decoder: Decoder, length: int, wanted: Bool[Array, " batch"]
 ) -> Int[Array, "batch time"]:
     """What `sample_decode` draws with no options, for only some rows. The others are padding."""
+    return _one_each(keys, decoder, length, draw_as_is, wanted).tokens
 
-    def choose(log_q: Array, key_data: Array) -> Array:
-        return draw_as_is(log_q, jax.random.wrap_key_data(key_data, impl=jax.random.key_impl(keys)))
 
+def _on_key_data(pick: Pick, keys: Key[Array, " batch"]) -> Callable:
+    """The same pick, for keys that come as integers."""
+    wrap = functools.partial(jax.random.wrap_key_data, impl=jax.random.key_impl(keys))
+    return lambda log_q, key_data: pick(log_q, wrap(key_data))
+
+
+def _one_each(
+    keys: Key[Array, " batch"], decoder: Decoder, length: int, pick: Pick, wanted: ArrayLike = True
+) -> Decoded:
     key_data = jax.random.key_data(position_keys(keys, "pick", len(keys), length))
-    return token_by_token(decoder, length, choose, key_data, wanted).tokens
+    return token_by_token(decoder, length, _on_key_data(pick, keys), key_data, wanted)
 
 
 def _in_lanes(
