@@ -37,6 +37,7 @@ _BELOW_ONE = _Range("in [0, 1)", lambda x: 0 <= x < 1)
 _SOME = _Range("in (0, 1]", lambda x: 0 < x <= 1)
 _LENGTH = _Range("from 0 to 100,000", lambda x: 0 <= x <= 100_000)
 _DRAWS = _Range("from 1 to 100", lambda x: 1 <= x <= 100)
+_GROUP = _Range("from 1 to 1,024", lambda x: 1 <= x <= 1024)
 _SEED = _Range("from 0 to 2**31 - 1", lambda x: 0 <= x < 2**31)
 
 
@@ -65,7 +66,8 @@ class Data:
         0,
         "Cut training targets that have more tokens than this. They then get no end token. 0 fits "
         "the longest, so that none is cut. Plain text is never cut, but put into windows of one "
-        "token more than this, by default of 1,023.",
+        "token more than this, by default of 1,023. A method's own samples have the same limit, "
+        "which for prompts with no targets is by default 255.",
         _LENGTH,
     )
     prompt: str = _field(
@@ -194,7 +196,7 @@ class Method:
     kind: str = _field(
         "standard",
         "standard is the method that the other fields under method describe. Others are built in, "
-        "such as gkd and retry, or your own as FILE.py:NAME.",
+        "such as grpo and retry, or your own as FILE.py:NAME.",
     )
     options: dict[str, Any] = field(
         default_factory=dict,
@@ -405,6 +407,15 @@ class Eval:
     )
     batch_size: int = _field(128, "Rows that are decoded or scored at once.", _POSITIVE)
     samples: int = _field(2_048, "Sequences behind each sampled measure.", _SEVERAL)
+    pass_k: int = _field(4, "The k of pass_at_k.", _GROUP)
+    pass_samples: int = _field(
+        8,
+        "pass_at_k draws so many outputs for each item, which must be at least k.",
+        _GROUP,
+    )
+    base_text: str = _field(
+        "", "The file of plain text on which base_kl is measured. The run must not train on it."
+    )
     references: int = _field(
         0,
         "In evaluation, the likelihood, the exposure gap and the audit take at most this many "

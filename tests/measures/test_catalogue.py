@@ -91,7 +91,7 @@ def test_a_measure_that_needs_the_oracle_can_choose():
 @pytest.mark.parametrize(
     ("fields", "named"),
     [
-        ({"eval__measures": "own.py:surprise"}, "must be a lab.Measure"),
+        ({"eval__measures": "own.py:surprise"}, "line 5: surprise needs a parameter `output`"),
         ({"eval__measures": "own.py:TAKEN", "train__eval_every": 5}, "means the built-in nll"),
         ({"eval__measures": "own.py:BEST,own.py:WORST"}, "has the key surprise"),
         ({"eval__measures": "meteor"}, "eval.measures cannot be 'meteor'"),

@@ -2,9 +2,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.special
 
 import ssjax
-from ssjax._src.methods.gkd import divergence
+from ssjax._src.core.decoder import next_token_log_probs
+from ssjax._src.errors import UserError
+from ssjax._src.methods.divergences import at_sample, divergence, on_top_k
 from tests.core import toys
 from tests.methods.corpora import loss_of, opened
 
@@ -104,3 +107,48 @@ def test_lambda_is_each_row_s_chance_of_being_a_sample():
     choices = np.array([5, 1, 3, 0])
     assert kept.mean() == pytest.approx(0.75 * choices.sum(), abs=0.4)
     assert kept.var() == pytest.approx(0.25 * 0.75 * (choices**2).sum(), rel=0.25)
+
+
+@pytest.mark.parametrize("tail", [False, True])
+def test_the_top_k_are_the_student_s_with_the_rest_lumped_or_left_out(tail):
+    q, p = np.array([[[0.1, 0.4, 0, 0.3, 0.2]], [[0.5, 0.1, 0, 0.15, 0.25]]])
+    kept = [np.array([[*x[0, [1, 3]], *[x[0, 0] + x[0, 4]] * tail]]) for x in (q, p)]
+    with np.errstate(divide="ignore"):
+        value, slope = jax.value_and_grad(
+            lambda x: divergence(*on_top_k(x, jnp.log(p), 2, tail=tail), 0.3).sum()
+        )(np.log(q))
+    assert value == pytest.approx(plain(*(x / x.sum() for x in kept), 0.3), abs=1e-6)
+    assert (np.abs(slope[0]) > 1e-6).tolist() == [tail, True, False, True, tail]
+
+
+def test_the_sampled_token_s_gradient_is_on_average_that_of_the_reverse_kl():
+    def expected(logits):
+        return Q[0] @ at_sample(logits.repeat(3, 0), np.log(P).repeat(3, 0), np.arange(3))
+
+    np.testing.assert_allclose(
+        jax.grad(expected)(np.log(Q)), of_one_step(np.log(Q), np.log(P), 1.0)[1], atol=1e-6
+    )
+
+
+def test_the_log_has_the_entropy_and_the_overlap_along_the_rows():
+    _, loss = step(0.0, 0.5, 0)
+    q, p = (np.exp(next_token_log_probs(toys.rnn(x), REFERENCE)) for x in (STUDENT, TEACHER))
+    real = REFERENCE != toys.PAD
+    assert loss.extras["entropy"] == pytest.approx(scipy.special.entr(q)[real].sum(), rel=1e-5)
+    assert loss.extras["teacher_overlap"] == pytest.approx(np.minimum(p, q)[real].sum(), rel=1e-5)
+    assert loss.extras["sample_length"] == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"estimator": "sampled"}, "set method.options.lmbda=1 and method.options.beta=1"),
+        ({"teacher": "start"}, "learns nothing from itself"),
+        ({"teacher_update_rate": 0.1}, "set method.options.teacher=start"),
+        ({"top_k": 1, "add_tail": False}, "top_k must be at least 2"),
+        ({"teacher_prompt": "{target}"}, "needs a pretrained model"),
+    ],
+)
+def test_options_that_make_no_sense_are_refused(options, complaint):
+    with pytest.raises(UserError, match=complaint):
+        opened("gkd", **options)

@@ -63,7 +63,7 @@ def trials(request):
             jax.random.split(jax.random.key(seed), ROWS),
             Decoders(model=model(WEIGHTS, ITEMS)),
         )
-        return method.samples(keys, decoders, Batch(blank, None, None), method.knobs(0), {})
+        return method.samples(keys, decoders, Batch(blank, None, None), method.knobs(0), {})[0]
 
     def total(weights, seed, **drawn):
         loss = loss_of(method, model(weights, ITEMS), blank, seed=seed, **drawn)
@@ -112,7 +112,7 @@ def test_runs_on_other_data_do_not_share_a_reward():
         ({"samples": 0, "baseline": "greedy"}, "samples must be from 1"),
         ({"temperature": 0}, "temperature must be above 0"),
         ({"baseline": "mean"}, "choose from leave_one_out, greedy"),
-        ({"reward": "meteor"}, "choose from cider, bleu, valid, or give FILE.py:NAME"),
+        ({"reward": "meteor"}, "choose from cider, bleu, valid, .*accuracy, or give FILE.py:NAME"),
         ({"tokenize": "klingon"}, "tokenize cannot be 'klingon'"),
     ],
 )

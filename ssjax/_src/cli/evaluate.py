@@ -33,6 +33,9 @@ FLAGS: options.FlagTable = {
     **options.MEASURES,
     "only": (tuple, "Just these measures, by key.", []),
     "items": (int, "Score at most so many items, spread evenly over the data.", None, 1),
+    "samples": (int, "The sequences behind each sampled measure.", None, 2),
+    "pass_k": (int, "The k of pass_at_k.", None, 1, 1024),
+    "pass_samples": (int, "The outputs that pass_at_k draws for each item.", None, 1, 1024),
     **options.DECODING,
     "checked": (bool, "On an exact task: draw each output again until the task allows it."),
     **scoring.MATCHING,
@@ -96,7 +99,7 @@ def _scores(
         measures=",".join(flags.measures),
         only=",".join(flags.only),
         items=flags.items or 0,
-        **options.given(flags, scoring.MATCHING),
+        **options.given(flags, [*scoring.MATCHING, "samples", "pass_k", "pass_samples"]),
     )
     if flags.follow:
         return follow(

@@ -29,7 +29,7 @@ from ssjax._src.prepare.readers.columns import Layout, layout_of
 if TYPE_CHECKING:
     from ssjax._src.prepare.images import PictureStore
 
-_TABLES, _HELD_OUT = ("captions", "pairs", "chats", "text"), SPLITS[1:]
+_TABLES, _HELD_OUT = ("captions", "pairs", "prompts", "chats", "text"), SPLITS[1:]
 _INPUTS = (*_TABLES, "source", "dataset", "tfds")
 _OWN: options.FlagTable = {
     "out": (str, "The folder to write."),
@@ -44,6 +44,7 @@ _OWN: options.FlagTable = {
     "source": (str, "Source sentences, one a line."),
     "target": (str, "Their outputs, line for line."),
     "pairs": (str, "A table or records of source sentences and their outputs."),
+    "prompts": (str, "Prompts with no targets, for a reward: lines, records or conversations."),
     "chats": (str, "Conversations: `messages`, ShareGPT's form, or a prompt and a completion."),
     "text": (str, "Plain text with no source: a text file, a folder of them, records or a table."),
     "dataset": (str, "A dataset of text on the Hugging Face Hub: OWNER/NAME[:CONFIG]."),
@@ -91,8 +92,8 @@ _NEEDS = {
     "subset": ("captions", "tfds"),
     "grid": ("backbone",),
     **dict.fromkeys(("data_dir", "image_column"), ("tfds",)),
-    "source_column": ("pairs", "chats", "dataset", "tfds"),
-    "prompt_columns": ("pairs", "dataset", "tfds"),
+    "source_column": ("pairs", "prompts", "chats", "dataset", "tfds"),
+    "prompt_columns": ("pairs", "prompts", "dataset", "tfds"),
     **dict.fromkeys(("target_column", "ignore_columns"), (*_TABLES, "dataset", "tfds")),
     **dict.fromkeys(("split_column", "keep_rejected"), (*_TABLES, "dataset")),
     "separator": _TABLES,

@@ -5,6 +5,7 @@ Run again, it does what is left. Later wins: the config, its overrides, the meth
 Example:
   ssjax sweep --config=scenes --methods=teacher_forcing,scheduled_sampling \\
       --vary=method.schedule.kind=linear,exponential --seeds=3 --workdir=runs/schedules
+  ssjax sweep --config=gsm8k --pairs=train.jsonl --test_pairs=test.jsonl --workdir=runs/gsm8k
 """
 
 import pathlib
@@ -12,11 +13,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from ssjax._src.cli import options
+from ssjax._src.errors import refuse_if
 from ssjax._src.methods.catalogue import SHORT_NAMES
 
+_FILES = {"train": "pairs", "val": "val_pairs", "test": "test_pairs"}
 FLAGS: options.FlagTable = {
     **options.CONFIG,
     "workdir": (str, "The sweep's folder."),
+    "pairs": (str, "A file of sources and targets. It is prepared in --workdir, as data.path."),
+    "val_pairs": (str, "As --pairs, for the val split. By default a tenth is drawn."),
+    "test_pairs": (str, "As --pairs, for the test split."),
     "methods": (
         list,
         f"By default the config's sweep.methods. From: {', '.join(SHORT_NAMES)}, the config's "
@@ -38,6 +44,13 @@ def run(flags: options.Flags, inputs: Sequence[str]) -> None:
     from ssjax._src.sweeps.sweep import SweepFailed, sweep
     from ssjax._src.training import runtime
 
+    named = {split: flags[name].value for split, name in _FILES.items() if flags[name].value}
+    if named:
+        from ssjax._src.prepare.preparation import prepared_in
+
+        refuse_if(not flags.pairs, "--val_pairs and --test_pairs need --pairs")
+        refuse_if("data.path" in overrides, "--pairs and data.path each name the data; give one")
+        config.data.path = prepared_in(workdir, named)
     runtime.set_up()
     same = ("methods", "seeds", "cases", "shard_index", "shard_count", "images")
     given: dict[str, Any] = {name: flags[name].value for name in same}

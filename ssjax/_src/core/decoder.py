@@ -83,6 +83,7 @@ class Decoder:
         packed: Optional. The same pass with no work on padding: `(inputs [slots, width], packing,
             states)` to features `[slots, f]`. `states` is None, or what `step` returned at each
             position on these same inputs, which saves a recurrent model from working it out again.
+            With `copies=1`, it may be given that many neighbouring rows for each of its own.
         last_logits: Optional. If `step` reads its features out itself, as a guard's does, this
             takes those logits `[batch, vocab]` from its state, which spares a search the readout.
         pad: The padding token, which may lie outside the vocabulary. The model's distribution
@@ -214,10 +215,12 @@ def with_first_inputs(
         assert sequence is not None
         return sequence(inputs.at[:, 0].set(by_row(rows, first, inputs[:, 0])))
 
-    def by_slot(inputs: Array, packing: Packing, states: Any) -> Array:
+    @functools.wraps(packed or step, updated=())
+    def by_slot(inputs: Array, packing: Packing, states: Any, **named: Any) -> Array:
         assert packed is not None
-        is_first = rows[packing.rows] & (packing.positions == 0)
-        return packed(by_row(is_first, first[packing.rows], inputs), packing, states)
+        own = packing.rows // named.get("copies", 1)
+        inputs = by_row(rows[own] & (packing.positions == 0), first[own], inputs)
+        return packed(inputs, packing, states, **named)
 
     return dataclasses.replace(
         decoder, step=step, sequence=sequence and whole, packed=packed and by_slot

@@ -10,12 +10,13 @@ import numpy as np
 
 from ssjax._src.core.randomness import host_random
 from ssjax._src.data.corpus import Split
+from ssjax._src.data.rows import Rows
 from ssjax._src.tasks.oracle import Arcs
 
 # Bounds are sized to hold this share of batches, dimension by dimension. A last one holds any.
 _COVERAGE = (0.8, 0.995)
 # A pretrained model pays for each slot, and little for positions. These follow `Bounds`'s order.
-_PROMPTED_COVERAGE = ((0.97, 0.75, 1, 0.75), (1, 0.998, 1, 0.998))
+_PROMPTED_COVERAGE = ((0.97, 0.75, 1, 0.75, 1, 0.9), (1, 0.998, 1, 0.998, 1, 0.998))
 
 
 @jax.tree_util.register_dataclass
@@ -27,7 +28,9 @@ class Batch:
         rows: Numbers the rows in the global batch, to key draws.
         items: The rows' items in the training split.
         samples: `[batch, draws, time]`, from a method's `draw_samples`.
+        sample_log_probs: Those of their tokens when they were drawn, if it gave them.
         rewards: `[batch, draws]`, from its `reward_samples`.
+        teacher_source: The teacher's prompts, if it has its own. `teacher_capacity` bounds them.
         capacity: Bounds the real tokens in each group of rows, which is what a method sees.
         source_capacity: Bounds those of each group's prompts, for a model that packs them.
         shares_prompts: That bound counts once what begins the prompts of neighbouring rows.
@@ -39,19 +42,24 @@ class Batch:
     arcs: Arcs | None = None
     items: Any = None
     samples: Any = None
+    sample_log_probs: Any = None
     rewards: Any = None
+    teacher_source: Any = None
     capacity: int | None = dataclasses.field(default=None, metadata={"static": True})
     source_capacity: int | None = dataclasses.field(default=None, metadata={"static": True})
+    teacher_capacity: int | None = dataclasses.field(default=None, metadata={"static": True})
     shares_prompts: bool = dataclasses.field(default=False, metadata={"static": True})
 
 
 class Bounds(NamedTuple):
-    """Positions, and real tokens in the fullest group of rows; and the same of a text source."""
+    """Positions, and real tokens in the fullest group of rows; and the same of the prompts."""
 
     length: int
     capacity: int
-    source_length: int
+    source_length: int = 0
     source_capacity: int = 0
+    teacher_length: int = 0
+    teacher_capacity: int = 0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -64,7 +72,7 @@ class Batches:
         groups: The number of equal parts that devices and accumulation cut a batch into.
         tight: Use a few shapes that fit most batches closely, at one compilation each.
         prompted: Do so for text sources, and bound their tokens too, for a model that packs them.
-        shares_prompts: In that bound, count once what begins the prompts of neighbouring turns.
+        shares_prompts: In that bound, count once what begins all prompts, or neighbouring turns'.
         with_arcs: Load each row's oracle too.
     """
 
@@ -102,7 +110,12 @@ class Batches:
         split = self.split
         reference = split.rows[rows].padded(shape.length)
         source = split.sources(split.contexts[rows], shape.source_length)
-        return self._assemble(reference, source, split.items[rows], shape)
+        batch = self._assemble(reference, source, split.items[rows], shape)
+        if split.teacher_prompts is None:
+            return batch
+        own = split.teacher_prompts[rows].padded(shape.teacher_length)
+        capacity = shape.teacher_capacity or None
+        return dataclasses.replace(batch, teacher_source=own, teacher_capacity=capacity)
 
     def of_sequences(self, tokens: np.ndarray, items: np.ndarray, numbers: np.ndarray) -> Batch:
         """From those that a method has collected, with a number for each that keys its draws."""
@@ -138,10 +151,11 @@ class Batches:
 
     @functools.cached_property
     def shapes(self) -> list[Bounds]:
-        length, prompts = self.length or self.split.rows.width, self.split.prompts
-        widest = 0 if prompts is None else prompts.width
-        rows = self.size // self.groups
-        largest = Bounds(length, length * rows, widest, widest * rows * self.prompted)
+        length, rows = self.length or self.split.rows.width, self.size // self.groups
+        widths = [x.width for x in (self.split.prompts, self.split.teacher_prompts) if x]
+        largest = Bounds(
+            length, length * rows, *(n for x in widths for n in (x, x * rows * self.prompted))
+        )
         if not (self.tight or largest.source_capacity):
             return [largest]
         needs = np.sort([self._need(rows) for rows in self._trials()], axis=0)
@@ -156,16 +170,21 @@ class Batches:
 
     def _need(self, rows: np.ndarray) -> Bounds:
         split, lengths = self.split, self.split.rows.lengths[rows].reshape(self.groups, -1)
-        if split.prompts is None:
-            return Bounds(lengths.max(), lengths.sum(1).max(), 0, 0)
-        prompts = split.prompts[split.items[rows].reshape(self.groups, -1)]
+        rows, of_prompts = rows.reshape(self.groups, -1), []
+        if split.prompts is not None:
+            of_prompts += self._of_prompts(split.prompts, split.items[rows])
+        if split.teacher_prompts is not None:
+            of_prompts += self._of_prompts(split.teacher_prompts, rows)
+        return Bounds(lengths.max(), lengths.sum(1).max(), *of_prompts)
+
+    def _of_prompts(self, every: Rows, groups: np.ndarray) -> list[int]:
+        prompts = every[groups]
         total = prompts.lengths.sum(1)
         if self.shares_prompts:
-            common = np.minimum(prompts.lengths[:, 1:], prompts.lengths[:, :-1]) - 1
-            total -= (common * (prompts.starts[:, 1:] == prompts.starts[:, :-1])).sum(1)
-        return Bounds(
-            lengths.max(), lengths.sum(1).max(), prompts.width, total.max() * self.prompted
-        )
+            shorter = np.minimum(prompts.lengths[:, 1:], prompts.lengths[:, :-1]) - 1
+            is_nested = prompts.starts[:, 1:] == prompts.starts[:, :-1]
+            total -= np.where(is_nested, shorter, np.minimum(shorter, every.common)).sum(1)
+        return [prompts.width, total.max() * self.prompted]
 
     def _trials(self) -> Iterator[np.ndarray]:
         """Batches like those of training, which are the same under every seed."""

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from ssjax._src.core.decoder import USUAL_RULES, Specials, TokenRules
+from ssjax._src.data.examples import Example
 from ssjax._src.data.rows import Rows
 from ssjax._src.data.tokenisers import (
     CheckedTokeniser,
@@ -74,6 +75,8 @@ class Split:
         arrays: From items' numbers to their pictures or features.
         streamed: Whether `arrays` reads from disk.
         prompts: Each item's source, as ids.
+        teacher_prompts: What a teacher reads before each row, if that is not its item's prompt.
+        examples: What each item's prompt was made from.
         columns: The other columns of each item's row in its file.
         groups: For turns, the number of each one's conversation.
         left_out: How many references were left out, since they do not fit the model's positions.
@@ -88,7 +91,9 @@ class Split:
     arrays: Callable[[np.ndarray], np.ndarray] | None = None
     streamed: bool = False
     prompts: Rows | None = None
+    teacher_prompts: Rows | None = None
     source_texts: Sequence[str] | None = None
+    examples: Sequence[Example] | None = None
     columns: Sequence[Mapping[str, Any]] | None = None
     groups: np.ndarray | None = None
     left_out: int = 0
@@ -160,7 +165,7 @@ class Split:
         truth = self.truth
         if truth and len(truth.automata) > 1:
             truth = Truth(functools.partial(of_kept, truth.automata), truth.vocabulary)
-        listed = ("ids", "result_ids", "captions", "source_texts", "columns")
+        listed = ("ids", "result_ids", "captions", "source_texts", "examples", "columns")
         return dataclasses.replace(
             self,
             encoded=self.encoded[np.unique(self.texts[np.isin(self.items, kept)])],
@@ -182,6 +187,7 @@ class Corpus:
         source_shape: One item's shape, or for text the number of source ids, padding included.
         length: The positions in a training row.
         exact: Whether each split has a `truth`.
+        has_targets: False for prompts alone, each of which has one empty target.
         learnt: The targets' tokeniser. An exact task learns none, since it has its words.
         backbone: What made the features, if `prepare` did.
         columns: A hash of its rows' other columns, if they have any. `fingerprint` has the rest.
@@ -198,6 +204,7 @@ class Corpus:
     fingerprint: str
     exact: bool
     loaders: Mapping[str, Callable[[], Split]]
+    has_targets: bool = True
     learnt: CheckedTokeniser | None = None
     source_tokeniser: CheckedTokeniser | None = None
     backbone: dict | None = None
@@ -220,6 +227,11 @@ class Corpus:
             )
         return split
 
+    @property
+    def likely_lengths(self) -> np.ndarray:
+        """Of the model's own samples, as far as the data tells. They set only the speed."""
+        return self.split("train").rows.lengths if self.has_targets else np.array([self.length])
+
     def output_length(self, split: Split) -> int:
         """The positions that hold any training row, and any reference of a split.
 
@@ -233,7 +245,7 @@ class Corpus:
         """Those for each item's output. A few very long references raise only their own."""
         fitted, lengths = self.output_length(split), split.rows.lengths
         usual = min(fitted, max(_SHORT, 4 * int(np.quantile(lengths, 0.99, method="higher"))))
-        limits = np.full(len(split.ids), usual)
+        limits = np.full(len(split.ids), usual if self.has_targets else fitted)
         limits[split.items[lengths > usual]] = fitted
         return limits
 

@@ -69,7 +69,8 @@ def _pairs(texts: Texts, prompts: Prompts) -> Iterator[TextItem]:
 def _turns(texts: Texts, prompts: Prompts) -> Iterator[TextItem]:
     for group, (name, chat) in enumerate(zip(texts.ids, texts.conversations or (), strict=True)):
         cells = texts.columns[group][0] if texts.columns else {}
-        for answer in prompts.answers(chat):
+        answers = list(prompts.answers(chat))
+        for answer in answers if texts.has_targets else answers[-1:]:
             before, turn = chat.first(answer.place), f"{name:.80}#{answer.place + 1}"
             source = before.messages[-1]["content"] if before.messages else ""
             columns = cells | {"messages": before.messages}
@@ -107,6 +108,7 @@ def text_split(
         encoded=rows[fits],
         prompts=sources[np.unique(owners[fits])],
         source_texts=[item.source for item in kept],
+        examples=[item.example for item in kept],
         columns=[item.columns for item in kept],
         groups=np.array([x.group for x in kept]) if items[0].group >= 0 else None,
         left_out=int((~fits).sum()),

@@ -66,6 +66,7 @@ class Texts:
       columns: The other columns of each target's row, or of a conversation's one row. None if no
         row has any.
       prompt_columns: The names of those that tell examples apart, as a source does.
+      has_targets: False for prompts alone, each of which has one empty target.
     """
 
     ids: Sequence[str]
@@ -75,6 +76,7 @@ class Texts:
     conversations: Sequence[Conversation] | None = None
     columns: Sequence[list[dict[str, Any]]] | None = None
     prompt_columns: tuple[str, ...] = ()
+    has_targets: bool = True
 
 
 def text_key(text: str, rows: Sequence[dict[str, Any]], prompt_columns: Sequence[str]) -> str:
@@ -227,6 +229,7 @@ class Prepared:
       overlap: For each held-out split with items that training has too, their number. Only
         `--keep_overlap` leaves any. Older datasets were not checked, and record none.
       has_conversations: Whether the items are conversations. Their kind is "source".
+      has_targets: False for prompts alone.
       prompt_columns: The columns that the model is given besides the source.
       columns_fingerprint: A hash of the rows' other columns, or None if they have none. Unless
         there are `prompt_columns`, `fingerprint` leaves those out, so what reads one needs both.
@@ -246,6 +249,7 @@ class Prepared:
     checksums: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
     overlap: dict[str, int] = dataclasses.field(default_factory=dict)
     has_conversations: bool = False
+    has_targets: bool = True
     prompt_columns: tuple[str, ...] = ()
     columns_fingerprint: str | None = None
     blocks: dict[str, Blocks] = dataclasses.field(default_factory=dict, repr=False)
@@ -254,14 +258,15 @@ class Prepared:
         """The text of `split`. That of a large one is read, and checked, only as it is used."""
         self._require(split)
         file = files.absolute(self.path) / texts_name(split)
+        stated: Any = {"prompt_columns": self.prompt_columns, "has_targets": self.has_targets}
         if blocks := self.blocks.get(split):
             members: Any = {name: _Member(str(file), name, blocks) for name in blocks.places}
-            return Texts(**{"sources": None} | members, prompt_columns=self.prompt_columns)
+            return Texts(**{"sources": None} | members, **stated)
         data = file.read_bytes()
         if hashlib.sha256(data).hexdigest() != self.text_hashes[split]:
             raise _changed(file)
         texts = msgspec.json.decode(data, type=Texts)
-        return dataclasses.replace(texts, prompt_columns=self.prompt_columns)
+        return dataclasses.replace(texts, **stated)
 
     def arrays(self, split: str) -> Arrays:
         """Gives access to the features or pictures of `split`."""

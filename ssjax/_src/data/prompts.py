@@ -104,7 +104,7 @@ class Prompts:
                 f"each input as a row with {', '.join(names)}"
             )
 
-        cells = {f"{{{name}}}": as_text(_written(row[name])) for name in names}
+        cells = {f"{{{name}}}": as_text(written(row[name])) for name in names}
         return re.sub(r"\{[^{}]+\}", lambda match: cells.get(match[0], match[0]), self.template)
 
     def conversation(self, example: Example, as_text: Callable[[str], str] = str) -> Conversation:
@@ -143,7 +143,7 @@ class Prompts:
         return self.base.as_text(text) if self.base else text
 
 
-def _written(cell: Any) -> str:
+def written(cell: Any) -> str:
     return cell or "" if isinstance(cell, str | None) else json.dumps(cell, ensure_ascii=False)
 
 

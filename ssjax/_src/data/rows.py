@@ -1,6 +1,7 @@
 """Rows of ids that differ in length, held with no padding, so that memory follows the tokens."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -56,6 +57,14 @@ class Rows:
     @property
     def width(self) -> int:
         return int(self.lengths.max(initial=1))
+
+    @functools.cached_property
+    def common(self) -> int:
+        """The number of ids with which every row begins."""
+        for place in range(shortest := int(self.lengths.min())):
+            if np.ptp(self.ids[self.starts + place]):
+                return place
+        return shortest
 
     def padded(self, width: int | None = None) -> np.ndarray:
         """As `[rows, width]`, with padding on the right. A longer row is cut."""

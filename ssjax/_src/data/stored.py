@@ -33,6 +33,8 @@ from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.settings import user_code
 from ssjax.config import Config, Data
 
+_UNBOUNDED = 256  # The tokens in a row, where no target says how long one should be.
+
 
 @dataclasses.dataclass(frozen=True)
 class _Dataset:
@@ -109,6 +111,11 @@ def _of_base(dataset: _Dataset, base: Base, template: str) -> tuple[str, ...]:
 def _learnt(dataset: _Dataset) -> tuple[str, ...]:
     """The same, for tokenisers that learn from the training split."""
     prepared, data, kind, found = dataset.prepared, dataset.data, dataset.kind, []
+    refuse_if(
+        not prepared.has_targets and data.tokeniser in BUILT_IN,
+        f"{data.path} has only prompts, from which no model learns what words its outputs have; "
+        "tune a pretrained model",
+    )
     fields = find_tokeniser(data)[1] | {"source_kind": prepared.kind}
     for texts in _sides(prepared.kind, prepared.texts("train"), _reading(dataset)):
         shown = tqdm.tqdm(texts, "learning tokens", mininterval=2, delay=2, unit=" texts")
@@ -157,7 +164,7 @@ def stored_corpus(
     prepared.check_arrays()
     target, source = [*tokenisers, None][:2]
     assert target
-    length = data.max_length + 1 if data.max_length else 0
+    length = data.max_length + 1 if data.max_length else _UNBOUNDED * (not prepared.has_targets)
     window = min(length or documents.WINDOW, (target.positions or 2**31) - 1)
     window *= prepared.kind == "none" and not cuts_texts
 
@@ -221,6 +228,7 @@ def stored_corpus(
         fingerprint=prepared.fingerprint,
         columns=prepared.columns_fingerprint,
         exact=False,
+        has_targets=prepared.has_targets,
         loaders={name: functools.partial(load, name) for name in names},
         backbone=prepared.backbone,
         reading=reading,

@@ -18,6 +18,7 @@ from ssjax._src.core.soundness import require_count
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.data.unseen import left_out
 from ssjax._src.errors import refuse_if
+from ssjax._src.evaluation.base_text import beside_base
 from ssjax._src.inference.decoding import Decoding
 from ssjax._src.inference.runner import ModelOrOracle, Oracle, Runner
 from ssjax._src.measures import catalogue, matching, table
@@ -25,7 +26,7 @@ from ssjax._src.measures.outputs import validity
 from ssjax._src.measures.scoring import score
 from ssjax._src.measures.seam import Conditions, Measure
 from ssjax._src.measures.subject import Subject
-from ssjax._src.measures.validation import conditions
+from ssjax._src.measures.validation import check_settings, conditions
 from ssjax._src.runs import base, identity, leaks
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.folder import EVALUATIONS, RunFolder
@@ -78,12 +79,13 @@ class Evaluator:
 
         `judge` is as `eval.judge`. `settings` take the place of the run's own fields under `eval`.
         `measures` adds to theirs, and one with the key of one of theirs replaces it. At most so
-        many `items` are scored. `options` replace `eval.lowercase` and `eval.tokenize`.
+        many `items` are scored. `options` replace single fields under `eval`.
         """
         config = folder.config
         corpus = folder.any_corpus(data) if data and any_data else folder.corpus(data)
         settings = dataclasses.replace(settings or config.eval, **options)
         matching.check(settings, corpus.source_kind)
+        check_settings(dataclasses.replace(settings, base_text=""))
         require_count("items", items, 0)
         rows = corpus.split(split).thinned(items)
         settings = matching.resolved(settings, rows.captions)
@@ -130,7 +132,14 @@ class Evaluator:
 
     def conditions(self, decoding: Decoding) -> Conditions:
         folder, judged = self.folder, self.judge is not None
-        return conditions(folder.config, self.corpus, decoding, judged, folder.erasing)
+        found = conditions(folder.config, self.corpus, decoding, judged, folder.erasing)
+        has_text = bool(self.base_text or not self.has_own_data)
+        return found._replace(has_base=has_text and base.is_pretrained(folder.config))
+
+    @property
+    def base_text(self) -> str:
+        """The file behind `base_kl`. On other data than the run's, that data takes its place."""
+        return self.settings.base_text if self.has_own_data else ""
 
     @functools.cached_property
     def further(self) -> dict[str, catalogue.Further]:
@@ -202,6 +211,7 @@ def evaluate(
         judge=evaluator.judged_by,
         measures={key: each.identity for key, each in further.items()},
     )
+    depends_on |= identity.of_own_settings(settings, evaluator.base_text, [x.key for x in measures])
     is_partial = evaluator.only or settings.only
     depends_on |= {"only": [measure.key for measure in measures]} if is_partial else {}
     other = None if evaluator.has_own_data else corpus
@@ -215,6 +225,14 @@ def evaluate(
             judge=evaluator.judge,
             decoding=decoding,
             settings=settings,
+            beside_base=functools.partial(
+                beside_base,
+                evaluator.folder,
+                corpus,
+                evaluator.runner,
+                model.parameters,
+                evaluator.base_text,
+            ),
         )
         scored = score(shown.measures(), subject)
     outputs = Decoded([], None)
@@ -329,7 +347,8 @@ def _is_own(evaluator: Evaluator, decoding: Decoding) -> bool:
 
     def unsaid(settings: Eval) -> tuple:
         named = user_code.rewritten({"eval.measures": settings.measures}, lambda x: x.identity)
-        counts = settings.samples, settings.references, settings.enumerate_limit
+        counts = [settings.samples, settings.references, settings.enumerate_limit]
+        counts += [settings.pass_k, settings.pass_samples]
         return counts, named, settings.only, settings.lowercase, settings.tokenize
 
     own = matching.resolved(evaluator.folder.config.eval, evaluator.runner.split.captions)

@@ -5,11 +5,20 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ssjax._src.errors import UserError
-from ssjax._src.measures import fidelity, likelihood, outputs, overlap, recovery
-from ssjax._src.measures.seam import Conditions, Measure, require_measure
+from ssjax._src.measures import (
+    answers,
+    fidelity,
+    forgetting,
+    likelihood,
+    outputs,
+    overlap,
+    recovery,
+)
+from ssjax._src.measures.functions import as_measure
+from ssjax._src.measures.seam import Conditions, Measure
 from ssjax._src.settings import user_code
 
-_FAMILIES = (likelihood, outputs, overlap, recovery, fidelity)
+_FAMILIES = (likelihood, outputs, overlap, answers, recovery, fidelity, forgetting)
 BUILT_IN = {measure.key: measure for family in _FAMILIES for measure in family.MEASURES}
 
 _FIELD = "eval.measures"
@@ -30,7 +39,7 @@ class Further(NamedTuple):
 
 def _named(names: str, field: str) -> dict[str, Measure]:
     found = {name: user_code.find(field, name, BUILT_IN) for name in user_code.entries(names)}
-    return {name: require_measure(each, f"{field}: {name}") for name, each in found.items()}
+    return {name: as_measure(each, f"{field}: {name}") for name, each in found.items()}
 
 
 def require_applicable(names: str, on: Conditions, field: str = _FIELD) -> None:
@@ -40,6 +49,11 @@ def require_applicable(names: str, on: Conditions, field: str = _FIELD) -> None:
             continue
         if measure.applies(on._replace(judged=True)):
             raise UserError(f"{field}: {name} needs a judge; name a run in eval.judge or --judge")
+        if measure.applies(on._replace(has_base=True)):
+            raise UserError(
+                f"{field}: {name} needs a pretrained model, and a text that it was not tuned on: "
+                "name a file in eval.base_text, or evaluate the run with --text"
+            )
         raise UserError(f"{field}: {name} is not measured on this data; leave it out")
 
 

@@ -63,7 +63,7 @@ def _diversity(subject: Subject) -> float:
     return len(set(pairs)) / len(pairs) if pairs else np.nan
 
 
-def _drawing(subject: Subject) -> Decoding:
+def drawing(subject: Subject) -> Decoding:
     """The way in which outputs are drawn. If they are searched for, that of the model as it is."""
     return subject.decoding if subject.decoding.draws else Decoding(temperature=1.0)
 
@@ -78,7 +78,7 @@ def _cost(subject: Subject) -> Cost:
         return subject.outputs_and_cost[1]
     runner, models, items = subject.runner, [subject.model], np.arange(len(subject.ids))
     length = int(min(np.median(subject.limits), runner.rooms(models, items).min()))
-    return runner(_cost_of_retrying, models, items, length=length, decoding=_drawing(subject))
+    return runner(_cost_of_retrying, models, items, length=length, decoding=drawing(subject))
 
 
 def _capped(subject: Subject) -> str:
@@ -98,7 +98,7 @@ def _narrowing(subject: Subject) -> Estimate:
     prompts = spread_over(count, min(max(subject.settings.samples // _A_PROMPT, 2), count))
     items = prompts.repeat(_A_PROMPT)
     rows, _ = outputs(
-        runner, subject.model, _drawing(subject), items, subject.limits[items], oracle=judge
+        runner, subject.model, drawing(subject), items, subject.limits[items], oracle=judge
     )
     tokens = rows.padded(subject.length)
     losses = true_losses(runner, judge, items, tokens)

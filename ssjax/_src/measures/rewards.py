@@ -8,10 +8,11 @@ import numpy as np
 
 from ssjax._src.data.corpus import Corpus
 from ssjax._src.errors import UserError, refuse_if
-from ssjax._src.measures import matching, overlap, table
+from ssjax._src.measures import catalogue, matching, overlap, table
+from ssjax._src.measures.functions import as_measure
 from ssjax._src.measures.overlap import Caption
 from ssjax._src.measures.scoring import read
-from ssjax._src.measures.seam import Conditions, TextSubject, require_measure
+from ssjax._src.measures.seam import Conditions, TextSubject
 from ssjax._src.measures.subject import Subject, columns_of, sources_of
 from ssjax._src.settings import user_code
 from ssjax.config import Eval
@@ -19,17 +20,27 @@ from ssjax.config import Eval
 # From `[rows, time]` tokens and each row's item to a number for each row. Higher is better.
 Reward = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-BUILT_IN = ("cider", "bleu", "valid")
+_OWN = ("cider", "bleu", "valid")  # These differ from the measures of the same names.
+BUILT_IN = dict.fromkeys(_OWN) | {
+    key: measure
+    for key, measure in catalogue.BUILT_IN.items()
+    if key in table.OUTPUTS - table.SAMPLES and measure.better
+}
 
 _END = " "  # No word holds a space.
 _CACHED_ITEMS = 8192
 
 
 def open_reward(field: str, name: str, corpus: Corpus, tokenize: str) -> Reward:
-    """`name`, the value of `field`, is one of `BUILT_IN`, or a `Measure` as FILE.py:NAME."""
-    found = user_code.find(field, name, dict.fromkeys(BUILT_IN))
+    """`name`, the value of `field`, is one of `BUILT_IN`, or a user's as FILE.py:NAME."""
+    found = user_code.find(field, name, BUILT_IN)
     tokenize = matching.resolved(Eval(tokenize=tokenize), corpus.split("train").captions).tokenize
-    if name not in BUILT_IN:
+    refuse_if(
+        name in BUILT_IN and not corpus.has_targets,
+        f"{field}={name} compares a sample with its target, and this data has only prompts; give a "
+        "function of your own as FILE.py:NAME",
+    )
+    if name not in _OWN:
         return _of_measure(f"{field}: {name.partition('@')[0]}", found, corpus, tokenize)
     if name == "valid":
         refuse_if(not corpus.exact, f"{field}=valid needs an exact task, which can check a text")
@@ -89,15 +100,22 @@ def _smoothed_bleu(references: Sequence[Caption], candidate: Caption) -> float:
 
 
 def _of_measure(where: str, measure: Any, corpus: Corpus, tokenize: str) -> Reward:
-    measure = require_measure(measure, where)
+    measure = as_measure(measure, where)
     refuse_if(measure.better is None, f'{where} needs better="higher" or "lower" to be a reward')
     refuse_if(
         not measure.applies(Conditions(corpus.source_kind, corpus.exact, judged=False)),
-        f"{where} is not measured on this data, or needs a judge, which a reward does not have",
+        f"{where} is not measured on this data, or needs a judge, which a reward does not have"
+        + "; an exact task has the reward valid" * corpus.exact,
     )
+    pooling = measure in BUILT_IN.values() and table.DESCRIPTIONS[measure.key].pooling
 
     def reward(tokens: np.ndarray, items: np.ndarray) -> np.ndarray:
-        values = read(measure, _Drawn(corpus, tokens, items, tokenize)).by_item
+        subject = _Drawn(corpus, tokens, items, tokenize)
+        values: np.ndarray | None
+        if pooling:  # Each sample is a corpus of its own.
+            values = pooling.formula(measure.counts[pooling.counts[0]](subject))
+        else:
+            values = read(measure, subject).by_item
         if values is None:
             raise UserError(f"{where} must give a number for each output, and gave one for all")
         if not np.isfinite(values).all():

@@ -54,6 +54,8 @@ class Conditions(NamedTuple):
         guarded: Whether a guard is around the model.
         backspaces: Whether the model was trained with backspaces.
         redraws: Whether it retries, or the way of decoding draws an output more than once.
+        has_targets: False for a dataset of prompts alone.
+        has_base: Whether the model tunes a pretrained one, which can be set beside it.
     """
 
     source_kind: str
@@ -62,6 +64,8 @@ class Conditions(NamedTuple):
     guarded: bool = False
     backspaces: bool = False
     redraws: bool = False
+    has_targets: bool = True
+    has_base: bool = False
 
 
 def always(on: Conditions) -> bool:
@@ -150,12 +154,3 @@ class Measure:
     def description(self) -> dict[str, Any]:
         """What a result file keeps, so that a report needs no code."""
         return {name: getattr(self, name) for name in ("label", "better", "note", "decimals")}
-
-
-def require_measure(given: object, where: str) -> Measure:
-    if not isinstance(given, Measure):
-        raise UserError(
-            f"{where} must be a lab.Measure(key, label, better, compute), and is of type "
-            f"{type(given).__name__}"
-        )
-    return given

@@ -31,7 +31,8 @@ class Subject(TextSubject):
 
     `judge` is an exact task's oracle, on real text a frozen model, or None. What measures share
     cannot be changed: texts come in tuples, and arrays are read-only. `model` has the wrapper of
-    `decoding` around it, so every measure judges that. The judge has none.
+    `decoding` around it, so every measure judges that. The judge has none. `beside_base` gives a
+    runner on the text of `base_kl`, the model with no wrapper, and its base.
     """
 
     runner: Runner
@@ -40,6 +41,7 @@ class Subject(TextSubject):
     judge: ModelOrOracle | None
     decoding: Decoding
     settings: Eval
+    beside_base: Callable[[], tuple[Runner, Trained, Trained]] | None = None
 
     def __post_init__(self) -> None:
         settings = matching.resolved(self.settings, self.runner.split.captions)

@@ -77,6 +77,7 @@ class Description(NamedTuple):
     decimals: int = 3
     validated: Callable[[Conditions], bool] = never
     pooling: Pooling | None = None
+    evaluated: bool = True
 
 
 def _prompted(on: Conditions) -> bool:
@@ -129,6 +130,12 @@ SECTIONS = {
             "character edits to the nearest reference, over its length.",
             pooling=Pooling(("cer_statistics",))),
         "exact_match": Description("exact match", "higher", "outputs case", _text),
+        "accuracy": Description(
+            "accuracy", "higher", "outputs", _text,
+            "the share of outputs whose final answer is the reference's.", evaluated=False),
+        "pass_at_k": Description(
+            "pass@k", "higher", "sampled_text", lambda on: on.source_kind == "source",
+            "the chance that one of eval.pass_k drawn outputs is right.", evaluated=False),
     },
     "Decoded outputs": {
         "valid": Description(
@@ -179,6 +186,10 @@ SECTIONS = {
         "bits_per_byte": Description(
             "bits per byte", "lower", "likelihood references", _real,
             pooling=Pooling(("bits_per_byte_statistics",))),
+        "base_kl": Description(
+            "base KL", "lower", "references tokens", lambda on: on.has_base,
+            "from the pretrained model's predictions to the tuned one's, in nats a token, on text "
+            "that it was not tuned on.", decimals=4, evaluated=False),
         "kl": Description(
             "KL", "lower", "samples tokens", _exact,
             "from the true distribution to the model's, in nats a sequence."),
@@ -218,6 +229,7 @@ SECTIONS = {
 }
 # fmt: on
 DESCRIPTIONS = {key: each for section in SECTIONS.values() for key, each in section.items()}
+_WITHOUT_TARGETS = {*SECTIONS["Decoded outputs"], *SECTIONS["Samples"], "base_kl"}
 
 
 def measure(
@@ -230,6 +242,8 @@ def measure(
     """The built-in measure with this key. The arguments are as in `Measure`."""
     described = DESCRIPTIONS[key]._asdict()
     del described["rests_on"], described["pooling"]
+    if key not in _WITHOUT_TARGETS:
+        described["applies"] = lambda on: on.has_targets and DESCRIPTIONS[key].applies(on)
     return Measure(key, compute=compute, caveat=caveat, counts=counts, details=details, **described)
 
 

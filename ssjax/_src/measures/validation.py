@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -33,7 +34,9 @@ from ssjax._src.measures.scoring import read, warn_of
 from ssjax._src.measures.seam import Conditions, Measure
 from ssjax._src.measures.subject import Subject
 from ssjax._src.models.architecture import Architecture
-from ssjax.config import Config
+from ssjax._src.models.catalogue import abilities_of
+from ssjax._src.settings import user_code
+from ssjax.config import Config, Eval
 
 # A checkpoint is a candidate while it has had this share of the present one's `1 - epsilon`.
 _ENOUGH = 0.9
@@ -64,7 +67,9 @@ def has_had(epsilon: float, later: float) -> bool:
 def validate(
     runner: Runner, model: Trained, corpus: Corpus, config: Config, limit: int = 0
 ) -> dict[str, float]:
-    """The first score is the NLL, or its bound. If that is not finite, it is the only one.
+    """The first score is the NLL, its bound, or with no targets the outputs' length.
+
+    If that is not finite, it is the only one.
 
     Real text has no judge here. No guard, channel, prefix or `eval.max_length` is used, so they
     change no run's checkpoints. Outputs have `limit` tokens at most, and 0 fits the data.
@@ -79,9 +84,12 @@ def validate(
         settings=config.eval,
     )
     sampled = erasing_of(model) == "backspaces"
-    first = "nll_bound" if sampled else "nll"
-    # Checkpoints share their tokens, so these rank them even where the text has no likelihood.
-    scores = {first: float((token_loss if first == "nll" else typing_loss)(subject))}
+    if corpus.has_targets:
+        first = "nll_bound" if sampled else "nll"
+        # Checkpoints share their tokens, so these rank them even where the text has no likelihood.
+        scores = {first: float((token_loss if first == "nll" else typing_loss)(subject))}
+    else:
+        scores = {(first := "length"): read(BUILT_IN["length"], subject).value}
     if math.isfinite(scores[first]):
         on = _conditions(config, corpus, erasing_of(model))
         select = selected(config, corpus.source_kind, sampled)
@@ -107,7 +115,7 @@ def validate(
 def conditions(
     config: Config, corpus: Corpus, decoding: Decoding, judged: bool, erasing: Erasing
 ) -> Conditions:
-    """To its measures, a prefix that is continued is a source."""
+    """Those of evaluation. To its measures, a prefix that is continued is a source."""
     kind, exact = corpus.source_kind, corpus.exact
     refuse_if(
         decoding.prefix_tokens and (exact or kind != "none"),
@@ -116,11 +124,13 @@ def conditions(
     kind = "source" if decoding.prefix_tokens else kind
     decoding.require_fit(erasing, exact=exact)
     guarded, redraws = decoding.wrapper.guard > 0, decoding.redraws or erasing == "retries"
-    return Conditions(kind, exact, exact or judged, guarded, erasing == "backspaces", redraws)
+    found = Conditions(kind, exact, exact or judged, guarded, erasing == "backspaces", redraws)
+    has_base = bool(config.eval.base_text) and abilities_of(config).has_base
+    return found._replace(has_targets=corpus.has_targets, has_base=has_base)
 
 
 def _conditions(config: Config, corpus: Corpus, erasing: Erasing) -> Conditions:
-    return conditions(config, corpus, Decoding(), False, erasing)
+    return conditions(config, corpus, Decoding(), False, erasing)._replace(has_base=False)
 
 
 def _known(config: Config) -> dict[str, Measure]:
@@ -144,6 +154,16 @@ def check_measures(config: Config, corpus: Corpus, erasing: Erasing) -> None:
     )
     require_applicable(config.eval.measures, in_evaluation)
     evaluated({}, in_evaluation, config.eval.only)
+    asked = [x for x in user_code.entries(config.eval.only) if not BUILT_IN[x].evaluated]
+    require_applicable(",".join(asked), in_evaluation, "eval.only")
+    check_settings(config.eval)
+    if not (corpus.has_targets or config.train.eval_every):
+        return
+    refuse_if(
+        not corpus.has_targets and config.train.select == "auto",
+        "prompts alone give no score to choose a checkpoint by. Name your reward in eval.measures "
+        "too, and its function's name in train.select; or set train.eval_every=0",
+    )
     select, measures = selected(config, corpus.source_kind, on.backspaces), _measurable(config, on)
     known = _known(config)
     if config.train.eval_every and select in _FIXED and known[select] is not BUILT_IN[select]:
@@ -157,12 +177,25 @@ def check_measures(config: Config, corpus: Corpus, erasing: Erasing) -> None:
         fault = "does not rank models, since neither higher nor lower is better"
     elif select not in known:
         fault = "is not the key of a measure that is built in or in eval.measures"
+    elif select == "base_kl":
+        fault = "is measured only in evaluation"
     elif known[select].applies(on._replace(judged=True)):
         fault = "needs a judge, and validation has none on real text"
     else:
         fault = "is not measured on this data"
     ranking = ", ".join(key for key, measure in measures.items() if measure.better)
     raise UserError(f"train.select={select} {fault}; choose from {ranking}")
+
+
+def check_settings(settings: Eval) -> None:
+    refuse_if(
+        settings.pass_k > settings.pass_samples,
+        f"eval.pass_k={settings.pass_k} needs as many draws; raise eval.pass_samples",
+    )
+    refuse_if(
+        settings.base_text and not os.path.isfile(os.path.expanduser(settings.base_text)),
+        f"eval.base_text: there is no file {settings.base_text}",
+    )
 
 
 def selected(config: Config, source_kind: str, only_sampled: bool = False) -> str:

@@ -19,6 +19,7 @@ from ssjax._src.core.retry import Retrying
 from ssjax._src.core.rollout import Rollout
 from ssjax._src.data.batches import Batch
 from ssjax._src.data.corpus import Corpus, describe_data
+from ssjax._src.data.teacher_prompts import require_fillable
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.inference.runner import Oracle, Trained
 from ssjax._src.inference.wrappers import Around, Erasing, OnlySampled
@@ -99,9 +100,9 @@ class OpenMethod(Members):
         return nnx.merge(graph, nnx.from_flat_state(values), *rest)
 
     def others(self, teacher: Trained | None, corpus: Corpus) -> dict[str, Any]:
-        """What it `needs`, by name."""
+        """What it `needs`, by name. Only a train step has the start."""
         offered = {"teacher": teacher, "oracle": Oracle(corpus.vocabulary.size)}
-        return {role: offered[role] for role in self.needs}
+        return {role: offered[role] for role in self.needs if role in offered}
 
     def loss(
         self,
@@ -123,27 +124,30 @@ class OpenMethod(Members):
 
     def samples(
         self, keys: Keys, decoders: Decoders, batch: Batch, knobs: Knobs, parameters: Parameters
-    ) -> Array:
-        drawn = self.bound(parameters).draw_samples(keys, decoders, batch, knobs)
+    ) -> tuple[Array, Array | None]:
+        """The tokens, and their log-probabilities if the method gives those."""
+        found = self.bound(parameters).draw_samples(keys, decoders, batch, knobs)
+        drawn, log_probs = found if isinstance(found, tuple) else (found, None)
         shape: tuple[int, ...] = getattr(drawn, "shape", ())
         refuse_if(
             len(shape) != 3 or shape[0] != len(keys),
             f"method.kind: draw_samples must give tokens [batch, draws, time] for {len(keys)} "
             f"rows, got {shape or type(drawn).__name__}",
         )
-        return drawn
+        return drawn, log_probs
 
-    def rewarded(self, batch: Batch, samples: np.ndarray) -> Batch:
+    def rewarded(self, batch: Batch, samples: np.ndarray, log_probs: Any = None) -> Batch:
         """On the host."""
+        batch = dataclasses.replace(batch, samples=samples, sample_log_probs=log_probs)
         if not self.reward_samples:
-            return dataclasses.replace(batch, samples=samples)
+            return batch
         rewards = np.asarray(self.reward_samples(samples, batch.items), np.float32)
         refuse_if(
             rewards.shape != samples.shape[:2],
             f"method.kind: reward_samples must give a number for each of {samples.shape[:2]} "
             f"samples, got the shape {rewards.shape}",
         )
-        return dataclasses.replace(batch, samples=samples, rewards=rewards)
+        return dataclasses.replace(batch, rewards=rewards)
 
     def show(
         self, keys: Keys, decoders: Mapping[str, Decoder], reference: Array, knobs: Knobs
@@ -171,6 +175,13 @@ def method_on(config: Config, corpus: Corpus) -> OpenMethod:
         and corpus.tokeniser.rules.inner_ends,
         "optimal completion needs targets with no special token; set data.special_tokens=text",
     )
+    refuse_if(
+        method.needs_targets and not corpus.has_targets,
+        f"the method {method.label} learns from targets, and {config.data.path} has only prompts; "
+        "use grpo, self_critical, or gkd with method.options.lmbda=1",
+    )
+    if method.teacher_prompt:
+        require_fillable(method.teacher_prompt, corpus)
     if not method.prepare:
         return method
     method.prepare(corpus)
@@ -211,10 +222,14 @@ def open_method(
     stated = Members.stated_by(given)
     own = Members(**stated)
     refuse_if(
-        not set(own.needs) <= {"teacher", "oracle"},
-        f'method.kind: `needs` is a list that may hold "teacher" and "oracle", got {own.needs!r}',
+        not set(own.needs) <= {"teacher", "oracle", "start"},
+        'method.kind: `needs` is a list that may hold "teacher", "oracle" and "start", got '
+        + repr(own.needs),
     )
-
+    refuse_if(
+        own.reuse != 1 and not (own.draw_samples and type(own.reuse) is int and own.reuse > 1),
+        f"method.kind: {kind} can have a `reuse` only of whole updates, and with draw_samples",
+    )
     refuse_if(
         own.reward_samples and not own.draw_samples,
         f"method.kind: {kind} has reward_samples, and no draw_samples to give it any",

@@ -5,8 +5,10 @@ from typing import Any
 # Each `method.kind`, as MODULE:NAME in this folder. All but the default are short names too.
 KINDS = {
     "standard": "standard:standard",
-    "self_critical": "self_critical:SelfCritical",
+    "self_critical": "policy_gradient:SelfCritical",
+    "grpo": "policy_gradient:GRPO",
     "gkd": "gkd:GKD",
+    "self_distillation": "gkd:SelfDistillation",
     "unlikelihood": "unlikelihood:Unlikelihood",
     "mixce": "mixce:MixCE",
     "confidence": "confidence:Confidence",

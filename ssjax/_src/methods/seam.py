@@ -22,11 +22,12 @@ Knobs = Mapping[str, Array]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Decoders:
-    """A batch's decoders. `teacher` and `oracle` are there if the method `needs` them."""
+    """A batch's decoders. All but `model` are there only if the method `needs` them."""
 
     model: Decoder
     teacher: Decoder | None = None
     oracle: Decoder | None = None
+    start: Decoder | None = None
 
 
 class Method(Protocol):
@@ -46,7 +47,12 @@ class Members:
 
     Attributes:
         label: The method in a line. By default its name and options.
-        needs: Which of "teacher", the frozen model in `method.checkpoint`, and "oracle" it uses.
+        needs: Which it uses of "teacher", the frozen model in `method.checkpoint`; "oracle"; and
+            "start", the model as the run began.
+        start_rate: After each update, "start" moves this share of the way to the model.
+        teacher_prompt: If it is a text, the teacher and the start read this template, filled in,
+            within their own chat template. An empty one stands for the student's prompt.
+        needs_targets: False if it can learn from prompts alone.
         fields: The config's fields that it reads. By default all that its `context` offers.
         resolved: The values that some of those stand for, so that two spellings are one run.
         knobs: The numbers of the update after so many finished ones. They compile nothing.
@@ -55,7 +61,9 @@ class Members:
         only_passes: It takes the same causal passes on any batch, and no steps. Devices that share
             a large model may then each take their own rows, and gather one layer at a time.
         draw_samples: Tokens `[batch, draws, time]`, which `loss` is given as `batch.samples`. It is
-            a program of its own, before the gradient's.
+            a program of its own, before the gradient's. A second result of that shape becomes
+            `batch.sample_log_probs`.
+        reuse: The number of updates in a row that take the same batch, samples and keys.
         reward_samples: On the host, from those and the rows' items to `batch.rewards`.
         stretch: The steps that its decoders must hold for each position of the text.
         warnings: What is probably an oversight in a run of so many updates.
@@ -75,13 +83,17 @@ class Members:
 
     label: str = ""
     needs: Sequence[str] = ()
+    start_rate: float = 0.0
+    teacher_prompt: str | None = None
+    needs_targets: bool = True
     fields: Sequence[str] | None = None
     resolved: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     knobs: Callable[[int], Mapping[str, float]] = lambda step: {}
     traced: Sequence[str] = ()
     follows_reference: bool = False
     only_passes: bool = False
-    draw_samples: Callable[[Keys, Decoders, Batch, Knobs], Array] | None = None
+    draw_samples: Callable[[Keys, Decoders, Batch, Knobs], Any] | None = None
+    reuse: int = 1
     reward_samples: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
     stretch: int = 1
     warnings: Callable[[int], Sequence[str]] = lambda steps: ()
@@ -131,6 +143,13 @@ class MethodContext:
 
 def require_share(option: str, value: float) -> None:
     refuse_if(not 0 <= value <= 1, f"method.options.{option} must be in [0, 1], got {value}")
+
+
+def require_choice(option: str, value: str, choices: Sequence[str]) -> None:
+    refuse_if(
+        value not in choices,
+        f"method.options.{option} cannot be {value!r}; choose from {', '.join(choices)}",
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -79,7 +79,15 @@ def item_of(where: str, fields: dict[str, Any], layout: Layout) -> Item:
     for index in choose([*row], "split", layout.split_column, where, layout):
         value = row.pop(key := [*row][index])
         split = checked_split(value, where, key) if layout.has_splits else None
-    answers = answers_of(chat := _take(row, where, answered=True))
+    chat = _take(row, where, answered=not layout.prompts)
+    if layout.prompts:
+        refuse_if(
+            chat.messages[-1]["role"] == "assistant",
+            f"{where}: the conversation ends with an answer; give the file as --chats",
+        )
+        chat.messages.append({"role": "assistant", "content": ""})
+        return Item("", [""], where, split, None, _source(chat), [row], chat, is_prompt=True)
+    answers = answers_of(chat)
     item = Item("", [a["content"] for a in answers], where, split, None, _source(chat), [row], chat)
     is_flagged = any(each.get("weight") == 0 or each.get("train") is False for each in answers)
     if is_flagged and not layout.keep_rejected:

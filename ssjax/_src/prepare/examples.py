@@ -1,6 +1,7 @@
 """From a user's file to its examples: pictures with captions, pairs, conversations or texts."""
 
 import logging
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -27,6 +28,12 @@ def read_examples(path: str, layout: Layout, split: str | None = None) -> Iterat
     file = InputFile(path, layout.encoding)
     if layout.text and _is_prose(file, layout):
         return examples_of(documents(file, layout.documents), path, layout, split)
+    if layout.prompts and not layout.id_column and _is_prose(file, layout):
+        lines = documents(file, "lines")
+        prompts = (
+            Item(x.targets[0], [""], x.where, source=x.targets[0], is_prompt=True) for x in lines
+        )
+        return examples_of(prompts, path, layout, split)
     rows = unread.checked(rows_of(read_records(file, layout), layout), path, layout)
     return examples_of(rows, path, layout, split)
 
@@ -54,7 +61,7 @@ def examples_of(
                 "with --ignore_columns"
             )
         item.split = item.split or split
-        is_empty = is_empty and not (any(item.targets) or item.conversation or item.rejected)
+        is_empty &= not (any(item.targets) or item.conversation or item.rejected or item.is_prompt)
         yield item
     refuse_if(is_empty, f"{path} holds no {layout.noun}s")
 
@@ -122,7 +129,8 @@ def _row(where: str, fields: dict[str, Any], roles: dict[str, list[str]], layout
         for key in roles["target"]
         for text in _targets(fields.get(key), key, where, layout)
     ]
-    item = Item("\n\n".join(filter(None, parts)), targets, where)
+    targets = [""] if layout.prompts else targets
+    item = Item("\n\n".join(filter(None, parts)), targets, where, is_prompt=layout.prompts)
     for key in roles["split"] if layout.has_splits else ():
         item.split = checked_split(fields.get(key), where, key)
     number = name_of(fields[roles["number"][-1]], where) if roles["number"] else ""
@@ -159,4 +167,8 @@ def _targets(value: Any, key: str, where: str, layout: Layout) -> Iterator[objec
         if isinstance(target, dict):
             name = next((name for name in ("caption", "text", "raw") if name in target), "raw")
             target = field(target, name, where, layout)
-        yield target
+        is_answer = type(target) in (int, float) and columns.normalise(key) in (
+            "answer",
+            "solution",
+        )
+        yield str(target) if is_answer and math.isfinite(target) else target

@@ -43,6 +43,7 @@ class Item(msgspec.Struct, array_like=True, gc=False):
       folder: The picture's subfolder, as in Karpathy's files.
       home: The caption file's folder, where the picture is looked for first.
       rejected: The number of further targets that the file flags as not to be used.
+      is_prompt: It has no target, and an empty one stands in its place.
     """
 
     id: str
@@ -56,6 +57,7 @@ class Item(msgspec.Struct, array_like=True, gc=False):
     folder: str = ""
     home: str = ""
     rejected: int = 0
+    is_prompt: bool = False
 
     def reject(self) -> None:
         self.targets, self.rejected = [], self.rejected + len(self.targets)
@@ -186,7 +188,7 @@ class Skipped:
             # A conversation is whole or nothing, and a turn that calls a tool may have no text.
             turns = item.conversation.messages if item.conversation else ()
             is_whole = turns and (any(item.targets) or any("tool_calls" in turn for turn in turns))
-            if "" in item.targets and not is_whole:
+            if "" in item.targets and not (is_whole or item.is_prompt):
                 self.add(item, "empty", count=item.targets.count(""))
                 item.columns = list(itertools.compress(item.columns, item.targets))
                 item.targets = list(filter(None, item.targets))

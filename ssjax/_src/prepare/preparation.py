@@ -1,15 +1,18 @@
 """From items that a reader found to a dataset on disk."""
 
 import dataclasses
+import hashlib
 import itertools
 import json
 import logging
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ssjax._src.data.prepared import text_key
+from ssjax._src import files
+from ssjax._src.data.prepared import MANIFEST, text_key
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.prepare import splits
 from ssjax._src.prepare.examples import read_examples
@@ -105,6 +108,31 @@ def prepare_whole(out: str, **options: Any) -> None:
     with staged(out, overwrite=False, keep_cache=False) as stage:
         write_dataset(stage.dataset, examples, prompt_columns=layout.prompt_columns, for_tfds=False)
     skipped.log()
+
+
+def prepared_in(workdir: str, pairs: Mapping[str, str]) -> str:
+    """The dataset of these files of pairs, by split, which is written there unless it is already.
+
+    Its name comes from what they hold, so an edited file replaces no dataset that a run has used.
+    """
+    folder = files.absolute(workdir)
+    refuse_if(not files.is_local(folder), "--pairs needs a local --workdir; use `ssjax prepare`")
+    layout, digest = layout_of("pairs"), hashlib.sha256()
+    for split, path in pairs.items():
+        refuse_if(not os.path.isfile(path := os.path.expanduser(path)), f"there is no file {path}")
+        with open(path, "rb") as file:
+            digest.update(split.encode() + hashlib.file_digest(file, "sha256").digest())
+    out, is_alone = folder / f"data-{digest.hexdigest()[:12]}", len(pairs) == 1
+    if not (out / MANIFEST).exists():
+        items = (read_examples(x, layout, None if is_alone else s) for s, x in pairs.items())
+        shares = {} if is_alone else {split: 0.1 for split in SPLITS if split not in pairs}
+        try:
+            counts = prepare(itertools.chain(*items), None, str(out), shares=shares, seed=0)
+        except UserError as error:
+            way_out = "`ssjax prepare` takes the flags for reading; give its --out as data.path"
+            raise UserError(f"{error}\n{way_out}" if "--" in str(error) else str(error)) from None
+        _log.info(f"{out} has the dataset: {json.dumps(counts['examples'])}")
+    return str(out)
 
 
 def _usable(items: Iterable[Item], skipped: Skipped) -> Spool:

@@ -74,6 +74,7 @@ def write_dataset(
         "dtype": dtype,
         "splits": sizes,
         "has_conversations": item.conversation is not None,
+        "has_targets": not item.is_prompt,
         "prompt_columns": prompt_columns,
         "fingerprint": prepared.fingerprint_of(kind, shape, dtype, contents, payloads),
         "columns_fingerprint": hashlib.sha256(columns.encode()).hexdigest() if columns else None,

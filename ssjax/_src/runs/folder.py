@@ -100,9 +100,10 @@ class RunFolder:
 
     @property
     def architecture(self) -> Architecture:
-        return self._reading(self.manifest["data"])
+        return self.reading(self.manifest["data"])
 
-    def _reading(self, data: dict[str, Any]) -> Architecture:
+    def reading(self, data: dict[str, Any]) -> Architecture:
+        """The model alone, for the data with this description."""
         config = self.config
         if base.is_pretrained(config):
             where = f"--base, or for good in model.name of the `ssjax train` for {self.path}"
@@ -357,7 +358,7 @@ class RunFolder:
 
         A pretrained one can read a `corpus` of another kind than it was tuned on.
         """
-        model = self._reading(describe_data(corpus) if corpus else self.manifest["data"])
+        model = self.reading(describe_data(corpus) if corpus else self.manifest["data"])
         return as_decoded(self.config, model) if may_wrap(self.manifest) else model
 
     @property

@@ -109,6 +109,14 @@ def _digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def _file_digest(path: str) -> str:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    except OSError:  # What reads it will say so.
+        return "gone"
+
+
 def effective(config: Config) -> dict[str, Any]:
     """The fields that the run's training or evaluation reads. A user's file is `NAME@DIGEST`."""
     from ssjax._src.data.tokenisers import tokeniser_fields
@@ -146,10 +154,12 @@ def _fields(config: Config, corpus: Corpus, split: str) -> dict[str, Any]:
         del fields["data.task"]
     if "data.chat_template" in fields:  # The tokens stand for what its file holds.
         fields["data.chat_template"] = os.path.basename(config.data.chat_template)
+    if config.eval.base_text:
+        fields["eval.base_text"] = _file_digest(config.eval.base_text)
     if not (corpus.exact or config.eval.max_length):
         fields["eval.max_length"] = corpus.output_length(corpus.split(split))
     for name, side in (("eval.tokenize", split), ("method.options.tokenize", "train")):
-        is_ours = name == "eval.tokenize" or config.method.kind == "self_critical"
+        is_ours = name == "eval.tokenize" or config.method.kind in user_code.REWARDED
         if is_ours and fields.get(name) == matching.AUTO:
             references = [] if corpus.exact else corpus.split(side).captions
             fields[name] = matching.resolved(Eval(), references).tokenize
@@ -197,7 +207,8 @@ def choosing(config: Config, source_kind: str) -> tuple[str, ...]:
     key = selected(config, source_kind)
     if not config.train.eval_every or key in table.LIKELIHOOD:
         return ()
-    further = ("eval.measures", "eval.samples", "eval.enumerate_limit")
+    further = ["eval.measures", "eval.samples", "eval.enumerate_limit"]
+    further += ["eval.pass_k", "eval.pass_samples"] * (key == "pass_at_k")
     return _DECODING if key in table.OUTPUTS else (*_DECODING, *further)
 
 
@@ -370,6 +381,16 @@ def of_scores(
     }
 
 
+def of_own_settings(settings: Eval, base_text: str, keys: Collection[str]) -> dict[str, Any]:
+    """More of `depends_on`, for the measures with these keys."""
+    found: dict[str, Any] = {}
+    if "pass_at_k" in keys:
+        found |= {"pass_k": settings.pass_k, "pass_samples": settings.pass_samples}
+    return found | (
+        {"base_text": _file_digest(base_text)} if base_text and "base_kl" in keys else {}
+    )
+
+
 def vocabulary_digest(data: Fields) -> str:
     """Of the targets' tokens alone, in a result of `describe_data`."""
     return _digest([data["vocabulary"], data.get("tokeniser", {}).get("specials")])
@@ -398,6 +419,8 @@ def unshared(a: Fields, b: Fields) -> dict[str, str]:
         ("the outputs' limits differ (max_length)", limited, len(limits) > 1),
         ("only one side ignores case (lowercase)", table.CASE, differ("lowercase")),
         ("words are cut differently (tokenize)", table.WORDS, differ("tokenize")),
+        ("eval.pass_k differs", {"pass_at_k"}, differ("pass_k")),
+        ("eval.base_text differs", {"base_kl"}, differ("base_text")),
         ("the judges differ", table.JUDGE, differ("judge")),
     ):
         found = dict.fromkeys(keys if holds else (), cause) | found

@@ -7,7 +7,7 @@ import json
 import logging
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,14 @@ from jax.sharding import Mesh
 
 from ssjax._src import files
 from ssjax._src.data.corpus import Corpus, describe_data, other_tokens
+from ssjax._src.data.templates import find_template, own_templates
 from ssjax._src.errors import UserError
 from ssjax._src.inference.runner import Trained
 from ssjax._src.inference.wrappers import NO_PROBABILITIES
 from ssjax._src.methods.building import as_decoded
 from ssjax._src.models.architecture import Parameters
 from ssjax._src.models.catalogue import open_model
+from ssjax._src.models.pretrained.files import resolve
 from ssjax._src.runs import base, code, identity, leaks, migrate
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.checksums import checksum
@@ -35,6 +37,7 @@ from ssjax._src.settings.fields import build, flatten
 from ssjax.config import Config
 
 _logger = logging.getLogger("ssjax")
+_ANY_DAY = "2026-01-01"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -265,23 +268,50 @@ def _require_same_teacher(folder: RunFolder, kept: Teacher, named: RunFolder) ->
     )
 
 
-def require_peer(folder: RunFolder, corpus: Corpus, role: str) -> None:
+def own_chat(teacher: Mapping[str, Any], corpus: Corpus) -> dict[str, Any] | None:
+    """The chat template of the teacher with this manifest, if it is not its student's too.
+
+    That is the one that it was tuned with. A published model's serves if the student has one.
+    """
+    config, ours = teacher["config"], _chat_of(describe_data(corpus))
+    theirs = _chat_of(teacher["data"])
+    if not config["train.steps"]:
+        folder = str(resolve(config["model.name"], config["model.revision"]).folder)
+        if not (ours and own_templates(folder)):
+            return None
+        # Today's date would change the prompts of a run that is resumed.
+        theirs = find_template(folder, "auto") | {"date": ours["date"] or _ANY_DAY}
+    return theirs if theirs and theirs["texts"] != (ours and ours["texts"]) else None
+
+
+def require_peer(
+    folder: RunFolder, corpus: Corpus, role: str, teacher_prompt: str | None = None
+) -> None:
     """Refuses to teach or judge a model that has other tokens or another kind of source.
 
-    It is given that model's prompts, so they must be those that it knows.
+    It is given that model's prompts, so they must be those that it knows. `teacher_prompt` is the
+    member of a method that gives it others.
     """
     own, others = folder.manifest["data"], describe_data(corpus)
     if other := other_tokens(own, others):
         raise UserError(f"{role}: {folder.path} was trained with another {other}")
     prompts = [data.get("prompt") for data in (own, others)]
-    if prompts[0] != prompts[1] and role not in STARTS:
+    reads_alike = role not in STARTS and not teacher_prompt
+    if prompts[0] != prompts[1] and reads_alike:
         theirs, ours = (f"as data.prompt={x!r}" if x else "by an encoder" for x in prompts)
         raise UserError(
             f"{role}: {folder.path} reads a source {theirs}, and this run {ours}; both must "
             "read it in one way"
         )
     is_tuned = folder.manifest["config"]["train.steps"]
-    if is_tuned and _way_of_reading(own) != _way_of_reading(others) and role not in STARTS:
+    chats = [
+        (_chat_of(x) or {}).get("texts") if teacher_prompt is None else None for x in (own, others)
+    ]
+    if (
+        is_tuned
+        and reads_alike
+        and (own.get("reading"), chats[0]) != (others.get("reading"), chats[1])
+    ):
         raise UserError(
             f"{role}: {folder.path} was trained with another chat template or data.as_chat than "
             "this run; both must read a source in one way"
@@ -293,9 +323,8 @@ def require_peer(folder: RunFolder, corpus: Corpus, role: str) -> None:
         )
 
 
-def _way_of_reading(data: dict[str, Any]) -> tuple:
-    chat = json.loads(data["tokeniser"]["state"]).get("chat") if data.get("prompt") else None
-    return data.get("reading"), chat and chat["texts"]
+def _chat_of(data: Mapping[str, Any]) -> dict[str, Any] | None:
+    return json.loads(data["tokeniser"]["state"]).get("chat") if data.get("prompt") else None
 
 
 def _identity(manifest: dict[str, Any]) -> identity.Identity:

@@ -18,10 +18,12 @@ EVENTS = "tensorboard"
 _FLUSH_SECONDS = 10
 
 Line = dict[str, Any]
+# It is given each line as it is written, with its keys as TensorBoard has them, and its `step`.
+OnLog = Callable[[Line], object] | None
 
 
 def read_metrics(folder: epath.Path) -> list[Line]:
-    """The whole lines that a run wrote: those of updates have `loss`, and the others `nll`."""
+    """The whole lines that a run wrote: those of updates have `loss`, and the others scores."""
     return [line for line in map(_parsed, _raw_lines(folder)) if line]
 
 
@@ -40,7 +42,7 @@ def _parsed(raw: bytes) -> Line | None:
     if not isinstance(line, dict) or type(line.get("step")) is not int:
         return None
     numeric = all(isinstance(value, int | float | None) for value in line.values())
-    return line if numeric and line.keys() & {"loss", "nll", "nll_bound"} else None
+    return line if numeric and line.keys() & {"loss", "nll", "nll_bound", "length"} else None
 
 
 def _tensorboard() -> Any:
@@ -61,8 +63,10 @@ class Logs:
     An object in a bucket cannot be appended to, so there the logs are sent whole, by `flush`.
     """
 
-    def __init__(self, folder: epath.Path, step: int, keeps: Callable[[Line], bool]) -> None:
-        self._folder, self._lines = folder, list[bytes]()
+    def __init__(
+        self, folder: epath.Path, step: int, keeps: Callable[[Line], bool], on_log: OnLog = None
+    ) -> None:
+        self._folder, self._lines, self._on_log = folder, list[bytes](), on_log
         written = _raw_lines(folder)
         for number, raw in enumerate(written, 1):
             if line := _parsed(raw):
@@ -84,15 +88,18 @@ class Logs:
 
     def write(self, section: str, step: int, values: dict[str, float]) -> None:
         line = (files.to_json({"step": step, **values}) + "\n").encode()
-        for name, value in values.items():
-            self._events.add_scalar(f"{section}/{name}", value, step)
-        if not self._staging:
+        named = {f"{section}/{name}": float(value) for name, value in values.items()}
+        for name, value in named.items():
+            self._events.add_scalar(name, value, step)
+        if self._staging:
+            self._lines.append(line)
+            if time.monotonic() - self._sent_at >= _FLUSH_SECONDS:
+                self.flush()
+        else:
             with open(self._folder / METRICS, "ab") as file:
                 file.write(line)
-            return
-        self._lines.append(line)
-        if time.monotonic() - self._sent_at >= _FLUSH_SECONDS:
-            self.flush()
+        if self._on_log:
+            self._on_log({"step": step, **named})
 
     def flush(self) -> None:
         if self._sent < len(self._lines):

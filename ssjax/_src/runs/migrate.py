@@ -21,6 +21,9 @@ from ssjax._src.runs.identity import BASELINE, Identity, model_name, vocabulary_
 FORMAT = 2
 # Stands for the model of a result whose run folder is gone.
 _UNRECORDED = "unrecorded"
+# What `gkd` did, in the options that it did not have.
+_GKD: dict[str, Any] = {"teacher": "checkpoint", "teacher_prompt": "", "teacher_update_rate": 0.0}
+_GKD |= {"estimator": "full", "top_k": 100, "add_tail": True}
 _Json = dict[str, Any]
 # What a file of another shape makes these functions raise. Its reader can say what is wrong.
 MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
@@ -117,6 +120,8 @@ def _fields(config: _Json, beams: int | None = None) -> _Json:
     if "data.max_length" in config:
         fields["eval.max_length"] = config["data.max_length"] + 1
     fields |= {"eval.beams": beams} if beams else {}
+    if config.get("method.kind") == "gkd":
+        fields |= {f"method.options.{name}": x for name, x in _GKD.items()}
     return fields | {"eval.tokenize": fields.get("eval.tokenize", "13a")} if fields else {}
 
 

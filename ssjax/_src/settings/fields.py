@@ -85,7 +85,10 @@ def parse_value(name: str, text: str) -> Any:
     kind = type(DEFAULTS.get(name, text))
     if kind is dict:
         raise UserError(f"{name} is a dictionary, so only a config file can set it")
-    if name == "data.prompt":  # A shell makes a line break hard to type.
+    if name in (
+        "data.prompt",
+        "method.options.teacher_prompt",
+    ):  # A shell makes a line break hard to type.
         return re.sub(r"\\([n\\])", lambda match: "\n" if match[1] == "n" else "\\", text)
     return user_code.parse_as(kind, name, text)
 

@@ -20,6 +20,8 @@ from ssjax._src.settings.user_program import Program, executed_files
 
 # The fields that can name a user's code. `eval.measures` holds several, between commas.
 FIELDS = ("data.tokeniser", "model.kind", "method.kind", "eval.measures")
+# The methods whose option `reward` can.
+REWARDED = ("self_critical", "grpo")
 
 _WITHHELD = "untrusted:"
 SCALARS = (bool, int, float, str)
@@ -107,7 +109,7 @@ def references(flat: Mapping[str, Any]) -> list[Reference]:
 
 def code_fields(flat: Mapping[str, Any]) -> list[str]:
     """Those of `flat` that can name a user's code."""
-    rewards = ["method.options.reward"] * (flat.get("method.kind") == "self_critical")
+    rewards = ["method.options.reward"] * (flat.get("method.kind") in REWARDED)
     return [field for field in (*FIELDS, *rewards) if isinstance(flat.get(field), str)]
 
 

@@ -53,7 +53,9 @@ def _longest_text(config: Config) -> Corpus:
 
 def trace_training(plan: Plan) -> list[jax.stages.Traced]:
     """An update's programs, on the largest batch that the data can give. The gradient's is last."""
-    step = plan.step(plan.teacher.decoded() if plan.teacher else None)
+    teacher = plan.teacher
+    plan = plan.taught_by(teacher.manifest) if teacher else plan
+    step = plan.step(teacher.decoded() if teacher else None)
     return [trace(step, shapes) for trace, shapes in plan.programs(step)]
 
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.sharding import Mesh
 
-from ssjax._src.data.corpus import Corpus
+from ssjax._src.data.corpus import Corpus, Split
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.methods.building import OpenMethod, open_method
 from ssjax._src.models.architecture import Architecture
@@ -78,11 +78,11 @@ def check_pretrained(config: Config, model: Architecture, mesh: Mesh) -> None:
     )
 
 
-def check_positions(model: Architecture, corpus: Corpus, method: OpenMethod) -> None:
+def check_positions(model: Architecture, split: Split, length: int, method: OpenMethod) -> None:
     """Refuses training that would take a model, or its teacher, past its last position."""
-    split = corpus.split("train")
     prompts = np.ones(1, int) if split.prompts is None else split.prompts.lengths[split.items]
-    steps = split.rows.lengths if method.follows_reference else np.full(1, corpus.length)
+    prompts = prompts if split.teacher_prompts is None else split.teacher_prompts.lengths
+    steps = split.rows.lengths if method.follows_reference else np.full(1, length)
     prompts, steps = np.broadcast_arrays(prompts, steps * method.stretch)
     row = np.argmax(prompts + steps)
     room = model.steps_after(int(prompts[row]))

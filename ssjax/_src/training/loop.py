@@ -17,6 +17,7 @@ from ssjax._src import cluster, sharding
 from ssjax._src.core.loss import Loss
 from ssjax._src.errors import Preempted, RunError, each_warning_once
 from ssjax._src.runs.folder import RunFolder
+from ssjax._src.runs.logs import OnLog
 from ssjax._src.settings.fields import changed
 from ssjax._src.training import compiling
 from ssjax._src.training.oversights import require_options_taken, warn_of_idle_overrides
@@ -39,11 +40,16 @@ class Stretch(NamedTuple):
 
 @each_warning_once()
 def train(
-    config: Config, workdir: epath.PathLike, *, overrides: Mapping[str, Any] | None = None
+    config: Config,
+    workdir: epath.PathLike,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    on_log: OnLog = None,
 ) -> dict[str, int]:
     """Does what `ssjax train` does, and returns its `step`, `resumed_from` and `best_step`.
 
     `overrides` are fields to set, by their dotted names. One that has no effect draws a warning.
+    `on_log` is called with each row of the log, as in `{"step": 50, "train/loss": 2.1, ...}`.
     """
     plain, config = config, changed(config, overrides or {})
     folder = RunFolder(workdir)
@@ -55,17 +61,17 @@ def train(
         plan.open_judge()
     if cluster.is_primary():
         warn_of_idle_overrides(overrides or {}, [config])
-    run = carry_out(plan, folder)
+    run = carry_out(plan, folder, on_log)
     # Only the process that saves can be sure to see the last checkpoint already.
     best = folder.require_best() if cluster.is_primary() else run.progress.best_step
     done = {"step": run.progress.step, "resumed_from": run.resumed_from}
     return done | {"best_step": best or run.progress.step}
 
 
-def carry_out(plan: Plan, folder: RunFolder) -> Trainer:
+def carry_out(plan: Plan, folder: RunFolder, on_log: OnLog = None) -> Trainer:
     """Trains, or resumes, up to `train.steps`."""
     with contextlib.ExitStack() as stack:
-        run = Trainer(plan, folder, stack)
+        run = Trainer(plan, folder, stack, on_log)
         for warning in plan.warnings(run.earlier_steps) if cluster.is_primary() else ():
             logging.getLogger("ssjax").warning(warning)
         for error in train_together([run], folder.path.name).values():
@@ -175,7 +181,6 @@ def stretch(
     program, step, stop = runs[0].step, runs[0].progress.step, min(run.next_stop() for run in runs)
     for run in runs:
         run.begin_stretch()
-    teachers = [run.teacher.parameters if run.teacher else {} for run in runs]
     pending: list[tuple[Any, int]] = []
     stopped = False
     # On a CPU a queued step would take its scratch memory while the last one still has its own.
@@ -190,9 +195,9 @@ def stretch(
             jax.block_until_ready(pending[-1 - ahead][0])
         advance, waited = compiling.ready(Step.trace, program, inputs[-1])
         began += waited + sum(waits)
-        states, losses = advance([run.state for run in runs], teachers, *inputs)
+        states, losses = advance([x.state for x in runs], [x.frozen for x in runs], *inputs)
         for run, state in zip(runs, states, strict=True):
-            run.state = state
+            run.advance_to(state)
         pending.append((losses, count))
         step += count
         advanced(count)

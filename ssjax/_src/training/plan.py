@@ -14,6 +14,7 @@ from jax.sharding import Mesh
 from ssjax._src import files, sharding
 from ssjax._src.data.batches import Batch, Batches, Bounds
 from ssjax._src.data.corpus import Corpus, Split, describe_data
+from ssjax._src.data.teacher_prompts import teacher_prompts
 from ssjax._src.data.templates import require_unedited
 from ssjax._src.data.unseen import encoding_warnings
 from ssjax._src.errors import UserError, refuse_if
@@ -27,7 +28,7 @@ from ssjax._src.runs import base, leaks
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.runs.frozen import open_frozen
 from ssjax._src.runs.identity import STARTS, effective
-from ssjax._src.runs.lineage import Start, require_peer
+from ssjax._src.runs.lineage import Start, own_chat, require_peer
 from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import DEFAULTS, build, changed, check_fields, flatten, is_option
 from ssjax._src.training.limits import check_positions, check_pretrained, check_sizes, check_weights
@@ -40,17 +41,22 @@ from ssjax.config import Config
 _SMALL = 32_000_000
 # Rows are mostly padding if they are longer than this, and than four times the mean text.
 _LONG_ROW = 128
+_WORTH_SHARING = 8  # Tokens that begin every prompt, such as a system's turn.
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """`implied` has the values that stand for defaults which have changed since the run began."""
+    """`implied` has the values that stand for defaults which have changed since the run began.
+
+    `teacher_chat` is the teacher's chat template, if the method is to use that.
+    """
 
     config: Config
     corpus: Corpus
     architecture: Architecture
     mesh: Mesh
     implied: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    teacher_chat: Mapping[str, Any] | None = None
 
     @classmethod
     def of(
@@ -88,12 +94,29 @@ class Plan:
         check_sizes(config, corpus, mesh, compile_only=compile_only)
         method = method_on(config, corpus)  # It may refuse the data, which it is now safe to load.
         model = open_model(config, describe_data(corpus))
-        check_positions(model, corpus, method)
+        check_positions(model, corpus.split("train"), corpus.length, method)
         for name in model.shapes().keys() & method.shapes().keys():
             raise UserError(f"the model and the method both have a weight {name}; rename one")
         if model.has_base and not compile_only:
             check_pretrained(config, model, mesh)
         return cls(config, corpus, model, mesh, implied)
+
+    def taught_by(self, teacher: Mapping[str, Any]) -> "Plan":
+        """`teacher` is its manifest."""
+        chat = self.method.teacher_prompt is not None and own_chat(teacher, self.corpus)
+        return dataclasses.replace(self, teacher_chat=chat) if chat else self
+
+    @functools.cached_property
+    def split(self) -> Split:
+        """What is trained on."""
+        return self._taught(self.method)
+
+    def _taught(self, method: OpenMethod) -> Split:
+        split, template = self.corpus.split("train"), method.teacher_prompt or ""
+        if not (template or self.teacher_chat):
+            return split
+        prompts = teacher_prompts(self.corpus, template, self.teacher_chat)
+        return dataclasses.replace(split, teacher_prompts=prompts)
 
     def items(self, state: State) -> dict[str, Any]:
         """A state, or its shapes, as a checkpoint holds it."""
@@ -124,11 +147,12 @@ class Plan:
         own, other = (
             self._step(dataclasses.replace(each, shares=False), teacher) for each in (method, usual)
         )
+        split = self._taught(method)
         return all(
             digest(trace, own, shapes)
             and digest(trace, own, shapes) == digest(trace, other, shapes)
-            for bounds in self._batches(self.corpus.split("train"), own.objective).shapes
-            for trace, shapes in self.programs(own, bounds)
+            for bounds in self._batches(split, own.objective).shapes
+            for trace, shapes in self._programs(split, own, bounds)
         )
 
     @functools.cached_property
@@ -143,14 +167,14 @@ class Plan:
         shapes = self.shapes.parameters
         check_weights(shapes)
         check_model(self.architecture, self.corpus)
-        batches, rows = self.batches(self.corpus.split("train")), np.zeros(1, np.int32)
+        batches, rows = self.batches(self.split), np.zeros(1, np.int32)
         batch = dataclasses.replace(batches.of_rows(rows, batches.shapes[-1]), rows=rows)
         loss = self.step(self.architecture if "teacher" in self.method.needs else None).objective
         given = shapes, shapes, Numbers.zeros((), self.method.knobs(0))
         if self.method.draw_samples:  # The reference stands in for each.
-            _, draws, length = jax.eval_shape(loss.samples, *given, batch).shape
-            reference = self.corpus.split("train").rows[rows].padded(length)
-            batch = self.method.rewarded(batch, reference[:, None].repeat(draws, 1))
+            drawn, log_probs = jax.eval_shape(loss.samples, *given, batch)
+            reference = self.split.rows[rows].padded(drawn.shape[2])[:, None]
+            batch = self.method.rewarded(batch, reference.repeat(drawn.shape[1], 1), log_probs)
         jax.eval_shape(loss, *given, batch)
 
         def outputs(parameters: Parameters, keys: jax.Array) -> jax.Array:
@@ -185,7 +209,7 @@ class Plan:
         folder = open_frozen(self.config.method.checkpoint, self.config, "method.checkpoint")
         if not folder.exists():
             raise UserError(f"method.checkpoint: {folder.path} is not a run folder")
-        require_peer(folder, self.corpus, "method.checkpoint")
+        require_peer(folder, self.corpus, "method.checkpoint", self.method.teacher_prompt)
         leaks.require_unseen(folder, self.corpus, self.config, "method.checkpoint")
         return folder
 
@@ -204,7 +228,7 @@ class Plan:
     @functools.cached_property
     def is_small(self) -> bool:
         parameters = sum(math.prod(x.shape) for x in self.architecture.shapes().values())
-        usual = self.corpus.split("train").rows.lengths.mean()
+        usual = self.corpus.likely_lengths.mean()
         is_sparse = self.corpus.length > max(_LONG_ROW, 4 * usual)
         return parameters * self.config.train.batch_size < _SMALL and not is_sparse
 
@@ -252,6 +276,8 @@ class Plan:
     def _batches(self, split: Split, objective: Objective) -> Batches:
         config, size = self.config, self.config.train.batch_size
         copies = sharding.copies(self.mesh, split=objective.stays_split)
+        common = 0 if split.prompts is None else split.prompts.common
+        begin_alike = split.groups is not None or common >= _WORTH_SHARING
         return Batches(
             split=split,
             seed=config.seed,
@@ -261,7 +287,7 @@ class Plan:
             groups=copies * config.train.accumulate,
             tight=not self.is_small and objective.method.follows_reference,
             prompted=not self.is_small and self.architecture.packs_sources,
-            shares_prompts=split.groups is not None and not config.model.dropout,
+            shares_prompts=begin_alike and not config.model.dropout,
             with_arcs="oracle" in objective.method.needs,
         )
 
@@ -269,7 +295,12 @@ class Plan:
         self, step: Step, bounds: Bounds | None = None, runs: int = 1
     ) -> list[tuple[Callable, Batch]]:
         """As `Step.programs`, for a batch of these bounds, by default the largest."""
-        batches = self._batches(self.corpus.split("train"), step.objective)
+        return self._programs(self.split, step, bounds, runs)
+
+    def _programs(
+        self, split: Split, step: Step, bounds: Bounds | None, runs: int = 1
+    ) -> list[tuple[Callable, Batch]]:
+        batches = self._batches(split, step.objective)
         shapes = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(
                 (batches.size, *x.shape[1:]), jax.dtypes.canonicalize_dtype(x.dtype)
@@ -284,7 +315,12 @@ def _resolved(config: Config) -> Config:
     with the options that its model and its method take, defaults included."""
     flat = user_code.rewritten(flatten(config), user_code.Reference.pinned)
     flat |= {name: base.place_of(flat[name]) for name in base.FROZEN}
-    paths = ["data.path", *STARTS, *["data.task"] * config.data.task.endswith(".py")]
+    paths = [
+        "data.path",
+        "eval.base_text",
+        *STARTS,
+        *["data.task"] * config.data.task.endswith(".py"),
+    ]
     numbers = {name: float(flat[name]) for name in flat if isinstance(DEFAULTS.get(name), float)}
     options = {name: value for name, value in effective(config).items() if is_option(name)}
     options |= {name: flat[name] for name in user_code.code_fields(flat) if name in options}

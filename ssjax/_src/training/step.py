@@ -25,6 +25,7 @@ from ssjax._src.tasks.oracle import oracle
 from ssjax.config import Optimizer
 
 _SLOTS = 25
+OF_START = "start:"  # Among the frozen weights, this begins the names of the start's.
 
 
 class State(NamedTuple):
@@ -90,7 +91,7 @@ class Objective:
     def __call__(
         self, parameters: Parameters, frozen: Parameters, now: Numbers, batch: Batch
     ) -> Loss:
-        """`parameters` are the model's and the method's, and `frozen` the teacher's."""
+        """`parameters` are the model's and the method's, and `frozen` the others'."""
         own = {
             n: sharding.gathered(parameters[n], x.shape) for n, x in self.method.shapes().items()
         }
@@ -98,7 +99,7 @@ class Objective:
 
     def samples(
         self, parameters: Parameters, frozen: Parameters, now: Numbers, batch: Batch
-    ) -> jax.Array:
+    ) -> tuple[jax.Array, jax.Array | None]:
         return self.method.samples(*self._given(parameters, frozen, now, batch), parameters)
 
     def _given(
@@ -111,15 +112,22 @@ class Objective:
         model = self.architecture.decoder(
             parameters, batch.source, dropout_keys=dropout_keys, remat=self.remat, **sizes
         )
-        teacher = truth = None
+        teacher = truth = start = None
+        source = batch.source
+        if batch.teacher_source is not None:
+            source, sizes["source_capacity"] = batch.teacher_source, batch.teacher_capacity
         if self.teacher:
-            teacher = self.teacher.decoder(frozen, batch.source, **sizes)
+            teacher = self.teacher.decoder(frozen, source, **sizes)
             teacher = retold(teacher, Specials.of(model), model.rules)
+        if "start" in self.method.needs:
+            weights = {name: frozen.get(OF_START + name, x) for name, x in parameters.items()}
+            start = self.architecture.decoder(weights, source, **sizes)
         if batch.arcs:
             truth = oracle(batch.arcs, self.architecture.vocabulary, **Specials.of(model)._asdict())
         # A stored sequence is keyed by its number alone, so its draws are the same at every replay.
         keys = stream_keys(now.seed, "feed", 0 if self.method.store else now.step, batch.rows)
-        return keys, Decoders(model=model, teacher=teacher, oracle=truth), batch, now.knobs
+        decoders = Decoders(model=model, teacher=teacher, oracle=truth, start=start)
+        return keys, decoders, batch, now.knobs
 
 
 def learning_rate(optimizer: Optimizer, step: int) -> float:
@@ -151,7 +159,8 @@ class Step:
     @property
     def slots(self) -> int:
         """The most updates that one dispatch takes."""
-        return _SLOTS if self.is_small and not self.objective.method.draw_samples else 1
+        method = self.objective.method
+        return _SLOTS if self.is_small and not (method.draw_samples or method.start_rate) else 1
 
     def update(
         self, state: State, teacher: Parameters, now: Numbers, batch: Batch
@@ -201,13 +210,11 @@ class Step:
         size = len(batch.rows) // self.accumulate
         return jax.tree.map(lambda x: x.reshape(self.accumulate, size, *x.shape[1:]), batch)
 
-    def _draw(
-        self, parameters: Parameters, teacher: Parameters, now: Numbers, batch: Batch
-    ) -> jax.Array:
-        def of_rows(shared: tuple, batch: Batch) -> jax.Array:
+    def _draw(self, parameters: Parameters, teacher: Parameters, now: Numbers, batch: Batch) -> Any:
+        def of_rows(shared: tuple, batch: Batch) -> Any:
             of_part = functools.partial(self.objective.samples, *shared)
             drawn = jax.lax.map(of_part, self._parts(batch))
-            return drawn.reshape(-1, *drawn.shape[2:])
+            return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), drawn)
 
         on_rows = sharding.on_rows(of_rows, self.mesh, split=self.objective.stays_split)
         return on_rows((parameters, teacher, now), batch)
@@ -274,7 +281,10 @@ class Step:
 
     def _weights(self) -> tuple[State, Parameters]:
         teacher = self.objective.teacher.shapes() if self.objective.teacher else {}
-        return sharding.parameter_shapes(self.mesh, (self.objective.shapes(), teacher))
+        state = self.objective.shapes()
+        if "start" in self.objective.method.needs:
+            teacher |= {OF_START + name: x for name, x in state.moments.mu.items()}
+        return sharding.parameter_shapes(self.mesh, (state, teacher))
 
     def programs(self, batch: Batch, runs: int = 1) -> list[tuple[Callable, Batch]]:
         """What traces each program of an update, and its shapes, from those of one run's batch.
@@ -284,10 +294,10 @@ class Step:
         found: list[tuple[Callable, Batch]] = []
         if (method := self.objective.method).draw_samples:
             found.append((Step.trace_draw, batch))
-            drawn: Any = _drawn(self, batch)
-            rewards = jax.ShapeDtypeStruct(drawn.shape[:2], np.float32)
+            drawn, log_probs = _drawn(self, batch)
+            rewards = method.reward_samples and jax.ShapeDtypeStruct(drawn.shape[:2], np.float32)
             batch = dataclasses.replace(
-                batch, samples=drawn, rewards=rewards if method.reward_samples else None
+                batch, samples=drawn, sample_log_probs=log_probs, rewards=rewards
             )
         stacked = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct((self.slots, runs, *x.shape), x.dtype), batch
@@ -300,9 +310,8 @@ def _lying(tree: Any, way: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=32)
-def _drawn(step: Step, batch: Batch) -> jax.ShapeDtypeStruct:
-    found = step.trace_draw(batch).out_info
-    return jax.ShapeDtypeStruct(found.shape, found.dtype)
+def _drawn(step: Step, batch: Batch) -> Any:
+    return _lying(step.trace_draw(batch).out_info, None)
 
 
 @functools.lru_cache(maxsize=32)

@@ -15,19 +15,22 @@ from ssjax._src.data.corpus import Split
 from ssjax._src.errors import DIVERGED, RunError, UserError
 from ssjax._src.inference.runner import Runner, Trained
 from ssjax._src.measures.validation import Standing, has_had, merit, selected, validate
+from ssjax._src.methods import collapse
 from ssjax._src.methods.seam import Sampler, Store
+from ssjax._src.models.architecture import Parameters
 from ssjax._src.runs import base, leaks
 from ssjax._src.runs.checkpoints import Damaged
 from ssjax._src.runs.checksums import checksum
 from ssjax._src.runs.folder import SEEN, Origin, RunFolder
 from ssjax._src.runs.lineage import Teacher, as_teacher, resumed_teacher
-from ssjax._src.runs.logs import Line, Logs, read_metrics
+from ssjax._src.runs.logs import Line, Logs, OnLog, read_metrics
 from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import changed
-from ssjax._src.training import compiling
+from ssjax._src.training import compiling, copies
+from ssjax._src.training.copies import DRAWER, START
 from ssjax._src.training.limits import check_positions
 from ssjax._src.training.plan import Plan
-from ssjax._src.training.step import Numbers, State, Step, learning_rate
+from ssjax._src.training.step import OF_START, Numbers, State, Step, learning_rate
 
 _logger = logging.getLogger("ssjax")
 _FORESEEN = 2000  # Steps.
@@ -36,14 +39,17 @@ _FORESEEN = 2000  # Steps.
 class Trainer:
     """Opens a run folder and resumes from it. `stack` releases the folder when it closes."""
 
-    def __init__(self, plan: Plan, folder: RunFolder, stack: contextlib.ExitStack) -> None:
+    def __init__(
+        self, plan: Plan, folder: RunFolder, stack: contextlib.ExitStack, on_log: OnLog = None
+    ) -> None:
         self.plan, self.folder, self.config = plan, folder, plan.config
-        self.method = plan.method
+        self.method, self._on_log = plan.method, on_log
         folder.check(plan.config, plan.corpus)
         teacher = self._find_teacher()
         self.teacher = teacher.on(plan.mesh) if teacher else None
-        if self.teacher:
-            check_positions(self.teacher.architecture, plan.corpus, self.method)
+        self.plan = plan = plan.taught_by(teacher.manifest) if teacher else plan
+        reader = self.teacher.architecture if self.teacher else plan.architecture
+        check_positions(reader, plan.split, plan.corpus.length, self.method)
         self.step = plan.step(self.teacher.architecture if self.teacher else None)
         if plan.start and not folder.checkpoints.steps():
             plan.start.require_fit(self.config, plan.corpus)
@@ -60,7 +66,8 @@ class Trainer:
         if not self.step.is_small and jax.process_count() == 1:
             self._compile_ahead(stack)
         self._rate: dict[str, float] = {}
-        self._scored = ""
+        self._scored, self._drawn = "", list[Batch]()
+        self._signal = collapse.SignalWatch(f"{self.method.label}, seed {self.config.seed}")
         self._logs: Logs | None = None
         # Up to here the folder is as it was found, so a refusal or an error has cost nothing.
         logged = [line for line in read_metrics(folder.path) if line["step"] == self._saved]
@@ -108,7 +115,7 @@ class Trainer:
             teacher.keep_in(folder)
         for damaged_step, error in damaged.items():
             folder.checkpoints.set_aside(damaged_step, error)
-        self._logs = Logs(folder.path, step, keeps)
+        self._logs = Logs(folder.path, step, keeps, self._on_log)
         stack.callback(self._logs.close)
 
     def _end_at_saved_step(self, logged: list[Line]) -> None:
@@ -135,47 +142,68 @@ class Trainer:
 
     def _batches(self) -> Iterator[Batch]:
         """Those of the steps that are left."""
-        split, store = self.plan.corpus.split("train"), self._store
+        split, store = self.plan.split, self._store
         if self.method.sequences and not store:
             split = split.with_rows(self.method.sequences(self._sampler(), split.items, 0))
         batches = self.plan.batches(split, self.step.objective.teacher)
         first, last = self.progress.step, self.config.train.steps
         if store:
             return (batches.of_sequences(*store.draw(k, batches.size)) for k in range(first, last))
-        return batches.between(self.earlier_steps + first, self.earlier_steps + last)
+        return batches.between(self._batch_number(first), self._batch_number(last - 1) + 1)
+
+    def _batch_number(self, step: int) -> int:
+        return self.earlier_steps + step // self.method.reuse
 
     def _compile_ahead(self, stack: contextlib.ExitStack) -> None:
         """Begins the programs that the coming steps need, in the order of their first use."""
         if self.method.sequences or self._store:  # Their batches have shapes of their own.
             return
-        batches = self.plan.batches(self.plan.corpus.split("train"), self.step.objective.teacher)
+        batches = self.plan.batches(self.plan.split, self.step.objective.teacher)
         steps = range(self.progress.step, self.config.train.steps)[:_FORESEEN]
-        for bounds in dict.fromkeys(batches.shape_at(self.earlier_steps + k) for k in steps):
+        for bounds in dict.fromkeys(batches.shape_at(self._batch_number(k)) for k in steps):
             for trace, shapes in self.plan.programs(self.step, bounds):
                 stack.callback(compiling.begin(trace, self.step, shapes).cancel)
 
     def next_batch(self, step: int) -> tuple[Batch, float]:
         """With the method's samples, if it draws any; and the seconds that compiling took."""
+        is_new = step % self.method.reuse == 0
+        if self._drawn and not is_new:
+            return self._drawn[0], 0.0
         batch, mesh = next(self.batches), self.plan.mesh
         if not self.method.draw_samples:
             return batch, 0.0
-        now = Numbers.zeros((), (given := self.numbers(step)).knobs)
-        now = jax.tree.map(np.full_like, now, given)
+        if is_new and DRAWER in self._copies:
+            self._copies[DRAWER] = copies.copy_of(self.state.parameters, self._copies[DRAWER])
+        given = self.numbers(step - step % self.method.reuse)
+        now = jax.tree.map(np.full_like, Numbers.zeros((), given.knobs), given)
         rows = sharding.place_local(sharding.by_rows(mesh), batch)
         draw, waited = compiling.ready(Step.trace_draw, self.step, rows)
-        weights = self.state.parameters, self.teacher.parameters if self.teacher else {}
+        weights = self.state.parameters | self._copies.get(DRAWER, {}), self.frozen
         drawn = draw(*weights, sharding.place_local(sharding.replicated(mesh), now), rows)
-        samples = sharding.local_part(drawn)
+        samples = jax.tree.map(sharding.local_part, drawn)
         try:
-            return self.method.rewarded(batch, samples), waited
+            self._drawn = [self.method.rewarded(batch, *samples)]
         except Exception as error:
             if not isinstance(cause := user_code.explained(error), UserError):
                 raise
             raise RunError(f"the reward failed in step {step + 1}: {cause}; {self._kept}") from None
+        return self._drawn[0], waited
+
+    @property
+    def frozen(self) -> Parameters:
+        """The weights that the step takes besides the state."""
+        start = {OF_START + name: x for name, x in self._copies.get(START, {}).items()}
+        return (self.teacher.parameters if self.teacher else {}) | start
+
+    def advance_to(self, state: State) -> None:
+        self.state, rate = state, self.method.start_rate
+        if rate and START in self._copies:
+            self._copies[START] = copies.moved(self._copies[START], state.parameters, rate)
 
     def _resume(self) -> dict[int, Damaged]:
         """Takes up the newest whole step, and returns the damaged ones after it."""
         checkpoints, like = self.folder.checkpoints, self.plan.shapes
+        self._copies = copies.shapes_of(self.method, like.moments.mu)
         self.progress, items, damaged = checkpoints.newest_whole(self._items(like), self.plan.mesh)
         if self.progress.step > self.config.train.steps:
             raise UserError(
@@ -202,6 +230,11 @@ class Trainer:
                     progress.best_step,
                 )
         self.state = sharding.place_parameters(self.plan.mesh, state)
+        self._copies = {
+            name: items.get(name) or copies.copy_of(self.state.parameters, shapes)
+            for name, shapes in self._copies.items()
+        }
+        self._copies = sharding.place_parameters(self.plan.mesh, self._copies)
         return damaged
 
     def _first_state(self) -> tuple[State, Origin | None]:
@@ -224,7 +257,8 @@ class Trainer:
         return self._origin.earlier_steps if self._origin else 0
 
     def _items(self, state: State) -> dict[str, Any]:
-        return self.plan.items(state) | ({"store": self._store.arrays} if self._store else {})
+        store = {"store": self._store.arrays} if self._store else {}
+        return self.plan.items(state) | self._copies | store
 
     def _runner(self, split: Split) -> Runner:
         return Runner(
@@ -236,9 +270,9 @@ class Trainer:
 
     def numbers(self, step: int) -> Numbers:
         """Those of the update that follows `step` finished ones of this run."""
-        in_all = self.earlier_steps + step
-        rate = learning_rate(self.config.optimizer, in_all)
-        return Numbers(self.config.seed, in_all, rate, dict(self.method.knobs(step)))
+        rate = learning_rate(self.config.optimizer, self.earlier_steps + step)
+        knobs = dict(self.method.knobs(step))
+        return Numbers(self.config.seed, self._batch_number(step), rate, knobs)
 
     @property
     def is_out_of_patience(self) -> bool:
@@ -292,6 +326,8 @@ class Trainer:
                 raise UserError(f"the method scored no token in step {progress.step}")
             progress.loss = total / tokens
             progress.extras = {name: _mean(x, slot, tokens) for name, x in losses.extras.items()}
+            if self._logs:
+                self._signal.note(progress.step, progress.extras)
             progress.reference_share = kept / choices if choices else 1.0
             if progress.step % train.log_every == 0 or progress.step == train.steps:
                 self._log_update()

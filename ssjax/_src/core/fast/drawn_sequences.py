@@ -4,8 +4,11 @@ A batch is cut into parts that each fit a fixed number of tokens. That number is
 first part usually holds every row, and a part with no row is skipped.
 """
 
+import dataclasses
+import functools
+import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -13,10 +16,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from ssjax._src.core.decoder import Decoder
+from ssjax._src.core.fast import device
 from ssjax._src.core.fast.chunks import sum_chunks
 
 # If the usual tokens fill more than this share of a batch, packing saves too little.
 _WORTH_PACKING = 0.8
+# Tokens that fill a CPU, and an accelerator. Short draws are scored together, up to so many.
+_A_PASS = 512, 8192
 
 
 def usual_tokens(lengths: Int[np.ndarray, " sequences"], rows: int) -> int:
@@ -26,6 +33,40 @@ def usual_tokens(lengths: Int[np.ndarray, " sequences"], rows: int) -> int:
 
 def is_worth_packing(usual: int, places: int) -> bool:
     return usual <= _WORTH_PACKING * places
+
+
+def sum_over_draws(
+    score: Callable[..., tuple[Array, Any]],
+    decoders: Sequence[Decoder],
+    sequences: Int[Array, "draws batch time"],
+    *by_row: Array,
+    lengths: Int[np.ndarray, " sequences"],
+) -> tuple[Array, Any]:
+    """`sum_in_parts` of `score(decoders, ...)`, for sequences that are likely to have `lengths`.
+
+    Decoders whose pass takes `copies` are given several of a row's draws at once.
+    """
+    (draws, batch, _), most = sequences.shape, _A_PASS[not device.is_cpu()]
+    can = all(x.packed and "copies" in inspect.signature(x.packed).parameters for x in decoders)
+    fitting = [n for n in range(2, draws + 1) if usual_tokens(lengths, n * batch) <= most]
+    copies = max((n for n in fitting if can and not draws % n), default=1)
+
+    def widened(decoder: Any) -> Decoder:
+        state = jax.tree.map(lambda x: x.repeat(copies, 0), decoder.state)
+        packed = functools.partial(decoder.packed, copies=copies)
+        return dataclasses.replace(decoder, state=state, packed=packed, sequence=None)
+
+    def side_by_side(x: Array) -> Array:
+        grouped = x.reshape(-1, copies, *x.shape[1:]).swapaxes(1, 2)
+        return grouped.reshape(-1, batch * copies, *x.shape[2:])
+
+    given = list(map(widened, decoders)) if copies > 1 else decoders
+    return sum_in_parts(
+        functools.partial(score, given),
+        *map(side_by_side, (sequences, *by_row)),
+        pad=decoders[0].pad,
+        usual=usual_tokens(lengths, batch * copies),
+    )
 
 
 def sum_in_parts(

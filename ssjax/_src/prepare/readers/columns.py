@@ -13,6 +13,7 @@ from typing import Any
 from ssjax._src.errors import UserError, refuse_if
 
 _NUMBERED = r"(caption|sentence|reference|ref)\d+"
+_QUESTION = r"question|problem"
 # Patterns for `normalise`d names. Within a role, an earlier pattern wins over a later one.
 ROLES = {
     "id": (
@@ -21,7 +22,7 @@ ROLES = {
         r"source|src|input|mr",
         r"id|name",
     ),
-    "source": (r"instruction", r"source|src|input|mr", r"prompt"),
+    "source": (r"instruction", r"source|src|input|mr", r"prompt", _QUESTION),
     "target": (
         r"(caption|sentence)s?(text|raw)?|comment|text|raw|description"
         r"|target|tgt|trg|output|translation|ref|references?",
@@ -49,6 +50,7 @@ class Layout:
 
     Attributes:
       pairs: The rows pair a source with a target; `id_column` is the source's.
+      prompts: They are such sources, or conversations, with no target.
       text: The rows hold a target and nothing that it depends on.
       chats: The rows are conversations. With none of these three, they are pictures' captions.
       separator: What parts a table's columns, if it was named. A space stands for any white space.
@@ -66,6 +68,7 @@ class Layout:
     split_column: str | None = None
     encoding: str | None = None
     pairs: bool = False
+    prompts: bool = False
     text: bool = False
     chats: bool = False
     separator: str | None = None
@@ -114,6 +117,8 @@ class Layout:
         """The roles that a file must have, each with the column that was named for it."""
         if self.chats:
             return {"conversation": self.target_column}
+        if self.prompts:
+            return {"source": self.id_column}
         first = {} if self.text else {"source" if self.pairs else "id": self.id_column}
         return first | {"target": self.target_column}
 
@@ -126,8 +131,11 @@ class Layout:
 
 
 def layout_of(kind: str, source_column: str | None = None, **fields: Any) -> Layout:
-    """From the flags for reading. `kind` is "captions", "pairs", "text" or "chats"."""
+    """From the flags for reading. `kind` is "captions", "pairs", "prompts", "text" or "chats"."""
     given: dict[str, Any] = {k: v for k, v in fields.items() if v or v is False}
+    if kind == "prompts":
+        refuse_if("target_column" in given, "--prompts have no targets; give the file as --pairs")
+        kind, given["prompts"] = "pairs", True
     for flag in filter(given.get, ("documents", "lines")):
         refuse_if(kind != "text", f"--{flag} needs --text")
         for other in {"documents", "target_column", "split_column", "separator"} - {flag}:
@@ -175,7 +183,9 @@ def matches(names: Sequence[str], role: str, given: str | None = None) -> list[i
     patterns = ROLES[role] if given is None else (normalise(given),)
     if role == "target" and given is None and matches(names, "source"):
         answers = [r"output|response"] if matches(names, role, "instruction") else []
+        is_asked = re.fullmatch(_QUESTION, normalise(names[matches(names, "source")[0]]))
         patterns = (*answers, *patterns, r"completion")
+        patterns = ("|".join([*patterns, "answer|solution|response"]),) if is_asked else patterns
     for pattern in filter(None, patterns):
         if found := [i for i, name in enumerate(names) if re.fullmatch(pattern, normalise(name))]:
             return found
@@ -230,8 +240,9 @@ def find_roles(names: Sequence[str], where: str, layout: Layout) -> dict[str, li
     A source that is an instruction has its input or context as a second column.
     """
     shown, layout = layout.visible(names), fitted(names, layout)
-    *ids, targets = (choose(shown, role, c, where, layout) for role, c in layout.needed.items())
-    if not all([*ids, targets]) or (ids and ids[0][0] in targets):
+    found = [choose(shown, role, c, where, layout) for role, c in layout.needed.items()]
+    *ids, targets = [*found, []] if layout.prompts else found
+    if not all(found) or (ids and ids[0][0] in targets):
         sought = " and the ".join(layout.needed).replace("target", layout.noun)
         complaint = f"{where}: cannot tell the {sought} among {listing(shown)}"
         raise UserError(f"{complaint}; {layout.advice}")
