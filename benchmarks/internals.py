@@ -1,6 +1,7 @@
 """All that the timings need of ssjax's private modules: a trainer to step, and made-up inputs."""
 
 import contextlib
+import dataclasses
 import functools
 import json
 import pathlib
@@ -41,6 +42,7 @@ from ssjax._src.settings.fields import changed, load_config
 from ssjax._src.training import loop, runtime
 from ssjax._src.training.fit import bytes_of, trace_training
 from ssjax._src.training.plan import Plan
+from ssjax._src.training.step import OF_START
 from ssjax._src.training.trainer import Trainer
 from ssjax.config import Config, Data
 
@@ -99,7 +101,7 @@ class Run:
 
     @functools.cached_property
     def _batches(self) -> Batches:
-        return self.plan.batches(self.plan.corpus.split("train"))
+        return self.plan.batches(self.plan.split)
 
     def batch(self, step: int) -> Batch:
         return self._batches[step]
@@ -115,6 +117,39 @@ class Run:
         objective = jax.jit(trainer.step.objective)
         with jax.default_matmul_precision("highest"):
             return float(objective(trainer.state.parameters, {}, now, self._batches[0]).mean)
+
+    def on_samples(
+        self, rows: list[list[int]], weights: dict, rewards: Any = None, **earlier: dict
+    ) -> tuple[float, dict[str, np.ndarray]]:
+        """The mean loss and its gradient, if the first batch's prompts had these samples.
+
+        The adapter's `weights`, and those of the `start` and the `drawer`, are as `adapter`'s.
+        """
+        trainer, batch, model = self._trainer, self.batch(0), self.plan.architecture
+        fixed, now, objective = trainer.state.parameters, trainer.numbers(0), trainer.step.objective
+        names = {stored_name(model.model.layout, n): n for n in filter(model.trains, fixed)}
+        start = {OF_START + names[name]: x for name, x in earlier.get("start", {}).items()}
+        tokens = Rows.of(rows, model.pad).padded(self.plan.corpus.length)
+        samples = jnp.asarray(tokens.reshape(len(batch.rows), -1, tokens.shape[1]))
+
+        def given(weights: dict) -> tuple:
+            own = {names[name]: x for name, x in weights.items()}
+            return objective._given(fixed | own, trainer.frozen | start, now, batch)
+
+        def mean(weights: dict) -> jax.Array:
+            keys, decoders, _, knobs = given(weights)
+            if rewards is None:
+                is_drawn = jnp.ones(len(keys), bool)
+                return self.method.along(decoders, samples[:, 0], is_drawn, knobs["beta"]).mean
+            drawn = {
+                "samples": samples,
+                "rewards": jnp.reshape(jnp.array(rewards), (len(keys), -1)),
+            }
+            then = self.method.as_drawn(given(earlier["drawer"])[1], samples, knobs)
+            scored = dataclasses.replace(batch, **drawn, sample_log_probs=then)
+            return self.method.loss(keys, decoders, scored, knobs).mean
+
+        return jax.device_get(jax.jit(jax.value_and_grad(mean))(weights))
 
     def round(self) -> Round:
         """Takes `train.log_every` steps through the trainer's own loop, input pipeline included."""
@@ -143,10 +178,9 @@ class Run:
             parameters=own.parameters | theirs.parameters, moments=moments
         )
 
-    def adapter(self, *, of_teacher: bool = False) -> dict[str, np.ndarray]:
+    def adapter(self) -> dict[str, np.ndarray]:
         """The weights that train, under the names that they have in `transformers`."""
-        owner: Any = self._trainer.teacher if of_teacher else self._trainer.state
-        model = self.plan.architecture
+        owner, model = self._trainer.state, self.plan.architecture
         trained = filter(model.trains, owner.parameters)
         return {stored_name(model.model.layout, n): np.array(owner.parameters[n]) for n in trained}
 
@@ -267,9 +301,10 @@ _LLAMA_KEYS = (
     "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads "
     "num_key_value_heads"
 )
-# The two large ones have the shapes of TinyLlama and of Llama 3.
+# The larger ones have the shapes of Qwen3-0.6B, TinyLlama and Llama 3.
 LLAMAS = {
     "tiny": (64, 16, 32, 1, 4, 2),
+    "0.6b": (151_936, 1_024, 3_072, 28, 16, 8),
     "1b": (32_000, 2_048, 5_632, 22, 32, 4),
     "8b": (128_256, 4_096, 14_336, 32, 32, 8),
 }
@@ -290,24 +325,36 @@ def write_numbers(scratch: pathlib.Path, size: str, rows: int, tokens: int) -> p
     return scratch / "data"
 
 
-def write_pairs(scratch: pathlib.Path, tokens: int) -> pathlib.Path:
-    """The same, of prompts of 64 words and targets of so many tokens."""
-    texts = [
-        " ".join(map(str, x)) for x in np.random.default_rng(0).integers(1, 60, (20, tokens - 1))
+def write_pairs(
+    scratch: pathlib.Path, tokens: int, rows: int = 20, words: int = 60, prompt: Any = (64,)
+) -> pathlib.Path:
+    """The same, of targets of so many tokens, after prompts with any of these lengths."""
+    random = np.random.default_rng(0)
+
+    def text(length: int) -> str:
+        return " ".join(map(str, random.integers(1, words, length)))
+
+    pairs = [
+        {"source": text(random.choice(prompt)), "target": text(tokens - 1)} for _ in range(rows)
     ]
-    pairs = ({"source": " ".join(x.split()[:64]), "target": x} for x in texts)
     (path := scratch / "pairs.jsonl").write_text("\n".join(map(json.dumps, pairs)))
     timing.command("prepare", f"--pairs={path}", f"--out={scratch / 'data'}")
     return scratch / "data"
 
 
 def write_model(
-    folder: pathlib.Path, size: str, family: str = "llama", *, weights: bool = False
+    folder: pathlib.Path,
+    size: str,
+    family: str = "llama",
+    *,
+    weights: bool = False,
+    spread: float = 0.02,
 ) -> pathlib.Path:
     """A random one, whose words are the numbers from 1 up. With no `weights`, it only compiles."""
     folder.mkdir()
     config: dict[str, Any] = dict(zip(_LLAMA_KEYS.split(), LLAMAS[size], strict=True))
     config |= {"model_type": family, "max_position_embeddings": 16_384, "dtype": "bfloat16"}
+    config |= {"head_dim": 128, "tie_word_embeddings": True} if size == "0.6b" else {}
     if family == "gpt2":
         config |= dict(
             zip(("n_embd", "n_inner", "n_layer", "n_head"), LLAMAS[size][1:], strict=False)
@@ -319,18 +366,18 @@ def write_model(
     tokeniser.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokeniser.save(str(folder / "tokenizer.json"))
     if weights:
-        _write_weights(folder)
+        _write_weights(folder, spread)
     return folder
 
 
-def _write_weights(folder: pathlib.Path) -> None:
+def _write_weights(folder: pathlib.Path, spread: float) -> None:
     name, rows = str(folder), read_layout(resolve(str(folder))).rows
     model = PretrainedModel(ModelContext(vocabulary=rows, name=name, lora_rank=0))
     layout, shapes = model.layout, model.by_layer
 
     def draw(name: str) -> tuple[str, np.ndarray]:
         shape, random = shapes[name].shape, np.random.default_rng(zlib.crc32(name.encode()))
-        values = (len(shape) == 1) + 0.02 * random.standard_normal(shape, np.float32)
+        values = (len(shape) == 1) + spread * random.standard_normal(shape, np.float32)
         return stored_name(layout, name), values.astype(jnp.bfloat16)
 
     with ThreadPoolExecutor(8) as pool:

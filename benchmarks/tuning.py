@@ -6,7 +6,6 @@ must first agree on the loss.
   python benchmarks/tuning.py lora --data=PREPARED_E2E [--cases=forcing,pass] [--rounds=2] [--alone]
   python benchmarks/tuning.py command --data=PREPARED_E2E
   python benchmarks/tuning.py long --data=PREPARED_E2E
-  python benchmarks/tuning.py distillation --data=PREPARED_E2E --workdir=runs/teacher [--alone]
   python benchmarks/tuning.py guard --data=PREPARED_E2E [--cases=guard,firing,channel]
 """
 
@@ -315,53 +314,6 @@ def long(options: argparse.Namespace) -> None:
     )
 
 
-def distillation(options: argparse.Namespace) -> None:
-    """A step of on-policy distillation, beside TRL's GKD trainer.
-
-    The teacher is the student after a little tuning. Each step samples for 8 prompts. The student
-    has not learnt to stop, so nearly every sample has the full length on both sides.
-    """
-    from ssjax import lab  # Here, so that `lora` does not count its memory.
-
-    length, beta, rate = 32, 0.5, 1e-4  # E2E's references are a little shorter on average.
-    internals.set_up()
-    fields = _ADAPTED | {"data.path": options.data, "data.max_length": length - 1}
-    fields |= {"train.log_every": 1}
-    lab.train(internals.config_of(fields | {"train.steps": 2}), options.workdir)
-    fields |= {"method.kind": "gkd", "method.options.lmbda": 1.0, "method.options.beta": beta}
-    fields |= {"optimizer.learning_rate": rate, "method.checkpoint": options.workdir}
-    with contextlib.ExitStack() as stack:
-        run, found = Run(fields, stack), dict[str, Any](ssjax=[])
-        adapters = run.adapter(), run.adapter(of_teacher=True)
-        # The two sides draw other samples, so they are compared on the first batch's references.
-        run.method.lmbda = 0.0
-        loss = run.round().losses[0]
-        run.method.lmbda = 1.0
-
-        def our_step() -> None:
-            done = run.round()
-            found["ssjax"].append((done.seconds, done.tokens[0]))
-
-        if options.alone:
-            for _ in range(1 + options.steps):
-                our_step()
-        else:
-            theirs = importlib.import_module("tuning_torch")
-            first, *batches = (rows_of(run, run.batch(x)) for x in range(2 + options.steps))
-            models = (theirs.open_model(NAME, RANK, ALPHA, adapter) for adapter in adapters)
-            settings = {"beta": beta, "max_new_tokens": length, "learning_rate": rate}
-            folder = stack.enter_context(tempfile.TemporaryDirectory())
-            trainer = theirs.gkd_trainer(NAME, *models, batches, output_dir=folder, **settings)
-            other = theirs.gkd_loss(trainer, first)
-            require_same_loss(loss, [other], 1e-2 * other)
-            found["TRL"] = theirs.gkd_steps(trainer, our_step)
-    means = {name: np.mean(steps[1:], 0) for name, steps in found.items()}  # The first warms up.
-    for name, (seconds, tokens) in means.items():
-        print(f"{name:<6} {seconds:5.2f} s a step, for {tokens:.0f} sampled tokens")
-    if not options.alone:
-        print(f"a step is {means['TRL'][0] / means['ssjax'][0]:.2f} times as fast as TRL's")
-
-
 def guard(options: argparse.Namespace) -> None:
     """Decoding with a guard and without. Times are for each step taken.
 
@@ -400,19 +352,14 @@ def guard(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser, adapted, taught, guarded, *others = timing.subcommands(
-        __doc__, lora, distillation, guard, command, long
-    )
-    for each in (adapted, taught, guarded, *others):
+    parser, adapted, guarded, *others = timing.subcommands(__doc__, lora, guard, command, long)
+    for each in (adapted, guarded, *others):
         each.add_argument("--data", required=True, help="the prepared E2E dataset")
-    for each in (adapted, taught):
-        each.add_argument("--alone", action="store_true", help=timing.ALONE)
+    adapted.add_argument("--alone", action="store_true", help=timing.ALONE)
     timing.add_choices(adapted, "--cases", [*_TRAINING, "greedy", "samples", "memory"])
     adapted.add_argument("--rounds", type=int, default=4, help=f"of {STEPS} steps each")
     adapted.add_argument("--records", type=int, default=0, help="to decode; by default all")
     adapted.add_argument("--our_memory", action="store_true", help=argparse.SUPPRESS)
-    taught.add_argument("--workdir", required=True, help="to keep the teacher")
-    taught.add_argument("--steps", type=int, default=8, help="to time on each side")
     timing.add_choices(guarded, "--cases", _WRAPPERS, "guard,firing")
     for name, default in {"rows": 16, "length": 32, "beams": 1, "rounds": 5}.items():
         guarded.add_argument(f"--{name}", type=int, default=default)

@@ -1,4 +1,4 @@
-"""The PyTorch side of `tuning.py`: `transformers`, `peft` and TRL, used with care.
+"""The PyTorch side of `tuning.py`: `transformers` and `peft`, used with care.
 
 Rows are padded only to their batch's longest, and only scored tokens are read out. It imports no
 JAX. Run alone on a file of batches, it trains on them and prints its peak memory.
@@ -7,7 +7,6 @@ JAX. Run alone on a file of batches, it trains on them and prints its peak memor
 import copy
 import json
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -110,80 +109,6 @@ def generator(model: Any, size: int, length: int) -> Callable[..., list[list[int
         return [row[: [*row, end].index(end) + 1] for row in rows]
 
     return generate
-
-
-def gkd_batch(rows: Rows) -> dict[str, torch.Tensor]:
-    left = _padded([prompt for prompt, _ in rows], "left", -1)
-    whole = _padded([prompt + target for prompt, target in rows], value=-1)
-    is_target = torch.arange(whole.shape[1]) >= (left >= 0).sum(1, keepdim=True)
-    return {
-        "prompts": left.clamp(0),
-        "prompt_attention_mask": (left >= 0).long(),
-        "input_ids": whole.clamp(0),
-        "attention_mask": (whole >= 0).long(),
-        "labels": whole.masked_fill((whole < 0) | ~is_target, -100),
-    }
-
-
-def gkd_trainer(name: str, student: Any, teacher: Any, batches: list[Rows], **options: Any) -> Any:
-    """Recomputation and dropout are off, and the teacher's adapter is merged: all in its favour."""
-    # Imported late, so that the process which measures PyTorch's memory does not hold them.
-    import datasets
-    from trl.experimental.gkd import GKDConfig, GKDTrainer
-
-    settings = GKDConfig(
-        lmbda=1.0,
-        temperature=1.0,
-        lr_scheduler_type="constant",
-        max_steps=len(batches),
-        per_device_train_batch_size=1,  # An example is the number of one of our batches.
-        train_sampling_strategy="sequential",
-        gradient_checkpointing=False,
-        bf16=False,
-        use_cpu=True,
-        save_strategy="no",
-        logging_strategy="no",
-        report_to="none",
-        disable_tqdm=True,
-        **options,
-    )
-    ready = list(map(gkd_batch, batches))
-    return GKDTrainer(
-        model=student,
-        teacher_model=teacher.merge_and_unload(),
-        args=settings,
-        data_collator=lambda examples: dict(ready[examples[0]["number"]]),
-        train_dataset=datasets.Dataset.from_dict({"number": range(len(ready))}),
-        processing_class=transformers.AutoTokenizer.from_pretrained(
-            name, pad_token="<|endoftext|>"
-        ),
-    )
-
-
-@torch.no_grad()
-def gkd_loss(trainer: Any, rows: Rows) -> float:
-    return trainer.compute_loss(trainer.model, gkd_batch(rows)).item()
-
-
-def gkd_steps(trainer: Any, between: Callable[[], object]) -> list[tuple[float, float]]:
-    """Each step's seconds and scored tokens. TRL's own loop calls `between` after each."""
-    found, now, compute_loss = [], {"began": time.perf_counter()}, trainer.compute_loss
-
-    def counting(model: Any, inputs: Any, **options: Any) -> Any:
-        now["tokens"] = (inputs["labels"] != -100).sum().item()
-        return compute_loss(model, inputs, **options)
-
-    class InTurn(transformers.TrainerCallback):
-        def on_step_end(self, *arguments: Any, **options: Any) -> None:
-            found.append((time.perf_counter() - now["began"], now["tokens"]))
-            timing.settle()
-            between()
-            now["began"] = time.perf_counter()
-
-    vars(trainer).update(compute_loss=counting)
-    trainer.add_callback(InTurn())
-    trainer.train()
-    return found
 
 
 if __name__ == "__main__":

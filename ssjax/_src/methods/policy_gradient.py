@@ -4,6 +4,7 @@ Each draws a group for every row, and weighs a sample's tokens by its advantage 
 """
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -204,13 +205,15 @@ class GRPO(_PolicyGradient):
         return super().knobs(step) | self.bounds
 
     def draw_samples(self, keys: Keys, decoders: Decoders, batch: Batch, knobs: Knobs) -> Any:
-        """Samples that are used again come with their log-probabilities, as a pass gives them."""
         drawn = super().draw_samples(keys, decoders, batch, knobs)
+        return drawn, self.as_drawn(decoders, drawn, knobs)
+
+    def as_drawn(self, decoders: Decoders, samples: Array, knobs: Knobs) -> Array | None:
+        """The log-probabilities of samples that are to be used again, as a pass gives them."""
         if self.reuse == 1:
-            return drawn
-        model = _tempered(decoders.model, knobs)
-        found = jax.lax.map(lambda tokens: log_probs(model, tokens), drawn.swapaxes(0, 1))
-        return drawn, found.swapaxes(0, 1)
+            return None
+        of_draw = functools.partial(log_probs, _tempered(decoders.model, knobs))
+        return jax.lax.map(of_draw, samples.swapaxes(0, 1)).swapaxes(0, 1)
 
     def advantages(self, rewards: Rewards) -> Rewards:
         centred = _centred(rewards)
