@@ -1,18 +1,18 @@
 """Two steps of arithmetic as questions and answers, and a reward that sees a row's columns.
 
   python examples/arithmetic.py > arithmetic.jsonl
-  ssjax sweep --config=arithmetic_study --pairs=arithmetic.jsonl --workdir=runs/arithmetic
+  ssjax prepare --pairs=arithmetic.jsonl --out=data/arithmetic
 
 The answer works the product out first. No question comes twice:
 
-  What is 7 * 18 + 45?  ->  126 + 45 = 171
+  What is 7 * 8 + 15?  ->  56 + 15 = 71
 """
 
 import itertools
 import json
 import random
 
-SIZES = {"train": 4_000, "val": 96, "test": 160}
+SIZES = {"train": 1_500, "val": 96, "test": 96}
 
 
 def both_steps(output: str, product: int, result: int) -> float:
@@ -22,7 +22,7 @@ def both_steps(output: str, product: int, result: int) -> float:
 
 
 if __name__ == "__main__":
-    every = list(itertools.product(range(2, 10), range(2, 20), range(10, 100)))
+    every = list(itertools.product(range(2, 10), range(2, 10), range(2, 30)))
     random.Random(0).shuffle(every)
     splits = (split for split, size in SIZES.items() for _ in range(size))
     for split, (a, b, c) in zip(splits, every, strict=False):
