@@ -17,7 +17,7 @@ from ssjax._src.core.fast.selective import on_real_rows
 from ssjax._src.core.packing import Packing
 from ssjax._src.errors import UserError
 from ssjax._src.models import long_attention
-from ssjax._src.models.long_attention import Grid, Partial
+from ssjax._src.models.long_attention import Grid, Partial, Window
 
 # From this many numbers in a layer's keys on, a CPU reads only filled places, a page at a time.
 LARGE_CACHE, _PAGE = 2**20, 16
@@ -43,6 +43,18 @@ class Memory(NamedTuple):
 
     cache: Cache
     visible: Bool[Array, "batch places"]
+
+    def positions(self) -> Int[Array, "batch places"]:
+        """Of a prompt, which fills its first places. What follows it has the position 0."""
+        return jnp.arange(self.visible.shape[1]) - self.visible.sum(1, keepdims=True)
+
+    def seen(self, positions: Array, window: Window | None) -> Bool[Array, "batch #n places"]:
+        """From `[#batch, n]` positions after a prompt."""
+        if window is None:
+            return self.visible[:, None]
+        return self.visible[:, None] & window.holds(
+            positions[..., None] - self.positions()[:, None]
+        )
 
 
 class Past(NamedTuple):
@@ -84,7 +96,12 @@ def attend(queries: ByHead, source: Memory, packing: Packing | None) -> ByHead:
 
 
 def attend_in_step(
-    heads: Heads, past: Past, position: Array, prompt: Memory | None = None, real: Any = None
+    heads: Heads,
+    past: Past,
+    position: Array,
+    prompt: Memory | None = None,
+    real: Any = None,
+    window: Window | None = None,
 ) -> tuple[ByHead, Cache]:
     """What one token a row attends to, and its own cache of one place.
 
@@ -93,29 +110,44 @@ def attend_in_step(
     """
     grid, own = heads.queries[:, :, None], Cache(heads.keys[:, :, None], heads.values[:, :, None])
     found, places = _partial(grid, own, jnp.ones((1, 1, 1), bool)), past.cache.keys.shape[-2]
+    window = _if_shorter(window, places + (prompt.visible.shape[1] if prompt else 0))
     is_large = places > 2 * _PAGE and heads.keys.size * places >= LARGE_CACHE
     if real is not None and is_large and device.is_cpu():
-        found = found.joined(_of_filled(grid, past, jnp.broadcast_to(position, real.shape), real))
+        positions = jnp.broadcast_to(position, real.shape)
+        found = found.joined(_of_filled(grid, past, positions, real, window))
     else:
-        earlier = jnp.arange(places) < jnp.reshape(position, (-1, 1, 1))
+        earlier = _earlier(jnp.arange(places), jnp.reshape(position, (-1, 1, 1)), window)
         found = found.joined(_partial(grid, past.whole(), earlier))
     if prompt:
         together = grid.reshape(len(prompt.visible), -1, *heads.queries.shape[1:]).swapaxes(1, 2)
-        shared = _partial(together, prompt.cache, prompt.visible[:, None])
+        by_prompt = jnp.reshape(position, (len(together) if jnp.size(position) > 1 else 1, -1))
+        shared = _partial(together, prompt.cache, prompt.seen(by_prompt, window))
         found = found.joined(
             Partial(*(x.swapaxes(1, 2).reshape(*grid.shape[:3], -1) for x in shared))
         )
     return found.result()[:, :, 0].astype(grid.dtype), own
 
 
-def _of_filled(grid: Grid, past: Past, positions: Int[Array, " n"], real: Array) -> Partial:
+def _if_shorter(window: Window | None, places: int) -> Window | None:
+    """A window that holds a whole row costs nothing."""
+    return window if window and window.size < places else None
+
+
+def _earlier(places: Array, positions: Array, window: Window | None) -> Array:
+    before = places < positions
+    return before & window.holds(positions - places) if window else before
+
+
+def _of_filled(
+    grid: Grid, past: Past, positions: Int[Array, " n"], real: Array, window: Window | None
+) -> Partial:
     """Of the real rows, up to the last place that one of them has filled."""
     last = past.cache.keys.shape[-2] - _PAGE
 
     def of_rows(grid: Grid, rows: Array, filled: Array) -> Partial:
         def add(number: Array, found: Partial) -> Partial:
             places = jnp.minimum(number * _PAGE, last) + jnp.arange(_PAGE)
-            visible = (places >= number * _PAGE) & (places < filled[:, None, None])
+            visible = (places >= number * _PAGE) & _earlier(places, filled[:, None, None], window)
             page = jax.vmap(past.page, (0, None))(rows, places[0])
             return found.joined(_partial(grid, page, visible))
 
@@ -126,7 +158,7 @@ def _of_filled(grid: Grid, past: Past, positions: Int[Array, " n"], real: Array)
 
 
 def attend_in_pass(
-    heads: Heads, packing: Packing, prompt: Memory | None = None
+    heads: Heads, packing: Packing, prompt: Memory | None = None, window: Window | None = None
 ) -> tuple[ByHead, Cache]:
     """What each slot attends to, causally, and the slots' own cache by row."""
 
@@ -136,7 +168,8 @@ def attend_in_pass(
     own, time = cache_in(packing), len(packing.mask)
     ahead = prompt.visible.shape[1] if prompt else 0
     is_long = long_attention.is_long(time, ahead + time)
-    has_kernel = is_long and long_attention.has_kernel(heads.queries)
+    window, steps = _if_shorter(window, ahead + time), jnp.arange(time)
+    has_kernel = is_long and not window and long_attention.has_kernel(heads.queries)
     shared = None if prompt or has_kernel else packing.in_shared_rows()
     rows, cache = (shared, cache_in(shared)) if shared else (packing, own)
     grid = _by_row(rows, heads.queries)
@@ -145,18 +178,20 @@ def attend_in_pass(
     if not is_long:
         visible = jnp.tri(time, dtype=bool)[None]
         visible &= marks[:, :, None] == marks[:, None] if shared else True
+        visible &= window.holds(steps[:, None] - steps) if window else True
         found = _partial(grid, cache, visible)
         if prompt:
-            found = found.joined(_partial(grid, prompt.cache, prompt.visible[:, None]))
+            found = found.joined(_partial(grid, prompt.cache, prompt.seen(steps[None], window)))
         return _by_slot(rows, found.result().astype(grid.dtype)), own
-    offered = marks
+    offered, positions = marks, jnp.broadcast_to(steps, marks.shape)
     if prompt:
         cache = Cache(*(jnp.concatenate(x, 2) for x in zip(prompt.cache, cache, strict=True)))
         offered = jnp.concatenate([prompt.visible - 1, marks], 1)
+        positions = jnp.concatenate([prompt.positions(), positions], 1)
     if has_kernel:
         mixed = long_attention.by_kernel(grid, *cache, prompt.visible.sum(1) if prompt else None)
     else:
-        mixed = long_attention.in_blocks(grid, *cache, marks, offered, ahead)
+        mixed = long_attention.in_blocks(grid, *cache, marks, offered, ahead, window, positions)
     return _by_slot(rows, mixed), own
 
 

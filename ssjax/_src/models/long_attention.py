@@ -22,6 +22,20 @@ HIDDEN = -1e30  # The score of a place that cannot be seen.
 BLOCK = {"cpu": 256, "other": 512}
 
 
+class Window(NamedTuple):
+    """A token sees the last `size` tokens, of which it is one.
+
+    Where one traced layer stands for several, `lifted` is true in those that see every token.
+    """
+
+    size: int
+    lifted: Bool[Array, ""] | None = None
+
+    def holds(self, distances: Array) -> Array:
+        near = distances < self.size
+        return near if self.lifted is None else near | self.lifted
+
+
 class Partial(NamedTuple):
     """A softmax over some places: its highest score, and its sums relative to that."""
 
@@ -71,6 +85,22 @@ def _block() -> int:
     return BLOCK["cpu" if device.is_cpu() else "other"]
 
 
+class _Reach(NamedTuple):
+    """What is known, as a program is traced, of which keys a query sees. 0 is no window."""
+
+    ahead: int
+    window: int
+
+
+class _Marks(NamedTuple):
+    """The rest of that, by block."""
+
+    asking: Array
+    offered: Array
+    positions: Any = None
+    lifted: Any = None
+
+
 def in_blocks(
     queries: Grid,
     keys: Stored,
@@ -78,10 +108,15 @@ def in_blocks(
     asking: Int[Array, "batch time"],
     offered: Int[Array, "batch places"],
     ahead: int,
+    window: Window | None = None,
+    positions: Int[Array, "batch places"] | None = None,
 ) -> Grid:
     """Query i sees each key up to place `i + ahead` whose mark in `offered` is its own in `asking`.
 
-    Marks of queries are at least 0. Blocks that the first rule hides whole cost nothing.
+    Marks of queries are at least 0. A `window` must also hold the distance from the key's position
+    to i. That position is its place less `ahead`, or for a place before `ahead` any negative one.
+    Blocks that the order hides whole cost nothing. Nor do those outside the window, unless it may
+    be lifted and the device is an accelerator.
     """
     (batch, heads, time, depth), key_heads = queries.shape, keys.shape[1]
 
@@ -91,32 +126,48 @@ def in_blocks(
         x = jnp.pad(x, spare, constant_values=filling)
         return jnp.moveaxis(x.reshape(*x.shape[:axis], count, -1, *x.shape[axis + 1 :]), axis, 0)
 
-    grouped, marks = cut(queries, 2), (cut(asking, 1), cut(offered, 1, -1))
+    grouped, marks = cut(queries, 2), _Marks(cut(asking, 1), cut(offered, 1, -1))
+    if window:
+        assert positions is not None
+        marks = marks._replace(positions=cut(positions, 1), lifted=window.lifted)
+    reach = _Reach(ahead, window.size if window else 0)
     arrays = (
         grouped.reshape(len(grouped), batch, key_heads, -1, depth),
         cut(keys, 2),
         cut(values, 2),
     )
     # Under `shard_map`, a custom gradient must vary along the same axes as its argument.
-    mixed = _attend(ahead, *(loops.varying_like(x, arrays, marks) for x in arrays), marks)
+    mixed = _attend(reach, *(loops.varying_like(x, arrays, marks) for x in arrays), marks)
     mixed = jnp.moveaxis(mixed.reshape(grouped.shape), 0, 2)
     return mixed.reshape(batch, heads, -1, depth)[:, :, :time]
 
 
-def _over_pairs(advance: Any, start: Any, ahead: int, queries: Array, marks: tuple) -> Any:
+def _over_pairs(advance: Any, start: Any, reach: _Reach, queries: Array, marks: _Marks) -> Any:
     """`advance(carry, i, j, visible)` for each block i of queries and j of keys that it can see."""
-    asking, offered = marks
+    (asking, offered, positions, lifted), ahead = marks, reach.ahead
     time, places = asking.shape[-1], offered.shape[-1]
-    last_seen = (np.arange(len(asking))[:, None] + 1) * time - 1 + ahead
-    pairs = np.nonzero(np.arange(len(offered)) * places <= last_seen)
+    first_query, first_key = (
+        np.arange(len(asking))[:, None] * time,
+        np.arange(len(offered)) * places,
+    )
+    in_order = first_key <= first_query + time - 1 + ahead
+    least_distance = first_query - np.maximum(first_key + places - 1 - ahead, -1)
+    is_near = least_distance < (reach.window or np.inf)
+    near, far = (np.argwhere(in_order & x).astype(np.int32) for x in (is_near, ~is_near))
 
-    def one_pair(carry: Any, pair: tuple[Array, Array]) -> tuple[Any, None]:
-        i, j = pair
-        visible = j * places + jnp.arange(places) <= i * time + jnp.arange(time)[:, None] + ahead
+    def one_pair(carry: Any, pair: Array) -> Any:
+        (i, j), steps = pair, pair[0] * time + jnp.arange(time)[:, None]
+        visible = j * places + jnp.arange(places) <= steps + ahead
         visible &= asking[i][:, :, None] == offered[j][:, None]
-        return advance(carry, i, j, jnp.tile(visible, (1, queries.shape[3] // time, 1))), None
+        if reach.window:
+            visible &= Window(reach.window, lifted).holds(steps - positions[j][:, None])
+        return advance(carry, i, j, jnp.tile(visible, (1, queries.shape[3] // time, 1)))
 
-    return loops.scan(one_pair, start, tuple(x.astype(np.int32) for x in pairs))[0]
+    pairs = jnp.asarray(near if lifted is None else np.concatenate([near, far]))
+    if lifted is not None and device.is_cpu():
+        count = jnp.where(lifted, len(pairs), len(near))
+        return loops.repeat(count, lambda number, carry: one_pair(carry, pairs[number]), start)
+    return loops.scan(lambda carry, pair: (one_pair(carry, pair), None), start, pairs)[0]
 
 
 def _put(whole: Array, block: Array, place: Array) -> Array:
@@ -124,22 +175,22 @@ def _put(whole: Array, block: Array, place: Array) -> Array:
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _attend(ahead: int, queries: Array, keys: Array, values: Array, marks: tuple) -> Array:
-    return _forward(ahead, queries, keys, values, marks)[0]
+def _attend(reach: _Reach, queries: Array, keys: Array, values: Array, marks: _Marks) -> Array:
+    return _forward(reach, queries, keys, values, marks)[0]
 
 
-def _forward(ahead: int, queries: Array, keys: Array, values: Array, marks: tuple) -> tuple:
+def _forward(reach: _Reach, queries: Array, keys: Array, values: Array, marks: _Marks) -> tuple:
     def advance(sums: Partial, i: Array, j: Array, visible: Array) -> Partial:
         new = Partial.of(queries[i], keys[j], values[j], visible)
         new = new.joined(Partial(*(x[i] for x in sums)))
         return Partial(*(_put(*pair, i) for pair in zip(sums, new, strict=True)))
 
-    sums = _over_pairs(advance, Partial.empty(queries), ahead, queries, marks)
+    sums = _over_pairs(advance, Partial.empty(queries), reach, queries, marks)
     mixed = sums.result().astype(queries.dtype)
     return mixed, (queries, keys, values, marks, mixed, sums.peak + jnp.log(sums.total))
 
 
-def _backward(ahead: int, saved: tuple, cotangent: Array) -> tuple:
+def _backward(reach: _Reach, saved: tuple, cotangent: Array) -> tuple:
     queries, keys, values, marks, mixed, log_total = saved
     mean = (cotangent.astype(log_total.dtype) * mixed).sum(-1, keepdims=True)
 
@@ -157,7 +208,7 @@ def _backward(ahead: int, saved: tuple, cotangent: Array) -> tuple:
         ]
 
     zeros = [jnp.zeros(x.shape, log_total.dtype) for x in (queries, keys, values)]
-    slopes = _over_pairs(advance, zeros, ahead, queries, marks)
+    slopes = _over_pairs(advance, zeros, reach, queries, marks)
     return *(x.astype(queries.dtype) for x in slopes), None
 
 
