@@ -34,7 +34,8 @@ _METHODS: dict[str, internals.Fields] = {kind: {"method.kind": kind} for kind in
     "belief": _COIN | {"method.pick": "belief"},
     "soft_pass": {"method.feed": "soft_mix", "method.passes": 1},
 }
-_FAMILIES = ("gpt2", "qwen2", "qwen3")  # Besides Llama, which takes every method.
+# Besides Llama, which takes every method.
+_FAMILIES = ("gemma3_text", "gpt2", "gpt_neox", "mistral", "olmo2", "qwen2", "qwen3", "smollm3")
 _OWN_MODELS = ("lstm", "attention_lstm", "transformer")
 # These pack drawn text into parts, and ask once for each part whether it holds any.
 _IN_PARTS = ("gkd", "retry", "self_critical", "backspace")

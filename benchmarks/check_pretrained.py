@@ -1,7 +1,8 @@
 """Checks pretrained models against `transformers` and `peft`, in single precision.
 
 Each model, with an adapter that is not zero, takes prompts of mixed lengths in one batch, by a pass
-and by cached steps. PyTorch takes each row alone. It needs the `benchmark` extra.
+and by cached steps. PyTorch takes each row alone, with the adapter as we export it, and then
+with the merged export. It needs the `benchmark` extra.
 
   python benchmarks/check_pretrained.py [--models=gpt2,qwen3,distilbert/distilgpt2] [--record]
 
@@ -25,8 +26,7 @@ import transformers
 import ssjax
 from ssjax import pretrained
 from ssjax._src.core.decoder import features_along
-from ssjax._src.evaluation.hub_layout import write_model
-from ssjax._src.models.pretrained.tensors import stored_name
+from ssjax._src.evaluation.hub_layout import adapter_files, write_model
 
 TESTS = pathlib.Path(__file__).parents[1] / "tests/models"
 TINY = runpy.run_path(str(TESTS / "tiny.py"))
@@ -39,15 +39,15 @@ def open_theirs(name: Any) -> Any:
 
 
 def with_adapter(base: Any, model: pretrained.Pretrained, adapter: dict[str, Any]) -> Any:
-    layout = model._architecture.model.layout
-    options = {"target_modules": "all-linear", "fan_in_fan_out": layout.family == "gpt2"}
-    adapted = peft.get_peft_model(base, peft.LoraConfig(r=RANK, lora_alpha=ALPHA, **options))
-    theirs = {n: x for n, x in adapted.get_base_model().named_parameters() if x.requires_grad}
-    for name, value in adapter.items():
-        place = f"{stored_name(layout, name)[:-1]}{name[-1].upper()}.default.weight"
-        theirs.pop(place).copy_(torch.tensor(value))
-    if theirs:
-        sys.exit(f"peft adapts more than we do: {list(theirs)}")
+    """Our exported adapter, on the base that it names. It must hold all that `peft` would adapt."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in adapter_files(model._architecture, adapter):
+            pathlib.Path(folder, name).write_bytes(content)
+        adapted = peft.AutoPeftModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    usual = peft.get_peft_model(base, peft.LoraConfig(target_modules="all-linear"))
+    ours, theirs = (set(peft.get_peft_model_state_dict(x)) for x in (adapted, usual))
+    if ours != theirs:
+        sys.exit(f"peft adapts other projections than we do: {sorted(ours ^ theirs)}")
     return adapted.eval()
 
 
@@ -97,10 +97,11 @@ def check(name: str, scratch: pathlib.Path) -> tuple[dict[str, float], dict[str,
         pairs = zip(greedy, outputs, strict=True)
         found[f"{case} greedy"] = sum(x[x < size].tolist() != y.tolist() for x, y in pairs)
     # ssjax gives no mass to the tokens that the exported folder tells `generate` to suppress.
-    exported = torch.tensor(their_logits(open_theirs(scratch), rows))
-    exported[:, stated.suppress_tokens or []] = -torch.inf
-    likelihoods = exported.log_softmax(-1).numpy()[np.arange(real.sum()), tokens[real]]
-    found["exported"] = np.abs(likelihoods - log_probs).max()
+    for case, opened in (("peft", theirs), ("merged", open_theirs(scratch))):
+        exported = torch.tensor(their_logits(opened, rows))
+        exported[:, stated.suppress_tokens or []] = -torch.inf
+        likelihoods = exported.log_softmax(-1).numpy()[np.arange(real.sum()), tokens[real]]
+        found[f"{case} likelihood"] = np.abs(likelihoods - log_probs).max()
     if np.abs(logits["adapted"] - logits["untuned"]).max() < 100 * TOLERANCE:
         sys.exit("the adapter changes too little to be checked")
     return found, logits

@@ -21,7 +21,15 @@ from ssjax._src.evaluation import hub_layout
 from ssjax._src.models import stack
 from ssjax._src.models.flax_modules import compiled_once
 from ssjax._src.models.pretrained import decoding
-from tests.models.tiny import COMPLETIONS, PROMPTS, SAMPLED, VARIANTS, trained_looking, write_tiny
+from tests.models.tiny import (
+    COMPLETIONS,
+    FURTHER,
+    PROMPTS,
+    SAMPLED,
+    VARIANTS,
+    trained_looking,
+    write_tiny,
+)
 
 # `benchmarks/check_pretrained.py --record` wrote these, with each row alone and no padding.
 RECORDED = json.loads((pathlib.Path(__file__).parent / "transformers_logits.json").read_text())
@@ -77,12 +85,20 @@ def scanned(monkeypatch):
     monkeypatch.setattr(stack, "UNROLLED", 1)
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize(
+    "variant",
+    [
+        pytest.param(x, marks=[pytest.mark.slow] * (x in FURTHER and x != "gemma3_deep"))
+        for x in VARIANTS
+    ],
+)
 def test_mixed_prompts_give_the_logits_of_transformers_cached_and_uncached(variant, tmp_path):
     model = pretrained.load(write_tiny(tmp_path, **VARIANTS[variant]), lora_rank=2)
     for logits in logits_both_ways(model, trained_looking(model.trained), PROMPTS, COMPLETIONS):
         np.testing.assert_allclose(logits[:, SAMPLED], RECORDED[variant], atol=2e-4)
-        assert logits.shape[1] == 257 + variant.startswith("llama")  # No surplus row.
+        assert logits.shape[1] == 257 + variant.startswith(
+            ("llama", "mistral", "gemma")
+        )  # No more.
 
 
 def test_real_distilgpt2_gives_the_logits_of_transformers(real_data, scanned):

@@ -41,7 +41,7 @@ def weights_of(folder):
 
 def test_rope_theta_and_rope_parameters_state_the_same_embedding(tmp_path):
     def frequencies(**fields):
-        return read_layout(resolve(str(write_tiny(tmp_path, "llama", **fields)))).frequencies
+        return read_layout(resolve(str(write_tiny(tmp_path, "llama", **fields)))).frequencies[0]
 
     assert frequencies(rope_theta=100) == (1, 0.1)
     new = {"rope_type": "default", "rope_theta": 100}
@@ -55,12 +55,17 @@ def test_rope_theta_and_rope_parameters_state_the_same_embedding(tmp_path):
 @pytest.mark.parametrize(
     ("family", "fields", "named"),
     [
-        ("llama", {"model_type": "mistral"}, "model_type='mistral'"),
+        ("llama", {"model_type": "gemma2"}, "model_type='gemma2'"),
+        (
+            "llama",
+            {"model_type": "gemma3", "text_config": {"model_type": "gemma3_text"}},
+            "'gemma3', .* as a Gemma3ForCausalLM",
+        ),
         ("llama", {"architectures": ["LlamaForSequenceClassification"]}, "SequenceClassification"),
         ("llama", {"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
         ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
         ("llama", {"hidden_act": "mish"}, "hidden_act='mish'"),
-        ("llama", {"rope_scaling": {"type": "linear", "factor": 2}}, "rope_type='linear'"),
+        ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "rope_type='dynamic'"),
         ("llama", {"rope_parameters": {"rope_type": "yarn"}}, "rope_type='yarn'"),
         ("llama", {"rope_parameters": {"rope_type": "llama3"}}, "factor=None"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor=0.5"),
@@ -68,7 +73,17 @@ def test_rope_theta_and_rope_parameters_state_the_same_embedding(tmp_path):
         ("llama", {"hidden_size": "16"}, "hidden_size='16'"),
         ("llama", {"dtype": "float8_e4m3fn"}, "float8_e4m3fn"),
         ("llama", {"sliding_window": 8}, "sliding_window=8"),
-        ("qwen2", {"use_sliding_window": True}, "use_sliding_window"),
+        ("olmo2", {"layer_types": ["full_attention", "sliding_attention"]}, "sliding_attention"),
+        ("olmo2", {"clip_qkv": 8}, "clip_qkv=8"),
+        ("mistral", {"sliding_window": 0}, "sliding_window=0"),
+        ("mistral", {"layer_types": ["full_attention"]}, "each of its 2 layers"),
+        ("smollm3", {"no_rope_layers": [1, 2]}, "no_rope_layers=2"),
+        ("gemma3_text", {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
+        ("gemma3_text", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma3_text", {"layer_types": ["chunked_attention"] * 2}, "chunked_attention"),
+        ("gemma3_text", {"rope_parameters": {"rope_theta": 5}}, "rope_parameters="),
+        ("gpt_neox", {"rotary_pct": 0.4}, "rotary_pct"),
         ("qwen3", {"layer_types": ["full_attention", "sliding_attention"]}, "sliding_attention"),
         ("gpt2", {"scale_attn_weights": False}, "scale_attn_weights"),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "inverse_layer_idx"),
@@ -128,6 +143,51 @@ def test_an_export_states_its_rotary_embedding_as_transformers_4_reads_it_too(tm
     written = dict(hub_layout.model_files(architecture_of(folder, lora_rank=0), weights_of(folder)))
     config = json.loads(written["config.json"])
     assert (config["rope_theta"], config["rope_scaling"]["factor"]) == (50, 8)
+
+
+@pytest.mark.parametrize("variant", ["gemma3_deep", "gpt_neox_serial", "smollm3_deep"])
+def test_an_export_has_the_same_frequencies_without_rope_parameters(tmp_path, variant):
+    model = architecture_of(write_tiny(tmp_path / "base", **VARIANTS[variant]), lora_rank=0)
+    hub_layout.write_model(model, model.initial_parameters(0), tmp_path)
+    older = read_layout(resolve(str(restate(tmp_path, rope_parameters=None))))
+    assert older.frequencies == model.model.layout.frequencies
+
+
+@pytest.mark.parametrize(("family", "dtype"), [("llama", "bfloat16"), ("gpt_neox", "float16")])
+def test_an_export_in_half_precision_is_the_merged_model_rounded_once(tmp_path, family, dtype):
+    model = architecture_of(write_tiny(tmp_path, family), lora_rank=2)
+    weights = model.initial_parameters(0)
+    weights |= trained_looking({name: x for name, x in weights.items() if model.trains(name)})
+    wide, half = (dict(hub_layout.model_files(model, weights, x)) for x in ("float32", dtype))
+    assert dtype in json.loads(half["config.json"]).values()
+    (tmp_path / "half").write_bytes(half["model.safetensors"])
+    found = safetensors.numpy.load_file(tmp_path / "half")
+    for name, value in safetensors.numpy.load(wide["model.safetensors"]).items():
+        assert found[name].tobytes() == value.astype(dtype).tobytes()
+
+
+def test_a_weight_that_float16_cannot_hold_is_not_exported_as_infinity(tmp_path):
+    model = architecture_of(write_tiny(tmp_path, "gpt_neox"), lora_rank=0)
+    weights = model.initial_parameters(0) | {"norm/bias": np.full(16, 7e4, np.float32)}
+    with pytest.raises(UserError, match="norm/bias has grown too large for float16"):
+        dict(hub_layout.model_files(model, weights, "float16"))
+
+
+def test_an_adapter_names_its_base_s_commit_and_has_the_names_and_shapes_of_peft(
+    tmp_path, monkeypatch
+):
+    commit = Hub(tmp_path, monkeypatch).commit(0)
+    model = architecture_of(Hub.NAME, lora_rank=2, lora_alpha=6.0)
+    adapter = trained_looking({n: x for n, x in model.shapes().items() if model.trains(n)})
+    written = dict(hub_layout.adapter_files(model, adapter))
+    config = json.loads(written["adapter_config.json"])
+    assert (config["base_model_name_or_path"], config["revision"]) == (Hub.NAME, commit)
+    assert (config["r"], config["lora_alpha"], config["fan_in_fan_out"]) == (2, 6, True)
+    assert config["target_modules"] == ["c_attn", "c_fc", "c_proj"]
+    tensors = safetensors.numpy.load(written["adapter_model.safetensors"])
+    found = tensors["base_model.model.transformer.h.0.attn.c_attn.lora_B.weight"]
+    assert (len(tensors), found.shape) == (8, (48, 2))
+    np.testing.assert_array_equal(found, adapter["blocks/0/query_key_value/lora_b"])
 
 
 def test_the_hub_is_asked_for_end_tokens_and_templates_and_for_weights_only_in_need(

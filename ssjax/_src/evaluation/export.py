@@ -11,8 +11,8 @@ from etils import epath
 
 from ssjax._src import files, sharding
 from ssjax._src.data.tokenisers import CheckedTokeniser
-from ssjax._src.errors import UserError
-from ssjax._src.evaluation.hub_layout import model_files, tokeniser_files
+from ssjax._src.errors import UserError, refuse_if
+from ssjax._src.evaluation.hub_layout import adapter_files, model_files, tokeniser_files
 from ssjax._src.evaluation.placing import place
 from ssjax._src.inference.runner import Trained
 from ssjax._src.methods.building import PREFIX, open_method
@@ -32,9 +32,16 @@ def export(
     out: epath.Path,
     *,
     overwrite: bool = False,
+    adapter: bool = False,
+    precision: str = "float32",
 ) -> dict[str, Any]:
-    """`overwrite` lets it replace an earlier export of another model."""
+    """`overwrite` lets it replace an earlier export of another model.
+
+    Of a pretrained model, `adapter` writes only that, and a `precision` of `base` rounds the
+    merged weights to the type that the base has.
+    """
     architecture, weights = folder.architecture, dict(model.parameters)
+    _require_possible(folder, adapter=adapter, precision=precision)
     of_method = sharding.to_host(
         {name: weights.pop(name) for name in method_shapes(folder.manifest)}
     )
@@ -51,10 +58,14 @@ def export(
         if out.is_dir() and files.is_local(out) and base.samefile(str(out)):
             raise UserError(f"--out: {out} holds the model that the run tunes; name another folder")
         assert tokenisers["target"]
+        dtype = architecture.model.layout.dtype if precision == "base" else precision
         contents = itertools.chain(
-            model_files(architecture, weights), tokeniser_files(architecture, tokenisers["target"])
+            adapter_files(architecture, weights)
+            if adapter
+            else model_files(architecture, weights, dtype),
+            tokeniser_files(architecture, tokenisers["target"]),
         )
-        weights = {name: x for name, x in weights.items() if not is_adapter(name)}
+        weights = {name: x for name, x in weights.items() if is_adapter(name) == adapter}
     else:
         contents = iter(_contents(folder, step, sharding.to_host(weights), tokenisers, out).items())
     # In a folder of their own, since some loaders take every file of weights beside the model's.
@@ -68,6 +79,31 @@ def export(
     count = sum(array.size for array in weights.values())
     done = {"out": str(out), "step": step, "parameters": count, "files": names}
     return done | ({"note": note} if note else {})
+
+
+def _require_possible(folder: RunFolder, *, adapter: bool, precision: str) -> None:
+    model = folder.architecture.model
+    refuse_if(
+        precision not in ("float32", "base"),
+        f"--precision must be float32 or base, got {precision!r}",
+    )
+    refuse_if(
+        adapter and precision == "base",
+        "--precision=base rounds a merged model, and --adapter leaves the base as it is; give only "
+        "one of them",
+    )
+    if adapter or precision == "base":
+        flag = "--adapter" if adapter else "--precision=base"
+        refuse_if(
+            not isinstance(model, PretrainedModel),
+            f"{flag} needs a run with model.kind=pretrained, and {folder.path} has "
+            f"model.kind={folder.architecture.kind}; export it without that flag",
+        )
+    refuse_if(
+        adapter and not model.adapter.rank,
+        f"--adapter: {folder.path} tuned every weight (model.lora_rank=0), so it has no adapter; "
+        "export it without that flag",
+    )
 
 
 def _note(folder: RunFolder, has_weights: bool, *, wraps: bool, has_script: bool) -> str:

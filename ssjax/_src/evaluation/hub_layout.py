@@ -1,4 +1,4 @@
-"""Writes a tuned model as a folder that `transformers` opens."""
+"""Writes a tuned model as a folder that `transformers` opens, or its adapter for `peft`."""
 
 import json
 import math
@@ -6,14 +6,17 @@ import pathlib
 from collections.abc import Iterator
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 
 from ssjax._src.data.hugging_face import load_tokeniser
 from ssjax._src.data.templates import PLAIN, own_templates
 from ssjax._src.data.tokenisers import CheckedTokeniser
+from ssjax._src.errors import refuse_if
 from ssjax._src.models.architecture import Architecture
 from ssjax._src.models.pretrained.files import GENERATION, INDEX, WEIGHTS
+from ssjax._src.models.pretrained.layout import read_layout, version_4_fields
 from ssjax._src.models.pretrained.model import PretrainedModel, is_adapter
 from ssjax._src.models.pretrained.tensors import is_flipped, stored_name
 from ssjax._src.models.seam import Parameters
@@ -28,17 +31,19 @@ def write_model(architecture: Architecture, parameters: Parameters, out: pathlib
         (out / name).write_bytes(content)
 
 
-def model_files(architecture: Architecture, parameters: Parameters) -> Iterator[tuple[str, bytes]]:
+def model_files(
+    architecture: Architecture, parameters: Parameters, dtype: str = "float32"
+) -> Iterator[tuple[str, bytes]]:
     """The name and content of the configs, and of each file of weights, with the adapter merged.
 
-    The weights are in single precision, since half would round away much of an adapter.
+    It is merged in single precision, and only the sum is rounded to `dtype`.
     """
     model: PretrainedModel = architecture.model
     groups: list[list[str]] = []
     total, room = 0, 0
     for name, like in model.by_layer.items():
         if not is_adapter(name):
-            size = 4 * math.prod(like.shape)
+            size = jnp.dtype(dtype).itemsize * math.prod(like.shape)
             if size > room:
                 groups.append([])
                 room = FILE_BYTES
@@ -47,12 +52,44 @@ def model_files(architecture: Architecture, parameters: Parameters) -> Iterator[
     places: dict[str, str] = {}
     for number, names in enumerate(groups, 1):
         filename = f"model-{number:05}-of-{len(groups):05}.safetensors" if groups[1:] else WEIGHTS
-        tensors = {stored_name(model.layout, n): _merged(model, parameters, n) for n in names}
+        tensors = {
+            stored_name(model.layout, n): _merged(model, parameters, n, dtype) for n in names
+        }
         yield filename, safetensors.numpy.save(tensors, metadata={"format": "pt"})
         places |= dict.fromkeys(tensors, filename)
     if groups[1:]:
         yield INDEX, _json({"metadata": {"total_size": total}, "weight_map": places})
-    yield "config.json", _json(_config(model))
+    yield "config.json", _json(_config(model, dtype))
+    yield GENERATION, _json(_generation(architecture))
+
+
+def adapter_files(
+    architecture: Architecture, parameters: Parameters
+) -> Iterator[tuple[str, bytes]]:
+    """The same for the adapter alone, in single precision, under the names that `peft` gives it."""
+    model: PretrainedModel = architecture.model
+    files, tensors, targets = model.files, {}, set()
+    for name in filter(is_adapter, model.by_layer):
+        projection = stored_name(model.layout, name.rpartition("/")[0])
+        key = f"base_model.model.{projection}.lora_{name[-1].upper()}.weight"
+        tensors[key] = np.ascontiguousarray(parameters[name], np.float32)
+        targets.add(projection.rpartition(".")[2])
+    yield "adapter_model.safetensors", safetensors.numpy.save(tensors, metadata={"format": "pt"})
+    alpha = model.adapter.alpha
+    config = {
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "base_model_name_or_path": files.name if files.on_hub else str(files.root),
+        "revision": files.revision if files.on_hub else None,
+        "r": model.adapter.rank,
+        "lora_alpha": alpha if alpha % 1 else int(alpha),  # Some servers want an integer.
+        "lora_dropout": 0.0,
+        "target_modules": sorted(targets),
+        "fan_in_fan_out": model.layout.flipped,
+        "bias": "none",
+        "inference_mode": True,
+    }
+    yield "adapter_config.json", _json(config)
     yield GENERATION, _json(_generation(architecture))
 
 
@@ -89,17 +126,12 @@ def tokeniser_files(
     yield from templates.items()
 
 
-def _config(model: PretrainedModel) -> dict[str, Any]:
+def _config(model: PretrainedModel, dtype: str) -> dict[str, Any]:
     config = model.files.read_json("config.json")
-    config |= {field: "float32" for field in ("dtype", "torch_dtype") if field in config}
-    if not model.layout.tied and config.get("tie_word_embeddings", model.layout.family == "gpt2"):
+    config |= {field: dtype for field in ("dtype", "torch_dtype") if field in config}
+    if read_layout(model.files).tied and not model.layout.tied:
         config["tie_word_embeddings"] = False
-    # `transformers` 4 passes over `rope_parameters`, and would use its default frequencies.
-    if (rope := config.get("rope_parameters")) and not config.get("rope_scaling"):
-        config |= {"rope_theta": rope["rope_theta"]} if "rope_theta" in rope else {}
-        if rope.get("rope_type", rope.get("type", "default")) != "default":
-            config["rope_scaling"] = rope
-    return config
+    return config | version_4_fields(model.files)
 
 
 def _generation(architecture: Architecture) -> dict[str, Any]:
@@ -112,14 +144,19 @@ def _generation(architecture: Architecture) -> dict[str, Any]:
     return ids | ({"suppress_tokens": never} if never else {})
 
 
-def _merged(model: PretrainedModel, parameters: Parameters, name: str) -> np.ndarray:
+def _merged(model: PretrainedModel, parameters: Parameters, name: str, dtype: str) -> np.ndarray:
     # An array keeps what the host has read of it, so the host reads a copy.
     value = np.asarray(model.weight(parameters, name).copy(), np.float32)
     owner = name.removesuffix("/weight")
     if f"{owner}/lora_a" in parameters:
         a, b = (np.asarray(parameters[f"{owner}/lora_{x}"], np.float32) for x in "ab")
         value = value + model.adapter.scale * b @ a
-    return np.ascontiguousarray(value.T if is_flipped(model.layout, name) else value)
+    refuse_if(
+        dtype != "float32" and np.abs(value).max() > float(jnp.finfo(dtype).max),
+        f"--precision=base: the weight {name} has grown too large for {dtype}; export in float32",
+    )
+    value = value.T if is_flipped(model.layout, name) else value
+    return np.ascontiguousarray(value, jnp.dtype(dtype))
 
 
 def _json(values: dict[str, Any]) -> bytes:

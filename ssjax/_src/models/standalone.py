@@ -91,7 +91,7 @@ def load(
     precision: str = "float32",
     seed: int = 0,
 ) -> Pretrained:
-    """A GPT-2, Llama or Qwen from a Hugging Face OWNER/NAME or a folder.
+    """A language model from a Hugging Face OWNER/NAME or a folder.
 
     Args:
         revision, lora_rank, lora_alpha, dropout: As the config's fields under `model`.

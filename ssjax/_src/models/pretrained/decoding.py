@@ -23,7 +23,7 @@ from ssjax._src.core.fast.selective import on_real_rows
 from ssjax._src.core.packing import Packing
 from ssjax._src.models.attention import Memory, attend_in_pass, attend_in_step
 from ssjax._src.models.dropout import Dropout
-from ssjax._src.models.pretrained.layers import Network, PretrainedLayer, rotation
+from ssjax._src.models.pretrained.layers import Network, PretrainedLayer, rotation, window_of
 from ssjax._src.models.stack import Stack
 
 CHUNK = 384  # Tokens: enough for a product to run near its best rate on a CPU.
@@ -49,7 +49,8 @@ def prompted(
     layout, (batch, width) = network.layout, prompts.shape
 
     def embed(tokens: Array) -> Array:
-        return network.embed(tokens).astype(dtype)
+        vectors = network.embed(tokens).astype(dtype)
+        return vectors if layout.embedding_scale == 1 else vectors * layout.embedding_scale
 
     def run(
         x: Array,
@@ -64,7 +65,7 @@ def prompted(
 
         `spare(function, *arrays)` applies a token-by-token function, and may skip unwanted tokens.
         """
-        angles, x = rotation(layout, positions), x.astype(dtype)
+        angles_of, x = rotation(layout, positions), x.astype(dtype)
         if network.positions is not None:  # A long prompt's padding may pass the last one.
             x += network.positions(positions.clip(max=layout.positions - 1)).astype(dtype)
 
@@ -72,15 +73,16 @@ def prompted(
             def finish(x: Array, mixed: Array, rows: Array, positions: Array) -> Array:
                 return layer.after_attention(x, mixed, dropout.at(rows, positions), 1 + 2 * number)
 
-            heads = spare(layer.before_attention, x, angles)
-            mixed, own = attend(heads, cache and Memory(cache, visible), past)
+            heads = spare(layer.before_attention, x, angles_of(number))
+            prompt = cache and Memory(cache, visible)
+            mixed, own = attend(heads, prompt, past, window_of(layout, number))
             return spare(finish, x, mixed, rows, positions), own
 
         x, own = stack(advance, dropout.at(rows, positions)(x, 0), caches, state)
         return stack.cast(network.norm)(x), own
 
     def in_pass(packing: Packing) -> Callable:
-        return lambda heads, prompt, _: attend_in_pass(heads, packing, prompt)
+        return lambda heads, prompt, _, window: attend_in_pass(heads, packing, prompt, window)
 
     earlier, visible, caches = real.sum(1) - 1, real[:, 1:], None
     sound = real[:, 0].all() & (real[:, :-1] >= visible).all()
@@ -95,8 +97,8 @@ def prompted(
     def step(
         state: Any, inputs: Array, position: Array, real: Any = None, copies: int = 1
     ) -> tuple[Any, Array]:
-        def attend(heads: Any, prompt: Memory | None, past: Any) -> Any:
-            return attend_in_step(heads, past, position, prompt, real)
+        def attend(heads: Any, prompt: Memory | None, past: Any, window: Any) -> Any:
+            return attend_in_step(heads, past, position, prompt, real, window)
 
         def on_real(function: Callable, *arrays: Any) -> Any:
             return on_real_rows(function, real, *arrays, weights=layout.width * layout.hidden)

@@ -13,7 +13,8 @@ from jaxtyping import Array, Float, Int
 from ssjax._src.core.fast.products import times
 from ssjax._src.models.attention import Heads
 from ssjax._src.models.dropout import Drop
-from ssjax._src.models.pretrained.layout import NetworkLayout
+from ssjax._src.models.long_attention import Window
+from ssjax._src.models.pretrained.family import NetworkLayout
 
 PRODUCT = "product"  # Names the values that are dear to work out again in a backward pass.
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -62,18 +63,18 @@ class Projection(nnx.Module):
 
 
 class Norm(nnx.Module):
-    """GPT-2's layer norm, or the other families' RMS norm."""
-
     def __init__(self, layout: NetworkLayout, width: int) -> None:
-        self.epsilon = layout.norm_epsilon
+        self.epsilon, self.kind = layout.norm_epsilon, layout.block.norm
         self.weight = _weight(layout, width)
-        self.bias = _weight(layout, width) if layout.family == "gpt2" else None
+        self.bias = _weight(layout, width) if self.kind == "layer" else None
 
     def __call__(self, x: Array) -> Array:
         wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
-        if self.bias is not None:
+        if self.kind == "layer":
             wide -= wide.mean(-1, keepdims=True)
         wide *= jax.lax.rsqrt(jnp.square(wide).mean(-1, keepdims=True) + self.epsilon)
+        if self.kind == "rms_plus_one":  # In half precision, the sum would lose a small weight.
+            return (wide * (1 + self.weight[...].astype(wide.dtype))).astype(x.dtype)
         scaled = wide.astype(x.dtype) * self.weight[...]
         return scaled if self.bias is None else scaled + self.bias[...]
 
@@ -83,34 +84,47 @@ class PretrainedLayer(nnx.Module):
 
     def __init__(self, layout: NetworkLayout, adapter: Adapter) -> None:
         self.layout = layout
-        width, hidden = layout.width, layout.hidden
+        block, width, hidden = layout.block, layout.width, layout.hidden
         queries, keys = layout.heads * layout.depth, layout.key_heads * layout.depth
 
         def projection(name: str, inputs: int, outputs: int) -> Projection:
             return Projection(layout, adapter, inputs, outputs, name in layout.biased)
 
-        self.attention_norm, self.mlp_norm = Norm(layout, width), Norm(layout, width)
-        if layout.family == "gpt2":
-            self.query_key_value = projection("query_key_value", width, 3 * width)
+        if block.norms_inputs:
+            self.attention_norm, self.mlp_norm = Norm(layout, width), Norm(layout, width)
+        if block.norms_outputs:
+            self.attention_output_norm = Norm(layout, width)
+            self.mlp_output_norm = Norm(layout, width)
+        if block.fused:
+            self.query_key_value = projection("query_key_value", width, 3 * queries)
         else:
             self.query = projection("query", width, queries)
             self.key, self.value = projection("key", width, keys), projection("value", width, keys)
+        if block.query_key_norm:
+            sizes = (queries, keys) if block.query_key_norm == "all_heads" else (layout.depth,) * 2
+            self.query_norm, self.key_norm = (Norm(layout, size) for size in sizes)
+        if block.gated:
             self.gate = projection("gate", width, hidden)
-        if layout.family == "qwen3":
-            self.query_norm, self.key_norm = Norm(layout, layout.depth), Norm(layout, layout.depth)
         self.output = projection("output", queries, width)
         self.up, self.down = projection("up", width, hidden), projection("down", hidden, width)
 
     def before_attention(self, x: Float[Array, "n width"], angles: Any) -> Heads:
-        """`angles` is the tokens' `rotation`."""
-        layout, x = self.layout, self.attention_norm(x)
-        if layout.family == "gpt2":
+        """`angles` is the tokens' `rotation` in this layer."""
+        layout, block = self.layout, self.layout.block
+        x = self.attention_norm(x) if block.norms_inputs else x
+        if block.fused == "by_head":
+            parts = jnp.split(self.query_key_value(x).reshape(len(x), layout.heads, -1), 3, -1)
+        elif block.fused:
             parts = jnp.split(self.query_key_value(x), 3, -1)
         else:
             parts = [self.query(x), self.key(x), self.value(x)]
+        if block.query_key_norm == "all_heads":
+            parts[:2] = self.query_norm(parts[0]), self.key_norm(parts[1])
         queries, keys, values = (part.reshape(len(x), -1, layout.depth) for part in parts)
-        if layout.family == "qwen3":
+        if block.query_key_norm == "each_head":
             queries, keys = self.query_norm(queries), self.key_norm(keys)
+        if layout.query_scale != 1:
+            queries *= layout.query_scale
         return Heads(_rotate(queries, angles), _rotate(keys, angles), values)
 
     def after_attention(
@@ -120,13 +134,16 @@ class PretrainedLayer(nnx.Module):
         drop: Drop,
         site: Any,
     ) -> Float[Array, "n width"]:
-        x += drop(self.output(mixed.reshape(len(x), -1)), site)
-        normed, activate = self.mlp_norm(x), _ACTIVATIONS[self.layout.activation]
-        if self.layout.family == "gpt2":
-            hidden = activate(self.up(normed))
-        else:
-            hidden = activate(self.gate(normed)) * self.up(normed)
-        return x + drop(self.down(hidden), site + 1)
+        block, attended = self.layout.block, self.output(mixed.reshape(len(x), -1))
+        attended = self.attention_output_norm(attended) if block.norms_outputs else attended
+        joined = x + drop(attended, site)
+        return joined + drop(self._mlp(x if block.parallel else joined), site + 1)
+
+    def _mlp(self, x: Float[Array, "n width"]) -> Float[Array, "n width"]:
+        block, activate = self.layout.block, _ACTIVATIONS[self.layout.activation]
+        x = self.mlp_norm(x) if block.norms_inputs else x
+        x = self.down(activate(self.gate(x)) * self.up(x) if block.gated else activate(self.up(x)))
+        return self.mlp_output_norm(x) if block.norms_outputs else x
 
 
 class Embedding(nnx.Module):
@@ -149,18 +166,31 @@ class Network(nnx.Module):
         self.unembed = None if layout.tied else Embedding(layout, layout.rows)
 
 
-def rotation(layout: NetworkLayout, positions: Int[Array, " n"]) -> tuple[Array, Array] | None:
-    """The cosines and sines of the rotary embedding, if the family has one."""
-    if not layout.frequencies:
-        return None
-    angles = positions[:, None, None] * jnp.asarray(layout.frequencies, jnp.float32)
+def rotation(layout: NetworkLayout, positions: Int[Array, " n"]) -> Callable[[Any], Any]:
+    """From a layer's number to the cosines and sines of its rotary embedding, if there is one."""
+    kinds = list(dict.fromkeys(layout.frequencies))
+    if not kinds:
+        return lambda number: None
+    angles = positions[:, None, None] * jnp.asarray(kinds, jnp.float32)
     # Without the barrier, XLA would work them out again for each head of each layer.
-    return jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles)))
+    both = jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles)))
+    if len(kinds) == 1:
+        return lambda number: both
+    kind_of = jnp.asarray(list(map(kinds.index, layout.frequencies)))
+    return lambda number: tuple(jax.lax.dynamic_index_in_dim(x, kind_of[number], 1) for x in both)
+
+
+def window_of(layout: NetworkLayout, number: Any) -> Window | None:
+    if not any(layout.windows):
+        return None
+    lifted = None if all(layout.windows) else jnp.asarray(layout.windows)[number] == 0
+    return Window(max(layout.windows), lifted)
 
 
 def _rotate(x: Float[Array, "n heads depth"], angles: Any) -> Float[Array, "n heads depth"]:
     if angles is None:
         return x
-    (cos, sin), (first, second) = angles, jnp.split(x, 2, -1)
-    turned = jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1)
-    return turned.astype(x.dtype)
+    (cos, sin), half = angles, angles[0].shape[-1]
+    first, second, *still = jnp.split(x, [half, 2 * half] if 2 * half < x.shape[-1] else 2, -1)
+    turned = [first * cos - second * sin, second * cos + first * sin]
+    return jnp.concatenate([*turned, *still], -1).astype(x.dtype)

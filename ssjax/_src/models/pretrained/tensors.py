@@ -11,62 +11,34 @@ from typing import Any
 import numpy as np
 
 from ssjax._src.errors import UserError
+from ssjax._src.models.pretrained.family import NetworkLayout
 from ssjax._src.models.pretrained.files import INDEX, WEIGHTS, Files
-from ssjax._src.models.pretrained.layout import NetworkLayout
 from ssjax._src.models.seam import Parameters
 
-_GPT2 = {
-    "embed": "transformer.wte",
-    "positions": "transformer.wpe",
-    "blocks": "transformer.h",
-    "attention_norm": "ln_1",
-    "query_key_value": "attn.c_attn",
-    "output": "attn.c_proj",
-    "mlp_norm": "ln_2",
-    "up": "mlp.c_fc",
-    "down": "mlp.c_proj",
-    "norm": "transformer.ln_f",
-    "unembed": "lm_head",
-}
-_LLAMA = {
-    "embed": "model.embed_tokens",
-    "blocks": "model.layers",
-    "attention_norm": "input_layernorm",
-    "query": "self_attn.q_proj",
-    "key": "self_attn.k_proj",
-    "value": "self_attn.v_proj",
-    "query_norm": "self_attn.q_norm",
-    "key_norm": "self_attn.k_norm",
-    "output": "self_attn.o_proj",
-    "mlp_norm": "post_attention_layernorm",
-    "gate": "mlp.gate_proj",
-    "up": "mlp.up_proj",
-    "down": "mlp.down_proj",
-    "norm": "model.norm",
-    "unembed": "lm_head",
-}
 # Constants that earlier versions of `transformers` saved with the weights.
-_BUFFERS = re.compile(r".*\.(attn\.bias|attn\.masked_bias|rotary_emb\.inv_freq)")
-_HEAD = "lm_head.weight"
+_BUFFERS = re.compile(r".*\.((attn|attention)\.(masked_)?bias|rotary_emb\.inv_freq)")
 
 
 def stored_name(layout: NetworkLayout, name: str) -> str:
-    parts = _GPT2 if layout.family == "gpt2" else _LLAMA
-    return ".".join(parts.get(part, part) for part in name.split("/"))
+    return ".".join(layout.names.get(part, part) for part in name.split("/"))
 
 
 def is_flipped(layout: NetworkLayout, name: str) -> bool:
-    """GPT-2 stores a projection as `[inputs, outputs]`."""
-    return layout.family == "gpt2" and name.startswith("blocks/")
+    return layout.flipped and name.startswith("blocks/")
+
+
+def _tables(layout: NetworkLayout) -> tuple[str, str]:
+    """The stored names of the head and of the embedding."""
+    return stored_name(layout, "unembed/weight"), stored_name(layout, "embed/weight")
 
 
 @functools.lru_cache(maxsize=64)
 def as_stored(files: Files, layout: NetworkLayout) -> NetworkLayout:
     """Untied if the files hold a head that is not the embedding, whatever config.json says."""
-    if not (layout.tied and files.may_store(_HEAD)):
+    if not (layout.tied and files.may_store(_tables(layout)[0])):
         return layout
     places = _places(files.weights(), layout)
-    pair = [places.get(name) for name in (_HEAD, stored_name(layout, "embed/weight"))]
+    pair = [places.get(name) for name in _tables(layout)]
     if not (pair[0] and pair[1]):
         return layout
     return dataclasses.replace(layout, tied=np.array_equal(_read(*pair[0]), _read(*pair[1])))
@@ -76,11 +48,12 @@ def _places(
     paths: list[pathlib.Path], layout: NetworkLayout
 ) -> dict[str, tuple[pathlib.Path, str]]:
     """Each tensor's file and its key there, by its full name, which the first GPT-2 files lack."""
-    prefix, places = stored_name(layout, "embed").partition(".")[0] + ".", {}
+    head, embedding = _tables(layout)
+    prefix, places = embedding.partition(".")[0] + ".", {}
     for path in paths:
         with _opened(path) as file:
             for key in file.keys():  # noqa: SIM118 (It is no dictionary.)
-                places[key if key == _HEAD else prefix + key.removeprefix(prefix)] = path, key
+                places[key if key == head else prefix + key.removeprefix(prefix)] = path, key
     return places
 
 
@@ -95,8 +68,9 @@ class Tensors:
                 "pytorch_model.bin; save the model again with `save_pretrained` of transformers"
             )
         self._layout, self._places = layout, _places(paths, layout)
-        if layout.tied and _HEAD in self._places:  # Either name may hold the one tensor.
-            self._places.setdefault(stored_name(layout, "embed/weight"), self._places.pop(_HEAD))
+        head, embedding = _tables(layout)
+        if layout.tied and head in self._places:  # Either name may hold the one tensor.
+            self._places.setdefault(embedding, self._places.pop(head))
         for name, (path, key) in self._places.items():
             with _opened(path) as file:
                 part = file.get_slice(key)
