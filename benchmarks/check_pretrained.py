@@ -44,7 +44,10 @@ def with_adapter(base: Any, model: pretrained.Pretrained, adapter: dict[str, Any
         for name, content in adapter_files(model._architecture, adapter):
             pathlib.Path(folder, name).write_bytes(content)
         adapted = peft.AutoPeftModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    usual = peft.get_peft_model(base, peft.LoraConfig(target_modules="all-linear"))
+    flipped = model._architecture.model.layout.flipped
+    usual = peft.get_peft_model(
+        base, peft.LoraConfig(target_modules="all-linear", fan_in_fan_out=flipped)
+    )
     ours, theirs = (set(peft.get_peft_model_state_dict(x)) for x in (adapted, usual))
     if ours != theirs:
         sys.exit(f"peft adapts other projections than we do: {sorted(ours ^ theirs)}")

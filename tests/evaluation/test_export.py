@@ -40,6 +40,12 @@ def exported(out):
     return {name: content for name, content in found.items() if name in OLD | NEW}
 
 
+@pytest.mark.parametrize("flag", ["--adapter", "--precision=base"])
+def test_a_model_with_no_base_has_no_adapter_and_no_precision_of_a_base(tmp_path, flag):
+    done = export(tmp_path / "out", RUN, flag)
+    assert (done.status, "has model.kind=transformer" in done.err) == (2, True)
+
+
 def test_an_export_holds_the_checkpoints_weights_and_the_runs_tokens(tmp_path):
     result = export(tmp_path / "new/out").json
     assert sorted(result["files"]) == sorted(map(str, contents(tmp_path / "new/out")))

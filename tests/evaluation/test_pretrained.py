@@ -145,3 +145,39 @@ def test_an_export_as_a_base_is_the_tuned_model(tmp_path, tuned, data, base, mon
     np.testing.assert_allclose(found, expected, atol=1e-4)
     done = ssjax("export", f"--workdir={tmp_path / 'run'}", f"--out={out}", "--overwrite")
     assert (done.status, "holds the model that the run tunes" in done.err) == (2, True)
+
+
+def test_an_exported_adapter_has_the_run_s_weights_and_the_merged_export_s_tokeniser(
+    tmp_path, tuned, base
+):
+    out, run = tmp_path / "adapter", lab.load(tuned)
+    done = ssjax("export", f"--workdir={tuned}", f"--out={out}", "--adapter").json
+    merged = run.export(tmp_path / "merged")["files"]
+    shared = set(merged) - {"config.json", "model.safetensors"}
+    assert set(done["files"]) == shared | {"adapter_config.json", "adapter_model.safetensors"}
+    for name in shared - {"export.json"}:
+        assert (out / name).read_bytes() == (tmp_path / "merged" / name).read_bytes()
+    config = json.loads((out / "adapter_config.json").read_text())
+    assert (config["base_model_name_or_path"], config["revision"]) == (str(base), None)
+    adapter = safetensors.numpy.load_file(out / "adapter_model.safetensors")
+    assert done["parameters"] == sum(x.size for x in adapter.values())
+    old, new = (
+        safetensors.numpy.load_file(x / "model.safetensors") for x in (base, tmp_path / "merged")
+    )
+    name = "transformer.h.0.mlp.c_fc"
+    a, b = (adapter[f"base_model.model.{name}.lora_{x}.weight"] for x in "AB")
+    change = config["lora_alpha"] / config["r"] * b @ a
+    np.testing.assert_allclose(new[f"{name}.weight"] - old[f"{name}.weight"], change.T, atol=1e-6)
+    with pytest.raises(ValueError, match="an export of another model"):
+        lab.load(tuned, 0).export(out, adapter=True)
+
+
+def test_a_fully_tuned_model_has_no_adapter_and_can_keep_its_base_s_precision(tmp_path, data):
+    base, out = write_tiny(tmp_path / "base", "llama"), tmp_path / "out"
+    assert tune(tmp_path / "run", data, base, model__lora_rank=0, train__steps=0).json
+    given = "export", f"--workdir={tmp_path / 'run'}", f"--out={out}"
+    for flags, cause in (([], "tuned every weight"), (["--precision=base"], "only one of them")):
+        done = ssjax(*given, "--adapter", *flags)
+        assert (done.status, cause in done.err, out.exists()) == (2, True, False)
+    assert ssjax(*given, "--precision=base").json
+    assert (out / "model.safetensors").read_bytes() == (base / "model.safetensors").read_bytes()
