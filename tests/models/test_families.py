@@ -109,3 +109,12 @@ def test_a_model_with_a_start_token_and_an_end_of_turn_has_one_start_and_both_en
     model = pretrained.load(tmp_path, prompt="<|start|>{source}<end_of_turn>")
     assert model.prompts(["a"]).tolist() == [[START, tokeniser.token_to_id("a"), 258]]
     assert (model._architecture.end, model._architecture.rules.other_ends) == (END, (258,))
+
+
+def test_a_special_token_that_the_model_has_no_row_for_is_text(tmp_path):
+    path = write_tiny(tmp_path, "gemma3_text") / "tokenizer.json"
+    tokeniser = Tokenizer.from_file(str(path))
+    tokeniser.add_special_tokens(["<image>"])
+    tokeniser.save(str(path))
+    model = pretrained.load(tmp_path, prompt="<image>{source}")
+    assert (model._architecture.vocabulary, model.prompts([""]).shape) == (258, (1, 8))

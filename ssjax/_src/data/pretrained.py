@@ -91,7 +91,7 @@ class BaseTokeniser(HuggingFace):
                 f"model.name: {folder} has no tokenizer.json; save the model's tokeniser there, as "
                 "AutoTokenizer.save_pretrained does"
             )
-        loaded = load_tokeniser(spec)
+        loaded = load_tokeniser(_embedded(spec, read_file(folder, "config.json").get("vocab_size")))
         probe = loaded.encode("a")
         lead = probe.ids[: [*probe.special_tokens_mask, 0].index(0)]
         ends = _named(loaded, folder, "eos_token")
@@ -239,6 +239,14 @@ def _ids(loaded: Any, text: str, *, specials: bool) -> list[int]:
         return loaded.encode(text, add_special_tokens=False).ids
     finally:
         loaded.encode_special_tokens = True
+
+
+def _embedded(spec: dict[str, Any], rows: Any) -> dict[str, Any]:
+    """Less the special tokens that the model has no row for, such as Gemma's for pictures."""
+    if type(rows) is not int:
+        return spec
+    kept = [x for x in spec.get("added_tokens", []) if x["id"] < rows or not x["special"]]
+    return spec | {"added_tokens": kept}
 
 
 def _named(loaded: Any, folder: str, role: str) -> list[int]:

@@ -291,16 +291,25 @@ class Run:
             evaluator = Evaluator.open(self._folder, split, data=path, any_data=True, **options)
             return json.loads(files.to_json(evaluate(evaluator, self.step, way).scores))
 
-    def export(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> dict[str, Any]:
+    def export(
+        self,
+        out: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        adapter: bool = False,
+        precision: str = "float32",
+    ) -> dict[str, Any]:
         """Writes the weights, tokeniser and settings into the folder `out`, and lists the files.
 
-        A pretrained model is written as a folder that `transformers` opens. An earlier export of
+        A pretrained model is written as a folder that `transformers` opens, in the `precision`
+        `float32` or `base`, or with `adapter` as one that `peft` opens. An earlier export of
         another model is replaced only with `overwrite`.
         """
         prompts = self._reader.prompts
         tokenisers = {"target": self.tokeniser, "source": prompts.tokeniser if prompts else None}
         place = files.absolute(out)
-        return export(self._folder, self.step, self._model, tokenisers, place, overwrite=overwrite)
+        form: dict[str, Any] = {"overwrite": overwrite, "adapter": adapter, "precision": precision}
+        return export(self._folder, self.step, self._model, tokenisers, place, **form)
 
     def _runner(
         self,

@@ -17,8 +17,8 @@ from ssjax._src import files
 from ssjax._src.errors import UserError
 
 FORMAT_VERSION = 1
-_RECEIPT, _CONFIG = "export.json", "config.json"
-_WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
+_RECEIPT, _CONFIGS = "export.json", ("config.json", "adapter_config.json")
+_WEIGHTS = re.compile(r"(adapter_)?model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
 _STAGE = ".ssjax-export"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
@@ -54,7 +54,7 @@ def place(
                 return
             if found != earlier.get(name):
                 raise _in_the_way(path)
-            if not overwrite and (_WEIGHTS.fullmatch(name) or (is_base and name == _CONFIG)):
+            if not overwrite and (_WEIGHTS.fullmatch(name) or (is_base and name in _CONFIGS)):
                 raise UserError(
                     f"--out: {out} holds an export of another model, which a run may be tuning; "
                     "name another folder, or pass --overwrite to replace it"
@@ -118,9 +118,9 @@ def _move_in(stage: epath.Path, out: epath.Path, old: set[str], new: list[str]) 
         shutil.rmtree(inside, ignore_errors=True)
         shutil.move(stage, inside)
         stage = inside
-    for name in sorted(old, key=lambda name: name != _CONFIG):
+    for name in sorted(old, key=lambda name: name not in _CONFIGS):
         (out / name).unlink(missing_ok=True)
-    for name in (_RECEIPT, *sorted(new, key=lambda name: name == _CONFIG)):
+    for name in (_RECEIPT, *sorted(new, key=lambda name: name in _CONFIGS)):
         if is_local:
             (out / name).parent.mkdir(parents=True, exist_ok=True)
         if (out / name).parent.exists():

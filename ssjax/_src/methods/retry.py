@@ -27,13 +27,14 @@ import sys
 
 import torch
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoModelForCausalLM, GenerationConfig, PreTrainedTokenizerFast
 
 BLOCK, CAP = {block}, {cap}
 AS_IT_IS = dict(do_sample=True, temperature=1.0, top_k=0, top_p=1.0, repetition_penalty=1.0)
 
 folder = pathlib.Path(__file__).resolve().parents[1]
 model = AutoModelForCausalLM.from_pretrained(folder).float()
+model.generation_config = GenerationConfig.from_pretrained(folder)  # Not an adapter's base's.
 head = load_file(folder / "method" / "weights.safetensors")
 ends = torch.tensor(model.generation_config.eos_token_id).reshape(-1)
 
