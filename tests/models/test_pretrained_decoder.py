@@ -15,6 +15,7 @@ from ssjax import pretrained
 from ssjax._src.core import sampling
 from ssjax._src.core.decoder import Specials, TokenRules, features_along, read_logits, retold
 from ssjax._src.core.fast import device
+from ssjax._src.core.fast.drawn_sequences import sum_over_draws
 from ssjax._src.core.fast.products import times
 from ssjax._src.errors import UserError
 from ssjax._src.evaluation import hub_layout
@@ -335,3 +336,26 @@ def test_a_chat_s_tokens_after_an_end_token_are_scored_with_or_without_a_teacher
 
     expected = np.log(0.1 * 0.2 * 0.7 * 0.2), -4 * chances @ np.log(chances)
     np.testing.assert_allclose(compiled_once(run)(), expected, rtol=1e-5)
+
+
+def test_draws_that_are_scored_together_get_the_gradient_that_each_gets_alone(tmp_path):
+    model = pretrained.load(write_tiny(tmp_path, "gpt2", n_layer=1), dropout=0.3)
+    texts = [[text[: 1 + (n + i) % 3] for i, text in enumerate(COMPLETIONS)] for n in range(4)]
+    draws = model.completions(np.ravel(texts).tolist()).reshape(4, len(PROMPTS), -1)
+    weights, rows = np.random.default_rng(0).normal(size=draws.shape[:2]), set()
+    keys = jax.random.split(jax.random.key(0), len(PROMPTS))
+
+    def score(decoders, tokens, weights, capacity=None):
+        rows.add(len(tokens))
+        return weights @ ssjax.log_probs(decoders[0], tokens).sum(1), None
+
+    def total(trained, together):
+        own = [model.decoder(trained, model.frozen, PROMPTS, length=9, dropout_keys=keys)]
+        if together:
+            return sum_over_draws(score, own, draws, weights, lengths=np.array([9]))[0]
+        return jax.lax.map(lambda x: score(own, *x)[0], (draws, weights)).sum()
+
+    slope = jax.jit(jax.value_and_grad(total), static_argnums=1)
+    found, wanted = (slope(trained_looking(model.trained), x) for x in (True, False))
+    assert rows == {len(PROMPTS), 4 * len(PROMPTS)}
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3, rtol=1e-4), found, wanted)

@@ -81,8 +81,12 @@ def prompted(
         x, own = stack(advance, dropout.at(rows, positions)(x, 0), caches, state)
         return stack.cast(network.norm)(x), own
 
-    def in_pass(packing: Packing) -> Callable:
-        return lambda heads, prompt, _, window: attend_in_pass(heads, packing, prompt, window)
+    def in_pass(packing: Packing, copies: int = 1) -> Callable:
+        def attend(heads: Any, prompt: Memory | None, past: None, window: Any) -> Any:
+            prompt = jax.tree.map(lambda x: x.repeat(copies, 0), prompt) if copies > 1 else prompt
+            return attend_in_pass(heads, packing, prompt, window)
+
+        return attend
 
     earlier, visible, caches = real.sum(1) - 1, real[:, 1:], None
     sound = real[:, 0].all() & (real[:, :-1] >= visible).all()
@@ -111,9 +115,10 @@ def prompted(
         features = by_row(sound & (position < length), features, jnp.nan)
         return stack.write(state, new, position), features
 
-    def packed(inputs: Array, packing: Packing, states: Any) -> Array:
-        positions = earlier[packing.rows] + packing.positions
-        features, _ = run(inputs, packing.rows, positions, in_pass(packing), caches)
+    def packed(inputs: Array, packing: Packing, states: Any, copies: int = 1) -> Array:
+        rows = packing.rows // copies
+        positions = earlier[rows] + packing.positions
+        features, _ = run(inputs, rows, positions, in_pass(packing, copies), caches)
         return jnp.where(sound, features, jnp.nan)
 
     head = (network.unembed or network.embed).weight[...].astype(dtype)
