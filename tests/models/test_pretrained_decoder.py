@@ -350,7 +350,8 @@ def test_draws_that_are_scored_together_get_the_gradient_that_each_gets_alone(tm
         return weights @ ssjax.log_probs(decoders[0], tokens).sum(1), None
 
     def total(trained, together):
-        own = [model.decoder(trained, model.frozen, PROMPTS, length=9, dropout_keys=keys)]
+        given = model.frozen | trained, model.prompts(PROMPTS)
+        own = [model._architecture.decoder(*given, length=9, dropout_keys=keys)]
         if together:
             return sum_over_draws(score, own, draws, weights, lengths=np.array([9]))[0]
         return jax.lax.map(lambda x: score(own, *x)[0], (draws, weights)).sum()

@@ -83,7 +83,7 @@ class Decoder:
         packed: Optional. The same pass with no work on padding: `(inputs [slots, width], packing,
             states)` to features `[slots, f]`. `states` is None, or what `step` returned at each
             position on these same inputs, which saves a recurrent model from working it out again.
-            With `copies=1`, it may be given that many neighbouring rows for each of its own.
+            If it and `step` have `copies=1`, it may be given that many rows for each of its own.
         last_logits: Optional. If `step` reads its features out itself, as a guard's does, this
             takes those logits `[batch, vocab]` from its state, which spares a search the readout.
         pad: The padding token, which may lie outside the vocabulary. The model's distribution

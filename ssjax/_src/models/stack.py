@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ssjax._src.core import loops
+from ssjax._src.core.fast import device
 from ssjax._src.models.attention import Cache, Past
 
 # Up to this many layers are written out, which spares a CPU a copy of each weight at each use.
@@ -51,7 +52,7 @@ class Stack:
             self._layers, self._count = [self.cast(whole(x)) for x in layers], len(layers)
 
     def cast(self, module: Any) -> Any:
-        return jax.tree.map(lambda x: x.astype(self._dtype), module)
+        return jax.tree.map(lambda x: _from_bits(x).astype(self._dtype), module)
 
     def __call__(
         self, function: Callable, x: Any, given: Any = None, state: Any = None
@@ -97,6 +98,21 @@ class Stack:
             return jax.lax.dynamic_update_slice_in_dim(old, new, position, old.ndim - 2)
 
         return jax.tree.map(put, state, caches)
+
+
+def as_bits(weights: Array) -> Array:
+    """Frozen bfloat16 layers as integers, which `Stack` reads again when a layer's turn comes.
+
+    To take one layer out of an array of bfloat16, XLA on a CPU would widen all of it.
+    """
+    is_slow = device.is_cpu() and weights.dtype == jnp.bfloat16
+    return jax.lax.bitcast_convert_type(weights, jnp.uint16) if is_slow else weights
+
+
+def _from_bits(x: Array) -> Array:
+    if x.dtype != jnp.uint16:
+        return x
+    return jax.lax.bitcast_convert_type(x.astype(jnp.uint32) << 16, jnp.float32)
 
 
 def stacked(weights: Sequence[Array], dtype: Any) -> Array:

@@ -53,8 +53,8 @@ def sum_over_draws(
 
     def widened(decoder: Any) -> Decoder:
         state = jax.tree.map(lambda x: x.repeat(copies, 0), decoder.state)
-        packed = functools.partial(decoder.packed, copies=copies)
-        return dataclasses.replace(decoder, state=state, packed=packed, sequence=None)
+        step, packed = (functools.partial(x, copies=copies) for x in (decoder.step, decoder.packed))
+        return dataclasses.replace(decoder, state=state, step=step, packed=packed, sequence=None)
 
     def side_by_side(x: Array) -> Array:
         grouped = x.reshape(-1, copies, *x.shape[1:]).swapaxes(1, 2)

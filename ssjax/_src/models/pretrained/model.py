@@ -118,7 +118,7 @@ class PretrainedModel:
 
         def of_all(name: str) -> Array:
             if _ALL + name in parameters:
-                return gathered(parameters[_ALL + name], (layers,))
+                return gathered(stack.as_bits(parameters[_ALL + name]), (layers,))
             return stack.stacked([parameters[f"blocks/{i}/{name}"] for i in range(layers)], dtype)
 
         def of_one(number: int) -> PretrainedLayer:
