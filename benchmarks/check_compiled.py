@@ -29,6 +29,15 @@ from ssjax._src.training import fit, topologies
 _TOKENS = 3001
 _COIN = {"method.feed": "coin_flip"}
 _METHODS: dict[str, internals.Fields] = {kind: {"method.kind": kind} for kind in KINDS} | {
+    "grpo": {
+        "method.kind": "grpo",
+        "method.options.num_iterations": 2,
+        "method.options.beta": 0.04,
+    },
+    "self_distillation": {
+        "method.kind": "self_distillation",
+        "method.options.teacher_prompt": "1 {prompt}",
+    },
     "coin_scan": _COIN,
     "coin_pass": _COIN | {"method.passes": 1},
     "belief": _COIN | {"method.pick": "belief"},
@@ -38,7 +47,7 @@ _METHODS: dict[str, internals.Fields] = {kind: {"method.kind": kind} for kind in
 _FAMILIES = ("gemma3_text", "gpt2", "gpt_neox", "mistral", "olmo2", "qwen2", "qwen3", "smollm3")
 _OWN_MODELS = ("lstm", "attention_lstm", "transformer")
 # These pack drawn text into parts, and ask once for each part whether it holds any.
-_IN_PARTS = ("gkd", "retry", "self_critical", "backspace")
+_IN_PARTS = ("gkd", "self_distillation", "retry", "self_critical", "grpo", "backspace")
 # What a device sends in a ring of many, as a multiple of the whole array.
 _SENT = {"all-reduce": 2, "all-gather": 1, "all-to-all": 1, "reduce-scatter": 1}
 _COLLECTIVE = re.compile(rf" = (.*?) ({'|'.join(_SENT)}|collective-permute)(?:-done)?\(")
