@@ -1,6 +1,6 @@
 """Times a step of on-policy distillation and of GRPO beside TRL's trainers, with their memory.
 
-Each side runs in a process of its own, on the same prompts, with an adapter of rank 8. TRL runs
+The sides take turns, each in its own process, on the same prompts, with LoRA of rank 8. TRL runs
 with its default recomputation of layers and without. The first step warms up, and compilation is
 not timed. Memory is the peak resident size, or on a GPU the most that arrays held. With no --data,
 the model has the sizes of Qwen3-0.6B and random weights, and the prompts are random too.
@@ -12,10 +12,7 @@ the model has the sizes of Qwen3-0.6B and random weights, and the prompts are ra
 import argparse
 import contextlib
 import json
-import os
 import pathlib
-import subprocess
-import sys
 import tempfile
 from typing import Any
 
@@ -28,24 +25,18 @@ _GROUP, _RATE = 8, 1e-6
 _REWARD = "def varied(output):\n    return sum(output.encode()) % 7\n"
 
 
-def ours(fields: dict[str, Any], steps: int) -> dict[str, Any]:
+def ours(fields: dict[str, Any], steps: int) -> None:
+    """A `timing.Side`."""
     internals.set_up()
     with contextlib.ExitStack() as stack:
         run = internals.Run(fields, stack)
-        rounds = [run.round() for _ in range(steps)]
         words = run.plan.corpus.tokeniser.own
         prompts = [words.decode(x) for k in range(steps) for x in run.unpadded(run.batch(k).source)]
-    held = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
-    found = {"steps": [(x.seconds, int(x.tokens[0])) for x in rounds], "prompts": prompts}
-    return found | {"bytes": held or timing.own_peak_bytes(), "on": jax.devices()[0].device_kind}
-
-
-def _in_own_process(arguments: list[str], job: Any) -> dict[str, Any]:
-    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    printed = subprocess.check_output(
-        [sys.executable, *arguments], input=json.dumps(job), text=True, env=environment
-    )
-    return json.loads(printed.splitlines()[-1])
+        for _ in range(steps):
+            done = run.round()
+            held = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+            found = {"seconds": done.seconds, "tokens": int(done.tokens[0]), "prompts": prompts}
+            timing.reply(**found, bytes=held or timing.own_peak_bytes())
 
 
 def race(case: str, fields: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
@@ -62,22 +53,28 @@ def race(case: str, fields: dict[str, Any], options: argparse.Namespace) -> dict
             "train.batch_size": rows,
         }
         fields |= {"method.options.lmbda": 1.0, "method.options.beta": 1.0}
-    sides = {"ssjax": _in_own_process([__file__, "--ours"], [fields, steps])}
-    job["prompts"] = sides["ssjax"].pop("prompts")
     theirs = [str(pathlib.Path(__file__).with_name("post_training_torch.py"))]
-    for side in () if options.alone else ("TRL", "TRL, no recomputation"):
-        sides[side] = _in_own_process(theirs, job | {"recomputes": side == "TRL"})
-    for side, found in sides.items():
-        seconds, tokens = np.array(found.pop("steps"))[1:].T
-        found |= {"seconds": seconds.mean(), "range": [min(seconds), max(seconds)]}
-        found["tokens"], own = tokens.mean(), sides["ssjax"]
+    with contextlib.ExitStack() as stack:
+        sides = {"ssjax": timing.Side([__file__, "--ours"], [fields, steps], stack)}
+        job["prompts"] = sides["ssjax"].first["prompts"]
+        for side in () if options.alone else ("TRL", "TRL, no recomputation"):
+            sides[side] = timing.Side(theirs, job | {"recomputes": side == "TRL"}, stack)
+        rounds = [{side: x.ask() for side, x in sides.items()} for _ in range(options.steps)]
+    found = {
+        side: {key: np.mean([x[side][key] for x in rounds]) for key in ("seconds", "tokens")}
+        | {"bytes": rounds[-1][side]["bytes"], "steps": [x[side]["seconds"] for x in rounds]}
+        for side in sides
+    }
+    for side, each in found.items():
+        speed, memory = (each[key] / found["ssjax"][key] for key in ("seconds", "bytes"))
         print(
-            f"{case}, {side}: {seconds.mean():.2f} s for {tokens.mean():.0f} tokens, "
-            f"{found['bytes'] / 1e9:.2f} GB. ssjax is {seconds.mean() / own['seconds']:.2f} times "
-            f"as fast, at {own['bytes'] / found['bytes']:.2f} times the memory",
+            f"{case}, {side}: {each['seconds']:.2f} s for {each['tokens']:.0f} tokens, in "
+            f"{each['bytes'] / 1e9:.2f} GB"
+            + f". ssjax is {speed:.2f} times as fast, at {1 / memory:.2f} times the memory"
+            * (side != "ssjax"),
             flush=True,
         )
-    return sides
+    return found
 
 
 def main() -> None:
@@ -93,7 +90,7 @@ def main() -> None:
     parser.add_argument("--ours", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.ours:
-        print(json.dumps(ours(*json.load(sys.stdin))))
+        ours(*json.loads(input()))
         return
     with tempfile.TemporaryDirectory() as folder:
         (reward := (scratch := pathlib.Path(folder)) / "reward.py").write_text(_REWARD)

@@ -1,10 +1,9 @@
 """The TRL side of `post_training.py` and `check_trl.py`. It imports no JAX.
 
-Run alone on a job from standard input, it trains and prints each step's time and its peak memory.
+Run alone, it is a `timing.Side`.
 """
 
 import json
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -60,9 +59,9 @@ def trainer_of(
     return trl.GRPOTrainer(reward_funcs=other, args=settings, **shared)
 
 
-def timed_steps(trainer: Any) -> list[tuple[float, int]]:
-    """The seconds and the sampled tokens of each step in TRL's own loop."""
-    found, now, compute_loss = [], {"began": time.perf_counter()}, trainer.compute_loss
+def train_on_request(trainer: Any) -> None:
+    """TRL's own loop, which waits after each step."""
+    now, compute_loss = {"began": time.perf_counter()}, trainer.compute_loss
 
     def counting(model: Any, inputs: Any, **options: Any) -> Any:
         now["tokens"] = inputs["completion_mask"].sum()
@@ -72,13 +71,14 @@ def timed_steps(trainer: Any) -> list[tuple[float, int]]:
         def on_step_end(self, *arguments: Any, **options: Any) -> None:
             if ON_GPU:
                 torch.cuda.synchronize()
-            found.append((time.perf_counter() - now["began"], int(now["tokens"])))
+            seconds = time.perf_counter() - now["began"]
+            peak = torch.cuda.max_memory_allocated() if ON_GPU else timing.own_peak_bytes()
+            timing.reply(seconds=seconds, tokens=int(now["tokens"]), bytes=peak)
             now["began"] = time.perf_counter()
 
     vars(trainer).update(compute_loss=counting)
     trainer.add_callback(Clock())
     trainer.train()
-    return found
 
 
 def _varied(completions: list[str], **columns: Any) -> list[int]:
@@ -86,9 +86,7 @@ def _varied(completions: list[str], **columns: Any) -> list[int]:
 
 
 if __name__ == "__main__":
-    job = json.load(sys.stdin)
+    job = json.loads(input())
     name, precision = job.pop("name"), job.pop("precision")
     other: Callable = _varied if "num_generations" in job else open_model(name, precision)
-    steps = timed_steps(trainer_of(name, open_model(name, precision, 8), other=other, **job))
-    peak = torch.cuda.max_memory_allocated() if ON_GPU else timing.own_peak_bytes()
-    print(json.dumps({"steps": steps, "bytes": peak, "version": trl.__version__}))
+    train_on_request(trainer_of(name, open_model(name, precision, 8), other=other, **job))

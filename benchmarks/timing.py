@@ -1,6 +1,8 @@
 """How every benchmark takes its times, and its cases from the command line. It imports no JAX."""
 
 import argparse
+import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -10,6 +12,7 @@ from typing import Any, NamedTuple
 
 # By name, a function that does one round of work, and returns the seconds that a unit of it took.
 Sides = dict[str, Callable[[], float]]
+_REPLY = "reply: "
 ALONE = "time ssjax alone, with no PyTorch"
 
 
@@ -53,6 +56,34 @@ def command(
         sys.exit(f"ssjax {arguments[0]} ended with status {child.returncode}")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Costs(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, peak / 1e9)
+
+
+class Side:
+    """A program in a process of its own, which takes a step each time that it is asked.
+
+    It is sent `job`, and then empty lines. It answers each with `reply`.
+    """
+
+    def __init__(self, arguments: list[str], job: Any, stack: contextlib.ExitStack) -> None:
+        environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self._process = subprocess.Popen([sys.executable, *arguments], env=environment, **pipes)
+        stack.enter_context(self._process)
+        stack.callback(self._process.kill)
+        self.first = self.ask(json.dumps(job))
+
+    def ask(self, line: str = "") -> dict[str, Any]:
+        print(line, file=self._process.stdin, flush=True)
+        for answer in self._process.stdout or ():
+            if answer.startswith(_REPLY):
+                return json.loads(answer.removeprefix(_REPLY))
+        sys.exit("a side has failed")
+
+
+def reply(**found: Any) -> None:
+    """From within a `Side`. It returns when that is asked again."""
+    print(f"\n{_REPLY}{json.dumps(found)}", flush=True)
+    input()
 
 
 def own_peak_bytes() -> int:

@@ -103,3 +103,15 @@ def test_a_score_against_references_is_refused_where_it_says_nothing():
         open_reward("reward", "bleu", corpus_of([["a"], ["b"]], source_kind="none"), "13a")
     with pytest.raises(UserError, match="always 0 with one training item"):
         open_reward("reward", "cider", corpus_of([["a", "b"]]), "13a")
+
+
+def test_a_score_of_a_corpus_rewards_each_sample_as_a_corpus_of_its_own():
+    corpus = dataclasses.replace(CORPUS, source_kind="source")
+    texts = [" ".join(word for word in words if word != "END") for words in DRAWN]
+    expected = [
+        sacrebleu.sentence_chrf(text, CAPTIONS[item]).score
+        for text, item in zip(texts, ITEMS, strict=True)
+    ]
+    chrf, wer = (open_reward("reward", x, corpus, "13a")(TOKENS, ITEMS) for x in ("chrf", "wer"))
+    np.testing.assert_allclose(chrf, expected, atol=1e-9)
+    assert (wer.max(), wer[-2]) == (0, -1)

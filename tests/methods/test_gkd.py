@@ -3,11 +3,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.special
+from etils import epath
 
 import ssjax
 from ssjax._src.core.decoder import next_token_log_probs
 from ssjax._src.errors import UserError
 from ssjax._src.methods.divergences import at_sample, divergence, on_top_k
+from ssjax._src.runs import migrate
+from ssjax._src.runs.identity import Identity, differences
 from tests.core import toys
 from tests.methods.corpora import loss_of, opened
 
@@ -152,3 +155,12 @@ def test_the_log_has_the_entropy_and_the_overlap_along_the_rows():
 def test_options_that_make_no_sense_are_refused(options, complaint):
     with pytest.raises(UserError, match=complaint):
         opened("gkd", **options)
+
+
+def test_a_released_result_of_gkd_has_the_options_that_were_added_since(tmp_path):
+    fields = {"method.kind": "gkd", "method.options.lmbda": 0.5, "method.options.beta": 0.5}
+    old = {"format": 1, "config": fields, "scores": {}}
+    was = migrate.result(old, epath.Path(tmp_path / "results/gkd/seed0.json"))["config"]
+    now = Identity(config=opened("gkd").read)
+    assert not differences(Identity(config=was), now)
+    assert differences(Identity(config=fields), now)

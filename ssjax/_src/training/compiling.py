@@ -21,6 +21,7 @@ from ssjax._src.training.step import Step
 # A method of `Step` that traces a program for batches of some shapes.
 Trace = Callable[[Step, Batch], jax.stages.Traced]
 
+_WORTH_RELEASING = 2**30  # Bytes.
 _TRACING, _WORKER = threading.Lock(), ThreadPoolExecutor(1, "ssjax-compile")
 
 
@@ -43,6 +44,14 @@ def ready(trace: Trace, step: Step, given: Batch) -> tuple[jax.stages.Compiled, 
     began = time.perf_counter()
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), given)
     return begin(trace, step, shapes).result(), time.perf_counter() - began
+
+
+def make_room(program: jax.stages.Compiled, last: jax.stages.Compiled | None) -> None:
+    """On a CPU, each shape's scratch memory would stay resident beside the others'."""
+    if last and program is not last and jax.default_backend() == "cpu":
+        memory: Any = last.memory_analysis()
+        if memory.temp_size_in_bytes > _WORTH_RELEASING:
+            _release_freed_memory()
 
 
 def _compile(lowered: Any, step: Step) -> jax.stages.Compiled:

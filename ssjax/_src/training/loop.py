@@ -195,6 +195,8 @@ def stretch(
             jax.block_until_ready(pending[-1 - ahead][0])
         advance, waited = compiling.ready(Step.trace, program, inputs[-1])
         began += waited + sum(waits)
+        compiling.make_room(advance, runs[0].last_program)
+        runs[0].last_program = advance
         states, losses = advance([x.state for x in runs], [x.frozen for x in runs], *inputs)
         for run, state in zip(runs, states, strict=True):
             run.advance_to(state)

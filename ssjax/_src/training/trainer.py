@@ -69,6 +69,7 @@ class Trainer:
         self._scored, self._drawn = "", list[Batch]()
         self._signal = collapse.SignalWatch(f"{self.method.label}, seed {self.config.seed}")
         self._logs: Logs | None = None
+        self.last_program: jax.stages.Compiled | None = None
         # Up to here the folder is as it was found, so a refusal or an error has cost nothing.
         logged = [line for line in read_metrics(folder.path) if line["step"] == self._saved]
         if cluster.is_primary():
