@@ -215,11 +215,11 @@ def test_a_dataset_of_the_hub_is_recognised_and_keeps_its_splits(hub, kind):
 
 
 def test_a_dataset_that_was_not_converted_and_has_no_splits_gets_drawn_ones(hub):
-    rows = [{"question": f"{n}?", "answer": str(n)} for n in range(10)]
+    rows = [{"asked": f"{n}?", "said": str(n)} for n in range(10)]
     hub({"data/train-00000-of-00001.parquet": rows}, "main")
     refusal = run("prepare", dataset="lab/set", out="out").refusal
     assert "data/train-00000-of-00001.parquet, row 1" in refusal and "--source_column" in refusal
-    named = {"source_column": "question", "target_column": "answer"}
+    named = {"source_column": "asked", "target_column": "said"}
     result = run("prepare", dataset="lab/set", out="out", **named).result
     assert result["examples"] == {"train": 8, "val": 1, "test": 1}
 

@@ -260,10 +260,10 @@ def test_columns_with_other_names_are_refused_until_they_are_named(score):
 
 
 def test_records_with_other_keys_are_named_or_read_as_lines(score):
-    records = '{"question": "1 + 1", "answer": "2"}\n{"question": "2 + 2", "answer": "4"}\n'
+    records = '{"asked": "1 + 1", "said": "2"}\n{"asked": "2 + 2", "said": "4"}\n'
     assert "--lines" in score("2\n5", "--translation", references=records).refusal
     assert score(records, "--translation", "--lines", references=records).result["wer"] == 0
-    named = ("--source_column=question", "--caption_column=answer")
+    named = ("--source_column=asked", "--caption_column=said")
     assert score("2\n5", "--translation", *named, references=records).result["exact_match"] == 0.5
 
 

@@ -73,6 +73,7 @@ def test_a_sweep_is_reported_as_it_was_and_scored_again_with_outputs_that_are_no
 
 
 @pytest.mark.parametrize("deleted", [(), ("runs", "starts")], ids=["whole", "results only"])
+@pytest.mark.slow
 def test_runs_that_join_a_sweep_cut_their_targets_as_its_first_ones_did(deleted):
     for name in deleted:
         shutil.rmtree(f"sweep/{name}")

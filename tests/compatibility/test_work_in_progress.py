@@ -91,6 +91,7 @@ def test_a_run_in_a_sweep_of_format_1_is_audited_as_it_was(sweep, arm):
     assert {key: audit[key] for key in expected} == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_sweep_of_format_1_takes_another_seed(sweep):
     before = training_files(sweep)
     run_again(sweep, "--seeds=3")

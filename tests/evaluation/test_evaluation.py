@@ -103,6 +103,7 @@ def test_the_command_shows_its_progress(fresh):
     assert "evaluating step 10: 100%" in ssjax("evaluate", f"--workdir={fresh}").err
 
 
+@pytest.mark.slow
 def test_validation_decodes_as_the_run_s_settings_say(tmp_path):
     assert train(tmp_path, "scenes", train__eval_every=10, eval__top_k=2).status == 0
     scores = ssjax("evaluate", f"--workdir={tmp_path}", "--split=val").json
@@ -111,6 +112,7 @@ def test_validation_decodes_as_the_run_s_settings_say(tmp_path):
     assert (scores["decoding"], "cider" in logged) == ("sampling at temperature 1, top-k 2", True)
 
 
+@pytest.mark.slow
 def test_an_evaluation_with_another_judge_keeps_the_first(tmp_path):
     stored = pathlib.Path(__file__).parents[1] / "compatibility" / "format1"
     workdir = shutil.copytree(stored / "transformer_on_text", tmp_path / "run")

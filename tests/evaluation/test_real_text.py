@@ -152,6 +152,7 @@ def test_a_moved_dataset_resumes_and_a_changed_one_is_refused(tmp_path, data):
     assert f"data.path={other} is not the dataset" in result.err
 
 
+@pytest.mark.slow
 def test_a_captioner_of_pixels_needs_only_its_folder_to_generate(tmp_path, monkeypatch):
     data = prepare_colours(tmp_path, f"--images={tmp_path}", "--image_size=8")
     fields = {"optimizer__learning_rate": 0.005, "optimizer__decay_steps": 0, "train__steps": 500}

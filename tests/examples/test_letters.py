@@ -1,12 +1,15 @@
 import pathlib
 import shutil
 
+import pytest
+
 from tests.commands import ssjax, train
 
 EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
 PAIRS = {"red": "Rot!", "green": "Grün", "sky blue": "so blau"}
 
 
+@pytest.mark.slow
 def test_a_model_spells_with_letters_and_needs_no_dataset_afterwards(tmp_path):
     for side, lines in (("source", PAIRS), ("target", PAIRS.values())):
         (tmp_path / side).write_text("\n".join(lines), encoding="utf-8")

@@ -20,6 +20,7 @@ def test_the_share_counts_pairs_that_came_before(text, share):
 
 
 @pytest.mark.parametrize("config", ["scenes", "walk"])
+@pytest.mark.slow
 def test_the_score_is_that_of_the_saved_outputs(tmp_path, config):
     tmp_path /= "coin,epsilon=0.5"  # As a sweep names it. Commas also part the measures.
     assert train(tmp_path, config, eval__measures=f"{EXAMPLE}:REPEATS").status == 0

@@ -33,6 +33,7 @@ def written(folder, text):
     return f"{folder / 'mine.py'}:Coin"
 
 
+@pytest.mark.slow
 def test_a_user_s_coin_has_the_built_in_one_s_log_and_audit(tmp_path):
     ours, built_in = tmp_path / "a", tmp_path / "b"
     train(ours, method__kind=written(tmp_path, COIN), method__options__epsilon=0.75)

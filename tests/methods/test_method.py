@@ -65,6 +65,8 @@ def test_what_a_built_in_method_calls_traced_is_not_in_its_program(kind, changes
     monkeypatch.setattr(building, "open_model", lambda config, data: None)
     monkeypatch.setattr(building, "describe_data", lambda corpus: None)
     fields = {"method.feed": "soft_mix", "method.options.reward": "bleu"}
+    fields["method.options.epsilon_high"] = 0.3
+    monkeypatch.setattr(building, "require_fillable", lambda template, corpus: None)
     usual = opened(kind, fields=fields)
     halved = {name: usual.read[name] / 2 for name in usual.traced_fields if not changes}
     other = opened(kind, fields=fields | changes | halved)
@@ -75,7 +77,7 @@ def test_what_a_built_in_method_calls_traced_is_not_in_its_program(kind, changes
             batch = building.Batch(rows, None, None, items=np.zeros(4, int))
             keys, decoders = jax.random.split(toys.KEY, 4), Decoders(model=model, teacher=model)
             if method.draw_samples:
-                drawn = method.samples(keys, decoders, batch, knobs, own)
+                drawn, _ = method.samples(keys, decoders, batch, knobs, own)
                 batch = building.Batch(rows, None, None, samples=drawn, rewards=1.0 * drawn[..., 0])
             return method.loss(keys, decoders, batch, knobs, own).total
 

@@ -83,6 +83,7 @@ def test_the_measures_are_those_of_the_text_that_survives(tmp_path, block):
         run.generate(guard=0.01)
 
 
+@pytest.mark.slow
 def test_on_copy_it_keeps_the_distribution_that_a_coin_breaks(tmp_path, optimised):
     fields = [
         "method.kind=retry",

@@ -102,6 +102,7 @@ def test_mixed_prompts_give_the_logits_of_transformers_cached_and_uncached(varia
         )  # No more.
 
 
+@pytest.mark.slow
 def test_real_distilgpt2_gives_the_logits_of_transformers(real_data, scanned):
     model = pretrained.load("distilbert/distilgpt2")
     assert len(model.revision) == 40

@@ -86,6 +86,7 @@ TEXTS = {
     "eval.tokenize": ["char", "intl"],
     "eval.measures": [""],
     "eval.only": ["nll"],
+    "eval.base_text": ["measure.py"],
     "eval.judge": ["", "start"],
 }
 OPTIONS = {"method.options.epsilon": 0.0, "method.options.scale": 0.5}

@@ -4,6 +4,7 @@ import pathlib
 import shutil
 
 import numpy as np
+import pytest
 
 from ssjax._src.runs.folder import RunFolder
 from ssjax._src.training.step import State
@@ -15,6 +16,7 @@ FROZEN = GRU.replace(
 )
 
 
+@pytest.mark.slow
 def test_frozen_weights_stay_and_a_student_keeps_its_teacher_s_code(tmp_path):
     (tmp_path / "mine.py").write_text(FROZEN)
     teacher, student, kind = tmp_path / "teacher", tmp_path / "student", f"{tmp_path}/mine.py:GRU"

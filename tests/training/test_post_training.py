@@ -1,6 +1,7 @@
 """GRPO and self-distillation on a tiny pretrained model, through the commands."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -112,7 +113,7 @@ def log_probs(run, step, sources, targets):
 
 
 def kl(log_p, log_q):
-    return (np.exp(log_p) * (log_p - log_q)).sum(-1).mean()
+    return float((np.exp(log_p) * (log_p - log_q)).sum(-1).mean())
 
 
 def test_the_teacher_is_the_start_with_the_target_in_its_prompt(home, tmp_path):
@@ -165,7 +166,8 @@ def test_one_sweep_goes_from_questions_and_answers_to_a_report(home, tmp_path, n
     assert refused.status == 2 and "set it for each of them in sweep.variants" in refused.err
     done = ssjax("sweep", *flags)
     assert done.status == 0, done.err
-    assert all(x in done.out for x in ("self_distillation", "grpo", "pass@k", "base KL"))
+    assert all(x in done.out for x in ("self_distillation", "grpo"))
+    assert re.search(r"accuracy +\|? *pass@k +\|? *base KL", done.out)
 
     run = RunFolder(tmp_path / "w/runs/teacher_forcing/seed0")
     plain = run.any_corpus(str(tuning.write_pairs(tmp_path / "text", ["Some other text."])))

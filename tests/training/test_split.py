@@ -106,6 +106,7 @@ def test_recomputed_layers_give_the_same_losses(tmp_path, given):
         (False, {"method__kind": "self_critical", "method__options__reward": "bleu"}),
     ],
 )
+@pytest.mark.slow
 def test_four_devices_that_gather_each_layer_or_split_it_agree_with_one(
     tmp_path, given, gathers, own
 ):

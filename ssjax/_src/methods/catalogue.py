@@ -1,6 +1,9 @@
 """The names of the built-in methods. It imports nothing heavy, so that `--help` can list them."""
 
+from collections.abc import Set
 from typing import Any
+
+from ssjax._src.errors import refuse_if
 
 # Each `method.kind`, as MODULE:NAME in this folder. All but the default are short names too.
 KINDS = {
@@ -53,3 +56,14 @@ def fields_of_short_name(name: str, pick: str) -> dict[str, Any]:
     if name == "soft_mix" and pick not in SOFT_PICKS:
         fields = fields | {"pick": "softmax"}
     return {f"method.{field}": value for field, value in fields.items()}
+
+
+def require_one_meaning(fields: Set[str], kinds: Set[str]) -> None:
+    """Of fields that are set for all of these methods at once."""
+    refuse_if(
+        "method.options.beta" in fields
+        and "grpo" in kinds
+        and kinds & {"gkd", "self_distillation"},
+        "method.options.beta is the weight of a penalty in grpo, and chooses the divergence in "
+        "distillation; set it for each of them in sweep.variants",
+    )

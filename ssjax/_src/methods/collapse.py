@@ -45,7 +45,7 @@ class SignalWatch:
         when = f"step {step}" if first == step else f"steps {first} to {step}"
         is_cut = extras.get("cut_samples", 0) > 0.5
         way_out = (
-            "most samples reach the length limit, so raise data.max_length"
+            "raise data.max_length, which most samples reach"
             if is_cut
             else "check the reward, draw more samples, or change how hard the prompts are"
         )

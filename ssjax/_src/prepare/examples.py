@@ -29,7 +29,7 @@ def read_examples(path: str, layout: Layout, split: str | None = None) -> Iterat
     if layout.text and _is_prose(file, layout):
         return examples_of(documents(file, layout.documents), path, layout, split)
     if layout.prompts and not layout.id_column and _is_prose(file, layout):
-        lines = documents(file, "lines")
+        lines = (line for line in documents(file, "lines") if line.targets)
         prompts = (
             Item(x.targets[0], [""], x.where, source=x.targets[0], is_prompt=True) for x in lines
         )

@@ -122,7 +122,8 @@ def prepared_in(workdir: str, pairs: Mapping[str, str]) -> str:
         refuse_if(not os.path.isfile(path := os.path.expanduser(path)), f"there is no file {path}")
         with open(path, "rb") as file:
             digest.update(split.encode() + hashlib.file_digest(file, "sha256").digest())
-    out, is_alone = folder / f"data-{digest.hexdigest()[:12]}", len(pairs) == 1
+    name = os.path.basename(pairs["train"]).partition(".")[0][:40]
+    out, is_alone = folder / f"{name}-data-{digest.hexdigest()[:8]}", len(pairs) == 1
     if not (out / MANIFEST).exists():
         items = (read_examples(x, layout, None if is_alone else s) for s, x in pairs.items())
         shares = {} if is_alone else {split: 0.1 for split in SPLITS if split not in pairs}

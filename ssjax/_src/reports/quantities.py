@@ -201,7 +201,9 @@ def main_measures(runs: Sequence[Result], first: str, named: Iterable[str]) -> l
         keys = "perplexity bits_per_byte repetition diversity corruption_loss exposure_gap"
     else:
         keys = "sacrebleu sacrebleu_tokenised cider bleu4 rouge_l nll corruption_loss exposure_gap"
-    usual = keys.split()
+    if "accuracy" in known:  # Overlap with a worked answer says little.
+        keys = "nll"
+    usual = ["accuracy", "pass_at_k", "base_kl", *keys.split()]
     if lost := lost_to_vocabularies([run["scores"] for run in runs]):
         usual = [key for key in [*usual, "bits_per_byte"] if key not in lost]
     if table.OUTPUTS & known.keys() & {*usual} and any(LISTED["cut_outputs"].values(runs)):

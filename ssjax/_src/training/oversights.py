@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ssjax._src.errors import UserError, refuse_if
+from ssjax._src.errors import UserError
 from ssjax._src.inference.decoding import Decoding
 from ssjax._src.methods.building import constructor_of_method
-from ssjax._src.methods.catalogue import KINDS
+from ssjax._src.methods.catalogue import KINDS, require_one_meaning
 from ssjax._src.models.architecture import constructor_of
 from ssjax._src.runs.identity import effective
 from ssjax._src.settings.fields import DEFAULTS, flatten, is_option
@@ -26,14 +26,7 @@ def require_options_taken(config: Config, given: Iterable[str], runs: Sequence[C
     `config` is as its file has it. An option there may instead be meant for a model or a method
     that it names, and that is not run this time. One of those `given` beside it may not.
     """
-    kinds = {run.method.kind for run in runs}
-    refuse_if(
-        "method.options.beta" in {*given, *flatten(config)}
-        and "grpo" in kinds
-        and kinds & {"gkd", "self_distillation"},
-        "method.options.beta is the weight of a penalty in grpo, and chooses the divergence in "
-        "distillation; set it for each of them in sweep.variants",
-    )
+    require_one_meaning({*given, *flatten(config)}, {run.method.kind for run in runs})
     asked = dict.fromkeys(name for run in runs for name in flatten(run) if is_option(name))
     taken = {name for run in runs for name in effective(run) if is_option(name)} if asked else set()
     for name in (name for name in asked if name not in taken):

@@ -333,7 +333,10 @@ def _mended(
     row: Row, names: list[str], roles: dict[str, list[str]], separator: str, layout: Layout
 ) -> list[str]:
     """The row's cells. Too many or too few are mended only where one reading is possible."""
-    cells, target = row.cells[: max(len(names), row.width)], names.index(roles["target"][0])
+    cells = row.cells[: max(len(names), row.width)]
+    if layout.prompts:
+        return cells
+    target = names.index(roles["target"][0])
     if not (extra := len(cells) - len(names)) and cells[target].strip():
         return cells
     counters = columns.matches(names, "counter")
