@@ -45,7 +45,11 @@ class Sides:
     random: np.random.Generator
 
     def run(self, kind: str, options: dict[str, Any], **more: Any) -> internals.Run:
-        fields = {"model.kind": "pretrained", "model.name": self.base, "data.path": self.data}
+        fields: internals.Fields = {
+            "model.kind": "pretrained",
+            "model.name": self.base,
+            "data.path": self.data,
+        }
         fields |= {"method.kind": kind, "train.batch_size": _PROMPTS, "model.lora_rank": 2}
         fields |= {f"method.options.{name}": x for name, x in options.items()}
         return internals.Run(fields | more, self.stack)
@@ -111,7 +115,7 @@ def distillation(sides: Sides, options: dict[str, Any]) -> tuple[Found, Found]:
 
 
 def self_distillation(sides: Sides, options: dict[str, Any]) -> tuple[Found, Found]:
-    own = {"teacher_prompt": "{target} {prompt}", "top_k": 5, "beta": 1.0} | options
+    own: Any = {"teacher_prompt": "{target} {prompt}", "top_k": 5, "beta": 1.0, **options}
     run = sides.run("self_distillation", own | {"add_tail": bool(own.get("add_tail"))})
     start, now, rows, batch = (
         sides.drawn(run),
@@ -132,7 +136,7 @@ def self_distillation(sides: Sides, options: dict[str, Any]) -> tuple[Found, Fou
     wanted = logits(start, shown).detach()
     both, alpha = (logits(now, prompts), wanted), {"distillation_alpha": own["beta"]}
     if own.get("estimator") == "top_k":
-        top = {"distillation_topk": 5, "distillation_add_tail": own["add_tail"]}
+        top: Any = {"distillation_topk": 5, "distillation_add_tail": own["add_tail"]}
         losses = loss_utils.compute_topk_self_distillation_loss(*both, **top, **alpha)
     elif own.get("estimator") == "sampled":
         tokens = torch.tensor([token for row in rows for token in row])

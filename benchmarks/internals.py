@@ -141,7 +141,7 @@ class Run:
             if rewards is None:
                 is_drawn = jnp.ones(len(keys), bool)
                 return self.method.along(decoders, samples[:, 0], is_drawn, knobs["beta"]).mean
-            drawn = {
+            drawn: Any = {
                 "samples": samples,
                 "rewards": jnp.reshape(jnp.array(rewards), (len(keys), -1)),
             }

@@ -60,7 +60,7 @@ def race(case: str, fields: dict[str, Any], options: argparse.Namespace) -> dict
         for side in () if options.alone else ("TRL", "TRL, no recomputation"):
             sides[side] = timing.Side(theirs, job | {"recomputes": side == "TRL"}, stack)
         rounds = [{side: x.ask() for side, x in sides.items()} for _ in range(options.steps)]
-    found = {
+    found: dict[str, Any] = {
         side: {key: np.mean([x[side][key] for x in rounds]) for key in ("seconds", "tokens")}
         | {"bytes": rounds[-1][side]["bytes"], "steps": [x[side]["seconds"] for x in rounds]}
         for side in sides

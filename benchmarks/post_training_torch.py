@@ -50,13 +50,14 @@ def trainer_of(
     tokeniser = transformers.PreTrainedTokenizerFast.from_pretrained(name)
     if tokeniser.eos_token is None:
         tokeniser.eos_token = tokeniser.convert_ids_to_tokens(model.config.eos_token_id)
-    shared = {"train_dataset": datasets.Dataset.from_dict({"prompt": prompts})}
+    shared: dict[str, Any] = {"train_dataset": datasets.Dataset.from_dict({"prompt": prompts})}
     shared |= {"model": model, "processing_class": tokeniser}
-    if isinstance(other, torch.nn.Module):
-        settings = trl.DistillationConfig(disable_tqdm=True, **options)
-        return trl.DistillationTrainer(teacher_model=other, args=settings, **shared)
-    settings = trl.GRPOConfig(disable_tqdm=True, **options)
-    return trl.GRPOTrainer(reward_funcs=other, args=settings, **shared)
+    options["disable_tqdm"] = True
+    if isinstance(other, transformers.PreTrainedModel):
+        return trl.DistillationTrainer(
+            teacher_model=other, args=trl.DistillationConfig(**options), **shared
+        )
+    return trl.GRPOTrainer(reward_funcs=other, args=trl.GRPOConfig(**options), **shared)
 
 
 def train_on_request(trainer: Any) -> None:

@@ -3,7 +3,7 @@
   ssjax sweep --config=gsm8k --pairs=train.jsonl --test_pairs=test.jsonl --workdir=runs/gsm8k
 
 The sweep compares fine-tuning, self-distillation and GRPO, and `train` fine-tunes. The learning
-rates are usual ones for an adapter, and have not been tuned. docs/post_training.md has the memory.
+rates are usual ones for an adapter, and have not been tuned. docs/post_training.md has its memory.
 """
 
 from typing import Any

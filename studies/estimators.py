@@ -52,7 +52,7 @@ class Enumerated:
         size, truth = corpus.vocabulary.size, corpus.split("train").truth
         assert truth
         self.words = words = corpus.tokeniser.ordinary.tolist()
-        self.texts = np.array(
+        self.texts: Any = np.array(
             [
                 [*text, END, *[PAD] * length][:length]
                 for count in range(length + 1)
@@ -182,7 +182,7 @@ def real_teacher(name: str) -> list[Any]:
         for shown, other in (words, words[::-1]):
             asked = 'Say either "{0} {0}" or "{1} {1}".'.format(*words)
             prompt = template.format(prompt=asked, target=f"{shown} {shown}")
-            tokens = model.completions([f"{other} {shown}", f"{other} {other}"])
+            tokens: Any = model.completions([f"{other} {shown}", f"{other} {other}"])
             decoder = model.decoder(model.trained, model.frozen, [prompt] * 2, length=3)
             chances.append(float(jax.nn.softmax(ssjax.log_probs(decoder, tokens)[:, 1])[0]))
     return [name, math.fsum(chances) / len(chances), min(chances), max(chances)]

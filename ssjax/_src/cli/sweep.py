@@ -44,7 +44,7 @@ def run(flags: options.Flags, inputs: Sequence[str]) -> None:
     from ssjax._src.sweeps.sweep import SweepFailed, sweep
     from ssjax._src.training import runtime
 
-    named = {split: flags[name].value for split, name in _FILES.items() if flags[name].value}
+    named: Any = {split: flags[name].value for split, name in _FILES.items() if flags[name].value}
     if named:
         from ssjax._src.prepare.preparation import prepared_in
 

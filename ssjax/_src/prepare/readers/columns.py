@@ -87,6 +87,8 @@ class Layout:
     @property
     def noun(self) -> str:
         """What messages call a target."""
+        if self.prompts:
+            return "prompt"
         return "caption" if self.pictures else "text" if self.text else "target"
 
     def ignores(self, name: str) -> bool:
