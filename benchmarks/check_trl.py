@@ -133,11 +133,11 @@ def self_distillation(sides: Sides, options: dict[str, Any]) -> tuple[Found, Fou
             [model(torch.tensor([x + y])).logits[0, len(x) - 1 : -1] for x, y in pairs]
         )
 
-    wanted = logits(start, shown).detach()
+    wanted: Any = logits(start, shown).detach()
     both, alpha = (logits(now, prompts), wanted), {"distillation_alpha": own["beta"]}
     if own.get("estimator") == "top_k":
         top: Any = {"distillation_topk": 5, "distillation_add_tail": own["add_tail"]}
-        losses = loss_utils.compute_topk_self_distillation_loss(*both, **top, **alpha)
+        losses = loss_utils.compute_topk_self_distillation_loss(both[0], wanted, **top, **alpha)
     elif own.get("estimator") == "sampled":
         tokens = torch.tensor([token for row in rows for token in row])
         losses = loss_utils.compute_sampled_token_self_distillation_loss(*both, tokens, **alpha)

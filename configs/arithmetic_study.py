@@ -5,8 +5,8 @@
       --config.eval.base_text=other.txt --workdir=runs/arithmetic
 
 A shared start teaches the form of an answer, without which no sample would earn a reward. Each arm
-then takes the same prompts, at the rate that did best in `arithmetic_tuning`.
-docs/post_training_study.md has the results.
+then takes the same prompts. The arms' learning rates are not tuned yet: `arithmetic_tuning` is for
+that, and must come before any comparison.
 """
 
 from typing import Any

@@ -60,7 +60,10 @@ class Enumerated:
             ]
         )
         true = oracle(truth.arcs_of(np.zeros(len(self.texts), int)), size)
-        chances, real = np.exp(next_token_log_probs(true, self.texts)), self.texts != PAD
+        chances, real = (
+            np.exp(next_token_log_probs(true, jnp.asarray(self.texts))),
+            self.texts != PAD,
+        )
         numbers = np.zeros_like(self.texts)
         for place in range(1, length):
             numbers[:, place] = numbers[:, place - 1] * size + self.texts[:, place - 1]
