@@ -152,6 +152,7 @@ def test_an_export_has_the_template_that_its_run_used(tmp_path, data, model):
     )
 
 
+@pytest.mark.slow
 def test_turns_that_share_their_history_train_as_they_do_apart(tmp_path, data, model, monkeypatch):
     fields = {"model__dropout": 0, "train__steps": 3, "model__lora_rank": 0}
     assert tune(tmp_path / "apart", data, model, **fields).json

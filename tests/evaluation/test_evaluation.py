@@ -199,6 +199,7 @@ def test_follow_gives_up_on_a_silent_run(tmp_path):
         pytest.param(0.5, "oracle", 0, 0.01, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_copy_as_shipped_learns_what_theory_says(
     tmp_path, epsilon, target, invalid_mass, tolerance
 ):

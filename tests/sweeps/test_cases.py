@@ -24,6 +24,7 @@ def sweep(tmp_path, *arguments, cases=CASES):
     return ssjax("sweep", *flags(tmp_path / "out", tmp_path / "study.py"), *arguments)
 
 
+@pytest.mark.slow
 def test_each_case_is_a_sweep_of_its_own_and_one_report_covers_them(tmp_path):
     out = tmp_path / "out"
     first = sweep(tmp_path, "--cases=slow")

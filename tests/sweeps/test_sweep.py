@@ -88,6 +88,7 @@ def test_shards_share_a_sweep_and_the_report_names_what_is_missing(tmp_path):
     assert "missing" not in second.out.lower()
 
 
+@pytest.mark.slow
 def test_methods_that_need_a_frozen_model_learn_from_the_same_seed_s_baseline(tmp_path):
     methods = "--methods=distillation,whole_samples,optimal_completion"
     result = sweep(tmp_path, methods, "--seeds=1", seed=3)

@@ -56,6 +56,7 @@ def pair(monkeypatch):
         process.communicate()
 
 
+@pytest.mark.slow
 def test_two_processes_save_one_step_on_sigterm_and_one_process_resumes_it(tmp_path, pair):
     workdir = tmp_path / "shared"
     processes = pair(workdir, train__eval_every=5, **ENDLESS)
