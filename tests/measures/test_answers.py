@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from ssjax._src.measures.answers import final_answer, is_right, pass_at
+from ssjax._src.measures.rewards import open_reward
+from tests.methods.corpora import corpus_of
 
 
 @pytest.mark.parametrize(
@@ -58,3 +60,17 @@ def test_pass_at_k_is_the_share_of_subsets_that_hold_a_right_draw(k):
     subsets = list(itertools.combinations(range(6), k))
     counted = [np.mean([min(subset) < right for subset in subsets]) for right in range(7)]
     np.testing.assert_allclose(pass_at(k, np.arange(7), 6), counted)
+
+
+def test_an_output_that_was_cut_is_right_only_by_a_whole_mark():
+    for text in ("3 + 4 = 7", "#### 7", "#### Step 7\nNow", r"\boxed{7"):
+        assert not is_right(text, ["7"], is_cut=True)
+    for text in ("#### 7\nNext, 9", r"\boxed{7}, and 9"):
+        assert is_right(text, ["7"], is_cut=True)
+
+
+def test_a_sample_that_is_cut_at_the_right_number_earns_no_reward():
+    corpus = corpus_of([["7"], ["1"]], "17", source_kind="source")
+    seven, end = corpus.tokeniser.encode("7")[0], corpus.tokeniser.end
+    reward = open_reward("reward", "accuracy", corpus, "13a")
+    assert reward(np.array([[seven, end], [seven, seven]]), np.zeros(2, int)).tolist() == [1, 0]

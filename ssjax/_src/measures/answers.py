@@ -60,12 +60,26 @@ def final_answer(text: str, *, is_number: bool = True) -> Fraction | str:
     return _value(numbers[-1]) if numbers else _stated(text)
 
 
+def _finished(text: str, is_cut: bool) -> str:
+    """Of a text that was cut, only a whole mark counts: its last number is wherever it stopped."""
+    if not is_cut:
+        return text
+    marks = _MARKED.finditer(text)
+    whole = (x for x in marks if x["boxed"] or (x.end() < len(text) and _is_number(x["hashed"])))
+    return "\n".join(x[0] for x in whole)
+
+
+def _is_number(text: str) -> bool:
+    return isinstance(_stated(text), Fraction)
+
+
 def _wanted(reference: str) -> Fraction | str:
     """A reference's last line is no heading."""
     return final_answer(reference, is_number="####" not in reference.strip().rpartition("\n")[2])
 
 
-def is_right(output: str, references: Sequence[str]) -> bool:
+def is_right(output: str, references: Sequence[str], is_cut: bool = False) -> bool:
+    output = _finished(output, is_cut)
     return any(
         final_answer(output, is_number=isinstance(wanted, Fraction)) == wanted
         for wanted in map(_wanted, references)
@@ -78,6 +92,11 @@ def pass_at(k: int, right: np.ndarray, draws: int) -> np.ndarray:
     return np.array([1 - math.comb(draws - count, k) / ways for count in right.tolist()])
 
 
+def _accuracy(subject: Subject) -> list[bool]:
+    are_cut = (subject.tokens != subject.tokeniser.end).all(1)
+    return list(map(is_right, subject.outputs, subject.references, are_cut))
+
+
 def _right_draws(subject: Subject) -> np.ndarray:
     """How many of each item's draws are right."""
     items = np.arange(len(subject.ids)).repeat(subject.settings.pass_samples)
@@ -87,8 +106,11 @@ def _right_draws(subject: Subject) -> np.ndarray:
     if subject.corpus.exact:
         found = is_valid(subject, items, rows.padded(subject.length))
     else:
-        texts = zip(map(subject.tokeniser.decode, rows.lists()), items.tolist(), strict=True)
-        found = [is_right(text, subject.references[item]) for text, item in texts]
+        tokeniser, drawn = subject.tokeniser, zip(rows.lists(), items.tolist(), strict=True)
+        found = [
+            is_right(tokeniser.decode(row), subject.references[item], tokeniser.end not in row)
+            for row, item in drawn
+        ]
     return np.reshape(found, (len(subject.ids), -1)).sum(1)
 
 
@@ -101,6 +123,6 @@ def _by_k(subject: Subject) -> list[float]:
 
 
 MEASURES = (
-    table.measure("accuracy", lambda x: list(map(is_right, x.outputs, x.references))),
+    table.measure("accuracy", _accuracy),
     table.measure("pass_at_k", lambda x: _passes(x, x.settings.pass_k), pass_at_k_by_k=_by_k),
 )

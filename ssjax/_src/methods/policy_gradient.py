@@ -3,6 +3,7 @@
 Each draws a group for every row, and weighs a sample's tokens by its advantage within the group.
 """
 
+import abc
 import dataclasses
 import functools
 from typing import Any
@@ -33,7 +34,7 @@ Rewards = Float[Array, "draws batch"]
 ByStep = Float[Array, " n"]
 
 
-class _PolicyGradient:
+class _PolicyGradient(abc.ABC):
     """q is the model with its logits divided by `temperature`. Drawing and scoring drop the same
     units, so the distribution that is drawn from is the one that is scored."""
 
@@ -70,15 +71,15 @@ class _PolicyGradient:
         batch, draws, length = samples.shape
         return self._reward(samples.reshape(-1, length), items.repeat(draws)).reshape(batch, draws)
 
+    @abc.abstractmethod
     def advantages(self, rewards: Rewards) -> Rewards:
         """One for each of the samples."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def of_steps(
         self, knobs: Knobs, advantage: ByStep, log_q: ByStep, drawn: ByStep, *start: ByStep
     ) -> tuple[ByStep, dict[str, ByStep]]:
         """Tokens' losses and extras, from ln q as it is now, at the draw and at the start."""
-        raise NotImplementedError
 
     def loss(self, keys: Keys, decoders: Decoders, batch: Batch, knobs: Knobs) -> Loss:
         models = [_tempered(x, knobs) for x in (decoders.model, decoders.start) if x]
