@@ -5,7 +5,7 @@
   ssjax train --config=e2e --config.data.path=data/e2e --workdir=runs/e2e
   ssjax evaluate --workdir=runs/e2e
 
-docs/results.md has its scores and its time.
+studies/recipes has its scores and its time.
 """
 
 from ssjax.config import Config, Eval, Method, Model, Optimizer, Schedule, Sweep, Train

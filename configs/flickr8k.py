@@ -4,7 +4,7 @@
       --backbone=facebook/dinov2-small --out=data/flickr8k
   ssjax sweep --config=flickr8k --config.data.path=data/flickr8k --workdir=runs/flickr8k
 
-docs/results.md has teacher forcing's scores and its time.
+studies/recipes has teacher forcing's scores and its time.
 """
 
 from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule, Sweep, Train

@@ -4,7 +4,7 @@
   ssjax train --config=flickr8k_self_critical --config.data.path=data/flickr8k \\
       --config.train.init_from=runs/forced --workdir=runs/self_critical
 
-docs/results.md has its scores and its time.
+studies/recipes has its scores and its time.
 """
 
 from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Sweep, Train

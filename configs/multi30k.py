@@ -5,7 +5,7 @@
   ssjax train --config=multi30k --config.data.path=data/multi30k --workdir=runs/multi30k
   ssjax evaluate --workdir=runs/multi30k
 
-docs/results.md has its scores and its time.
+studies/recipes has its scores and its time.
 """
 
 from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule, Sweep, Train

@@ -6,7 +6,7 @@
   ssjax train --config=multi30k_bpe --config.data.path=data/french --workdir=runs/french
   ssjax evaluate --workdir=runs/french
 
-docs/results.md has its scores and its time.
+studies/recipes has its scores and its time.
 """
 
 from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule, Sweep, Train

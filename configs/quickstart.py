@@ -2,7 +2,7 @@
 
   ssjax sweep --config=quickstart --workdir=runs/quickstart
 
-Each seed's five arms go on from one teacher-forced start. docs/results.md has the results.
+Each seed's five arms go on from one teacher-forced start. studies/recipes has the results.
 """
 
 from ssjax.configs import scenes

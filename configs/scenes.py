@@ -2,7 +2,7 @@
 
   ssjax sweep --config=scenes --workdir=runs/scenes
 
-docs/results.md has the quickstart's results on this task.
+studies/recipes has the quickstart's results on this task.
 """
 
 from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule, Sweep, Train

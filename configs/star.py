@@ -3,7 +3,7 @@
 ssjax sweep --config=star --workdir=runs/star
 
 Both arms begin from nothing. On one core, `retry` trains for about four minutes, and then over 99%
-of its samples are right. docs/retry_study.md has a comparison at equal arithmetic.
+of its samples are right. studies/retry has a comparison at equal arithmetic.
 """
 
 from ssjax.config import Config, Data, Eval, Model, Optimizer, Sweep, Train

@@ -2,7 +2,7 @@
 
   ssjax sweep --config=walk --workdir=runs/walk
 
-A run takes a few seconds on two cores, after compilation. docs/results.md has the results.
+A run takes a few seconds on two cores, after compilation. studies/recipes has the results.
 """
 
 from ssjax.config import Config, Data, Eval, Method, Model, Optimizer, Schedule, Sweep, Train

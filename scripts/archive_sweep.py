@@ -4,7 +4,7 @@ The copy has no text or picture of the dataset, and its numbers have six signifi
 one file if its name ends in .zip, and otherwise a folder. With --outputs, it also has the text that
 each run gave for each item.
 
-  python scripts/archive_sweep.py runs/exact_recovery studies/exact_recovery.zip
+  python scripts/archive_sweep.py runs/exact_recovery exact_recovery.zip
 """
 
 import argparse
@@ -64,8 +64,8 @@ def main() -> None:
             content = _rounded(content) | {"config": content["config"]}
         elif "arms" in content:
             content = migrate.plan(content, epath.Path(path.absolute().parent))
-        content.pop("samples", None)
-        content.pop("fed", None)
+        for key in ("samples", "samples_checksum", "fed"):
+            content.pop(key, None)
         content.get("audit", {}).pop("worst", None)
         copies[path.relative_to(options.sweep)] = json.dumps(content, separators=(",", ":")) + "\n"
     _write(options.out, copies)

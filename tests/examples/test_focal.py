@@ -56,7 +56,7 @@ def test_a_sweep_varies_its_option_and_results_hold_no_path(tmp_path):
     assert nll.keys() == {"teacher_forcing", "Focal,options.gamma=0", "Focal,options.gamma=2"}
     assert nll["Focal,options.gamma=0"] == pytest.approx(nll["teacher_forcing"], abs=1e-4)
     assert nll["Focal,options.gamma=2"] != pytest.approx(nll["teacher_forcing"], abs=1e-4)
-    assert "Focal, gamma = 2.0" in done.out
+    assert "Focal, gamma = 2.0" in (tmp_path / "report.md").read_text("utf-8")
     assert str(EXAMPLE.parent) not in "".join(
         [*texts.values(), (tmp_path / "sweep.json").read_text()]
     )

@@ -37,8 +37,8 @@ def test_an_archive_can_hold_the_runs_outputs(tmp_path):
 
 def test_the_page_on_retry_has_the_numbers_of_its_committed_results(monkeypatch):
     root = SCRIPT.parents[1]
-    monkeypatch.syspath_prepend(root / "studies")
-    script, page = runpy.run_path(root / "studies/retry_page.py"), root / "docs/retry_study.md"
+    monkeypatch.syspath_prepend(root / "studies/retry")
+    script, page = runpy.run_module("retry_page"), root / "studies/retry/README.md"
     assert "<!-- table: criteria -->" in (text := page.read_text())
     assert script["filled"](text) == text
 

@@ -72,7 +72,7 @@ def test_a_page_s_figure_replaces_only_one_that_ssjax_drew_and_nobody_edited(tmp
     page, figure = epath.Path(tmp_path / "page.md"), tmp_path / "page-learning.svg"
     page.write_text("<!-- ssjax: figure learning -->\n<!-- /ssjax -->\n")
     cases = results.read_cases(epath.Path(tmp_path))
-    figure.write_bytes((ROOT / "docs/flickr8k_study-fidelity_recovery.svg").read_bytes())
+    figure.write_bytes((ROOT / "studies/flickr8k/README-fidelity_recovery.svg").read_bytes())
     for _ in range(2):
         document.fill(page, cases)
     drawn = figure.read_bytes()
@@ -87,17 +87,17 @@ def test_a_page_s_figure_replaces_only_one_that_ssjax_drew_and_nobody_edited(tmp
 @pytest.mark.parametrize(
     ("study", "sweep"),
     [
-        ("flickr8k_study", "flickr8k_recovery"),
-        ("exact_study", "exact_recovery"),
-        ("e2e_study", "e2e_study"),
+        ("flickr8k", "flickr8k_recovery"),
+        ("exact", "exact_recovery"),
+        ("e2e", "e2e_study"),
     ],
 )
 def test_a_study_s_page_has_the_numbers_of_its_committed_results(
     tmp_path, no_figures, study, sweep
 ):
-    committed = (ROOT / "docs" / f"{study}.md").read_text()
-    page = epath.Path(tmp_path / f"{study}.md")
+    committed = (ROOT / "studies" / study / "README.md").read_text()
+    page = epath.Path(tmp_path / "README.md")
     page.write_text(re.sub(r"(<!-- ssjax:.*?-->).*?(?=<!-- /)", r"\1\n", committed, flags=re.S))
-    with results.opened(epath.Path(ROOT / "studies" / f"{sweep}.zip")) as (source, _):
+    with results.opened(epath.Path(ROOT / "studies" / study / f"{sweep}.zip")) as (source, _):
         document.fill(page, results.read_cases(source))
     assert page.read_text() == committed

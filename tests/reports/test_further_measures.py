@@ -12,7 +12,7 @@ from ssjax._src.reports import figures
 from ssjax._src.reports.results import read_sweep
 from tests.commands import ssjax
 from tests.reports.invented_sweeps import full_run, plain_run, write_sweep
-from tests.reports.test_report import report, rows
+from tests.reports.test_report import report, rows, said
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -38,9 +38,9 @@ def test_a_user_s_measure_is_in_every_format_with_its_label_as_text(tmp_path):
     end = " -->\n<!-- /ssjax -->\n"
     page.write_text(f"<!-- ssjax: means rhyme +notes{end}<!-- ssjax: differences rhyme{end}")
     assert ssjax("report", f"--workdir={tmp_path}", f"--page={page}").status == 0
+    assert r"<b>50% a|b\x1b" in terminal
     markdown = r"\<b\>50% a\|b\\x1b"
     for text, label in (
-        (terminal, r"<b>50% a|b\x1b"),
         (page.read_text(), markdown),
         ((tmp_path / "report.md").read_text(), markdown),
         ((tmp_path / "report.html").read_text(), html.escape(r"<b>50% a|b\x1b")),
@@ -92,7 +92,7 @@ def test_drawn_outputs_are_not_called_greedy(tmp_path):
     drawn = [plain_run(0, nll=1, decoding="sampling at temperature 0.7")]
     assert "test split, sampling at temperature 0.7: mean" in report(tmp_path, {"a": drawn})
     terminal = report(tmp_path, {"a": [plain_run(0, nll=1)], "b": drawn})
-    assert re.search("test split: .* a: .*; greedy decoding b: .*; sampling at temp", terminal)
+    assert re.search(r"test split: .* a \(.*; greedy decoding\) .* b \(.*; sampling at temp", terminal)
     found = [row["decoding"] for row in rows(tmp_path / "runs.csv")]
     assert found == ["", "sampling at temperature 0.7"]
 
@@ -110,10 +110,10 @@ def test_the_setting_gives_the_start_and_each_arm_s_own_code_and_options(tmp_pat
     runs = {n: [plain_run(0) | {"config": c}] for n, c in zip("ab", configs, strict=True)}
     plan = write_sweep(tmp_path, runs, seeds=1) / "sweep.json"
     plan.write_text(plan.read_text().replace("{", '{"pretrain_steps": 800, ', 1))
-    terminal = " ".join(ssjax("report", f"--workdir={tmp_path}").out.split())
+    terminal = said(tmp_path)
     assert "Start: each seed first trained 800 teacher-forced steps" in terminal
     assert terminal.endswith(
         "Settings: train.batch_size=8, eval.beams=1, train.steps=1000 "
-        "For b: method.kind=Mine@12ab, method.options.alpha=0.5, train.label_smoothing=0.1"
+        "- For b: method.kind=Mine@12ab, method.options.alpha=0.5, train.label_smoothing=0.1"
     )
     assert "sweep.pretrain_steps=800" in rows(tmp_path / "runs.csv")[0]["settings"]

@@ -56,7 +56,7 @@ def test_one_seed_or_one_arm_gets_no_winner(tmp_path):
 
 def test_the_figure_and_the_contents_come_before_any_table(tmp_path):
     page = page_of(write_full_sweep(tmp_path))
-    assert page.index("fidelity_recovery.pdf") < page.index("<nav") < page.index("<table")
+    assert page.index("primary.pdf") < page.index("<nav") < page.index("<table")
     links = re.findall(r'<a href="#(\w+)">(.*?)</a>', page)
     assert links == re.findall(r'<h2 id="(\w+)">(.*?)</h2>', page)
     assert "What each method was fed" in dict(links).values()

@@ -32,6 +32,7 @@ OTHERS = [
     ),
     (plain_run(0, kl=99, split="val"), "it was scored on val, not test"),
 ]
+from tests.reports.test_report import said
 
 
 def run(seed, **changes):
@@ -67,9 +68,9 @@ def test_under_an_older_plan_the_most_steps_stand(tmp_path):
 
 def test_under_an_older_plan_only_a_variant_is_paired_with_a_baseline_of_other_steps(tmp_path):
     runs = {"teacher_forcing": [run(0, steps=2000)], "gated": [run(0)], "brief": [run(0)]}
-    text = report(write_sweep(tmp_path, runs, seeds=1))
-    assert "brief minus teacher_forcing" in text
-    assert "gated minus" not in text
+    text = said(write_sweep(tmp_path, runs, seeds=1))
+    assert "brief (minus teacher_forcing" in text
+    assert "gated (minus" not in text
     assert "not compared with teacher_forcing, since they have 1000 and 2000 steps" in text
 
 

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from ssjax._src.sweeps import summary
+from ssjax._src.evaluation import samples
 from tests.commands import ssjax
 from tests.compatibility.test_work_in_progress import unpack
+from tests.reports.pages import unpacked
 from tests.reports.invented_sweeps import plain_runs, write_sweep
 from tests.sweeps.real_sweeps import snapshot, sweep
 
@@ -35,11 +36,11 @@ def test_a_sweep_leaves_the_user_s_files_and_writes_its_own_beside_them(tmp_path
 
 
 def test_a_sweep_s_pictures_go_beside_the_user_s(tmp_path, monkeypatch):
-    monkeypatch.setattr(summary, "sample_pictures", lambda *_: {"test-0": "iVBORw0KGgo="})
+    monkeypatch.setattr(samples, "pictures_of", lambda *_: {"test-0": "iVBORw0KGgo="})
     (tmp_path / "pictures.json").write_text('["mine"]')
     sweep(tmp_path, "teacher_forcing")
     assert json.loads((tmp_path / "pictures.json").read_text()) == ["mine"]
-    assert "data:image/png" in (tmp_path / "report.html").read_text("utf-8")
+    assert "iVBORw0KGgo=" in str(unpacked((tmp_path / "report.html").read_text("utf-8")))
 
 
 def test_a_sweep_json_of_the_user_s_is_refused_and_kept(tmp_path):

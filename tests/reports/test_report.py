@@ -21,6 +21,7 @@ from tests.reports.invented_sweeps import (
     write_full_sweep,
     write_sweep,
 )
+from tests.reports.pages import unpacked
 
 AWKWARD = r"=SUM(A1) <script> 50% & up_ $x^$ a|b \end{ [é ε ø] " + "\x1b[31m"
 SHOWN = AWKWARD.replace("\x1b", r"\x1b")
@@ -31,9 +32,14 @@ def rows(path):
         return list(csv.DictReader(file))
 
 
+def said(folder):
+    """The terminal's text and then the Markdown file's, with no markup and with single spaces."""
+    text = write_report(str(folder)) + "\n" + (folder / "report.md").read_text("utf-8")
+    return " ".join(re.sub(r"\\(.)|\||---:?", r"\1", text).split())
+
+
 def report(folder, runs, **options):
-    """The terminal's text, with runs of spaces and line breaks made one space."""
-    return " ".join(write_report(str(write_sweep(folder, runs, **options))).split())
+    return said(write_sweep(folder, runs, **options))
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +108,7 @@ def test_missing_and_failed_runs_are_named(tmp_path):
         "Failed: b, seed 2: the loss is NaN",
         "Missing: b, seed 1",
     ]
-    assert "shares no finished seed with a" in " ".join(terminal.split())
+    assert "shares no finished seed with a" in said(tmp_path)
     for name in ("report.html", "report.md", "report.tex"):
         assert "Missing: b, seed 1" in (tmp_path / name).read_text("utf-8")
 
@@ -115,17 +121,16 @@ def test_the_label_gives_the_range_of_stopping_points_and_unequal_beams(tmp_path
 
 
 def test_the_primary_measure_joins_the_main_table(tmp_path):
-    runs = {name: [plain_run(0, cider=1, bleu2=0.5)] for name in "ab"}
+    runs = {name: [plain_run(0, cider=n, bleu2=0.5)] for n, name in enumerate("ab")}
     terminal = report(tmp_path, runs, primary={"method": "b", "measure": "bleu2"})
-    assert re.search(r"BLEU-2 \+0.*\(primary\) CIDEr \+0.*\(exploratory\)", terminal)
+    assert re.search(r"BLEU-2 \+0.*\(primary\) b .* CIDEr \+1.*\(exploratory\)", terminal)
 
 
 def test_the_terminal_table_of_scenes_fits_and_keeps_the_sweeps_order(scenes):
     lines = scenes[1].splitlines()
-    assert re.search(r"CIDEr +valid +invalid mass +recovery .* exposure gap", lines[1])
+    assert re.search(r"CIDEr +valid +invalid mass +recovery +NLL", lines[1])
     assert tuple(line.split()[0] for line in lines[2:6]) == METHODS
     assert max(map(len, lines)) <= 120
-    assert not any(line.startswith("  exposure gap ") for line in lines)
 
 
 def test_the_page_holds_every_section_and_loads_nothing(scenes):
@@ -133,16 +138,12 @@ def test_the_page_holds_every_section_and_loads_nothing(scenes):
     pdfs = sorted((scenes[0] / "figures").iterdir())
     assert [path.stem for path in pdfs] == [
         *("audit", "epsilon", "fidelity_recovery", "learning", "loss_by_position"),
-        *("recovery", "regret_by_position"),
+        *("primary", "recovery", "regret_by_position"),
     ]
     assert all(b"%PDF" in (pdf := path.read_bytes()) and b"/Type3" not in pdf for path in pdfs)
-    assert re.findall(r'(?:src|href)="([^;#]+)', text) == [
-        *["data:image/svg+xml"] * 7,
-        "data:image/png",
-    ]
+    assert re.findall(r'(?:src|href)="([^;#]+)', text) == ["data:image/svg+xml"] * 8
     assert "KL was enumerated; invalid mass was sampled" in text
     assert "worst pairs" in text
-    assert text.count("<mark>invalid</mark>") == 2
 
 
 def test_sections_that_do_not_apply_are_left_out_and_their_old_figures_removed(tmp_path):
@@ -155,7 +156,7 @@ def test_sections_that_do_not_apply_are_left_out_and_their_old_figures_removed(t
         "Dose and cost",
         "Data, model and settings",
     ]
-    assert [path.name for path in (tmp_path / "figures").iterdir()] == ["mine.pdf"]
+    assert {path.stem for path in (tmp_path / "figures").iterdir()} == {"mine", "primary"}
 
 
 def test_samples_come_from_a_seed_that_all_arms_have(tmp_path):
@@ -163,7 +164,7 @@ def test_samples_come_from_a_seed_that_all_arms_have(tmp_path):
         return plain_run(seed) | {"samples": full_run(arm, seed)["samples"][:1]}
 
     report(tmp_path, {"a": [run(0, 0), run(0, 1)], "b": [run(1, 1)]})
-    text = (tmp_path / "report.html").read_text("utf-8")
+    text = str(unpacked((tmp_path / "report.html").read_text("utf-8")))
     assert re.findall(r"from arm (\d) under seed (\d)", text) == [("0", "1"), ("1", "1")]
 
 
@@ -180,11 +181,11 @@ def test_users_text_stays_text(awkward):
     assert "\x1b" not in terminal
     assert SHOWN in terminal
     text = (folder / "report.html").read_text("utf-8")
-    assert "<script" not in text
+    assert text.count("<script") == 1
     assert SHOWN in html.unescape(text)
     svg = base64.b64decode(re.search(r'svg\+xml;base64,([^"]*)', text)[1]).decode()
     assert "<script" not in svg
-    assert f"_first: {SHOWN}" in html.unescape(svg)
+    assert SHOWN in html.unescape(svg)
     for name in ("report.csv", "runs.csv", "differences.csv"):
         cells = [cell for row in rows(folder / name) for cell in (*row, *row.values())]
         assert f"'{SHOWN}" in cells

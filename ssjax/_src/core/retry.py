@@ -274,6 +274,34 @@ def survivors_of(keys: Key[Array, " batch"], model: Retrying, length: int, pick:
     return dataclasses.replace(done, tokens=tokens, attempts=done.attempts / blocks)
 
 
+def attempts_at(
+    keys: Key[Array, " batch"],
+    model: Retrying,
+    tokens: Int[Array, "batch time"],
+    start: Array,
+    pick: Pick,
+    *,
+    count: int,
+) -> tuple[Int[Array, "batch count time"], Bool[Array, "batch count"]]:
+    """The first attempts that `survivors_of` makes at the block after `start` of these tokens, and
+    whether it throws each away. None is made after the one that survives."""
+    (batch, length), every = tokens.shape, jnp.ones(len(keys), bool)
+    stop, before = start + model.span(length), jnp.where(jnp.arange(length) < start, tokens, -1)
+    begun = Attempt.begun(0, model.proposal.state, before, every)
+    if model.block:
+        begun = advance(model, begun, keys, start=start, stop=stop, until=start)
+
+    def one(waiting: Array, number: Array) -> tuple[Array, tuple[Array, Array]]:
+        own, floor = _keys_of_attempts(keys, jnp.full(batch, number), start, length)
+        span: dict[str, Any] = {"start": start, "stop": stop, "until": stop + 1, "floor": floor}
+        made = advance(model, begun._replace(going=waiting), own, **span, pick=pick)
+        is_thrown = waiting & (made.log_w < floor)
+        return is_thrown, (jnp.where(made.tokens < 0, model.pad, made.tokens), is_thrown)
+
+    _, (drawn, is_thrown) = loops.scan(one, every, jnp.arange(count))
+    return drawn.swapaxes(0, 1), is_thrown.T
+
+
 def _keys_of_attempts(
     keys: Key[Array, " n"], numbers: Int[Array, " n"], start: Array, length: int
 ) -> tuple[Key[Array, " n"], Float[Array, " n"]]:

@@ -50,24 +50,8 @@ def sample_decode(
             what `jax.random.fold_in` of the row's key and i would draw alone.
     """
     require_count("length", length, 1)
-    require_count("top_k", top_k, 0)
     require_count("samples", 1 if samples is None else samples, 1)
-    heat, share = one_number("temperature", temperature), one_number("top_p", top_p)
-    sound = require(
-        (heat >= 0) & (heat < math.inf), f"temperature must be finite and at least 0, got {heat}"
-    )
-    sound &= require((share > 0) & (share <= 1), f"top_p must be in (0, 1], got {share}")
-    least = one_number("min_p", min_p)
-    sound &= require((least >= 0) & (least <= 1), f"min_p must be in [0, 1], got {least}")
-
-    def pick(log_q: Array, keys: Array) -> Array:
-        logits = log_q if is_exactly(temperature, 1) else _tempered(log_q, heat)
-        if top_k or not is_exactly(top_p, 1):
-            logits = jnp.where(_likeliest(log_q, logits, int(top_k), share), logits, -jnp.inf)
-        if not is_exactly(min_p, 0):
-            gaps = logits - logits.max(-1, keepdims=True)
-            logits = jnp.where(gaps >= jnp.log(least), logits, -jnp.inf)
-        return draw_as_is(logits, keys)
+    pick, sound = token_picker(temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
 
     def one(keys: Array) -> Decoded | Retried:
         if isinstance(decoder, Retrying):
@@ -88,6 +72,31 @@ def sample_decode(
             batch_size=None if device.is_cpu() else math.gcd(samples, lanes),
         )
     return dataclasses.replace(drawn, log_prob=nan_unless(sound, drawn.log_prob))
+
+
+def token_picker(
+    *, temperature: ArrayLike, top_k: int, top_p: ArrayLike, min_p: ArrayLike
+) -> tuple[Pick, Any]:
+    """What draws one token under the options of `sample_decode`, and whether they are in range."""
+    require_count("top_k", top_k, 0)
+    heat, share = one_number("temperature", temperature), one_number("top_p", top_p)
+    sound = require(
+        (heat >= 0) & (heat < math.inf), f"temperature must be finite and at least 0, got {heat}"
+    )
+    sound &= require((share > 0) & (share <= 1), f"top_p must be in (0, 1], got {share}")
+    least = one_number("min_p", min_p)
+    sound &= require((least >= 0) & (least <= 1), f"min_p must be in [0, 1], got {least}")
+
+    def pick(log_q: Array, keys: Array) -> Array:
+        logits = log_q if is_exactly(temperature, 1) else _tempered(log_q, heat)
+        if top_k or not is_exactly(top_p, 1):
+            logits = jnp.where(_likeliest(log_q, logits, int(top_k), share), logits, -jnp.inf)
+        if not is_exactly(min_p, 0):
+            gaps = logits - logits.max(-1, keepdims=True)
+            logits = jnp.where(gaps >= jnp.log(least), logits, -jnp.inf)
+        return draw_as_is(logits, keys)
+
+    return pick, sound
 
 
 def sample_rows(

@@ -6,7 +6,7 @@ import json
 import logging
 import sys
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from ssjax._src.data.corpus import Corpus
 from ssjax._src.data.unseen import left_out
 from ssjax._src.errors import refuse_if
 from ssjax._src.evaluation.base_text import beside_base
+from ssjax._src.evaluation.samples import samples_of
 from ssjax._src.inference.decoding import Decoding
 from ssjax._src.inference.runner import ModelOrOracle, Oracle, Runner
 from ssjax._src.measures import catalogue, matching, table
@@ -46,7 +47,8 @@ class Evaluator:
 
     `judged_by` is "oracle", the checksum of the judge's parameters, or None. `has_own_judge` is
     false for a judge other than the one in the run's settings. `added` names measures besides
-    those of `settings`, and `only` those that are wanted, if not all are.
+    those of `settings`, and `only` those that are wanted, if not all are. `for_page` adds what
+    a page of one model shows: the entropy drift, and the references token by token.
     """
 
     folder: RunFolder
@@ -59,6 +61,7 @@ class Evaluator:
     has_own_judge: bool = True
     added: str = ""
     only: str = ""
+    for_page: bool = False
 
     @classmethod
     def open(
@@ -134,7 +137,10 @@ class Evaluator:
         folder, judged = self.folder, self.judge is not None
         found = conditions(folder.config, self.corpus, decoding, judged, folder.erasing)
         has_text = bool(self.base_text or not self.has_own_data)
-        return found._replace(has_base=has_text and base.is_pretrained(folder.config))
+        return found._replace(
+            has_base=has_text and base.is_pretrained(folder.config),
+            is_trained_on=self.has_own_data and not isinstance(folder, Untuned),
+        )
 
     @property
     def base_text(self) -> str:
@@ -162,6 +168,7 @@ class Evaluator:
             keys = {*names, *catalogue.further_measures(f"{asked},{self.added}")}
         elif isinstance(self.folder, Untuned):
             keys = {*table.LIKELIHOOD, *(table.OUTPUTS if on.source_kind != "none" else ())}
+            keys |= {"entropy_drift"} if self.for_page else set()
         else:
             return found
         keys |= {*user_code.entries(self.added), *(() if names else further)}
@@ -178,12 +185,16 @@ class Decoded:
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """`items` has what intervals need, a row an item. `labels` describes each measure by key."""
+    """`items` has what intervals need, a row an item. `labels` describes each measure by key.
+
+    `samples` gives the texts behind it, token by token, and takes a further pass of the model.
+    """
 
     scores: dict[str, Any]
     items: dict[str, np.ndarray]
     labels: dict[str, dict[str, Any]]
     outputs: Decoded
+    samples: Callable[[], dict[str, Any]]
 
 
 def evaluate(
@@ -257,7 +268,8 @@ def evaluate(
             pairs = zip(evaluator.runner.split.result_ids, texts, strict=True)
             files.write_json(folder / _CAPTIONS, [{"image_id": i, "caption": c} for i, c in pairs])
             files.write_text(folder / _LINES, "".join(f"{_one_line(text)}\n" for text in texts))
-    return Evaluation(scores, scored.items, scored.labels, outputs)
+    samples = functools.partial(samples_of, subject, scored, with_references=evaluator.for_page)
+    return Evaluation(scores, scored.items, scored.labels, outputs, samples)
 
 
 def evaluate_each(

@@ -41,10 +41,12 @@ def audit_run(evaluator: Evaluator, step: int, epsilon: float | None = None) -> 
 
 
 def examples_of_run(evaluator: Evaluator, step: int) -> list[dict[str, list]]:
-    """What the checkpoint's last update would feed it, if its method can say."""
+    """What the checkpoint's last update would feed it on training rows, if its method can say."""
     method = method_on(evaluator.folder.config, evaluator.corpus)
     if not method.present:
         return []
+    runner = dataclasses.replace(evaluator.runner, split=evaluator.corpus.split("train"))
+    evaluator = dataclasses.replace(evaluator, runner=runner)
     model, replay, rows = _staged(evaluator, step, method.knobs(max(step - 1, 0)), EXAMPLES)
     return fed_examples(evaluator.runner, model, evaluator.corpus.vocabulary, replay, **rows)
 

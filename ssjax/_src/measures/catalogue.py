@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ssjax._src.errors import UserError
 from ssjax._src.measures import (
     answers,
+    drift,
     fidelity,
     forgetting,
     likelihood,
@@ -18,7 +19,7 @@ from ssjax._src.measures.functions import as_measure
 from ssjax._src.measures.seam import Conditions, Measure
 from ssjax._src.settings import user_code
 
-_FAMILIES = (likelihood, outputs, overlap, answers, recovery, fidelity, forgetting)
+_FAMILIES = (likelihood, outputs, overlap, answers, recovery, fidelity, drift, forgetting)
 BUILT_IN = {measure.key: measure for family in _FAMILIES for measure in family.MEASURES}
 
 _FIELD = "eval.measures"

@@ -8,6 +8,7 @@ import numpy as np
 from ssjax._src.core.decoder import Decoder
 from ssjax._src.core.sampling import sample_decode
 from ssjax._src.data.corpus import spread_over
+from ssjax._src.data.rows import Rows
 from ssjax._src.data.tokenisers import unit_of
 from ssjax._src.errors import Undefined
 from ssjax._src.inference.decoding import Decoding
@@ -61,6 +62,26 @@ def _diversity(subject: Subject) -> float:
     """Distinct word pairs over all word pairs, in all samples together: distinct-2."""
     pairs = [pair for ngrams in _ngrams(subject, subject.samples, 2) for pair in ngrams]
     return len(set(pairs)) / len(pairs) if pairs else np.nan
+
+
+def _novelty(subject: Subject) -> float:
+    """A text is known by its ids: those that were drawn, or those that the tokeniser gives it."""
+    tokeniser, targets = subject.tokeniser, subject.corpus.split("train").encoded
+    texts = {}
+    for text, ids in zip(subject.samples, subject.drawn[1].lists(), strict=True):
+        texts[tuple(ids)] = text
+        if ids[-1:] == [tokeniser.end]:
+            texts[(*tokeniser.encode(text), tokeniser.end)] = text
+    drawn = Rows.of(texts, tokeniser.pad)
+    alike = targets[np.isin(_outlines(targets), _outlines(drawn))]
+    seen = {texts[ids] for ids in map(tuple, alike.lists()) if ids in texts}
+    return 1 - len(seen) / len(set(subject.samples))
+
+
+def _outlines(rows: Rows) -> np.ndarray:
+    """A number that equal rows share, which spares reading most of a large training split."""
+    first, middle = (rows.ids[rows.starts + x].astype(np.int64) for x in (0, rows.lengths // 2))
+    return rows.lengths ^ (first << 20) ^ (middle << 40)
 
 
 def drawing(subject: Subject) -> Decoding:
@@ -136,4 +157,6 @@ MEASURES = (
         reference_repetition=lambda x: float(_repeated(x, all_references(x)).mean()),
     ),
     table.measure("diversity", _diversity, words_caveat),
+    table.measure("uniqueness", lambda subject: len(set(subject.samples)) / len(subject.samples)),
+    table.measure("novelty", _novelty),
 )

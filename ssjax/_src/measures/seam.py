@@ -56,6 +56,7 @@ class Conditions(NamedTuple):
         redraws: Whether it retries, or the way of decoding draws an output more than once.
         has_targets: False for a dataset of prompts alone.
         has_base: Whether the model tunes a pretrained one, which can be set beside it.
+        is_trained_on: Whether the data is the run's own, and so has what it was trained on.
     """
 
     source_kind: str
@@ -66,6 +67,7 @@ class Conditions(NamedTuple):
     redraws: bool = False
     has_targets: bool = True
     has_base: bool = False
+    is_trained_on: bool = True
 
 
 def always(on: Conditions) -> bool:

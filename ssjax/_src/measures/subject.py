@@ -187,6 +187,13 @@ class Subject(TextSubject):
         return tuple(map(self.tokeniser.decode, rows.lists()))
 
 
+def prefixes_of(subject: Subject) -> Rows:
+    """What each item's output continues. They are empty with no `prefix_tokens`."""
+    if subject.decoding.prefix_tokens:
+        return subject._halves[0]
+    return subject.output_rows.cut(0)
+
+
 def sources_of(split: Split, items: np.ndarray, kind: str) -> tuple[str, ...] | np.ndarray | None:
     if split.source_texts is not None:
         return tuple(split.source_texts[item] for item in items)

@@ -162,7 +162,7 @@ SECTIONS = {
             "output repetition", None, "outputs words", _real,
             "the share of an output's word 4-grams that came before in it."),
     },
-    # Neither ranks models: random words never repeat, and are more diverse than any language.
+    # None ranks models: random words never repeat, and are more diverse than any language.
     "Samples": {
         "repetition": Description(
             "repetition", None, "sampled_text samples words", _real,
@@ -170,6 +170,13 @@ SECTIONS = {
         "diversity": Description(
             "diversity", None, "sampled_text samples words", _real,
             "the share of word pairs that are distinct, over all samples together."),
+        "uniqueness": Description(
+            "uniqueness", None, "sampled_text samples", _real,
+            "the share of samples that are distinct."),
+        "novelty": Description(
+            "novelty", None, "sampled_text samples",
+            lambda on: on.is_trained_on and not on.exact,
+            "the share of the distinct samples that are no training target."),
     },
     "Fidelity": {
         "nll": Description(
@@ -216,6 +223,10 @@ SECTIONS = {
         # A ratio of errors: it also falls when the model gets worse on the data.
         "excess_error": Description(
             "excess error", None, "judge sampled_text samples tokens", lambda on: on.judged),
+        "entropy_drift": Description(
+            "entropy drift", None, "sampled_text samples tokens", always,
+            "loss on the model's own samples minus loss on the data, in nats a token. A perfect "
+            "model has 0, and so can others."),
         "exposure_gap": Description(
             "exposure gap", None, "references tokens", always,
             "loss on the model's own history minus loss on the reference's, in nats a token. It "
@@ -229,7 +240,7 @@ SECTIONS = {
 }
 # fmt: on
 DESCRIPTIONS = {key: each for section in SECTIONS.values() for key, each in section.items()}
-_WITHOUT_TARGETS = {*SECTIONS["Decoded outputs"], *SECTIONS["Samples"], "base_kl"}
+_WITHOUT_TARGETS = {*SECTIONS["Decoded outputs"], *SECTIONS["Samples"], "base_kl"} - {"novelty"}
 
 
 def measure(
@@ -257,6 +268,15 @@ def pooled(key: str, count: _Of, caveat: _Of = lambda _: "", **details: _Of) -> 
             return pooling.formula(subject.once(count).sum(0))
 
     return measure(key, compute, caveat, {pooling.counts[0]: lambda x: x.once(count)}, **details)
+
+
+def by_item(key: str, items: Mapping[str, np.ndarray]) -> np.ndarray | None:
+    """The score that each item would have alone, from an evaluation's `items`, if they tell."""
+    pooling = DESCRIPTIONS[key].pooling if key in DESCRIPTIONS else None
+    if key in items or not pooling or not set(pooling.counts) <= set(items):
+        return items.get(key)
+    with np.errstate(all="ignore"):
+        return pooling.formula(np.column_stack([items[name] for name in pooling.counts]))
 
 
 def _resting_on(name: str) -> frozenset[str]:

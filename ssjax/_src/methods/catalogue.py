@@ -43,11 +43,18 @@ _STANDARD: dict[str, dict[str, Any]] = {
     "dagger": {"feed": "teacher_forcing", "sequences": "dagger", "target": "oracle"},
     "whole_samples": {**_FORCED, "sequences": "samples"},
 }
+# A way to train, and what goes around the model at inference. The studies chose these values.
+_WRAPPED = {
+    "guard": ("teacher_forcing", {"eval.guard": 0.1}),
+    "belief_guard": ("belief", {"eval.guard": 0.1}),
+    "channel": ("teacher_forcing", {"eval.noisy_channel": 0.005}),
+}
 # What each name in `--methods` sets under `method`. Other fields stay as the config has them.
 SHORT_NAMES: dict[str, dict[str, Any]] = {
     **{name: {"kind": "standard", **fields} for name, fields in _STANDARD.items()},
     **{kind: {"kind": kind} for kind in KINDS if kind != "standard"},
 }
+SHORT_NAMES |= {name: SHORT_NAMES[trained] for name, (trained, _) in _WRAPPED.items()}
 
 
 def fields_of_short_name(name: str, pick: str) -> dict[str, Any]:
@@ -55,7 +62,8 @@ def fields_of_short_name(name: str, pick: str) -> dict[str, Any]:
     fields = SHORT_NAMES[name]
     if name == "soft_mix" and pick not in SOFT_PICKS:
         fields = fields | {"pick": "softmax"}
-    return {f"method.{field}": value for field, value in fields.items()}
+    around = _WRAPPED[name][1] if name in _WRAPPED else {}
+    return {f"method.{field}": value for field, value in fields.items()} | around
 
 
 def require_one_meaning(fields: Set[str], kinds: Set[str]) -> None:

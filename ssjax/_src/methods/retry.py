@@ -1,7 +1,7 @@
 """Maximum likelihood of the text that survives, for a model that may begin its text again.
 
-It needs no oracle, and its optimum is the data's distribution. docs/retry.md is the manual. This
-file uses only public names, so a copy of it is a method of your own.
+It needs no oracle, and its optimum is the data's distribution. docs/recovery.md is the manual.
+This file uses only public names, so a copy of it is a method of your own.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""What the lab asks of a method, and what it gives one. docs/own_method.md is the manual."""
+"""What the lab asks of a method, and what it gives one. docs/extending.md is the manual."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence

@@ -176,6 +176,13 @@ def side_by_side(*arms: ArmResults) -> list[list[Result]]:
     return [[arm.runs[seed] for arm in arms] for seed in seeds]
 
 
+def time_ratio(arm: ArmResults, baseline: ArmResults) -> float | None:
+    """The arm's training time over its baseline's, on the seeds that both have."""
+    pairs = [[run.get("train_seconds") for run in pair] for pair in side_by_side(arm, baseline)]
+    own, theirs = np.array([x for x in pairs if None not in x], float).reshape(-1, 2).sum(0)
+    return float(own / theirs) if theirs else None
+
+
 def unshared(rows: Iterable[Sequence[Result]], measures: Sequence[Quantity]) -> dict[Quantity, str]:
     """Which of these measures the first result of a row cannot share with another, and why."""
     # An audit reads what the exposure gap does.

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from ssjax._src.reports.figures import Figure, Panel
+from ssjax._src.reports.figures import Figure, Panel, Strip
 
 # Okabe and Ito's palette without its yellow, which is faint on white. The cycles' lengths share no
 # factor, so arms of one colour differ in marker as well as in dashes.
@@ -41,7 +41,7 @@ _SETTINGS: Any = {
     "svg.hashsalt": "ssjax",
 }
 # In inches. A fixed layout halves the time, since an automatic one draws everything twice.
-_WIDTH, _ROW, _LEGEND_LINE = 7.0, 2.4, 0.19
+_WIDTH, _NARROW, _ROW, _LEGEND_LINE, _STRIP = 7.0, 4.8, 2.4, 0.19, 0.36
 _LEFT, _RIGHT, _ABOVE, _BELOW = 0.7, 0.14, 0.28, 0.5
 
 
@@ -88,6 +88,8 @@ def _draw_panel(axes: Axes, panel: Panel, styles: dict[str, dict[str, Any]]) -> 
         if series.y_sd.any():
             band = (y - series.y_sd, y + series.y_sd)
             axes.fill_between(x, *band, color=look["color"], alpha=0.12, linewidth=0)
+    if panel.has_zero:
+        axes.axhline(0, color="0.6", linewidth=0.6, zorder=0)
     axes.set(title=panel.title, xlabel=panel.x_label, ylabel=panel.y_label)
     everyone, steps = panel.series.values(), [1, 2, 2.5, 5, 10]
     for line, arm in {x.line: arm for arm, x in panel.series.items() if x.line}.items():
@@ -108,23 +110,51 @@ def _draw_panel(axes: Axes, panel: Panel, styles: dict[str, dict[str, Any]]) -> 
             )
 
 
+def _draw_strip(axes: Axes, y: int, strip: Strip, look: Mapping[str, Any]) -> None:
+    colour, values = look["color"], strip.values
+    if strip.baseline is not None:
+        axes.plot([strip.baseline] * 2, [y - 0.22, y + 0.3], "--", color="0.3", linewidth=0.7)
+    if strip.interval:
+        axes.plot(strip.interval, [y, y], color=colour, linewidth=1.4, marker="|", markersize=5)
+    axes.plot(values, [y] * len(values), "o", color=colour, markersize=3, fillstyle="none")
+    axes.plot([np.mean(values)], [y], marker=look["marker"], color=colour, markersize=6)
+
+
+def _compose_strips(figure: Figure, labels: Mapping[str, str]) -> matplotlib.figure.Figure:
+    """Each arm's name stands over its line, so there is no legend."""
+    heights = [_STRIP * len(panel.series) for panel in figure.panels]
+    height = sum(heights) + (_BELOW + 0.1) * len(heights)
+    canvas, top = matplotlib.figure.Figure(figsize=(_NARROW, height)), height
+    for panel, tall in zip(figure.panels, heights, strict=True):
+        axes = canvas.add_axes((0.04, (top - 0.1 - tall) / height, 0.92, tall / height))
+        top -= tall + _BELOW + 0.1
+        for y, (arm, strip) in enumerate(panel.series.items()):
+            _draw_strip(axes, y, strip, style(list(labels).index(arm)))
+            axes.text(0, y - 0.25, labels[arm], transform=axes.get_yaxis_transform())
+        axes.set(xlabel=panel.x_label, ylim=(len(panel.series) - 0.7, -0.7), yticks=[])
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axes.spines.left.set_visible(False)
+    return canvas
+
+
 def _compose(figure: Figure, labels: Mapping[str, str]) -> matplotlib.figure.Figure:
     styles = looks(figure, list(labels))
-    entries = [textwrap.fill(labels[arm], 100) for arm in styles]
-    columns = 2 if len(figure.panels) == 4 else min(3, len(figure.panels))
+    entries = [textwrap.fill(labels[arm], 70) for arm in styles]
+    columns = figure.columns
+    width = _NARROW if columns == 1 else _WIDTH
     tall = _ROW * (1.6 if columns == 1 and len(styles) > 8 else 1)
     plots = tall * math.ceil(len(figure.panels) / columns)
-    abreast = 3 if max(map(len, entries)) <= 30 else 1
+    abreast = int(np.clip(width // (0.95 + 0.055 * max(map(len, entries))), 1, 3))
     lines = math.ceil(sum(1 + entry.count("\n") for entry in entries) / abreast)
     height = plots + 0.15 + _LEGEND_LINE * lines
-    canvas = matplotlib.figure.Figure(figsize=(_WIDTH, height))
-    cell = _WIDTH / columns
+    canvas = matplotlib.figure.Figure(figsize=(width, height))
+    cell = width / columns
     for i, panel in enumerate(figure.panels):
         row, column = divmod(i, columns)
         box = (
-            (column * cell + _LEFT) / _WIDTH,
+            (column * cell + _LEFT) / width,
             (height - (row + 1) * tall + _BELOW) / height,
-            (cell - _LEFT - _RIGHT) / _WIDTH,
+            (cell - _LEFT - _RIGHT) / width,
             (tall - _ABOVE - _BELOW) / height,
         )
         shared = canvas.axes[0] if figure.shared_y and i else None
@@ -156,7 +186,7 @@ def draw(figure: Figure, labels: Mapping[str, str]) -> tuple[bytes, bytes]:
     """The figure as a PDF and as an SVG. `labels` has a legend entry for each arm of the sweep."""
     pdf, svg = io.BytesIO(), io.BytesIO()
     with matplotlib.rc_context(_SETTINGS):
-        canvas = _compose(figure, labels)
+        canvas = (_compose_strips if figure.panels[0].has_strips else _compose)(figure, labels)
         # With no date inside, the same results give the same bytes.
         canvas.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         canvas.savefig(svg, format="svg", metadata={"Date": None})

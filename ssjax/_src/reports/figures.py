@@ -1,13 +1,14 @@
 """What the report's figures show: curves and points, as means over each arm's seeds."""
 
 import re
-from collections.abc import Container, Iterable
-from typing import NamedTuple
+from collections.abc import Container, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ssjax._src.reports import quantities
-from ssjax._src.reports.quantities import DAMAGE, LISTED, Result, lookup
+from ssjax._src.reports.differences import compare
+from ssjax._src.reports.quantities import DAMAGE, LISTED, Quantity, Result, lookup
 from ssjax._src.reports.results import ArmResults, Cases, SweepResults
 from ssjax._src.runs.identity import lost_to_vocabularies
 
@@ -29,13 +30,27 @@ class Series(NamedTuple):
     line: tuple = ()
 
 
+class Strip(NamedTuple):
+    """One arm's line in a plot of one measure: each seed's value, and the baseline's mean with the
+    ends of the 95% interval of the difference added to it."""
+
+    values: list[float]
+    baseline: float | None = None
+    interval: tuple[float, float] | None = None
+
+
 class Panel(NamedTuple):
     """One pair of axes. `series` is keyed by the arm's name, in the sweep's order."""
 
     title: str
     x_label: str
     y_label: str
-    series: dict[str, Series]
+    series: dict[str, Any]  # All are of `Series`, or all of `Strip`.
+    has_zero: bool = False
+
+    @property
+    def has_strips(self) -> bool:
+        return any(isinstance(each, Strip) for each in self.series.values())
 
 
 class Figure(NamedTuple):
@@ -46,6 +61,12 @@ class Figure(NamedTuple):
     caption: str
     panels: list[Panel]
     shared_y: bool = False
+
+    @property
+    def columns(self) -> int:
+        if any(panel.has_strips for panel in self.panels):
+            return 1
+        return 2 if len(self.panels) == 4 else min(3, len(self.panels))
 
     def only(self, arms: Container[str]) -> "Figure":
         kept = [
@@ -65,7 +86,8 @@ def _curve(run: Result, path: list[str]) -> dict[float, float]:
         points = [(line.get("step"), line.get(path[1])) for line in run.get(path[0], [])]
     else:
         counts, values = lookup(run, *path[:-1], "count") or [], lookup(run, *path) or []
-        points = [(i + 1, y) for i, y in enumerate(values) if lookup(counts, i) != 0]
+        places = lookup(run, *path[:-1], "position") or range(1, len(values) + 1)
+        points = [(lookup(places, i), y) for i, y in enumerate(values) if lookup(counts, i) != 0]
     return dict(point for point in points if None not in point)
 
 
@@ -119,6 +141,36 @@ def trade(sweep: SweepResults) -> Figure:
         "distribution. The horizontal axis says how well it predicts straight after a wrong token."
     )
     return Figure("fidelity_recovery", "Fidelity against recovery", caption, panels)
+
+
+def _by_arm(sweep: SweepResults, name: str, title: str, measures: Sequence[Quantity]) -> Figure:
+    panels = []
+    for measure in measures:
+        strips = {arm.name: Strip(x) for arm in sweep.arms if (x := arm.values(measure))}
+        for each in compare(sweep, [measure]):
+            baseline = float(np.mean(sweep.baseline_of(each.arm).values(measure)))
+            ends = each.difference.interval if each.difference.seeds > 1 else None
+            interval = ends and (baseline + ends[0], baseline + ends[1])
+            strips[each.arm.name] = Strip(strips[each.arm.name].values, baseline, interval)
+        label = measure.label + f" ({measure.better} is better)" * bool(measure.better)
+        panels += [Panel("", label, "", strips)] if strips else []
+    caption = (
+        "A small ring is one seed, and the large mark their mean. The bar is the 95% interval of "
+        "the paired difference, set off from the baseline's mean, which is dashed: a difference "
+        "is clear if its bar does not reach that line."
+    )
+    return Figure(name, title, caption, panels)
+
+
+def _drift(sweep: SweepResults) -> Figure:
+    kinds = [("Entropy drift", _NATS, "drift"), ("The part from its own tokens", _NATS, "history")]
+    panels = _curves(sweep, "position", "scores entropy_drift_by_position", kinds)
+    caption = (
+        "Loss on the model's own samples, less its loss on the data, and the part of that which "
+        "comes from reading its own tokens. A perfect model has 0."
+    )
+    panels = [panel._replace(has_zero=True) for panel in panels]
+    return Figure("entropy_drift", "Entropy drift by position", caption, panels, shared_y=True)
 
 
 def _epsilon(sweep: SweepResults) -> Figure:
@@ -177,15 +229,18 @@ def _audit(sweep: SweepResults) -> Figure:
     return Figure("audit", "Audit by position", caption, panels)
 
 
-def plan(sweep: SweepResults) -> list[Figure]:
-    """Every figure. One that does not apply to this sweep has no panels."""
+def plan(sweep: SweepResults, main: Sequence[Quantity] = ()) -> list[Figure]:
+    """Every figure, the most needed first. One that does not apply to this sweep has no panels."""
+    main = main or sweep.main_measures
+    own = [x for x in quantities.further(sweep.runs) if x not in main[:1]]
     on_slips = " Own slips are in each model's own samples, so their prefixes differ."
     return [
-        *(make(sweep) for make in (_epsilon, _learning, _loss, _regret)),
+        _by_arm(sweep, "primary", main[0].label if main else "", main[:1]),
+        _by_arm(sweep, "own_measures", "Your own measures", own),
+        *(make(sweep) for make in (trade, _drift, _epsilon, _learning, _loss, _regret)),
         _recovery(sweep, "recovery_kl", "KL from the oracle, nats", on_slips),
         _recovery(sweep, "recovery", "mass on valid tokens"),
         _recovery(sweep, "corruption_loss", "extra nats"),
-        trade(sweep),
         _audit(sweep),
     ]
 

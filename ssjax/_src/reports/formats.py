@@ -9,13 +9,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ssjax._src.reports import notes
-from ssjax._src.reports.differences import Comparison
-from ssjax._src.reports.quantities import COMPARED, LISTED, Quantity, every, further
+from ssjax._src.reports.differences import Comparison, time_ratio
+from ssjax._src.reports.quantities import COMPARED, every, further
 from ssjax._src.reports.results import ArmResults, SweepResults
-from ssjax._src.reports.tables import ReportTable, mean_and_sd, means_table
+from ssjax._src.reports.tables import ReportTable, mean_and_sd
 
 WIDTH = 120
-_FEWEST_MEASURES = 4
 # An underscore inside a word is no emphasis, and names read better without the backslash.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&$~#]|(?<![^\W_])_|_(?![^\W_])")
 _ROWS_A_FLOAT = 36
@@ -44,6 +43,7 @@ _SYMBOLS = {
 }
 _OF_DIFFERENCES = (
     "arm baseline measure difference low high detectable seeds items covers result role judgement"
+    " time_ratio"
 )
 
 
@@ -67,28 +67,6 @@ def aligned(table: ReportTable) -> list[str]:
 
 def wrapped(texts: Iterable[str]) -> list[str]:
     return [textwrap.fill(text, WIDTH, subsequent_indent="  ") for text in texts if text]
-
-
-def for_terminal(
-    sweep: SweepResults, measures: Sequence[Quantity], differences: ReportTable
-) -> str:
-    """The main table, differences, setting and unfinished runs.
-
-    Long names cost columns, but never the first, nor one that the user asked for.
-    """
-    means = means_table(sweep, measures)
-    footnotes = [" ".join(part) for part in (means.notes, differences.notes)]
-    spare = [measure for measure in measures[1:] if measure == LISTED.get(measure.key)]
-    while spare and len(measures) > _FEWEST_MEASURES and max(map(len, aligned(means)[1:])) > WIDTH:
-        dropped = spare.pop()
-        measures = [measure for measure in measures if measure != dropped]
-        means = means_table(sweep, measures)
-    return paragraphs(
-        aligned(means),
-        wrapped(f"{row.name}: {row.detail}" for row in means.rows if row.detail),
-        aligned(differences) if differences.rows else [],
-        *map(wrapped, (footnotes, notes.setting(sweep), notes.unfinished(sweep))),
-    )
 
 
 def _as_markdown(text: str) -> str:
@@ -237,6 +215,7 @@ def spreadsheets(sweep: SweepResults, comparisons: Sequence[Comparison]) -> dict
         (
             *(c.arm.name, c.arm.baseline, c.measure.key, d.mean, *(d.interval or (None, None))),
             *(d.detectable, d.seeds, d.items, c.covers, c.verdict, c.role, c.judgement),
+            time_ratio(c.arm, sweep.baseline_of(c.arm)),
         )
         for c, d in ((each, each.difference) for each in comparisons)
     ]

@@ -83,14 +83,18 @@ def left_out(opening: str, causes: Mapping[Quantity, str]) -> list[str]:
     return [f"{opening}, since {cause}: {'; '.join(labels)}." for cause, labels in found.items()]
 
 
+def unlike(arms: Sequence[ArmResults], measures: Sequence[Quantity]) -> list[str]:
+    firsts = [next(iter(arm.runs.values())) for arm in arms if arm.runs]
+    return left_out("Not comparable between all arms", unshared([firsts], measures))
+
+
 def on_means(
     arms: Sequence[ArmResults], measures: Sequence[Quantity], *, across_cases: bool = False
 ) -> list[str]:
     """What the measures are, where they may mislead, and what a short cell means."""
     notes = meanings([run for arm in arms for run in arm.runs.values()], measures)
     notes += [f"{x}." for x in warnings(arms, lambda arm: caveats(arm.runs.values(), measures))]
-    firsts = [next(iter(arm.runs.values())) for arm in arms if arm.runs and not across_cases]
-    notes += left_out("Not comparable between all arms", unshared([firsts], measures))
+    notes += [] if across_cases else unlike(arms, measures)
     cells = [(arm, len(arm.values(m)), arm.lost(m)) for arm in arms for m in measures]
     if any(lost and (count or arm.diverged) for arm, count, lost in cells):
         notes.append(

@@ -1,17 +1,12 @@
 """The report as one HTML page that needs no other file, and opens with its findings in words."""
 
-import base64
-import importlib.resources
 from collections.abc import Sequence
-from typing import Any
-
-import jinja2
 
 from ssjax._src.measures.scoring import gathered
-from ssjax._src.reports import notes, tables
+from ssjax._src.reports import html, notes, samples, tables
 from ssjax._src.reports.differences import Comparison
 from ssjax._src.reports.figures import Figure
-from ssjax._src.reports.quantities import Quantity, compared, lookup
+from ssjax._src.reports.quantities import Quantity, compared
 from ssjax._src.reports.results import SweepResults
 
 # After the lead measure, these say what a method costs and what it buys.
@@ -42,7 +37,7 @@ def _findings(
     """The main result first: the primary comparison, or else every arm on the lead measure."""
     keys = {measure.key: measure for measure in main}
     sides = [next((keys[key] for key in side.split() if key in keys), None) for side in _SIDES]
-    found = [_primary(each) for each in comparisons if each.role == "primary"]
+    found = [_primary(sweep, each) for each in comparisons if each.role == "primary"]
     for measure in dict.fromkeys([*main[:1], *filter(None, sides)]):
         own = [each for each in comparisons if each.measure == measure]
         if any(each.role != "primary" for each in own):
@@ -54,13 +49,13 @@ def _findings(
     return found
 
 
-def _primary(each: Comparison) -> str:
+def _primary(sweep: SweepResults, each: Comparison) -> str:
     (difference, interval), _ = tables.difference_cells(each.difference, each.measure)
     within = f", with a 95% interval of {interval}" * bool(each.covers)
     return (
         f"On {each.measure.label}, the comparison that was named in advance, {each.arm.name} "
         f"against {each.arm.baseline} gives {difference}{within}: {each.judgement or each.verdict}."
-    )
+    ) + (f" It takes {spent}." if (spent := tables.cost(sweep, each.arm)) else "")
 
 
 def _by_arm(measure: Quantity, comparisons: Sequence[Comparison]) -> str:
@@ -77,60 +72,26 @@ def _by_arm(measure: Quantity, comparisons: Sequence[Comparison]) -> str:
     return f"On {measure.label}, against {against}, {'; '.join(parts)}."
 
 
-def _first_seed(sweep: SweepResults, *path: str) -> list[tuple[str, int, list[dict[str, Any]]]]:
-    """Each arm's list at `path`, from one seed that all arms have if there is one."""
-    lists = {
-        arm.name: {seed: found for seed, run in arm.runs.items() if (found := lookup(run, *path))}
-        for arm in sweep.arms
-    }
-    seeds = [set(by_seed) for by_seed in lists.values() if by_seed]
-    shared = set.intersection(*seeds) if seeds else set()
-    return [
-        (name, seed := min(shared or by_seed), by_seed[seed])
-        for name, by_seed in lists.items()
-        if by_seed
-    ]
-
-
-def _samples(sweep: SweepResults) -> list[dict[str, Any]]:
-    items: dict[str, dict[str, Any]] = {}
-    for name, seed, samples in _first_seed(sweep, "samples"):
-        for sample in samples:
-            item = {**sample, "picture": sweep.pngs.get(str(sample["id"])), "outputs": []}
-            items.setdefault(sample["id"], item)["outputs"].append((name, seed, sample))
-    return list(items.values())
-
-
-def _fed(sweep: SweepResults) -> dict[tuple[str, ...], list[tuple[str, int, list]]]:
-    """For each reference, every arm's seed, and its inputs with the reference's weight in them."""
-    found: dict[tuple[str, ...], list[tuple[str, int, list]]] = {}
-    for name, seed, examples in _first_seed(sweep, "fed"):
-        for reference, example in {tuple(x["reference"]): x for x in examples}.items():
-            inputs = list(zip(example["fed"], example["kept"], strict=False))
-            found.setdefault(reference, []).append((name, seed, inputs))
-    return found
-
-
 def render(
     sweep: SweepResults,
     comparisons: Sequence[Comparison],
     main: Sequence[Quantity],
     parts: Sequence[tables.ReportTable],
     figures: Sequence[tuple[Figure, bytes]],
+    columns: Sequence[samples.Column],
 ) -> str:
     """`parts` begins with the means of `main` and their differences. Each figure has its SVG."""
-    source = (importlib.resources.files(__package__) / "page.html").read_text(encoding="utf-8")
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     warnings = notes.warnings(sweep.arms, lambda arm: notes.concerns(arm, main))
-    return environment.from_string(source).render(
+    return html.render(
+        "report.html",
         name=sweep.name,
         opening=[_question(sweep), *_findings(sweep, comparisons, main)],
         alerts=notes.unfinished(sweep) + warnings,
         tables=parts,
         all_differences=tables.differences_table(sweep, comparisons, compared(sweep.runs)),
-        figures=[(figure, base64.b64encode(svg).decode()) for figure, svg in figures],
-        fed=_fed(sweep),
-        worst=_first_seed(sweep, "audit", "worst"),
-        samples=_samples(sweep),
+        figures=figures,
+        fed=html.fed_by_reference(samples.first_seed(sweep, "fed")),
+        worst=samples.first_seed(sweep, "audit", "worst"),
+        samples=samples.packed(columns, sweep.pictures_by_id, [x.score for x in main]),
         setting=notes.setting(sweep),
     )

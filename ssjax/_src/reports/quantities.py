@@ -186,6 +186,12 @@ def recovery_headline(runs: Sequence[Result]) -> str:
     return "recovery_kl" if exact and all(has_it) else "recovery"
 
 
+def chosen(runs: Sequence[Result], keys: Sequence[str]) -> list[Quantity]:
+    """The columns that a user has asked for, of which these runs may lack some."""
+    known = {measure.key: measure for measure in every(runs)}
+    return [known[key] for key in dict.fromkeys(keys) if key in known]
+
+
 def main_measures(runs: Sequence[Result], first: str, named: Iterable[str]) -> list[Quantity]:
     """The few measures of the main table, the most needed first, and then those asked for.
 
@@ -194,15 +200,15 @@ def main_measures(runs: Sequence[Result], first: str, named: Iterable[str]) -> l
     known = {measure.key: measure for measure in compared(runs)}
     if known.keys() & {"kl", "invalid_mass", "recovery"}:
         lead = "cider" if "cider" in known else "kl"
-        keys = f"{lead} valid invalid_mass {recovery_headline(runs)} nll exposure_gap"
+        keys = f"{lead} valid invalid_mass {recovery_headline(runs)} nll"
     elif "chrf" in known:
-        keys = "sacrebleu sacrebleu_tokenised chrf nll corruption_loss exposure_gap"
+        keys = "sacrebleu sacrebleu_tokenised chrf nll corruption_loss entropy_drift"
     elif known.keys() & {"perplexity", "repetition"} and not known.keys() & {"cider", "bleu4"}:
-        keys = "perplexity bits_per_byte repetition diversity corruption_loss exposure_gap"
+        keys = "perplexity bits_per_byte repetition diversity corruption_loss entropy_drift"
     else:
-        keys = "sacrebleu sacrebleu_tokenised cider bleu4 rouge_l nll corruption_loss exposure_gap"
+        keys = "sacrebleu sacrebleu_tokenised cider bleu4 rouge_l nll corruption_loss entropy_drift"
     if "accuracy" in known:  # Overlap with a worked answer says little.
-        keys = "nll"
+        keys = "nll diversity"
     usual = ["accuracy", "pass_at_k", "base_kl", *keys.split()]
     if lost := lost_to_vocabularies([run["scores"] for run in runs]):
         usual = [key for key in [*usual, "bits_per_byte"] if key not in lost]

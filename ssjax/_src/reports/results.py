@@ -13,10 +13,11 @@ import msgspec
 from etils import epath
 
 from ssjax._src.errors import DIVERGED, UserError, refuse_if
-from ssjax._src.reports.quantities import Quantity, Result
+from ssjax._src.reports.quantities import Quantity, Result, main_measures
 from ssjax._src.reports.schema import conform, conform_run, printable
 from ssjax._src.runs import identity, migrate
 
+SAMPLES = "samples.json"  # Beside an arm's results.
 _MOST_BYTES, _MOST_FILES = 2 * 10**9, 50_000  # In an archive.
 _UNREADABLE = ValueError, msgspec.ValidationError, OverflowError, RecursionError, IsADirectoryError
 _T = TypeVar("_T")
@@ -88,7 +89,7 @@ class ArmResults(msgspec.Struct):
 class SweepResults(msgspec.Struct):
     """A `sweep.json` and its results. Its text is printable, and its numbers are finite or None.
 
-    `pictures` names the file that `pngs` are read from, as base64 by item.
+    `pictures` names the file that `pictures_by_id` are read from, as base64.
     """
 
     name: str
@@ -97,11 +98,21 @@ class SweepResults(msgspec.Struct):
     primary: _Primary | None = None
     pretrain_steps: int = 0
     pictures: _FileName = ""
-    pngs: _Pictures = {}
+    pictures_by_id: _Pictures = {}
 
     @property
     def runs(self) -> list[Result]:
         return [run for arm in self.arms for run in arm.runs.values()]
+
+    @property
+    def main_measures(self) -> list[Quantity]:
+        first = self.primary.measure if self.primary else ""
+        return main_measures(self.runs, first, [arm.select for arm in self.arms])
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        for arm in self.arms:
+            arm.name = names.get(arm.name, arm.name)
+            arm.baseline, arm.oracle = (x and names.get(x, x) for x in (arm.baseline, arm.oracle))
 
     def arm(self, name: str) -> ArmResults:
         return next(arm for arm in self.arms if arm.name == name)
@@ -238,7 +249,7 @@ def read_sweep(workdir: epath.Path) -> SweepResults:
         for seed in arm.seeds:
             _read_seed(workdir, arm, seed, paired.get(seed))
     if sweep.pictures and (path := workdir / sweep.pictures).exists():
-        sweep.pngs = _load(path, lambda content: conform(content, _Pictures), None)
+        sweep.pictures_by_id = _load(path, lambda content: conform(content, _Pictures), None)
     return sweep
 
 

@@ -53,7 +53,7 @@ _LABELS = dict[str, _object("", "label better note", decimals=int)]
 # The part of a result that says which measures it has, and so decides the shape of the rest.
 _MEASURED = _object(measures=_LABELS, scores=_object(depends_on=_object(measures=dict[str, str])))
 _CURVES = "loss_by_position regret_by_position recovery_by_distance corruption_loss_by_distance "
-_CURVES += "recovery_kl_by_distance recovery_kl_counts"
+_CURVES += "recovery_kl_by_distance recovery_kl_counts entropy_drift_by_position"
 _DETAILS = {
     **dict.fromkeys(("step", "lost_text"), _Number),
     **dict.fromkeys(("beams", "left_out", "seen_in_training"), int),
@@ -82,7 +82,7 @@ def _shape(named: tuple[str, ...], users: tuple[str, ...]) -> Any:
     numbers = dict.fromkeys(keys, _Number)
     details = {key: shape for key, shape in _DETAILS.items() if not key.startswith(own)}
     return _object(
-        "stopped_at train_seconds",
+        "stopped_at train_seconds samples_checksum",
         "model",
         **_IDENTITY,
         seed=Required[int],

@@ -2,21 +2,22 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ssjax._src.reports import notes
-from ssjax._src.reports.differences import Comparison, PairedDifference
+from ssjax._src.reports.differences import Comparison, PairedDifference, time_ratio
 from ssjax._src.reports.notes import joined
-from ssjax._src.reports.quantities import LISTED, Quantity
+from ssjax._src.reports.quantities import LISTED, Quantity, lookup
 from ssjax._src.reports.results import ArmResults, Cases, SweepResults
 
-UNDEFINED = "n/a"
+UNDEFINED, CONSTANT = "n/a", "The same throughout:"
 _MOST_DECIMALS = 8
 # The columns under these headings hold words, and all others numbers.
-_WORDS = ("arm", "case", "measure", "covers", "result", "aim")
+_WORDS = ("arm", "case", "measure", "covers", "result", "aim", "cost")
 
 
 class ArmRow(NamedTuple):
@@ -38,6 +39,12 @@ class ReportTable(NamedTuple):
     rows: list[ArmRow]
     notes: list[str]
     grouped: bool = False
+
+    def without(self, headings: Container[str]) -> "ReportTable":
+        kept = [place for place, x in enumerate(self.columns[1:]) if x not in headings]
+        rows = [row._replace(cells=[row.cells[place] for place in kept]) for row in self.rows]
+        columns = [self.columns[0], *(self.columns[1 + place] for place in kept)]
+        return self._replace(columns=columns, rows=rows)
 
     def layout(self, details: bool = False) -> tuple[str, list[list[str] | str]]:
         """For every format: each column's alignment, l or r, and the lines, from the header on.
@@ -131,6 +138,33 @@ def means_table(sweep: SweepResults, measures: Sequence[Quantity], title: str = 
     return ReportTable(title, columns, rows, notes.on_means(sweep.arms, measures))
 
 
+def without_constants(table: ReportTable, kept: Container[str] = ()) -> ReportTable:
+    """Moves into a note each column that has one value, or only zeros, unless it is `kept`."""
+    constant = {}
+    for place, heading in enumerate(table.columns[1:]):
+        cells = {row.cells[place] for row in table.rows}
+        defined = sorted(cells - {UNDEFINED}) or [UNDEFINED]
+        is_constant = len(cells) == 1 or all(re.fullmatch(r"[0. ±]+", x) for x in defined)
+        if is_constant and len(table.rows) > 1 and heading not in kept:
+            constant[heading] = f"{heading} {defined[0]}"
+    said = [f"{CONSTANT} {'; '.join(constant.values())}."] * bool(constant)
+    table = table.without(constant)._replace(notes=said + table.notes)
+    return table if table.columns[1:] else table._replace(rows=[])
+
+
+def cost(sweep: SweepResults, arm: ArmResults) -> str:
+    """What an arm spends, beside its baseline: in training, and in decoding if that is more."""
+    ratio, attempts = time_ratio(arm, sweep.baseline_of(arm)), arm.values(LISTED["attempts"])
+    runs = list(arm.runs.values())
+    hypotheses = lookup(runs, 0, "scores", "depends_on", "channel_hypotheses")
+    return joined(
+        " and ",
+        None if ratio is None else f"{ratio:.1f} times the training time",
+        f"{np.mean(attempts):.1f} attempts" if attempts else None,
+        f"{hypotheses} hypotheses" if isinstance(hypotheses, int) else None,
+    )
+
+
 def difference_cells(difference: PairedDifference, measure: Quantity) -> tuple[list[str], int]:
     """A difference and its interval, and the decimals that they needed."""
     ends = difference.interval or ()
@@ -154,9 +188,8 @@ def differences_table(
         detectable = _fixed(paired.detectable, decimals) if paired.detectable else UNDEFINED
         result = joined(", ", each.verdict, each.judgement) + (each.role and f" ({each.role})")
         cells = [*numbers, detectable, str(paired.seeds), each.covers or UNDEFINED, result]
-        rows.append(
-            ArmRow(each.arm.name, f"minus {each.arm.baseline}", [each.measure.label, *cells])
-        )
+        detail = joined("; ", f"minus {each.arm.baseline}", cost(sweep, each.arm))
+        rows.append(ArmRow(each.arm.name, detail, [each.measure.label, *cells]))
     columns = ["measure", "difference", "95% interval", "detectable", "seeds", "covers", "result"]
     title = "Differences from the baseline, paired by seed"
     said = notes.on_differences(sweep, shown, measures)

@@ -413,7 +413,7 @@ def unshared(a: Fields, b: Fields) -> dict[str, str]:
     limited = table.SAMPLED_TEXT | (table.OUTPUTS - {"cut_outputs"} if is_cut else set())
     for cause, keys, holds in (
         ("the vocabularies differ", lost_to_vocabularies([a, b]), True),
-        ("eval.prefix_tokens differs", table.OUTPUTS, differ("prefix_tokens")),
+        ("eval.prefix_tokens differs", {*table.OUTPUTS, "entropy_drift"}, differ("prefix_tokens")),
         ("eval.references differs", table.REFERENCES, differ("references")),
         ("eval.samples differs", sampled, differ("samples")),
         ("the outputs' limits differ (max_length)", limited, len(limits) > 1),

@@ -191,13 +191,20 @@ def call(make: Callable[..., Any], options: Mapping[str, Any], **offered: Any) -
 
 
 def from_file(field: str, path: str, take: Callable[[dict[str, Any]], Any]) -> Any:
-    """What `take` finds among the names of a file of which no run keeps a copy."""
-    path = os.path.expanduser(path)
+    """What `take` finds among the names of a file of which no run keeps a copy. It can import the
+    files beside it."""
+    path, before = os.path.expanduser(path), set(sys.modules)
+    sys.path.append(folder := os.path.dirname(os.path.abspath(path)))
     try:
         return take(runpy.run_path(path))
     except Exception as error:
         cause = blame(error, path) or f"{path} failed with {error!r}"
         raise UserError(f"{field}: {cause}") from error
+    finally:
+        del sys.path[len(sys.path) - 1 - sys.path[::-1].index(folder)]
+        for name in set(sys.modules) - before:  # Another folder may have a file of that name.
+            if os.path.dirname(getattr(sys.modules[name], "__file__", None) or "") == folder:
+                del sys.modules[name]
 
 
 def explained(error: Exception) -> Exception:

@@ -28,7 +28,7 @@ from ssjax._src.runs.identity import Identity, model_name
 from ssjax._src.settings import user_code
 from ssjax._src.settings.fields import flatten
 from ssjax._src.sweeps.jobs import Job, Training, began_with, unfinished
-from ssjax._src.sweeps.summary import judge_name, summarise
+from ssjax._src.sweeps.summary import judge_name, save_samples, summarise
 from ssjax._src.training.loop import train_together
 from ssjax._src.training.plan import Plan
 from ssjax._src.training.trainer import Trainer
@@ -268,7 +268,8 @@ def _complete(job: Job) -> None:
         return
     _logger.info("%s is scored again, for %s", job.label, ", ".join(lacking))
     done = evaluate(evaluator, old["scores"]["step"])
-    _amend(job, old, scores=done.scores, items=done.items, measures=done.labels)
+    samples = save_samples(done, job)
+    _amend(job, old, scores=done.scores, items=done.items, measures=done.labels, **samples)
 
 
 def _audit(job: Job) -> None:

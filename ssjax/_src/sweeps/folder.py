@@ -10,11 +10,11 @@ from etils import epath
 
 from ssjax._src import files
 from ssjax._src.errors import UserError, refuse_if
+from ssjax._src.evaluation import samples
 from ssjax._src.measures.catalogue import available, further_measures
 from ssjax._src.reports import ownership, results
 from ssjax._src.reports.quantities import COMPARED
 from ssjax._src.runs import migrate
-from ssjax._src.sweeps import summary
 from ssjax._src.sweeps.grid import Arm
 from ssjax._src.sweeps.jobs import Job
 from ssjax._src.training.plan import Plan
@@ -85,7 +85,9 @@ def write_plan(job: Job, description: dict[str, Any], images: str | None) -> Non
     migrate.upgrade_results(job.workdir)
     names = [_PICTURES, ownership.beside(_PICTURES)]
     corpus = job.run.plan.corpus
-    if pictures := summary.sample_pictures(corpus, description["split"], images):
+    if pictures := samples.pictures_of(
+        corpus.split(description["split"]), corpus.source_kind, images
+    ):
         content = (files.to_json(pictures, indent=1) + "\n").encode()
         names = list(ownership.write_own(job.workdir, {_PICTURES: content}).values())
     # With no --images this time, those of last time are still shown.

@@ -1,25 +1,20 @@
 """A run's result file, which is all that a report needs of it."""
 
-import base64
-import io
-import pathlib
+import zlib
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
-from ssjax._src.data.corpus import Corpus, spread_over
-from ssjax._src.evaluation.evaluator import Evaluator, evaluate
+from ssjax._src import files
+from ssjax._src.evaluation.evaluator import Evaluation, Evaluator, evaluate
 from ssjax._src.evaluation.replay import examples_of_run
+from ssjax._src.evaluation.samples import MOST_CHARACTERS, shown_items
 from ssjax._src.methods.building import method_on
-from ssjax._src.prepare.images import load_image
+from ssjax._src.reports.results import SAMPLES
 from ssjax._src.runs import identity, migrate
 from ssjax._src.runs.identity import model_name
 from ssjax._src.runs.logs import read_metrics
 from ssjax._src.sweeps.jobs import Job, began_with
 
-_CURVE_POINTS, _SAMPLES, _PICTURE_SIDE = 100, 8, 128
-_SHOWN = 10_000  # Characters of a sample's reference, which may be a whole book.
+_CURVE_POINTS, _PLAIN_SAMPLES = 100, 8
 
 
 def judge_name(evaluator: Evaluator) -> str:
@@ -64,33 +59,23 @@ def summarise(evaluator: Evaluator, job: Job) -> dict[str, Any]:
             {
                 "id": split.ids[item],
                 "output": evaluation.outputs.texts[item],
-                "references": [text[:_SHOWN] for text in split.captions[item]],
+                "references": [text[:MOST_CHARACTERS] for text in split.captions[item]],
                 "source": split.source_texts[item] if split.source_texts else None,
                 "valid": None if valid is None else valid[item],
             }
-            for item in _sample_items(evaluator.corpus, evaluator.split)
+            for item in shown_items(
+                len(split.ids), 1 if corpus.source_kind == "none" else _PLAIN_SAMPLES
+            )
         ],
+        **save_samples(evaluation, job),
     }
 
 
-def _sample_items(corpus: Corpus, split: str) -> np.ndarray:
-    count = len(corpus.split(split).ids)
-    return spread_over(count, 1 if corpus.source_kind == "none" else min(_SAMPLES, count))
-
-
-def sample_pictures(corpus: Corpus, split: str, images: str | None) -> dict[str, str]:
-    """Base64 PNG by id: from the folder `images` where it has them, else the stored pixels."""
-    items, pictures = _sample_items(corpus, split), {}
-    for item in items:
-        name = corpus.split(split).ids[item]
-        file = pathlib.Path(images or "") / pathlib.PurePath(name).name
-        if images and file.is_file():
-            pixels = load_image(file, _PICTURE_SIDE)
-        elif corpus.source_kind == "image":
-            pixels = corpus.split(split).sources(np.array([item]))[0]
-        else:
-            continue
-        png = io.BytesIO()
-        Image.fromarray(pixels).save(png, "PNG")
-        pictures[name] = base64.b64encode(png.getvalue()).decode()
-    return pictures
+def save_samples(evaluation: Evaluation, job: Job) -> dict[str, int]:
+    """Under an arm's first seed, writes its texts token by token, and gives what ties them to the
+    result. They have a file of their own, since a sweep reads each result many times."""
+    if job.config.seed != job.arm.seeds[0]:
+        return {}
+    content = files.to_json(evaluation.samples()).encode()
+    files.write_bytes(job.result_file.with_name(SAMPLES), content)
+    return {"samples_checksum": zlib.crc32(content)}
