@@ -46,33 +46,19 @@ def sweep(scratch: str) -> None:
 
 
 def quickstart(scratch: str, against: str) -> None:
-    """Its sweep with an empty cache, and that of the ssjax which another Python has."""
+    """Its sweeps with an empty cache, and the one sweep of the release that another Python has."""
     found = []
-    for number, python in enumerate(filter(None, (sys.executable, against))):
-        flags = ("sweep", "--config=quickstart", f"--workdir={scratch}/{number}")
-        cache = {"JAX_COMPILATION_CACHE_DIR": f"{scratch}/cache{number}"}
-        with contextlib.chdir(scratch):  # In a clone, every Python would import the clone's.
-            found.append(timing.command(*flags, environment=cache, python=python).wall_seconds)
-        print(f"quickstart: {found[-1]:.0f} s under {python}", flush=True)
+    sides = [(sys.executable, ["quickstart_retry", "quickstart"]), (against, ["quickstart"])]
+    for number, (python, configs) in enumerate(sides[: 1 + bool(against)]):
+        cache, seconds = {"JAX_COMPILATION_CACHE_DIR": f"{scratch}/cache{number}"}, 0.0
+        for config in configs:
+            flags = ("sweep", f"--config={config}", f"--workdir={scratch}/{config}{number}")
+            with contextlib.chdir(scratch):  # In a clone, every Python would import the clone's.
+                seconds += timing.command(*flags, environment=cache, python=python).wall_seconds
+        found.append(seconds)
+        print(f"quickstart: {seconds:.0f} s under {python}", flush=True)
     if against:
         print(f"quickstart: {found[0] / found[1]:.2f} times the time")
-
-
-def start(scratch: str) -> None:
-    """Five arms of 1,000 steps, with and without 800 in common. Each cache begins empty."""
-    grid = ("--config=quickstart", "--seeds=1", "--config.optimizer.decay_steps=1000")
-    shared, apart = (
-        command(
-            "sweep",
-            *grid,
-            f"--config.sweep.pretrain_steps={common}",
-            f"--config.train.steps={1000 - common}",
-            f"--workdir={scratch}/sweep{common}",
-            cache=f"{scratch}/cache{common}",
-        )
-        for common in (800, 0)
-    )
-    print(f"start: {shared:.0f} s with a shared start, and {apart:.0f} s without")
 
 
 def length(scratch: str) -> None:
@@ -120,14 +106,14 @@ def help_(scratch: str) -> None:
 def main() -> None:
     parser = timing.parser_of(__doc__)
     parser.add_argument(
-        "cases", nargs="+", choices=("sweep", "start", "length", "help", "vmap", "quickstart")
+        "cases", nargs="+", choices=("sweep", "length", "help", "vmap", "quickstart")
     )
     parser.add_argument(
         "--against", default="", help="a Python, by its full path, with another ssjax"
     )
     parser.add_argument("--steps", type=int, default=1000, help="of vmap's runs")
     options = parser.parse_args()
-    cases: dict[str, Callable] = {"sweep": sweep, "start": start, "length": length, "help": help_}
+    cases: dict[str, Callable] = {"sweep": sweep, "length": length, "help": help_}
     cases["vmap"] = functools.partial(vmap, steps=options.steps)
     cases["quickstart"] = functools.partial(quickstart, against=options.against)
     internals.set_up()

@@ -19,7 +19,7 @@ from ssjax._src.reports.differences import PairedDifference, paired_difference
 from ssjax._src.reports.results import ArmResults, Cases, SweepResults
 
 STUDIES = pathlib.Path(__file__).parent
-PAGE = STUDIES.parent / "README.md"
+PAGE = STUDIES / "README.md"
 MAIN = ("star", "maze", "colouring")
 BASELINE = "teacher_forcing"
 _TRIED = ("qm9_medium", "qm9_long_start", "flickr8k_medium", "e2e_medium")

@@ -25,6 +25,7 @@ def pins(group):
         pytest.param(name, then, id=f"{name}, {source}")
         for source, pinned in (("first", FIRST), ("added", ADDED))
         for name, then in pinned[group].items()
+        if name not in CHANGED["removed_configs"]
     ]
 
 

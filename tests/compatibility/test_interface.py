@@ -1,6 +1,6 @@
 """Users' programs rely on every name in `interface.json`, the first release's, and in `added.json`.
 
-Names may be added, and never removed.
+Names may be added. One may go only with a line in `changed.json` and in the changelog.
 """
 
 import dataclasses
@@ -27,6 +27,10 @@ from tests import commands
 PINNED = json.loads((pathlib.Path(__file__).parent / "interface.json").read_text())
 ADDED = json.loads((pathlib.Path(__file__).parent / "added.json").read_text())
 NAMES = {g: PINNED["names"].get(g, []) + ADDED.get(g, []) for g in PINNED["names"] | ADDED}
+REMOVED = json.loads((pathlib.Path(__file__).parent / "changed.json").read_text())[
+    "removed_configs"
+]
+NAMES["configs"] = [name for name in NAMES["configs"] if name not in REMOVED]
 
 
 def flags_of(command):

@@ -132,7 +132,7 @@ def test_a_published_model_on_a_text_gets_an_answer_and_its_passages(tmp_path):
     for item in data["items"]:
         rest = "".join(names[token] for token in item["texts"][0]["reference"]["tokens"])
         assert item["source"] + rest.removesuffix("<end>") in book.read_text()
-    assert len(data["items"]) == 8
+    assert [item["id"] for item in data["items"]] == ["passage 1", "passage 2", "passage 3"]
 
 
 @pytest.mark.parametrize("taken", ["mine.html", "."])

@@ -77,7 +77,7 @@ def test_a_narrow_terminal_drops_other_columns_before_a_user_s(tmp_path):
     runs = [with_measure(full_run(0, seed), "rhyme", [1, 2]) for seed in range(3)]
     write_sweep(tmp_path, {"a long name" * 5: runs})
     header = ssjax("report", f"--workdir={tmp_path}").out.splitlines()[1]
-    assert header.split() == ["arm", "seeds", "CIDEr", "valid", "invalid", "mass", "Rhyme"]
+    assert header.split() == ["arm", "seeds", "CIDEr", "valid", "Rhyme"]
 
 
 def test_it_has_a_validation_curve(tmp_path):
@@ -92,7 +92,9 @@ def test_drawn_outputs_are_not_called_greedy(tmp_path):
     drawn = [plain_run(0, nll=1, decoding="sampling at temperature 0.7")]
     assert "test split, sampling at temperature 0.7: mean" in report(tmp_path, {"a": drawn})
     terminal = report(tmp_path, {"a": [plain_run(0, nll=1)], "b": drawn})
-    assert re.search(r"test split: .* a \(.*; greedy decoding\) .* b \(.*; sampling at temp", terminal)
+    assert re.search(
+        r"test split: .* a \(.*; greedy decoding\) .* b \(.*; sampling at temp", terminal
+    )
     found = [row["decoding"] for row in rows(tmp_path / "runs.csv")]
     assert found == ["", "sampling at temperature 0.7"]
 

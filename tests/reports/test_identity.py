@@ -8,6 +8,7 @@ from etils import epath
 from ssjax._src.reports.results import read_sweep
 from tests.commands import ssjax
 from tests.reports.invented_sweeps import plain_run, write_sweep
+from tests.reports.test_report import said
 
 WANTED = {
     "config": {"model.width": 8, "train.label_smoothing": 0.0},
@@ -32,7 +33,6 @@ OTHERS = [
     ),
     (plain_run(0, kl=99, split="val"), "it was scored on val, not test"),
 ]
-from tests.reports.test_report import said
 
 
 def run(seed, **changes):

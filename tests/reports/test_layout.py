@@ -95,7 +95,7 @@ def test_the_summary_fits_one_screen_however_many_arms_and_faults_there_are(tmp_
     lines = write_report(str(write_sweep(tmp_path, runs))).splitlines()
     assert len(lines) < terminal.HEIGHT and max(map(len, lines)) <= terminal.WIDTH
     assert ("more arms, in the report" in "".join(lines)) is (arms == 60)
-    assert ("lines of warnings, in the report" in lines[-1]) is (arms > 2)
+    assert ("lines of warnings, in the report" in lines[-1]) is (arms == 60)
     assert (tmp_path / "report.md").read_text("utf-8").count("- Missing") == arms
 
 

@@ -7,8 +7,8 @@ import pytest
 from ssjax._src.evaluation import samples
 from tests.commands import ssjax
 from tests.compatibility.test_work_in_progress import unpack
-from tests.reports.pages import unpacked
 from tests.reports.invented_sweeps import plain_runs, write_sweep
+from tests.reports.pages import unpacked
 from tests.sweeps.real_sweeps import snapshot, sweep
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -36,7 +36,7 @@ def test_a_sweep_leaves_the_user_s_files_and_writes_its_own_beside_them(tmp_path
 
 
 def test_a_sweep_s_pictures_go_beside_the_user_s(tmp_path, monkeypatch):
-    monkeypatch.setattr(samples, "pictures_of", lambda *_: {"test-0": "iVBORw0KGgo="})
+    monkeypatch.setattr(samples, "pictures_of", lambda *_: {"sample 1": "iVBORw0KGgo="})
     (tmp_path / "pictures.json").write_text('["mine"]')
     sweep(tmp_path, "teacher_forcing")
     assert json.loads((tmp_path / "pictures.json").read_text()) == ["mine"]

@@ -64,13 +64,13 @@ def test_recovery_kl_is_the_headline_in_every_format(tmp_path):
 
 def test_recovery_stays_the_headline_while_a_result_lacks_recovery_kl(tmp_path):
     header, panel = reported(tmp_path, {"a": [older(0), older(1)], "b": [newer(0, 1.0)]})
-    assert header.split() == ["arm", "KL", "recovery"]
+    assert header.split() == ["arm", "seeds", "KL", "recovery"]
     assert (panel.x_label[:10], len(panel.series)) == ("recovery (", 2)
 
 
 def test_a_user_s_measure_with_that_key_is_reported_as_the_user_s(tmp_path):
     header, panel = reported(tmp_path / "alone", {"a": [users(0, 3.0), users(1, 5.0)]})
-    assert header.split() == ["arm", "KL", "recovery", "my", "measure"]
+    assert header.split() == ["arm", "seeds", "KL", "recovery", "my", "measure"]
     assert panel.x_label.startswith("recovery (")
     assert rows(tmp_path / "alone/report.csv")[0]["recovery_kl_mean"] == "4.0"
     reported(tmp_path / "both", {"a": [users(0, 3.0)], "b": [newer(0, 1.0)]})

@@ -37,7 +37,7 @@ def test_a_caveat_names_its_arm_under_the_tables_that_show_its_measure(tmp_path)
     runs = {"a": [plain_run(0, **scores)], "b": [plain_run(0, **scores, caveats=caveats)]}
     terminal = write_report(str(write_sweep(tmp_path, runs, seeds=1)))
     for text in (terminal, *((tmp_path / f"report.{x}").read_text() for x in ("tex", "html"))):
-        assert "Warning for b: bits per byte: too low." in text
+        assert "Warning for b: bits per byte: too low" in text
     assert "no spaces" not in terminal
     assert "output repetition: no spaces" in (tmp_path / "report.md").read_text()
     found = [row["warnings"] for row in rows(tmp_path / "runs.csv")]

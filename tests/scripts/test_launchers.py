@@ -101,7 +101,7 @@ def test_every_script_and_the_slurm_job_pass_shellcheck(host):
     host.launch("slurm", "--shards=2", "--", "sweep")
     scripts = [*ROOT.glob("*/*.sh"), host.home / "job"]
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    command = [shutil.which("shellcheck", path=path), "-x", *scripts]
+    command = [shutil.which("shellcheck", path=path), "-x", *scripts, ROOT / "studies/run.sh"]
     assert command[0], "shellcheck is not installed; it comes with the dev extra"
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout

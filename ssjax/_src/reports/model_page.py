@@ -87,7 +87,9 @@ def _figures(curves: _Parts) -> list[Figure]:
         series = {_CURVES[n]: Series(x, curves[n], curves[f"{n}_margin"]) for n in names}
         return Panel("", "position", "nats a token", series, has_zero="drift" in names)
 
-    pooled = " Each point pools the positions since the one before." * int(curves["position"][0] > 1)
+    pooled = " Each point pools the positions since the one before." * int(
+        curves["position"][0] > 1
+    )
     said = f" Bands are 95% intervals.{pooled}"
     growth = "A drift that grows with the position means that mistakes compound."
     losses = "The entropy is the loss that the model itself expects."
