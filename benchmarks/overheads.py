@@ -1,6 +1,6 @@
 """Times what lies around the train step.
 
-python benchmarks/overheads.py sweep start length help
+python benchmarks/overheads.py sweep length help
 python benchmarks/overheads.py quickstart [--against=PYTHON]
 python benchmarks/overheads.py vmap [--steps=1000]
 """

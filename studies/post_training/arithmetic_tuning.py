@@ -14,7 +14,7 @@ def get_config() -> Config:
     config.eval.only = "accuracy"
     sweep = config.sweep
     sweep.vary, sweep.split, sweep.seeds, sweep.primary = (
-        "optimizer.learning_rate=0.0003,0.001,0.003",
+        "optimizer.learning_rate=0.0001,0.0003,0.001,0.003,0.01",
         "val",
         1,
         "",

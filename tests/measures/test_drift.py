@@ -101,7 +101,7 @@ def test_on_a_long_text_the_part_from_own_tokens_is_the_markov_chain_s(book):
     assert parts["data"] == pytest.approx(-math.log(0.9), abs=0.01)
     assert parts["drift"] == pytest.approx(parts["history"] + parts["calibration"], abs=1e-5)
     assert by_position["position"].tolist() == list(range(8, 129, 8))
-    assert findings(scores)[2].startswith("It shows exposure bias: its own tokens leave it less")
+    assert "it shows exposure bias: they leave it less sure" in findings(scores)[2]
 
 
 def test_uniqueness_and_novelty_are_those_that_sets_of_texts_give():

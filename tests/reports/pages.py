@@ -51,6 +51,7 @@ def write_with_samples(folder, samples, **options):
         for place, name in enumerate(samples)
     }
     write_sweep(folder, runs, seeds=1, **options)
+    (folder / "samples").mkdir()
     for place, content in enumerate(contents):
-        (folder / f"results/arm{place}/samples.json").write_bytes(content)
+        (folder / f"samples/arm{place}.json").write_bytes(content)
     return folder

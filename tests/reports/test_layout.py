@@ -101,7 +101,7 @@ def test_the_summary_fits_one_screen_however_many_arms_and_faults_there_are(tmp_
 
 def test_samples_that_another_result_was_written_with_are_not_shown(tmp_path):
     write_with_samples(tmp_path, {name: random_samples(0, 3) for name in "ab"})
-    (path := tmp_path / "results/arm1/samples.json").write_bytes(path.read_bytes() + b" ")
+    (path := tmp_path / "samples/arm1.json").write_bytes(path.read_bytes() + b" ")
     write_report(str(tmp_path))
     assert [x["name"] for x in unpacked((tmp_path / "report.html").read_text())["arms"]] == ["a"]
 

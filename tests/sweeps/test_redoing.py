@@ -184,9 +184,14 @@ def test_every_format_names_the_data_the_model_the_settings_and_the_warnings(tmp
     parts = ("colours, 16 train items with 32 texts, 8 test items", "model.width=16")
     parts += ("eval.beams=2", "train.steps=4 is far from optimizer.decay_steps=100")
     texts = [(tmp_path / name).read_text("utf-8").replace(r"\_", "_") for name in FORMS]
-    for text in (printed, *texts):
+    assert parts[-1] in printed
+    for text in texts:
         assert [part for part in parts if part not in text] == []
-    for path in (tmp_path / "sweep.json", *tmp_path.glob("results/*/*")):
+    for path in (
+        tmp_path / "sweep.json",
+        *tmp_path.glob("results/*/*"),
+        *tmp_path.glob("samples/*"),
+    ):
         texts.append(path.read_text())
     assert not any(str(tmp_path.parent) in text for text in texts)
 

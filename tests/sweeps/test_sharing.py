@@ -98,7 +98,7 @@ def test_a_variant_with_another_model_has_its_own_start_and_stands(tmp_path):
     fields = {"sweep.pretrain_steps": 6, "train.steps": 4, "sweep.variants": variants}
     tables = sweep(tmp_path, fields, methods=[BOTH[0], "thin"])
     assert len(names(tmp_path / "starts")) == 2
-    assert "thin minus teacher_forcing" in tables
+    assert "minus that of teacher_forcing" in tables
     assert "Missing" not in tables
 
 

@@ -55,28 +55,27 @@ def findings(scores: Mapping[str, Any]) -> list[str]:
         return [f"The entropy drift is {drift}. One short text cannot show if that is noise."]
     whole = {
         1: "The model finds its own text harder to predict than the data",
-        0: "The model finds its own text about as hard to predict as the data",
+        0: "The model does not clearly find its own text harder or easier than the data",
         -1: "The model finds its own text easier to predict than the data",
     }
     after = {
-        1: "It shows exposure bias: its own tokens leave it less sure than the data's do",
-        0: "It shows no clear exposure bias: it is about as sure after its own tokens as after the "
-        "data's",
-        -1: "It shows exposure bias: its own tokens make it surer than the data's do, as when it "
-        "repeats itself",
+        1: "So it shows exposure bias: they leave it less sure than the data's tokens do.",
+        0: "So there is no clear exposure bias on this data.",
+        -1: "So it shows exposure bias: they make it surer than the data's tokens do, as when it "
+        "repeats itself.",
     }
     before = {
-        1: "it is less sure of the data than it could be",
-        0: "it is about as sure of the data as it is right",
-        -1: "it is surer of the data than it is right, as on an unfamiliar kind of text",
+        1: " The model is too unsure of the data.",
+        0: "",
+        -1: " The model is too sure of the data, as it can be of an unfamiliar kind of text.",
     }
     few = f"This rests on only {parts['texts']} texts or passages, so distrust the intervals."
     return [
         f"{whole[drifts]}: its entropy drift is {drift}.",
         f"It loses {parts['data']:.2f} nats a token on the data, and {parts['own']:.2f} on what it "
         "samples in the same places. A perfect model would lose the same on both.",
-        f"{after[grows]}. That is {history} of the drift.",
-        f"The rest, {rest}, is there with no token of its own: {before[errs]}.",
+        f"Of the drift, {history} comes from reading its own tokens. {after[grows]}",
+        f"The rest, {rest}, is there with no token of its own.{before[errs]}",
         *[few] * bool(0 < parts["texts"] < _FEW_TEXTS),
     ]
 

@@ -17,7 +17,6 @@ from ssjax._src.reports.quantities import Quantity, Result, main_measures
 from ssjax._src.reports.schema import conform, conform_run, printable
 from ssjax._src.runs import identity, migrate
 
-SAMPLES = "samples.json"  # Beside an arm's results.
 _MOST_BYTES, _MOST_FILES = 2 * 10**9, 50_000  # In an archive.
 _UNREADABLE = ValueError, msgspec.ValidationError, OverflowError, RecursionError, IsADirectoryError
 _T = TypeVar("_T")
@@ -193,6 +192,11 @@ def read_case_names(path: epath.Path) -> list[str]:
 
 def _load_result(path: epath.Path) -> Result:
     return _load(path, conform_run, lambda content: migrate.result(content, path))
+
+
+def samples_file(workdir: epath.Path, folder: str) -> epath.Path:
+    """`folder` is an arm's."""
+    return workdir / "samples" / f"{folder}.json"
 
 
 def read_result(workdir: epath.Path, folder: str, seed: int) -> Result | None:

@@ -10,7 +10,7 @@ import msgspec
 from etils import epath
 
 from ssjax._src.reports.quantities import lookup
-from ssjax._src.reports.results import SAMPLES, ArmResults, SweepResults
+from ssjax._src.reports.results import ArmResults, SweepResults, samples_file
 
 _MOST_BYTES = 8_000_000  # With its figures, a page then stays under 10 MB.
 
@@ -75,11 +75,11 @@ def first_seed(sweep: SweepResults, *path: str) -> list[tuple[str, int, list[dic
 def _traced(workdir: epath.Path, arm: ArmResults) -> Column | None:
     """None unless the arm's file is the one that a result that stands was written with."""
     try:
-        content = (workdir / "results" / arm.folder / SAMPLES).read_bytes()
+        content = samples_file(workdir, arm.folder).read_bytes()
         for seed, run in arm.runs.items():
             if run.get("samples_checksum") == zlib.crc32(content):
                 return Column(arm.name, f"seed {seed}", msgspec.json.decode(content, type=Samples))
-    except (FileNotFoundError, msgspec.DecodeError):
+    except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
         pass
     return None
 

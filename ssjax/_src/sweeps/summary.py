@@ -8,7 +8,7 @@ from ssjax._src.evaluation.evaluator import Evaluation, Evaluator, evaluate
 from ssjax._src.evaluation.replay import examples_of_run
 from ssjax._src.evaluation.samples import MOST_CHARACTERS, shown_items
 from ssjax._src.methods.building import method_on
-from ssjax._src.reports.results import SAMPLES
+from ssjax._src.reports.results import samples_file
 from ssjax._src.runs import identity, migrate
 from ssjax._src.runs.identity import model_name
 from ssjax._src.runs.logs import read_metrics
@@ -77,5 +77,5 @@ def save_samples(evaluation: Evaluation, job: Job) -> dict[str, int]:
     if job.config.seed != job.arm.seeds[0]:
         return {}
     content = files.to_json(evaluation.samples()).encode()
-    files.write_bytes(job.result_file.with_name(SAMPLES), content)
+    files.write_bytes(samples_file(job.workdir, job.arm.folder), content)
     return {"samples_checksum": zlib.crc32(content)}

@@ -71,6 +71,7 @@ function tokensOf(text, names, tag = "p") {
     const span = make("span", "token", names[token]);
     span.classList.toggle("impossible", place === text.impossible);
     if (!text.chances) return span;
+    span.classList.toggle("break", names[token].includes("\n") && !names[token].trim());
     span.classList.toggle("guarded", Boolean(text.guarded?.includes(place)));
     span.classList.toggle("end", hasEnd(text) && place === text.tokens.length - 1);
     span.style.setProperty("--doubt", 0.8 * Math.min(-Math.log10(text.chances[place]) / 3, 1));
