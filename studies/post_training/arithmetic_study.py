@@ -1,13 +1,11 @@
 """Five ways to tune SmolLM2-135M-Instruct on two steps of arithmetic, under three paired seeds.
 
-  python examples/arithmetic.py > arithmetic.jsonl
-  ssjax sweep --config=studies/post_training/arithmetic_study.py \\
-      --pairs=arithmetic.jsonl \\
-      --config.eval.base_text=other.txt --workdir=runs/arithmetic
+  ssjax sweep --config=studies/post_training/arithmetic_study.py --pairs=data/arithmetic.jsonl \\
+      --config.eval.base_text=data/zen.txt --workdir=runs/arithmetic_study
 
-A shared start teaches the form of an answer, without which no sample would earn a reward. Each arm
-then takes the same prompts. The arms' learning rates are not tuned yet: `arithmetic_tuning` is for
-that, and must come before any comparison.
+`studies/run.sh post_training` makes those files first. A shared start teaches the form of an
+answer, without which no sample would earn a reward. Each arm then takes the same prompts, at the
+learning rate that `arithmetic_tuning` chose.
 """
 
 from typing import Any
@@ -23,7 +21,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "grpo": {"method.options.num_generations": 4},
     "retry": {"method.options.attempts": 2.0},
 }
-_RATES = dict.fromkeys(METHODS, 1e-3)
+_RATES = dict.fromkeys(METHODS, 3e-3) | {"self_distillation": 1e-4, "grpo": 3e-4}
 
 
 def get_config() -> Config:
