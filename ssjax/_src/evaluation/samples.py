@@ -52,20 +52,22 @@ def _of_outputs(subject: Subject) -> _Texts:
     split, items = subject.runner.split, shown_items(len(subject.ids))
     begun, rows = prefixes_of(subject)[items], subject.output_rows[items]
     rows = Rows.of(map(list.__add__, begun.lists(), rows.lists()), rows.pad)
+    # With no source and no prefix, an output has no reference of its own.
+    is_answer = subject.corpus.source_kind != "none" or subject.decoding.prefix_tokens
+    is_answer = is_answer and subject.corpus.has_targets
     has_text = split.source_texts is not None or subject.decoding.prefix_tokens
     sources: Any = subject.sources if has_text else [""] * len(subject.ids)
     headings = [
         {
             "id": subject.ids[item],
             "source": sources[item][-MOST_CHARACTERS:],
-            "references": [text[:MOST_CHARACTERS] for text in subject.references[item] if text],
+            "references": [x[:MOST_CHARACTERS] for x in subject.references[item] if is_answer],
         }
         for item in items.tolist()
     ]
     firsts = split.rows[np.searchsorted(split.items, items)]
     references = firsts.cut(begun.lengths + subject.limits[items])
-    has_targets = subject.corpus.has_targets
-    return _Texts(items, items, begun.lengths, rows, references if has_targets else None, headings)
+    return _Texts(items, items, begun.lengths, rows, references if is_answer else None, headings)
 
 
 def _of_draws(subject: Subject) -> _Texts:

@@ -1,5 +1,6 @@
 """What a model's outputs and samples are like, whatever their references say."""
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -71,7 +72,8 @@ def _novelty(subject: Subject) -> float:
     for text, ids in zip(subject.samples, subject.drawn[1].lists(), strict=True):
         texts[tuple(ids)] = text
         if ids[-1:] == [tokeniser.end]:
-            texts[(*tokeniser.encode(text), tokeniser.end)] = text
+            with contextlib.suppress(Exception):  # What it cannot encode was no training target.
+                texts[(*tokeniser.encode(text), tokeniser.end)] = text
     drawn = Rows.of(texts, tokeniser.pad)
     alike = targets[np.isin(_outlines(targets), _outlines(drawn))]
     seen = {texts[ids] for ids in map(tuple, alike.lists()) if ids in texts}

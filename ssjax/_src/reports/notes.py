@@ -186,6 +186,11 @@ def data_of(arm: ArmResults) -> str:
     return joined(", ", data_name(arm), *sizes, fingerprint and f"fingerprint {fingerprint[:12]}")
 
 
+def absent(sweep: SweepResults) -> list[Quantity]:
+    """No table shows these, so their caveats say why."""
+    return [measure for measure in SCORES if not measure.values(sweep.runs)]
+
+
 def setting(sweep: SweepResults) -> list[str]:
     """Each field's first value, then how each arm departs from those, then the warnings."""
     given = [fields_of(arm) for arm in sweep.arms]
@@ -214,10 +219,8 @@ def setting(sweep: SweepResults) -> list[str]:
         "Start": start * bool(sweep.pretrain_steps),
         "Settings": take(first),
     }
-    # No table shows these, so their caveats say why.
-    absent = [measure for measure in SCORES if not measure.values(sweep.runs)]
     lines = [f"{label}: {text}" for label, text in (parts | departures).items() if text]
-    return lines + warnings(sweep.arms, lambda arm: concerns(arm, absent))
+    return lines + warnings(sweep.arms, lambda arm: concerns(arm, absent(sweep)))
 
 
 def by_case(cases: Cases, of: Callable[[SweepResults], list[str]]) -> list[str]:

@@ -57,7 +57,8 @@ def _with_alerts(parts: Sequence[list[str]], alerts: Sequence[str]) -> str:
 
 
 def _alerts(sweep: SweepResults, measures: Sequence[Quantity]) -> list[str]:
-    concerns = notes.warnings(sweep.arms, lambda arm: notes.concerns(arm, measures))
+    said_of = [*measures, *notes.absent(sweep)]
+    concerns = notes.warnings(sweep.arms, lambda arm: notes.concerns(arm, said_of))
     return notes.unfinished(sweep) + concerns + notes.unlike(sweep.arms, measures)
 
 
