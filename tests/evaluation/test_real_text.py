@@ -17,6 +17,7 @@ from ssjax._src.runs.folder import RunFolder
 from ssjax._src.training import plan
 from ssjax.config import Config, Data
 from tests.commands import flags, newest_state, ssjax, train, updates
+from tests.reports.pages import unpacked
 from tests.tuning import measure_only
 
 COLOURS = ("red", "green", "blue", "yellow")
@@ -82,7 +83,7 @@ def test_a_sweep_on_real_text_gives_the_measures_that_need_no_oracle(swept):
     assert not {"kl", "invalid_mass", "recovery", "regret"} & coin["scores"].keys()
     assert forced["audit"]["contradictory"] == pytest.approx(forced["audit"]["base_rate"], abs=0.01)
     assert coin["audit"]["contradictory"] > coin["audit"]["base_rate"]
-    assert "data:image/png" in (swept / "report.html").read_text()
+    assert all(x["picture"] for x in unpacked((swept / "report.html").read_text())["items"])
 
 
 def test_the_vocabulary_is_the_training_split_s(swept):

@@ -167,7 +167,7 @@ def test_one_sweep_goes_from_questions_and_answers_to_a_report(home, tmp_path, n
     done = ssjax("sweep", *flags)
     assert done.status == 0, done.err
     assert all(x in done.out for x in ("self_distillation", "grpo"))
-    assert re.search(r"accuracy +\|? *pass@k +\|? *base KL", done.out)
+    assert re.search(r"^arm +accuracy .*base KL", done.out, re.MULTILINE) and "pass@k" in done.out
 
     run = RunFolder(tmp_path / "w/runs/teacher_forcing/seed0")
     plain = run.any_corpus(str(tuning.write_pairs(tmp_path / "text", ["Some other text."])))
