@@ -24,7 +24,8 @@ def jobs_of(workdir, config, seeds=1, method="teacher_forcing"):
 def table(workdir, name="runs.csv"):
     """A CSV file's rows, less the empty cells and the times, which no two runs share."""
     rows = csv.DictReader((workdir / name).read_text(encoding="utf-8").splitlines())
-    return [{k: x for k, x in row.items() if x and "train_seconds" not in k} for row in rows]
+    times = ("train_seconds", "time_ratio")
+    return [{k: x for k, x in row.items() if x and not k.startswith(times)} for row in rows]
 
 
 def result(workdir, arm, seed=0):
