@@ -2,6 +2,7 @@
 
 import pytest
 
+from ssjax._src.reports.report import write_report
 from tests.reports.invented_sweeps import plain_run, plain_runs
 from tests.reports.test_report import report, rows
 
@@ -72,7 +73,8 @@ def test_arms_that_were_scored_on_other_items_are_paired_on_nothing(tmp_path):
     terminal = report(tmp_path, {"a": runs([1, 2, 3]), "b": fewer})
     assert rows(tmp_path / "differences.csv") == []
     assert "Left out for b, since they were scored on different items: CIDEr." in terminal
-    assert terminal.count("Warning for b: the scores leave out 1,200 of the split's rows") > 0
+    printed = write_report(str(tmp_path))
+    assert printed.count("Warning for b: the scores leave out 1,200 of the split's rows") == 1
     assert [bool(row["warnings"]) for row in rows(tmp_path / "report.csv")] == [False, True]
 
 

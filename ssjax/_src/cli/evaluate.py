@@ -135,7 +135,7 @@ def _with_page(
     from ssjax._src import files
     from ssjax._src.evaluation.evaluator import evaluate
     from ssjax._src.evaluation.replay import examples_of_run
-    from ssjax._src.evaluation.samples import pictures_of
+    from ssjax._src.evaluation.samples import pictures_of, shows_outputs
     from ssjax._src.reports import model_page
 
     evaluator = dataclasses.replace(evaluator, for_page=True)
@@ -145,8 +145,8 @@ def _with_page(
     scored = next((flags[x].value for x in ("data", *_FILES) if flags[x].value), None)
     what = files.absolute(scored or config.data.path or config.data.task).name
     what = what if scored and not flags.data else f"the {evaluator.split} split of {what}"
-    has_outputs = evaluator.corpus.source_kind != "none" or way.draws or way.prefix_tokens
-    decoded = f", and its outputs come from {way.label}" * bool(has_outputs)
+    has_outputs = shows_outputs(evaluator.corpus.source_kind, way)
+    decoded = f", and its outputs come from {way.label}" * has_outputs
     fed, logger = [], logging.getLogger("ssjax")
     try:
         fed = examples_of_run(evaluator, step) if step and evaluator.has_own_data else []

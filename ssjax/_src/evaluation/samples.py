@@ -19,6 +19,7 @@ from ssjax._src.inference.decoding import Decoding
 from ssjax._src.inference.wrappers import erasing_of
 from ssjax._src.measures import table
 from ssjax._src.measures.continuations import continuations
+from ssjax._src.measures.outputs import usual_length
 from ssjax._src.measures.scoring import Scored
 from ssjax._src.measures.subject import Subject, prefixes_of
 from ssjax._src.prepare.images import load_image
@@ -32,6 +33,11 @@ _OF_ANY_TEXT = {"text_loss": "loss a token", "text_tokens": "tokens"}
 
 def shown_items(count: int, most: int = MOST_ITEMS) -> np.ndarray:
     return spread_over(count, min(count, most))
+
+
+def shows_outputs(source_kind: str, decoding: Decoding) -> bool:
+    """With no source a search gives one text, so samples take the outputs' place."""
+    return source_kind != "none" or decoding.draws or bool(decoding.prefix_tokens)
 
 
 class _Texts(NamedTuple):
@@ -162,7 +168,7 @@ def _thrown(subject: Subject, texts: _Texts, decoding: Decoding) -> list[traces.
     if erasing_of(subject.model) != "retries" or not decoding.draws or texts.given.any():
         return []
     runner, items = subject.runner, texts.contexts
-    length = int(min(np.median(subject.limits), runner.rooms([subject.model], items).min()))
+    length = usual_length(subject, items)
     return traces.thrown_attempts(
         runner, subject.model, decoding, items, texts.numbers, texts.rows, length
     )
@@ -176,12 +182,9 @@ def _values(text: dict[str, Any], *, exact: bool) -> dict[str, float]:
 
 
 def samples_of(subject: Subject, scored: Scored, *, with_references: bool) -> dict[str, Any]:
-    """The outputs. With no source a search gives one text, so samples take their place.
-
-    `with_references` traces each item's first reference too.
-    """
+    """`with_references` traces each item's first reference too."""
     decoding, exact = subject.decoding, subject.corpus.exact
-    are_outputs = subject.corpus.source_kind != "none" or decoding.draws or decoding.prefix_tokens
+    are_outputs = shows_outputs(subject.corpus.source_kind, decoding)
     texts, tracer = (_of_outputs if are_outputs else _of_draws)(subject), _Tracer(subject)
     # For a model that retries, one item's likelihood is mostly the noise of its drawn Z.
     noisy = table.LIKELIHOOD if erasing_of(subject.model) == "retries" else ()

@@ -96,11 +96,16 @@ def _cost_of_retrying(keys: Any, model: Decoder, *, length: int, decoding: Decod
     return Cost(found.attempts, found.drawn, found.capped)
 
 
+def usual_length(subject: Subject, items: np.ndarray) -> int:
+    """The limit that most outputs have, as far as the model has room for it after these items."""
+    return int(min(np.median(subject.limits), subject.runner.rooms([subject.model], items).min()))
+
+
 def _cost(subject: Subject) -> Cost:
     if erasing_of(subject.model) != "retries":
         return subject.outputs_and_cost[1]
     runner, models, items = subject.runner, [subject.model], np.arange(len(subject.ids))
-    length = int(min(np.median(subject.limits), runner.rooms(models, items).min()))
+    length = usual_length(subject, items)
     return runner(_cost_of_retrying, models, items, length=length, decoding=drawing(subject))
 
 
