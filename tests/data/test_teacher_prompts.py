@@ -58,6 +58,9 @@ def test_a_published_teacher_reads_a_conversation_through_its_own_template(tmp_p
     (other / "chat_template.jinja").write_text(OTHER)
     found = read(plan_of(data, base, "", "gkd", method__checkpoint=str(other)))
     assert found == [("[ab]>", 0), ("[ab][x][cd]>", 0)]
+    given = {"method__target": "checkpoint", "method__checkpoint": str(other)}
+    with pytest.raises(UserError, match="another chat template than this run"):
+        read(Plan.of(tuning.config_of(data, base, **given)))
 
 
 def test_a_batch_s_bounds_hold_prompts_whose_common_beginning_is_run_once(tmp_path, base):

@@ -103,7 +103,12 @@ class Plan:
 
     def taught_by(self, teacher: Mapping[str, Any]) -> "Plan":
         """`teacher` is its manifest."""
-        chat = self.method.teacher_prompt is not None and own_chat(teacher, self.corpus)
+        chat = own_chat(teacher, self.corpus)
+        if chat and self.method.teacher_prompt is None:
+            raise UserError(
+                "method.checkpoint has another chat template than this run, and this method would "
+                "give it the run's; gkd lets a teacher use its own"
+            )
         return dataclasses.replace(self, teacher_chat=chat) if chat else self
 
     @functools.cached_property
