@@ -153,8 +153,8 @@ class Run:
 
     def round(self) -> Round:
         """Takes `train.log_every` steps through the trainer's own loop, input pipeline included."""
-        (losses,), seconds, _ = loop.stretch([self._trainer], lambda step: False)
-        self._trainer.end_stretch(losses, seconds, must_save=False)
+        (losses,), seconds, *_ = loop.stretch([self._trainer], lambda step: False)
+        self._trainer.end_stretch(losses, seconds, 1, must_save=False)
         return Round(seconds, np.asarray(losses.total / losses.tokens), np.asarray(losses.tokens))
 
     @property

@@ -73,6 +73,7 @@ def full_run(arm, seed, *, exact=True):
     pair = {"prefix": "a red", "reference": "a big red square", "target": "red", "probability": 0}
     return plain_run(seed, items=items, **scores) | {
         "train_seconds": noisy(14.0),
+        "timed_with": 1,
         "dose": {"epsilon": floor, "reference_share": epsilon.mean(), "replaced_tokens": 9 * arm},
         "training": [
             {"step": s, "loss": noisy(1 - floor + 20 / s**0.5), "epsilon": e, "reference_share": e}

@@ -17,14 +17,14 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 VARIED = "coin schedule.epsilon=0.5"
 
 
-def two_arms(folder, **options):
-    def runs(scores, seconds, **others):
+def two_arms(folder, groups=(3, 3), **options):
+    def runs(scores, seconds, group, **others):
         own = [plain_run(seed, kl=x, invalid_mass=0, nll=2.5, **others) for seed, x in scores]
-        return [run | {"train_seconds": seconds} for run in own]
+        return [run | {"train_seconds": seconds, "timed_with": group} for run in own]
 
     found = {
-        "base": runs(enumerate([1, 2, 3]), 10),
-        VARIED: runs(enumerate([2, 4, 6]), 25, attempts=4),
+        "base": runs(enumerate([1, 2, 3]), 10, groups[0]),
+        VARIED: runs(enumerate([2, 4, 6]), 25, groups[1], attempts=4),
     }
     return write_sweep(folder, found, **options)
 
@@ -46,6 +46,13 @@ def test_a_comparison_has_its_cost_beside_it(tmp_path):
     assert all("2.5 times the training time and 4.0 attempts" in x for x in files)
     assert "2.5x training and 4.0 attempts" in text
     assert {row["time_ratio"] for row in rows(tmp_path / "differences.csv")} == {"2.5"}
+
+
+@pytest.mark.parametrize("groups", [(1, 4), (0, 0)])
+def test_times_from_groups_of_other_or_unknown_sizes_have_no_ratio(tmp_path, groups):
+    text = write_report(str(two_arms(tmp_path, groups)))
+    assert "4.0 attempts" in text and "x training" not in text
+    assert {row["time_ratio"] for row in rows(tmp_path / "differences.csv")} == {""}
 
 
 def test_the_user_chooses_the_columns_and_names_the_arms(tmp_path):

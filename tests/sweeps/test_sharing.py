@@ -37,6 +37,7 @@ def test_arms_go_on_from_one_start_and_the_baseline_equals_an_unbroken_run(tmp_p
     coin = updates(workdir / "runs/scheduled_sampling,schedule.epsilon=1.0/seed0")
     assert coin[0]["loss"] == pytest.approx(updates(tmp_path / "whole")[6]["loss"], rel=1e-5)
     assert len({result["start"] for result in results(workdir).values()} - {""}) == 1
+    assert [result["timed_with"] for result in results(workdir).values()] == [2, 2, 1]
 
     for steps in (0, 7):
         with pytest.raises(ValueError, match=f"sweep.pretrain_steps was 6 and is now {steps}"):

@@ -177,8 +177,15 @@ def side_by_side(*arms: ArmResults) -> list[list[Result]]:
 
 
 def time_ratio(arm: ArmResults, baseline: ArmResults) -> float | None:
-    """The arm's training time over its baseline's, on the seeds that both have."""
-    pairs = [[run.get("train_seconds") for run in pair] for pair in side_by_side(arm, baseline)]
+    """The arm's training time over its baseline's, on the seeds where the two were timed alike.
+
+    Runs that train side by side fill a machine better, so each seems cheaper in a larger group.
+    """
+    pairs = [
+        [run.get("train_seconds") for run in pair]
+        for pair in side_by_side(arm, baseline)
+        if pair[0].get("timed_with") and pair[0]["timed_with"] == pair[1].get("timed_with")
+    ]
     own, theirs = np.array([x for x in pairs if None not in x], float).reshape(-1, 2).sum(0)
     return float(own / theirs) if theirs else None
 

@@ -82,7 +82,7 @@ def _shape(named: tuple[str, ...], users: tuple[str, ...]) -> Any:
     numbers = dict.fromkeys(keys, _Number)
     details = {key: shape for key, shape in _DETAILS.items() if not key.startswith(own)}
     return _object(
-        "stopped_at train_seconds samples_checksum",
+        "stopped_at train_seconds timed_with samples_checksum",
         "model",
         **_IDENTITY,
         seed=Required[int],

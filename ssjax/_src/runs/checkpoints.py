@@ -48,12 +48,16 @@ class Progress:
     A run's last step is validated even between two multiples of `train.eval_every`, and may be its
     best. A longer run never validates that step, so it goes on from the `regular` best, which is
     the best of the multiples. `loss`, `reference_share` and `extras` are the newest update's.
+
+    `seconds` is the run's share of the time that `timed_with` runs took side by side, itself
+    included. That is 0 if it is not known, or has changed.
     """
 
     step: int = 0
     kept: float = 0.0
     choices: float = 0.0
     seconds: float = 0.0
+    timed_with: int = 0
     best_step: int | None = None
     best_score: float | None = None
     regular_step: int | None = None
@@ -61,6 +65,10 @@ class Progress:
     loss: float | None = None
     reference_share: float = 1.0
     extras: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    def add_time(self, seconds: float, runs: int) -> None:
+        self.timed_with = runs if not self.step or runs == self.timed_with else 0
+        self.seconds += seconds
 
     def dose(self) -> dict[str, float]:
         """Empty for a method that does not say what it chose to feed."""

@@ -43,6 +43,7 @@ def summarise(evaluator: Evaluator, job: Job) -> dict[str, Any]:
         | (job.written() or {}).get("primary", {}),
         **({"stopped_at": last.step} if last.step < config.train.steps else {}),
         "train_seconds": last.seconds,
+        "timed_with": last.timed_with,
         "model": model_name(folder.model_checksum(step)),
         "dose": {
             **({"epsilon": knobs["epsilon"]} if "epsilon" in knobs else {}),

@@ -36,6 +36,7 @@ class Stretch(NamedTuple):
     losses: list[Loss]
     seconds: float
     stopped: bool
+    runs: int = 1  # That shared the time.
 
 
 @each_warning_once()
@@ -106,7 +107,7 @@ def train_together(runs: Sequence[Trainer], label: str) -> dict[Trainer, Excepti
                 try:
                     if isinstance(own := done[run], Exception):
                         raise own
-                    run.end_stretch(own.losses[0], own.seconds, must_save=stopped)
+                    run.end_stretch(own.losses[0], own.seconds, own.runs, must_save=stopped)
                     bar.set_postfix_str(run.describe(), refresh=False)
                 except Exception as error:
                     failures[run] = error
@@ -150,7 +151,7 @@ def _on_one_mesh(
             continue
         seconds, stopped = max(x.seconds for x in done) / len(alike), any(x.stopped for x in done)
         for run, losses in zip(alike, (each for x in done for each in x.losses), strict=True):
-            found[run] = Stretch([losses], seconds, stopped)
+            found[run] = Stretch([losses], seconds, stopped, len(alike))
     return found
 
 

@@ -311,10 +311,10 @@ class Trainer:
         if self._store and step % self._store.every == 0:
             self._store.collect(step)
 
-    def end_stretch(self, losses: Loss, seconds: float, *, must_save: bool) -> None:
+    def end_stretch(self, losses: Loss, seconds: float, runs: int, *, must_save: bool) -> None:
         """Takes in the losses of the updates just done, one each, and does what is then due."""
         train, progress = self.config.train, self.progress
-        progress.seconds += seconds
+        progress.add_time(seconds, runs)
         self._rate = {"tokens_per_second": round(float(np.sum(losses.tokens)) / seconds, 1)}
         columns = np.transpose(np.array([losses.total, losses.tokens, losses.kept, losses.choices]))
         for slot, (total, tokens, kept, choices) in enumerate(columns.tolist()):
