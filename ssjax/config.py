@@ -108,7 +108,9 @@ class Data:
 @dataclass(slots=True, kw_only=True)
 class Model:
     kind: str = _field(
-        "lstm", "lstm, attention_lstm, transformer, pretrained, or your own as FILE.py:NAME."
+        "lstm",
+        "lstm, attention_lstm, residual_attention_lstm, transformer, pretrained, or your own as "
+        "FILE.py:NAME.",
     )
     options: dict[str, Any] = field(
         default_factory=dict,
@@ -122,7 +124,9 @@ class Model:
     dropout: float = _field(0.0, "The share of activations that training drops.", _BELOW_ONE)
     tie_embeddings: bool = _field(False, "Read out through the embedding table.")
     modulation: int = _field(
-        0, "lstm: if above 0, the source becomes gains and shifts through this many hidden units."
+        0,
+        "lstm and residual_attention_lstm: if above 0, the source becomes gains and shifts through "
+        "this many hidden units.",
     )
     name: str = _field("", "pretrained: a Hugging Face OWNER/NAME, or a folder.")
     revision: str = _field(

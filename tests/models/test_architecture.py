@@ -36,7 +36,7 @@ def plan_of(kind, source_kind=None, **changes):
     plan = Architecture(
         kind=kind,
         width=8,
-        layers=KINDS[kind][1],
+        layers=KINDS.get(kind, (None, 1))[1],
         heads=2,
         dropout=0.25,
         tie_embeddings=kind == "transformer",
@@ -87,14 +87,35 @@ def test_the_fast_path_equals_the_plain_scan_with_dropout(kind, is_large, capaci
     assert all(np.any(leaf) for leaf in jax.device_get(gradient).values())
 
 
-def test_a_modulated_lstm_s_fast_path_equals_its_scan_and_uses_every_weight():
-    plan = plan_of("lstm", "features", layers=1, modulation=12)
+@pytest.mark.parametrize("kind", ["lstm", "residual_attention_lstm"])
+def test_a_modulated_lstm_s_fast_path_equals_its_scan_and_uses_every_weight(kind):
+    plan = plan_of(kind, "features", layers=1, modulation=12)
     parameters = plan.initial_parameters(0)
     (total, _), gradient = plain_scan(plan)(parameters, 0.5)
     assert_close(
         run(library_loss(plan, feed=COIN, capacity=14), parameters, 0.5), (total, gradient)
     )
     assert np.abs(gradient["network/modulation/kernel"]).sum(0).min() > 0
+    assert all(np.any(leaf) for leaf in jax.device_get(gradient).values())
+
+
+@pytest.mark.parametrize(
+    ("source_kind", "modulation"), [("features", 12), ("image", 12), ("source", 0)]
+)
+def test_residual_attention_that_reads_nothing_is_the_plain_lstm(source_kind, modulation):
+    plain, attending = (
+        plan_of(kind, source_kind, layers=1, modulation=modulation)
+        for kind in ("lstm", "residual_attention_lstm")
+    )
+
+    def likelihood(plan, parameters):
+        return run(lambda x: ssjax.log_probs(decoder_of(plan, x), REFERENCE), parameters)
+
+    shared = plain.initial_parameters(0)
+    weights = attending.initial_parameters(0) | shared
+    expected, output = likelihood(plain, shared), "network/attention/output/kernel"
+    assert not np.allclose(likelihood(attending, weights), expected, atol=1e-3)
+    assert_close(likelihood(attending, weights | {output: 0 * weights[output]}), expected)
 
 
 @every_kind

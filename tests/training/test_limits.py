@@ -93,6 +93,7 @@ def test_an_accelerator_needs_room_for_its_own_share_only():
         {"model.kind": "lstm", "model.modulation": 0, "model.tie_embeddings": True},
         {"model.kind": "lstm", "model.modulation": 4096},
         {"model.kind": "attention_lstm", "model.modulation": 4096},
+        {"model.kind": "residual_attention_lstm", "model.modulation": 4096},
         {"model.kind": "transformer"},
     ],
 )

@@ -34,6 +34,7 @@ from ssjax._src.settings import user_code
 BUILT_IN: dict[str, Any] = {
     "lstm": recurrent.LSTMModel,
     "attention_lstm": recurrent.AttentionLSTMModel,
+    "residual_attention_lstm": recurrent.ResidualAttentionLSTMModel,
     "transformer": transformer.TransformerModel,
     "pretrained": PretrainedModel,
 }

@@ -23,6 +23,8 @@ class Encoded(NamedTuple):
 
 
 class Encoder(nnx.Module):
+    """`summary` is the summary's width, and `width` the vectors', or 0 if none are wanted."""
+
     rate = 0.0
 
     def __call__(self, source: Array, dropout_keys: Key[Array, " batch"] | None = None) -> Encoded:
@@ -59,10 +61,10 @@ class _Places(nnx.Module):
 class FeatureEncoder(Encoder):
     """Normalises each vector. The summary reads the first (a class token) and the mean."""
 
-    def __init__(self, shape: tuple[int, ...], width: int, attended: bool, rngs: nnx.Rngs) -> None:
+    def __init__(self, shape: tuple[int, ...], summary: int, width: int, rngs: nnx.Rngs) -> None:
         places, depth = shape
-        self.summarise = nnx.Linear(2 * depth, width, rngs=rngs)
-        self.places = _Places(places, depth, width, rngs) if attended else None
+        self.summarise = nnx.Linear(2 * depth, summary, rngs=rngs)
+        self.places = _Places(places, depth, width, rngs) if width else None
 
     def encode(self, features: Float[Array, "batch places depth"], dropout: Dropout) -> Encoded:
         vectors = features.astype(jnp.float32)
@@ -76,15 +78,15 @@ class FeatureEncoder(Encoder):
 class PixelEncoder(Encoder):
     """Strided convolutions, down to a grid of at most 4 by 4."""
 
-    def __init__(self, shape: tuple[int, ...], width: int, attended: bool, rngs: nnx.Rngs) -> None:
+    def __init__(self, shape: tuple[int, ...], summary: int, width: int, rngs: nnx.Rngs) -> None:
         rows, columns, depth = shape
         self.convolutions: nnx.List = nnx.List()
         while not self.convolutions or max(rows, columns) > 4:
             wider = min(16 << len(self.convolutions), 128)
             self.convolutions.append(nnx.Linear(9 * depth, wider, rngs=rngs))
             rows, columns, depth = -(-rows // 2), -(-columns // 2), wider
-        self.summarise = nnx.Linear(rows * columns * depth, width, rngs=rngs)
-        self.places = _Places(rows * columns, depth, width, rngs) if attended else None
+        self.summarise = nnx.Linear(rows * columns * depth, summary, rngs=rngs)
+        self.places = _Places(rows * columns, depth, width, rngs) if width else None
 
     def encode(self, pictures: UInt8[Array, "batch rows columns 3"], dropout: Dropout) -> Encoded:
         grid = pictures.astype(self.summarise.kernel.dtype) / 128 - 0.25
@@ -109,13 +111,13 @@ def _windows(grid: Float[Array, "batch rows columns depth"]) -> Array:
 class SentenceEncoder(Encoder):
     """A bidirectional LSTM. The result does not depend on how much padding follows."""
 
-    def __init__(self, vocabulary: int, pad: int, width: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, vocabulary: int, pad: int, width: int, summary: int, rngs: nnx.Rngs) -> None:
         self.pad = pad
         self.embed = nnx.Embed(vocabulary, width, rngs=rngs)
         self.forwards = LSTM(width, width // 2, rngs)
         self.backwards = LSTM(width, width - width // 2, rngs)
         self.norm = nnx.LayerNorm(width, rngs=rngs)
-        self.summarise = nnx.Linear(width, width, rngs=rngs)
+        self.summarise = nnx.Linear(width, summary, rngs=rngs)
 
     def encode(self, tokens: Int[Array, "batch places"], dropout: Dropout) -> Encoded:
         drop = _drop_places(dropout, *tokens.shape)

@@ -22,7 +22,8 @@ from ssjax._src.models.seam import ModelContext
 class NetworkModel(NnxModel):
     """A model around `make(rngs)`, a module whose `bind` gives a state, `step` and `packed`.
 
-    With `attended`, the source comes with vectors. `summary` is its width, if not the model's.
+    With `attended`, the source comes with vectors. The whole encoder may have an `encoder_width`
+    other than the model's, and its `summary` a width other than the encoder's.
     """
 
     reads: tuple[str, ...] = ("width", "layers", "dropout", "tie_embeddings")
@@ -33,9 +34,12 @@ class NetworkModel(NnxModel):
         make: Callable[[nnx.Rngs], Any],
         *,
         attended: bool,
+        encoder_width: int = 0,
         summary: int = 0,
     ) -> None:
-        super().__init__(functools.partial(_Whole, context, make, attended, summary))
+        width = encoder_width or context.width
+        encoder = functools.partial(context.encoder, width, attended=attended, summary=summary)
+        super().__init__(functools.partial(_Whole, context, make, encoder))
 
     def initial(self, seed: int, name: str) -> np.ndarray:
         """Drawn on the host, each from its own name: no compilation, and the same on any mesh."""
@@ -54,12 +58,10 @@ def table_parameters(model: Any, vocabulary: int) -> int:
 
 class _Whole(nnx.Module):
     def __init__(
-        self, context: ModelContext, make: Callable, attended: bool, summary: int, rngs: nnx.Rngs
+        self, context: ModelContext, make: Callable, encoder: Callable, rngs: nnx.Rngs
     ) -> None:
         vocabulary, width, self.rate = context.vocabulary, context.width, context.dropout
-        self.encoder = context.encoder(
-            summary or width, attended=attended, dropout=self.rate, rngs=rngs
-        )
+        self.encoder = encoder(dropout=self.rate, rngs=rngs)
         self.embed = nnx.Embed(vocabulary, width, rngs=rngs)
         self.network = make(rngs)
         self.unembed = None if context.tie_embeddings else nnx.Embed(vocabulary, width, rngs=rngs)

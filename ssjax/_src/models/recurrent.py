@@ -27,7 +27,7 @@ class LSTMModel(NetworkModel):
         if units and context.source_kind == "none":
             raise UserError("model.modulation needs a source, and this task has none")
         make = functools.partial(RecurrentNetwork, context.width, context.layers, modulation=units)
-        super().__init__(context, make, attended=False, summary=units)
+        super().__init__(context, make, attended=False, encoder_width=units)
 
     @staticmethod
     def fewest_parameters(model: Any, vocabulary: int) -> int:
@@ -39,16 +39,29 @@ class AttentionLSTMModel(NetworkModel):
     reads = (*NetworkModel.reads, "heads")
 
     def __init__(self, context: ModelContext) -> None:
-        if context.source_kind == "none":
-            raise UserError("model.kind=attention_lstm needs a source to attend to; use lstm")
-        width, heads = context.width, context.heads
-        require_heads(width, heads)
-        make = functools.partial(RecurrentNetwork, width, context.layers, heads=heads)
-        super().__init__(context, make, attended=True)
+        super().__init__(context, _attending("attention_lstm", context), attended=True)
 
     @staticmethod
     def fewest_parameters(model: Any, vocabulary: int) -> int:
         return 8 * model.layers * model.width**2 + table_parameters(model, vocabulary)
+
+
+class ResidualAttentionLSTMModel(NetworkModel):
+    reads = (*LSTMModel.reads, "heads")
+    fewest_parameters = staticmethod(LSTMModel.fewest_parameters)
+
+    def __init__(self, context: ModelContext) -> None:
+        units = context.modulation
+        make = _attending("residual_attention_lstm", context, modulation=units, is_residual=True)
+        super().__init__(context, make, attended=True, summary=units)
+
+
+def _attending(kind: str, context: ModelContext, **options: Any) -> Callable[[nnx.Rngs], Any]:
+    if context.source_kind == "none":
+        raise UserError(f"model.kind={kind} needs a source to attend to; use lstm")
+    width, heads = context.width, context.heads
+    require_heads(width, heads)
+    return functools.partial(RecurrentNetwork, width, context.layers, heads=heads, **options)
 
 
 class RecurrentNetwork(nnx.Module):
@@ -59,17 +72,26 @@ class RecurrentNetwork(nnx.Module):
 
     With `heads`, attention reads from the top layer and does not feed back (Luong, Pham and Manning
     2015, without input feeding), so a teacher-forced pass attends at all positions at once.
+    What it reads is joined to the top layer's state by a layer, or if it `is_residual`, is added to
+    the output that there would be without it.
     """
 
     def __init__(
-        self, width: int, layers: int, rngs: nnx.Rngs, *, heads: int = 0, modulation: int = 0
+        self,
+        width: int,
+        layers: int,
+        rngs: nnx.Rngs,
+        *,
+        heads: int = 0,
+        modulation: int = 0,
+        is_residual: bool = False,
     ) -> None:
         self.layers = nnx.List([LSTM(width, width, rngs) for _ in range(layers)])
         self.modulation = nnx.Linear(modulation, 3 * width, rngs=rngs) if modulation else None
         self.attention = Attention(width, heads, rngs) if heads else None
         if heads:
             self.norm = nnx.LayerNorm(width, rngs=rngs)
-            self.combine = nnx.Linear(2 * width, width, rngs=rngs)
+            self.combine = None if is_residual else nnx.Linear(2 * width, width, rngs=rngs)
 
     def bind(
         self, source: Encoded, dropout: Dropout, length: int
@@ -90,13 +112,16 @@ class RecurrentNetwork(nnx.Module):
             return (inputs + given[0]) / 2 if self.modulation else inputs + given[0]
 
         def finish(hidden: Array, given: list[Array], drop: Drop, packing: Packing | None) -> Array:
-            if self.modulation:
-                return drop(hidden * (2 + given[1]) + given[2] / 2, depth)
+            output = (
+                hidden * (2 + given[1]) + given[2] / 2 if self.modulation else hidden + given[0]
+            )
             if not attention:
-                return drop(hidden + given[0], depth)
+                return drop(output, depth)
             hidden = self.norm(hidden)
-            both = jnp.concatenate([hidden, attention(hidden, memory, packing)], axis=-1)
-            return drop(jnp.tanh(self.combine(both)), depth)
+            read = attention(hidden, memory, packing)
+            if not self.combine:
+                return drop(output + read / 2, depth)
+            return drop(jnp.tanh(self.combine(jnp.concatenate([hidden, read], axis=-1))), depth)
 
         def step(
             states: Any, inputs: Array, position: Array, real: Array | None = None

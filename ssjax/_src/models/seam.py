@@ -61,23 +61,33 @@ class ModelContext:
     precision: str = "float32"
 
     def encoder(
-        self, width: int, *, rngs: nnx.Rngs, attended: bool = False, dropout: float = 0.0
+        self,
+        width: int,
+        *,
+        rngs: nnx.Rngs,
+        attended: bool = False,
+        dropout: float = 0.0,
+        summary: int = 0,
     ) -> encoders.Encoder:
         """The built-in encoder for this kind of source, as an NNX module.
 
         Called with `(source, dropout_keys=None)`, it gives `summary [batch, width]`, which is zero
         if there is no source. With `attended`, a source also has `vectors [batch, places, width]`,
-        and `mask [batch, places]`, which is false on padding.
+        and `mask [batch, places]`, which is false on padding. `summary` gives the summary a width
+        of its own.
         """
         encoder: encoders.Encoder
+        summary, places = summary or width, width * attended
         if self.source_kind == "none":
-            encoder = encoders.NoSource(width, self.precision)
+            encoder = encoders.NoSource(summary, self.precision)
         elif self.source_kind == "source":
-            encoder = encoders.SentenceEncoder(self.source_vocabulary, self.source_pad, width, rngs)
+            encoder = encoders.SentenceEncoder(
+                self.source_vocabulary, self.source_pad, width, summary, rngs
+            )
         elif self.source_kind == "features":
-            encoder = encoders.FeatureEncoder(self.source_shape, width, attended, rngs)
+            encoder = encoders.FeatureEncoder(self.source_shape, summary, places, rngs)
         else:
-            encoder = encoders.PixelEncoder(self.source_shape, width, attended, rngs)
+            encoder = encoders.PixelEncoder(self.source_shape, summary, places, rngs)
         encoder.rate = dropout
         return encoder
 

@@ -170,7 +170,7 @@ def _item(corpus: Corpus) -> int:
 
 
 def _is_modulated(config: Config) -> bool:
-    return config.model.kind == "lstm" and config.model.modulation > 0
+    return config.model.kind in ("lstm", "residual_attention_lstm") and config.model.modulation > 0
 
 
 def _require(config: Config, need: Need, wanted: int, room: int, owner: str) -> None:
