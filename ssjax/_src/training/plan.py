@@ -107,7 +107,7 @@ class Plan:
         if chat and self.method.teacher_prompt is None:
             raise UserError(
                 "method.checkpoint has another chat template than this run, and this method would "
-                "give it the run's; gkd lets a teacher use its own"
+                "give it the run's; choose a method that lets a teacher use its own"
             )
         return dataclasses.replace(self, teacher_chat=chat) if chat else self
 
