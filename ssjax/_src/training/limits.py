@@ -20,7 +20,7 @@ from ssjax._src.data.corpus import Corpus, Split
 from ssjax._src.errors import UserError, refuse_if
 from ssjax._src.methods.building import OpenMethod, open_method
 from ssjax._src.models.architecture import Architecture
-from ssjax._src.models.catalogue import fewest_parameters
+from ssjax._src.models.catalogue import fewest_parameters, model_fields
 from ssjax._src.runs.base import is_pretrained
 from ssjax._src.settings.fields import flatten
 from ssjax.config import Config
@@ -170,7 +170,7 @@ def _item(corpus: Corpus) -> int:
 
 
 def _is_modulated(config: Config) -> bool:
-    return config.model.kind in ("lstm", "residual_attention_lstm") and config.model.modulation > 0
+    return bool(model_fields(config).get("model.modulation"))
 
 
 def _require(config: Config, need: Need, wanted: int, room: int, owner: str) -> None:
